@@ -1,0 +1,183 @@
+"""The messages of A2A 1.0 that describe work: tasks, messages, artifacts and their events.
+
+The whole model (this module, `card` and `requests`) follows three conventions, from which the
+ProtoJSON reader and the protobuf descriptors are both derived:
+
+- fields are declared in the order of their protobuf numbers, starting at 1;
+- a field without a default is REQUIRED, and is always written;
+- a scalar that may be `None` has presence: it is `optional`, or a member of the class's `oneof`.
+"""
+
+import enum
+from datetime import datetime
+from typing import Annotated, Any, ClassVar
+
+import msgspec
+from msgspec import UNSET, field
+
+from depute.protocol.states import TaskState
+
+Timestamp = Annotated[datetime, msgspec.Meta(tz=True)]
+Int32 = Annotated[int, msgspec.Meta(ge=-(2**31), le=2**31 - 1)]
+JsonObject = dict[str, Any]
+
+
+class Model(
+    msgspec.Struct,
+    rename="camel",
+    omit_defaults=True,
+    repr_omit_defaults=True,
+    # Not a refusal: an unknown name may be a snake_case spelling, so it sends the input to the
+    # tolerant reader in `protojson`, which drops the names that really are unknown.
+    forbid_unknown_fields=True,
+):
+    """A message of the protocol."""
+
+    # The name of the message's protobuf oneof, then its members.
+    oneof: ClassVar[tuple[str, ...]] = ()
+
+
+class Role(enum.StrEnum):
+    """Who sent a message."""
+
+    UNSPECIFIED = "ROLE_UNSPECIFIED"
+    USER = "ROLE_USER"
+    AGENT = "ROLE_AGENT"
+
+
+class Part(Model, kw_only=True):
+    """One piece of content: text, a file's bytes, a file's URL, or JSON data.
+
+    `data` is `msgspec.UNSET` in the other three kinds, because `None` is JSON's null.
+    """
+
+    oneof = ("content", "text", "raw", "url", "data")
+
+    text: str | None = None
+    raw: bytes | None = None
+    url: str | None = None
+    data: Any = UNSET
+    metadata: JsonObject | None = None
+    filename: str = ""
+    media_type: str = ""
+
+    def __post_init__(self) -> None:
+        absent = (self.text is None) + (self.raw is None) + (self.url is None)
+        if absent + (self.data is UNSET) != 3:
+            raise ValueError("A part holds exactly one of `text`, `raw`, `url` and `data`")
+
+
+def _first_data(parts: list[Part]) -> Any:
+    return next((part.data for part in parts if part.data is not UNSET), None)
+
+
+class Message(Model, kw_only=True):
+    """One turn of a conversation."""
+
+    message_id: str
+    context_id: str = ""
+    task_id: str = ""
+    role: Role
+    parts: list[Part]
+    metadata: JsonObject | None = None
+    extensions: list[str] = field(default_factory=list)
+    reference_task_ids: list[str] = field(default_factory=list)
+
+    @property
+    def text(self) -> str:
+        """The text parts, joined by newlines."""
+        return "\n".join([part.text for part in self.parts if part.text is not None])
+
+    @property
+    def data(self) -> Any:
+        """The value of the first data part, or `None`."""
+        return _first_data(self.parts)
+
+
+class Artifact(Model, kw_only=True):
+    """One result of a task."""
+
+    artifact_id: str
+    name: str = ""
+    description: str = ""
+    parts: list[Part]
+    metadata: JsonObject | None = None
+    extensions: list[str] = field(default_factory=list)
+
+    @property
+    def text(self) -> str:
+        """The text parts, joined with nothing between them, as chunks are."""
+        return "".join([part.text for part in self.parts if part.text is not None])
+
+    @property
+    def data(self) -> Any:
+        """The value of the first data part, or `None`."""
+        return _first_data(self.parts)
+
+
+class TaskStatus(Model, kw_only=True):
+    """A task's state, what the agent said about it, and when."""
+
+    state: TaskState
+    message: Message | None = None
+    timestamp: Timestamp | None = None
+
+
+class Task(Model, kw_only=True):
+    """A piece of work, with its results so far and the messages exchanged about it."""
+
+    id: str
+    context_id: str = ""
+    status: TaskStatus
+    artifacts: list[Artifact] = field(default_factory=list)
+    history: list[Message] = field(default_factory=list)
+    metadata: JsonObject | None = None
+
+    @property
+    def state(self) -> TaskState:
+        """Short for `status.state`."""
+        return self.status.state
+
+    @property
+    def text(self) -> str:
+        """The text of the artifacts, one to a line; without any, that of the status message."""
+        texts = [text for artifact in self.artifacts if (text := artifact.text)]
+        if not texts and self.status.message:
+            return self.status.message.text
+        return "\n".join(texts)
+
+    @property
+    def data(self) -> Any:
+        """The first data part of the last artifact that has one, or `None`."""
+        return _first_data([part for each in reversed(self.artifacts) for part in each.parts])
+
+
+class TaskStatusUpdateEvent(Model, kw_only=True):
+    """A task has a new status."""
+
+    task_id: str
+    context_id: str
+    status: TaskStatus
+    metadata: JsonObject | None = None
+
+
+class TaskArtifactUpdateEvent(Model, kw_only=True):
+    """A task has a new artifact, or a further chunk of one."""
+
+    task_id: str
+    context_id: str
+    artifact: Artifact
+    append: bool = False
+    last_chunk: bool = False
+    metadata: JsonObject | None = None
+
+
+class StreamResponse(Model, kw_only=True):
+    """One event of a stream."""
+
+    oneof = ("payload", "task", "message", "status_update", "artifact_update")
+
+    task: Task | None = None
+    message: Message | None = None
+    status_update: TaskStatusUpdateEvent | None = None
+    artifact_update: TaskArtifactUpdateEvent | None = None

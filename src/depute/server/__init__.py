@@ -1,0 +1,1 @@
+"""The bindings: each parses a request, calls the one service, and renders the result."""
