@@ -1,0 +1,155 @@
+"""Fills a skill's parameters from a message."""
+
+from inspect import Parameter
+from typing import Any
+
+from msgspec import UNSET
+
+from depute.engine import inputs
+from depute.engine.annotations import core, is_optional, members
+from depute.engine.modes import ANY, JSON, TEXT
+from depute.net.file import File
+from depute.net.outbound import Outbound
+from depute.protocol.errors import InvalidParamsError, SetupError
+from depute.protocol.model import JsonObject, Message
+from depute.protocol.values import codec, embed, is_record, to_json
+
+
+class Parameters:
+    """The parameters that a message fills, with their annotations resolved.
+
+    Those that are neither files nor the message itself are the fields of one record. A lone field
+    may also be sent bare, and is always so if it is the skill's only text or record.
+    """
+
+    def __init__(self, parameters: list[Parameter]) -> None:
+        self._messages = [each for each in parameters if core(each.annotation) is Message]
+        self._files = [each for each in parameters if inputs.is_files(each.annotation)]
+        self._fields = [each for each in parameters if each not in self._messages + self._files]
+        self._codecs = {}
+        for field in self._fields:
+            try:
+                self._codecs[field.name] = codec(field.annotation)
+            except SetupError as error:
+                raise SetupError(f"parameter {field.name!r}: {error}") from None
+        if sum(core(each.annotation) is not File for each in self._files) > 1:
+            raise SetupError("only one parameter can be a list of files")
+
+        self._lone = self._fields[0] if len(self._fields) == 1 else None
+        kind = core(self._lone.annotation) if self._lone else None
+        self._is_text = kind is str
+        self._is_bare = not self._files and (
+            self._is_text or any(each is Any or is_record(each) for each in members(kind))
+        )
+        self._read_lone = inputs.reader(self._lone.annotation) if self._lone else None
+
+    def modes(self) -> list[str]:
+        """The media types that the annotations call for."""
+        if self._messages:
+            return [TEXT, JSON, ANY]
+        if not self._fields:
+            return [ANY] if self._files else [TEXT]
+        modes = [TEXT] if self._is_text else [JSON, TEXT]
+        return [*modes, ANY] if self._files else modes
+
+    def schema(self) -> JsonObject | None:
+        """The JSON Schema of the data part, or `None` if none is needed."""
+        if not self._fields or self._is_text:
+            return None
+        if self._is_bare:
+            return self._codecs[self._fields[0].name].schema()
+        definitions: JsonObject = {}
+        properties = {
+            field.name: embed(self._codecs[field.name].schema(), definitions, field.name)
+            | _default(field)
+            for field in self._fields
+        }
+        required = [field.name for field in self._fields if _is_required(field)]
+        schema = {"type": "object", "properties": properties, "required": required}
+        return schema | {"$defs": definitions} if definitions else schema
+
+    def read(self, message: Message, outbound: Outbound) -> dict[str, Any]:
+        """The keyword arguments. Raises `InvalidParamsError` if the message does not fit."""
+        if self._lone:
+            arguments = self._read_lone_field(self._lone, message, outbound)
+        else:
+            arguments = self._read_record(message) if self._fields else {}
+        if self._files:
+            arguments |= self._read_files(inputs.files_in(message, outbound))
+        for each in self._messages:
+            arguments[each.name] = message
+        return arguments
+
+    def _read_lone_field(
+        self, field: Parameter, message: Message, outbound: Outbound
+    ) -> dict[str, Any]:
+        assert self._read_lone
+        if not self._is_bare:
+            value = inputs.json_in(message)
+            if isinstance(value, dict) and (
+                field.name in value or not self._may_be_object(message)
+            ):
+                return self._read_fields(value)
+        if not _is_required(field) and not message.text and inputs.json_in(message) is UNSET:
+            return _absent(field)
+        try:
+            return {field.name: self._read_lone(message, outbound)}
+        except InvalidParamsError as error:
+            if error.field and not error.field.startswith("["):
+                raise
+            place = field.name + error.field
+            problem = error.message.removeprefix(f"{error.field}: ")
+            raise InvalidParamsError(f"{place}: {problem}", field=place) from None
+
+    def _may_be_object(self, message: Message) -> bool:
+        """Whether a JSON object in this message could be the lone field's own value."""
+        if self._is_text:
+            return inputs.has_text(message)
+        return any(map(is_record, members(self._fields[0].annotation)))
+
+    def _read_record(self, message: Message) -> dict[str, Any]:
+        value = inputs.json_in(message)
+        if value is UNSET and not message.text and not any(map(_is_required, self._fields)):
+            value = {}
+        if not isinstance(value, dict):
+            raise inputs.not_json(message, inputs.describe({"properties": self._codecs}))
+        return self._read_fields(value)
+
+    def _read_fields(self, record: JsonObject) -> dict[str, Any]:
+        arguments = {}
+        for field in self._fields:
+            name = field.name
+            if name in record:
+                arguments[name] = self._codecs[name].read(record[name], name)
+            elif _is_required(field):
+                raise InvalidParamsError(f"{name}: This field is required", field=name)
+            else:
+                arguments |= _absent(field)
+        return arguments
+
+    def _read_files(self, files: list[File]) -> dict[str, Any]:
+        """Each `File` parameter takes the next file, and a list takes those that remain."""
+        arguments: dict[str, Any] = {}
+        for each in sorted(self._files, key=lambda each: core(each.annotation) is not File):
+            if files:
+                arguments[each.name] = files.pop(0) if core(each.annotation) is File else files
+            elif _is_required(each):
+                raise inputs.lacking(f"Expected a file part for `{each.name}`")
+            else:
+                arguments |= _absent(each)
+        return arguments
+
+
+def _is_required(parameter: Parameter) -> bool:
+    return parameter.default is Parameter.empty and not is_optional(parameter.annotation)
+
+
+def _absent(parameter: Parameter) -> dict[str, Any]:
+    return {parameter.name: None} if parameter.default is Parameter.empty else {}
+
+
+def _default(parameter: Parameter) -> JsonObject:
+    try:
+        return {"default": to_json(parameter.default)}
+    except TypeError:  # there is none, or it is a sentinel
+        return {}

@@ -1,0 +1,111 @@
+"""`File`: a file that a skill takes or returns, whether it travels as bytes or as a URL."""
+
+import asyncio
+import mimetypes
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+from urllib.parse import unquote, urlsplit
+
+from depute.net.outbound import Outbound
+from depute.protocol.errors import DeputeError
+from depute.protocol.model import Part
+from depute.settings import Settings
+
+_MAX_NAME_BYTES = 255
+_WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d) *(\.|$)", re.IGNORECASE)
+
+
+class File:
+    """A file. Make one from bytes, or with `from_path` or `from_url`.
+
+    `name` is always a base name that is safe to join to a directory. `media_type` is what the
+    sender declared, else a guess from the name.
+    """
+
+    def __init__(self, content: bytes, name: str = "", media_type: str = "") -> None:
+        if not isinstance(content, bytes | bytearray | memoryview):
+            raise TypeError(
+                f"File takes bytes, not {type(content).__name__}; use text.encode(), "
+                "File.from_path(path) or File.from_url(url)"
+            )
+        self.name = _safe_name(name)
+        self.media_type = media_type or _guess_media_type(self.name)
+        self._content: bytes | None = bytes(content)
+        self._url: str | None = None
+        self._outbound: Outbound | None = None
+
+    @classmethod
+    def from_path(cls, path: str | os.PathLike[str], name: str = "", media_type: str = "") -> Self:
+        """The file at a path, read now, so that a temporary one may be deleted."""
+        return cls(Path(path).read_bytes(), name or Path(path).name, media_type)
+
+    @classmethod
+    def from_url(cls, url: str, name: str = "", media_type: str = "") -> Self:
+        """A file that is sent as its URL. Its host is trusted: never pass a caller's URL."""
+        with suppress(ValueError):  # reading a malformed URL reports it
+            name = name or unquote(urlsplit(url).path)
+        file = cls(b"", name, media_type)
+        file._content, file._url = None, url
+        return file
+
+    @classmethod
+    def from_part(cls, part: Part, outbound: Outbound) -> Self:
+        """The file in a stranger's part. If that is a URL, it is read through `outbound`."""
+        if part.url is None:
+            return cls(part.raw or b"", part.filename, part.media_type)
+        file = cls.from_url(part.url, part.filename, part.media_type)
+        file._outbound = outbound
+        return file
+
+    def to_part(self) -> Part:
+        raw = self._content if self._url is None else None
+        return Part(raw=raw, url=self._url, filename=self.name, media_type=self.media_type)
+
+    async def read(self) -> bytes:
+        """The content. A URL is fetched at the first call."""
+        if self._content is None:
+            fetch = self._outbound.fetch if self._outbound else self._fetch_alone
+            self._content = await fetch(self._url or "")
+        return self._content
+
+    def read_sync(self) -> bytes:
+        """`read` for a plain `def`, which runs in a thread."""
+        with suppress(RuntimeError):
+            # Refused for bytes too, or the mistake would show only when a caller sends a URL.
+            asyncio.get_running_loop()
+            raise DeputeError("read_sync() would block the event loop; use `await file.read()`")
+        if self._content is None:
+            self._content = asyncio.run(self._fetch_alone(self._url or ""))
+        return self._content
+
+    async def _fetch_alone(self, url: str) -> bytes:
+        """Fetch with a session of its own, for a session belongs to one event loop."""
+        if self._outbound:
+            outbound = Outbound(self._outbound.rules, self._outbound.max_file)
+        else:
+            outbound = Outbound(["public", urlsplit(url).hostname or "public"], Settings().max_file)
+        try:
+            return await outbound.fetch(url)
+        finally:
+            await outbound.close()
+
+    def __repr__(self) -> str:
+        return f"File(name={self.name!r}, media_type={self.media_type!r})"
+
+
+def _guess_media_type(name: str) -> str:
+    media_type, compression = mimetypes.guess_type(name)
+    return media_type if media_type and not compression else "application/octet-stream"
+
+
+def _safe_name(name: str) -> str:
+    """A name that is no path, hidden file, option or device, on POSIX or on Windows."""
+    base = name.replace("\\", "/").rpartition("/")[2][-_MAX_NAME_BYTES:]
+    base = "".join(c if c.isprintable() and c not in '<>:"|?*' else "_" for c in base)
+    # The end is kept, for its extension.
+    base = base.encode()[1 - _MAX_NAME_BYTES :].decode(errors="ignore")
+    base = base.lstrip(". -").rstrip(". ")
+    return f"_{base}" if _WINDOWS_DEVICE.match(base) else base or "file"

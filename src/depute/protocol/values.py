@@ -1,0 +1,258 @@
+"""Turns the user's values into JSON and parts, and JSON back into the user's types.
+
+msgspec does the work, and pydantic where an annotation names one of its types. pydantic is never
+imported here before the user has imported it.
+"""
+
+import dataclasses
+import functools
+import json
+import sys
+import typing
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import msgspec
+from msgspec import inspect
+
+from depute.protocol import protojson
+from depute.protocol.errors import SetupError
+from depute.protocol.model import Artifact, JsonObject, Message, Model, Part
+
+_DEFINITIONS = "#/$defs/"
+
+
+def to_json(value: Any) -> Any:
+    """A fresh copy of a value as plain JSON values. Raises `TypeError` for what is not JSON."""
+    try:
+        plain = msgspec.to_builtins(value, str_keys=True, enc_hook=_dump)
+        document = protojson.encode(plain)
+    except UnicodeEncodeError:
+        raise _surrogate() from None
+    except RecursionError:
+        raise TypeError("A value that contains itself, or nests so deep, is not JSON") from None
+    if b"null" in document:  # which is how msgspec writes NaN and the infinities
+        try:
+            json.dumps(plain, allow_nan=False)
+        except ValueError:
+            raise TypeError("NaN and Infinity are not JSON; use None or a string") from None
+    return msgspec.json.decode(document)
+
+
+def to_parts(value: Any) -> list[Part]:
+    """The parts that carry a value. Raises `TypeError` for what no part can carry."""
+    if type(value) is str:
+        if not value.isascii():
+            try:
+                value.encode()
+            except UnicodeEncodeError:
+                raise _surrogate() from None
+        return [Part(text=value)]
+    if isinstance(value, str):
+        return to_parts(str.__str__(value))
+    if isinstance(value, Part):
+        # Copied, like every other value: it is written later, and its owner may change it.
+        fields = msgspec.structs.asdict(value)
+        raw = fields.pop("raw")
+        given = {name: each for name, each in fields.items() if each is not msgspec.UNSET}
+        return [Part(raw=raw, **to_json(given))]
+    if isinstance(value, Message | Artifact):
+        return [part for each in value.parts for part in to_parts(each)]
+    if isinstance(value, bytes | bytearray | memoryview):
+        return [Part(raw=bytes(value), media_type="application/octet-stream")]
+    if hasattr(value, "to_part"):
+        return [value.to_part()]
+    if isinstance(value, list | tuple) and any(map(_is_part, value)):
+        return [part for each in value for part in to_parts(each)]
+    return [Part(data=to_json(value))]
+
+
+class Codec:
+    """Reads JSON values as one type, and describes that type. Get one from `codec`."""
+
+    def __init__(self, annotation: Any) -> None:
+        self._annotation = annotation
+        self._adapter: Any = None
+        self._decode: Callable[[bytes], Any]
+        try:
+            if _names_pydantic(annotation):
+                self._adapter = _adapter(annotation)
+                self._decode = functools.partial(_validate, self._adapter)
+            elif isinstance(annotation, type) and issubclass(annotation, Model):
+                self._decode = functools.partial(protojson.decode, model=annotation)
+            else:
+                self._decode = msgspec.json.Decoder(annotation, dec_hook=_load).decode
+                for kind in _custom_types(inspect.type_info(annotation), set()):
+                    if kind is not object and not _is_pydantic_model(kind):
+                        raise SetupError(
+                            f"{type_name(kind)} has no JSON form; use str, a number, a list, a "
+                            "dict, a dataclass, a TypedDict, a Struct or a pydantic model"
+                        )
+        except (TypeError, NameError, RuntimeError) as error:
+            reason = str(error).partition("\n")[0].partition(". ")[0]
+            raise SetupError(
+                f"{type_name(annotation)} cannot be read from JSON: {reason}"
+            ) from error
+
+    def read(self, value: Any, within: str = "") -> Any:
+        """A fresh typed value. `within` is the field that held it, for the error."""
+        try:
+            return self._decode(protojson.encode(value))
+        except msgspec.ValidationError:
+            pass
+        try:
+            return self._decode(protojson.encode(_with_integers(value)))
+        except msgspec.ValidationError as error:
+            # A pydantic model inside another record reports its own place first.
+            problem, *places = str(error).split(" - at `$")
+            path = "".join(place.removesuffix("`") for place in reversed(places))
+            located = msgspec.ValidationError(f"{problem} - at `${path}`")
+            raise protojson.invalid_params(located, within) from None
+
+    def schema(self) -> JsonObject:
+        """The type's JSON Schema, with all that it refers to under its own `$defs`."""
+        definitions: JsonObject = {}
+        schema: JsonObject
+        if self._adapter:
+            schema = self._adapter.json_schema()
+        else:
+            schema = msgspec.json.schema(
+                self._annotation,
+                schema_hook=lambda kind: (
+                    {"title": "Any"}
+                    if kind is object
+                    else embed(_adapter(kind).json_schema(), definitions, kind.__name__)
+                ),
+            )
+        schema = embed(to_json(schema), definitions, "outer")
+        if "$ref" in schema:
+            reference = schema.pop("$ref")
+            name = reference.removeprefix(_DEFINITIONS)
+            schema = definitions[name] | schema
+            if protojson.encode(reference) not in protojson.encode(definitions):
+                del definitions[name]
+        return schema | {"$defs": definitions} if definitions else schema
+
+
+def codec(annotation: Any) -> Codec:
+    """The codec of an annotation. Raises `SetupError` if the type has no JSON form."""
+    try:
+        hash(annotation)
+    except TypeError:
+        return Codec(annotation)
+    return _cached_codec(annotation)
+
+
+_cached_codec = functools.lru_cache(maxsize=1024)(Codec)
+
+
+def embed(schema: JsonObject, definitions: JsonObject, prefix: str) -> JsonObject:
+    """Make a schema fit inside another, by moving its `$defs` to the other's `definitions`."""
+    own = schema.get("$defs", {})
+    if any(definitions.get(name, each) != each for name, each in own.items()):
+        renamed = json.dumps(schema).replace(f'"{_DEFINITIONS}', f'"{_DEFINITIONS}{prefix}.')
+        schema = json.loads(renamed)
+        own = {f"{prefix}.{name}": each for name, each in schema["$defs"].items()}
+    definitions.update(own)
+    return {key: value for key, value in schema.items() if key != "$defs"}
+
+
+def is_record(kind: Any) -> bool:
+    """Whether a type's values are JSON objects."""
+    kind = typing.get_origin(kind) or kind
+    return isinstance(kind, type) and (
+        issubclass(kind, typing.Mapping | msgspec.Struct)
+        or dataclasses.is_dataclass(kind)
+        or hasattr(kind, "__attrs_attrs__")
+        or _is_pydantic_model(kind)
+    )
+
+
+def type_name(annotation: Any) -> str:
+    """An annotation as its author wrote it, for an error."""
+    return annotation.__name__ if isinstance(annotation, type) else str(annotation)
+
+
+def _surrogate() -> TypeError:
+    return TypeError("A string with a lone surrogate is not JSON; send such content as bytes")
+
+
+def _is_part(value: Any) -> bool:
+    return isinstance(value, Part) or hasattr(value, "to_part")
+
+
+def _with_integers(value: Any) -> Any:
+    """Undo protobuf's `Struct`, which has only doubles and so turns 42 into 42.0."""
+    if isinstance(value, dict):
+        return {key: _with_integers(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_integers(item) for item in value]
+    if isinstance(value, float) and value.is_integer() and abs(value) <= 2**64:
+        return int(value)
+    return value
+
+
+def _custom_types(info: Any, seen: set[int]) -> Iterator[type]:
+    """The classes within a type that msgspec knows nothing about."""
+    if isinstance(info, inspect.CustomType):
+        yield info.cls
+    elif isinstance(info, tuple):
+        for each in info:
+            yield from _custom_types(each, seen)
+    elif isinstance(info, inspect.Type | inspect.Field) and id(info) not in seen:
+        seen.add(id(info))
+        yield from _custom_types(msgspec.structs.astuple(info), seen)
+
+
+def _is_pydantic_model(kind: Any) -> bool:
+    pydantic = sys.modules.get("pydantic")
+    return bool(pydantic and isinstance(kind, type) and issubclass(kind, pydantic.BaseModel))
+
+
+def _names_pydantic(annotation: Any) -> bool:
+    """Whether an annotation holds a model, type or constraint that only pydantic enforces."""
+    if "pydantic" not in sys.modules:
+        return False
+    kind = annotation if isinstance(annotation, type) else type(annotation)
+    return (
+        hasattr(kind, "__pydantic_validator__")
+        or kind.__module__.startswith(("pydantic", "annotated_types"))
+        or any(map(_names_pydantic, typing.get_args(annotation)))
+    )
+
+
+def _adapter(annotation: Any) -> Any:
+    return sys.modules["pydantic"].TypeAdapter(annotation)
+
+
+def _validate(adapter: Any, document: bytes) -> Any:
+    try:
+        return adapter.validate_json(document)
+    except sys.modules["pydantic"].ValidationError as error:
+        first = error.errors()[0]
+        path = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in first["loc"])
+        raise msgspec.ValidationError(f"{first['msg']} - at `${path}`") from None
+
+
+def _load(kind: type, value: Any) -> Any:
+    if kind is object:
+        return value
+    try:
+        return codec(kind)._decode(protojson.encode(value))
+    except msgspec.ValidationError as error:
+        raise ValueError(str(error)) from None  # to which msgspec adds the outer place
+
+
+def _dump(value: Any) -> Any:
+    if _is_pydantic_model(type(value)):
+        try:
+            return value.model_dump(mode="json", by_alias=True)
+        except ValueError as error:
+            raise TypeError(f"This {type(value).__name__} is not JSON: {error}") from None
+    for plain in (str, int, float):  # their subclasses, such as numpy's float64
+        if isinstance(value, plain):
+            return plain(value)
+    raise TypeError(
+        f"A value of type {type(value).__name__} is not JSON; use str, a number, a list, a dict, "
+        "a dataclass, a Struct or a pydantic model"
+    )

@@ -1,0 +1,139 @@
+"""Derives an agent's card, and serves it."""
+
+import functools
+import hashlib
+import re
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from email.utils import formatdate
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from depute.engine.modes import TEXT
+from depute.engine.skills import Skill
+from depute.protocol import protojson
+from depute.protocol.card import (
+    AgentCapabilities,
+    AgentCard,
+    AgentExtension,
+    AgentInterface,
+    AgentProvider,
+    AgentSkill,
+)
+from depute.server.address import PROXY_HEADERS, public_url
+from depute.settings import Settings
+
+SCHEMAS_URI = "urn:depute:schemas:v1"
+
+_MAX_AGE_SECONDS = 300
+_HOST_OF_URL = re.compile(r"//(?:[^/@]*@)?(\[[^\]]*\]|[^:/]*)")
+
+
+@dataclass(frozen=True)
+class Profile:
+    """What an agent says about itself, wherever it is served."""
+
+    name: str
+    description: str
+    version: str
+    provider: AgentProvider | None
+    documentation_url: str | None
+    icon_url: str | None
+    extensions: tuple[AgentExtension, ...]
+    skills: Mapping[str, Skill]
+
+
+def build_card(profile: Profile, url: str, grpc_address: str | None) -> AgentCard:
+    """The card of an agent that is served at `url`."""
+    base = url.rstrip("/")
+    # JSON-RPC gets the final slash because a host app answers its bare prefix with a redirect.
+    addresses = {"JSONRPC": f"{base}/", "HTTP+JSON": base, "GRPC": grpc_address}
+    skills = list(profile.skills.values())
+    return AgentCard(
+        name=profile.name,
+        description=profile.description,
+        version=profile.version,
+        provider=profile.provider,
+        documentation_url=profile.documentation_url,
+        icon_url=profile.icon_url,
+        supported_interfaces=[
+            AgentInterface(url=address, protocol_binding=binding, protocol_version="1.0")
+            for binding, address in addresses.items()
+            if address
+        ],
+        capabilities=AgentCapabilities(
+            streaming=True,
+            push_notifications=False,
+            extended_agent_card=False,
+            extensions=[*profile.extensions, *_schemas_extension(skills)],
+        ),
+        default_input_modes=_union([skill.input_modes for skill in skills]),
+        default_output_modes=_union([skill.output_modes for skill in skills]),
+        skills=[
+            AgentSkill(
+                id=skill.id,
+                name=skill.name,
+                description=skill.description,
+                tags=skill.tags,
+                examples=skill.examples,
+                input_modes=skill.input_modes,
+                output_modes=skill.output_modes,
+            )
+            for skill in skills
+        ],
+    )
+
+
+class CardRoute:
+    """Answers GET and HEAD with the card, under the caching rules of specification 8.6."""
+
+    def __init__(self, profile: Profile, settings: Settings) -> None:
+        self.grpc_port: int | None = None
+        self._profile = profile
+        self._url = settings.url
+        self._modified = formatdate(time.time(), usegmt=True)
+        self._rendered = functools.lru_cache(maxsize=16)(self._render)
+
+    async def __call__(self, request: Request) -> Response:
+        body, etag = self._rendered(self._url or public_url(request), self.grpc_port)
+        headers = {
+            "ETag": etag,
+            "Last-Modified": self._modified,
+            "Cache-Control": f"max-age={_MAX_AGE_SECONDS}",
+        }
+        if not self._url:
+            headers["Vary"] = PROXY_HEADERS
+        if self._is_fresh(request, etag):
+            return Response(status_code=304, headers=headers)
+        return Response(body, headers=headers, media_type="application/json")
+
+    def _render(self, url: str, grpc_port: int | None) -> tuple[bytes, str]:
+        host = _HOST_OF_URL.search(url)
+        grpc_address = f"{host[1]}:{grpc_port}" if host and grpc_port else None
+        body = protojson.encode(build_card(self._profile, url, grpc_address))
+        return body, f'"{hashlib.sha256(body).hexdigest()[:32]}"'
+
+    def _is_fresh(self, request: Request, etag: str) -> bool:
+        # RFC 9110 13.1.3: the date counts only where no tag is given.
+        if tags := request.headers.get("if-none-match"):
+            return any(tag.strip().removeprefix("W/") in (etag, "*") for tag in tags.split(","))
+        # Only our own date: a later one may be that of a newer version, since rolled back.
+        return request.headers.get("if-modified-since") == self._modified
+
+
+def _union(lists: list[list[str]]) -> list[str]:
+    return list(dict.fromkeys(mode for modes in lists for mode in modes)) or [TEXT]
+
+
+def _schemas_extension(skills: list[Skill]) -> list[AgentExtension]:
+    typed = {}
+    for skill in skills:
+        sides = {"input": skill.input_schema, "output": skill.output_schema}
+        if schemas := {side: schema for side, schema in sides.items() if schema is not None}:
+            typed[skill.id] = schemas
+    if not typed:
+        return []
+    description = "The JSON Schema of each typed skill's input and output"
+    return [AgentExtension(uri=SCHEMAS_URI, description=description, params={"skills": typed})]
