@@ -1,0 +1,1 @@
+"""Measures depute beside its peers in one run: `python -m benchmarks --help`."""

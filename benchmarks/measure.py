@@ -1,0 +1,67 @@
+"""Takes one sample: a fresh server process under one scenario, with its CPU time from the OS."""
+
+import asyncio
+import os
+import socket
+import subprocess
+import tempfile
+from pathlib import Path
+from types import ModuleType
+from typing import NamedTuple
+
+import aiohttp
+import psutil
+
+from benchmarks.load import HEADERS
+from benchmarks.scenarios import echo
+
+ROOT = Path(__file__).parents[1]
+WARM_UP_SECONDS = 0.5
+
+
+class Sample(NamedTuple):
+    per_second: float
+    cpu_microseconds: float
+
+
+async def sample(server: ModuleType, scenario: ModuleType, seconds: float) -> Sample:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    url = f"http://127.0.0.1:{port}/"
+    env = {name: value for name, value in os.environ.items() if not name.startswith("DEPUTE_")}
+    # In the checkout, because the temporary folder is often in memory, where a sync is free.
+    with tempfile.TemporaryDirectory(dir=ROOT, prefix=".benchmark-") as folder:
+        process = psutil.Popen(
+            server.command(port),
+            cwd=folder,
+            env=env | {"PYTHONPATH": str(ROOT)},
+            stdout=subprocess.DEVNULL,
+        )
+        try:
+            async with aiohttp.ClientSession(headers=HEADERS) as session:
+                await _ready(session, url, process)
+                await echo.run(session, url, WARM_UP_SECONDS)
+                before = _cpu_seconds(process)
+                load = await scenario.run(session, url, seconds)
+                cpu = _cpu_seconds(process) - before
+        finally:
+            process.kill()
+            process.wait()
+    return Sample(load.units / load.seconds, cpu / load.units * 1e6)
+
+
+def _cpu_seconds(process: psutil.Process) -> float:
+    """User and system time of every thread, and of any worker processes."""
+    times = [each.cpu_times() for each in (process, *process.children(recursive=True))]
+    return sum(each.user + each.system for each in times)
+
+
+async def _ready(session: aiohttp.ClientSession, url: str, process: psutil.Popen) -> None:
+    async with asyncio.timeout(60):
+        while process.poll() is None:
+            try:
+                async with session.get(url + ".well-known/agent-card.json", raise_for_status=True):
+                    return
+            except aiohttp.ClientConnectionError:
+                await asyncio.sleep(0.05)
+    raise RuntimeError(f"{process.args} exited before it served")

@@ -1,0 +1,25 @@
+"""`depute serve` on its defaults: SQLite with synchronous=FULL."""
+
+import sys
+from collections.abc import AsyncIterator
+
+from depute import Agent
+
+agent = Agent("Benchmark", "Echoes and streams")
+
+
+@agent.skill
+async def echo(text: str) -> str:
+    """Repeat the message."""
+    return text
+
+
+@agent.skill
+async def chunks(text: str) -> AsyncIterator[str]:
+    """Stream that many chunks."""
+    for number in range(int(text)):
+        yield f"{number:020}"
+
+
+def command(port: int) -> list[str]:
+    return [sys.executable, "-m", "depute", "serve", __name__, "--port", str(port)]

@@ -1,0 +1,88 @@
+"""Runs an app on uvicorn until a signal comes, and sees that the process then ends in time."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import signal
+import socket
+import threading
+from collections.abc import Callable, Iterator
+from types import FrameType
+from typing import TYPE_CHECKING
+
+import uvicorn
+
+if TYPE_CHECKING:
+    from depute.server.app import App
+
+log = logging.getLogger("depute")
+
+# Longer than the idle time of common clients and of nginx and AWS balancers (60 s), so that they
+# close first and never send a request into a connection that is closing.
+_IDLE_SECONDS = 75
+# After the grace period: for releasing tasks, the last replies and the user's own clean-up.
+_WIND_UP_SECONDS = 2
+
+
+class _Server(uvicorn.Server):
+    """Leaves signals to `host`, and answers reads and streams until the drain is over."""
+
+    def __init__(self, app: "App", on_start: Callable[[], None]) -> None:
+        super().__init__(
+            uvicorn.Config(
+                app,
+                interface="asgi3",
+                http="httptools",
+                ws="none",
+                lifespan="off",
+                log_config=None,
+                log_level="warning",
+                access_log=False,
+                server_header=False,
+                # Rule 8 judges the peer that really connected.
+                proxy_headers=False,
+                timeout_keep_alive=_IDLE_SECONDS,
+                timeout_graceful_shutdown=1,
+            )
+        )
+        self._app = app
+        self._on_start = on_start
+
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield
+
+    async def serve(self, sockets: list[socket.socket] | None = None) -> None:
+        async with self._app.lifespan():
+            await super().serve(sockets)
+
+    async def main_loop(self) -> None:
+        self._on_start()
+        await super().main_loop()
+        log.info("Stopping; running work has %gs to finish", self._app.settings.grace)
+        await self._app.drain()
+
+
+def host(app: "App", listener: socket.socket, on_start: Callable[[], None]) -> None:
+    """Serves until SIGTERM or SIGINT. `on_start` is called once requests are being answered."""
+    server = _Server(app, on_start)
+    # A thread cannot be cancelled and a blocked loop runs no timer, so only this bounds the exit.
+    deadline = threading.Timer(app.settings.grace + _WIND_UP_SECONDS, _abandon)
+    deadline.daemon = True
+
+    def stop(number: int, _frame: FrameType | None) -> None:
+        if server.should_exit:
+            os._exit(128 + number)
+        server.should_exit = True
+        deadline.start()
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, stop)
+    with asyncio.Runner(loop_factory=server.config.get_loop_factory()) as runner:
+        runner.run(server.serve([listener]))
+
+
+def _abandon() -> None:
+    log.warning("Exiting with code still running; unfinished tasks go on at the next start")
+    os._exit(0)

@@ -1,0 +1,104 @@
+"""`depute serve`: checks the flags, takes the port and serves an agent on it."""
+
+import errno
+import logging
+import socket
+import sys
+from typing import Any
+
+import click
+
+from depute.cli.flags import flags
+from depute.cli.target import Target
+from depute.protocol.errors import SetupError
+from depute.settings import SETTINGS, SWITCH, Kind, Setting, Settings
+
+_LEVELS = ("debug", "info", "warning", "error")
+
+
+def _level(text: str) -> str:
+    return _LEVELS[_LEVELS.index(text.lower())]
+
+
+LOG_LEVEL = Setting(
+    "log_level",
+    "info",
+    Kind("LEVEL", "debug, info, warning or error", _level),
+    "How much to log: debug, info, warning or error.",
+)
+RELOAD = Setting("reload", False, SWITCH, "Restart when a Python file in the folder changes.")
+
+
+@click.command(params=flags((*SETTINGS, LOG_LEVEL, RELOAD)))
+@click.argument("source", metavar="FILE.py[:name] | module[:name]")
+def serve(source: str, **given: Any) -> None:
+    """Serve an agent from a file or a module.
+
+    Each flag has a variable, and wins over it. SIGTERM or Ctrl-C lets running work go on for the
+    grace period and keeps the rest for the next start; a second signal exits at once.
+    """
+    from depute.server.access import is_loopback
+
+    level, reload = str(LOG_LEVEL.choose(given)), RELOAD.choose(given)
+    del given[LOG_LEVEL.name], given[RELOAD.name]
+    settings = Settings.load(**given)
+    if not (is_loopback(settings.host) or settings.allow_anonymous):
+        raise SetupError(
+            f"On {settings.host} anyone who can reach this machine could use the agent, which has "
+            "no authentication; add --allow-anonymous if you mean that, or use --host 127.0.0.1."
+        )
+    target = Target.parse(source)
+    with _listen(settings.host, settings.port) as listener:
+        if not reload:
+            _serve(target, given, level, listener)
+            return
+        import watchfiles
+
+        # The port stays with this process, so a request made during a restart waits for it.
+        watchfiles.run_process(
+            target.folder,
+            target=_serve,
+            args=(target, given, level, listener),
+            watch_filter=watchfiles.PythonFilter(),
+            callback=lambda _: click.echo("A file changed; restarting.", err=True),
+            sigint_timeout=int(settings.grace) + 5,
+            ignore_permission_denied=True,
+        )
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    is_v6 = ":" in host
+    try:
+        return socket.create_server(
+            (host, port),
+            family=socket.AF_INET6 if is_v6 else socket.AF_INET,
+            backlog=2048,
+            dualstack_ipv6=host == "::" and socket.has_dualstack_ipv6(),
+        )
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise SetupError(
+                f"Port {port} on {host} is in use; stop what listens there, or give another --port."
+            ) from None
+        reason = str(error.strerror).partition(" (while")[0]
+        raise SetupError(
+            f"Cannot listen on {host}, port {port} ({reason}); check --host and --port."
+        ) from None
+
+
+def _serve(target: Target, given: dict[str, Any], level: str, listener: socket.socket) -> None:
+    """The life of one server. Under --reload it is a process of its own, and reports itself."""
+    from depute.cli.greeting import greeting
+    from depute.cli.hosting import host
+
+    try:
+        agent = target.load()
+        # After the user's file, so that logging which it sets up is left alone.
+        logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+        logging.getLogger("depute").setLevel(level.upper())
+        app = agent.app(**given)
+        bound, port = listener.getsockname()[:2]
+        host(app, listener, lambda: click.echo(greeting(agent, app, bound, port)))
+    except SetupError as error:
+        click.ClickException(str(error)).show()
+        sys.exit(1)

@@ -1,0 +1,21 @@
+"""Reads what the steps of `mortal_agent` noted."""
+
+from collections import defaultdict
+from pathlib import Path
+
+MORTAL = Path(__file__).with_name("mortal_agent.py")
+
+
+def all_runs(folder):
+    """For each key and step name, the results of its runs, oldest first."""
+    found = defaultdict(list)
+    path = folder / "notes"
+    for line in path.read_text().splitlines() if path.exists() else []:
+        key, _, what = line.partition(" ")
+        name, _, result = what.partition("=")
+        found[key, name].append(result)
+    return found
+
+
+def runs(folder, key, name):
+    return all_runs(folder)[key, name]

@@ -1,0 +1,207 @@
+"""What real server processes do at a crash, at SIGTERM, on a full disk, and two to a file."""
+
+import asyncio
+import contextlib
+import os
+import resource
+import signal
+import sqlite3
+
+import pytest
+
+from tests.support.needs import missing
+from tests.support.notes import MORTAL, all_runs, runs
+from tests.support.processes import Refused, state_of, text_of, until
+
+QUICK = ("--lease", "300ms")
+
+
+async def at_gate(server, folder, key, skill="gated"):
+    task = await server.send(key, skill, wait=False)
+    await until(lambda: runs(folder, key, "gate"))
+    return task
+
+
+async def test_work_goes_on_after_a_crash_with_the_default_lease(processes, tmp_path):
+    server = await processes.start(MORTAL)
+    task = await at_gate(server, tmp_path, "a")
+    server.kill()
+    (tmp_path / "a").touch()
+
+    task = await (await processes.start(MORTAL)).reaches(task, "COMPLETED")
+
+    (first,), (_, gate), (last,) = (runs(tmp_path, "a", each) for each in ("first", "gate", "last"))
+    assert text_of(task) == f"{first} {gate} {last}"
+
+
+async def test_a_question_is_answered_after_a_crash_with_the_task_id_alone(processes):
+    server = await processes.start(MORTAL)
+    asked = await server.send({"key": "a", "moves": ["ask"], "pause": 0}, "plan")
+    server.kill()
+
+    task = await (await processes.start(MORTAL)).send("yes", taskId=asked["id"])
+
+    assert (state_of(task), text_of(task)) == ("COMPLETED", "yes")
+    assert task["contextId"] == asked["contextId"]
+
+
+async def test_a_skill_that_may_not_resume_fails_after_a_crash(processes, tmp_path):
+    server = await processes.start(MORTAL, *QUICK)
+    task = await at_gate(server, tmp_path, "a", "once")
+    server.kill()
+
+    await (await processes.start(MORTAL, *QUICK)).reaches(task, "FAILED")
+
+    assert len(runs(tmp_path, "a", "gate")) == 1
+
+
+async def test_five_deaths_in_a_row_fail_the_task_that_causes_them(processes, tmp_path):
+    server = await processes.start(MORTAL, *QUICK)
+    task = await at_gate(server, tmp_path, "a", "poison")
+    (tmp_path / "a").touch()
+    assert await server.exit_code() == -signal.SIGKILL
+    for _ in range(4):
+        assert await processes.spawn(MORTAL, *QUICK).exit_code() == -signal.SIGKILL
+
+    await (await processes.start(MORTAL, *QUICK)).reaches(task, "FAILED")
+
+    assert len(runs(tmp_path, "a", "gate")) == 5
+
+
+async def test_sigterm_lets_a_running_step_finish_and_releases_the_rest(processes, tmp_path):
+    # With so long a lease, only a release lets the next server go on.
+    flags = ("--lease", "1h", "--grace", "3s")
+    server = await processes.start(MORTAL, *flags)
+    quick, slow = await at_gate(server, tmp_path, "quick"), await at_gate(server, tmp_path, "slow")
+
+    server.signal(signal.SIGTERM)
+    await until(lambda: "Stopping" in server.output)
+    with pytest.raises(Refused):
+        await server.send("too late", "echo")
+    (tmp_path / "quick").touch()
+    assert await server.exit_code() == 0
+
+    (tmp_path / "slow").touch()
+    server = await processes.start(MORTAL, *flags)
+    await server.reaches(quick, "COMPLETED")
+    await server.reaches(slow, "COMPLETED")
+    counts = {key: len(results) for key, results in all_runs(tmp_path).items()}
+    assert counts.pop(("slow", "gate")) == 2
+    assert list(counts.values()) == [1] * 5
+
+
+@pytest.fixture
+async def pair(processes):
+    """Two servers that start at the same moment on one new file."""
+    return await asyncio.gather(*(processes.start(MORTAL, "--lease", "1s") for _ in range(2)))
+
+
+async def test_two_servers_on_one_file_run_no_step_twice(pair, tmp_path):
+    moves = ["step", "sleep", "step", "step"]
+    tasks = await asyncio.gather(
+        *(
+            pair[n % 2].send({"key": f"job{n}", "moves": moves, "pause": 0.4}, "plan")
+            for n in range(20)
+        )
+    )
+
+    assert {state_of(task) for task in tasks} == {"COMPLETED"}
+    assert [len(results) for results in all_runs(tmp_path).values()] == [1] * 60
+
+
+async def test_a_server_whose_loop_is_blocked_past_its_lease_keeps_its_task(pair, tmp_path):
+    task = await pair[0].send("3", "hog")
+
+    assert [text_of(task)] == runs(tmp_path, "hog", "block")
+
+
+async def test_a_server_that_was_presumed_dead_cannot_write(pair, tmp_path):
+    frozen, other = pair
+    task = await at_gate(frozen, tmp_path, "a")
+    # With the write lock taken first, the server cannot be stopped while it holds that lock.
+    with contextlib.closing(sqlite3.connect(tmp_path / "depute.db", timeout=30)) as database:
+        database.execute("BEGIN IMMEDIATE")
+        frozen.signal(signal.SIGSTOP)
+        os.waitpid(frozen.popen.pid, os.WUNTRACED)
+    (tmp_path / "a").touch()
+    ended = await other.reaches(task, "COMPLETED")
+
+    frozen.signal(signal.SIGCONT)
+    frozen.signal(signal.SIGTERM)
+
+    assert await frozen.exit_code() == 0
+    assert await other.reaches(task, "COMPLETED") == ended
+    assert len(runs(tmp_path, "a", "last")) == 1
+
+
+async def test_turns_go_to_either_server_and_subscribers_on_both_see_the_same(pair):
+    task = await pair[0].send({"key": "a", "moves": ["ask", "ask"], "pause": 0}, "plan")
+    for server, answer, state in (
+        (pair[1], "one", "INPUT_REQUIRED"),
+        (pair[0], "two", "COMPLETED"),
+    ):
+        streams = [each.replies("SubscribeToTask", {"id": task["id"]}) for each in pair]
+        assert await anext(streams[0]) == await anext(streams[1])
+
+        task = await server.send(answer, taskId=task["id"])
+
+        here, there = [[event async for event in stream] for stream in streams]
+        assert here == there
+        assert state_of(here[-1]["statusUpdate"]) == state_of(task) == state
+    assert text_of(task) == "onetwo"
+
+
+async def test_one_answer_sent_to_both_servers_at_once_resumes_the_task_once(pair, tmp_path):
+    task = await pair[0].send({"key": "a", "moves": ["ask", "step", "ask"], "pause": 0}, "plan")
+
+    replies = await asyncio.gather(
+        *(each.send("one", taskId=task["id"], messageId="answer") for each in pair)
+    )
+
+    assert [reply["status"]["message"]["parts"][0]["text"] for reply in replies] == ["ask2"] * 2
+    assert len(runs(tmp_path, "a", "step1")) == 1
+
+
+async def test_a_cancel_sent_to_the_other_server_stops_the_task(pair, tmp_path):
+    runner, other = pair
+    task = await at_gate(runner, tmp_path, "a")
+    stream = runner.replies("SubscribeToTask", {"id": task["id"]})
+    await anext(stream)
+
+    assert state_of(await other.rpc("CancelTask", {"id": task["id"]})) == "CANCELED"
+
+    assert state_of([event async for event in stream][-1]["statusUpdate"]) == "CANCELED"
+    (tmp_path / "a").touch()
+    runner.signal(signal.SIGTERM)
+    assert await runner.exit_code() == 0
+    await other.reaches(task, "CANCELED")
+    assert runs(tmp_path, "a", "last") == []
+
+
+async def test_a_full_disk_gives_errors_and_work_goes_on_when_there_is_room(processes, tmp_path):
+    if not hasattr(resource, "prlimit"):
+        missing("prlimit, which only Linux has")
+    server = await processes.start(MORTAL, *QUICK)
+    before = await server.send("before", "echo")
+    running = await at_gate(server, tmp_path, "a")
+
+    # No write of the store fits under this size, but the agent's notes do.
+    room = resource.prlimit(server.popen.pid, resource.RLIMIT_FSIZE)
+    resource.prlimit(server.popen.pid, resource.RLIMIT_FSIZE, (4000, room[1]))
+    (tmp_path / "a").touch()
+    for wait in (True, False):
+        with pytest.raises(Refused) as refusal:
+            await server.send("lost", "echo", wait=wait)
+        assert refusal.value.code == -32603
+    assert await server.reaches(before, "COMPLETED") == before
+    assert state_of(await server.rpc("GetTask", {"id": running["id"]})) == "WORKING"
+
+    resource.prlimit(server.popen.pid, resource.RLIMIT_FSIZE, room)
+    await server.reaches(running, "COMPLETED")
+    after = await server.send("after", "echo")
+    server.kill()
+    listed = await (await processes.start(MORTAL)).rpc("ListTasks", {})
+    assert {task["id"]: state_of(task) for task in listed["tasks"]} == {
+        task["id"]: "COMPLETED" for task in (before, running, after)
+    }
+    assert len(runs(tmp_path, "a", "first")) == 1
