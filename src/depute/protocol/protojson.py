@@ -37,11 +37,8 @@ def parse(document: bytes | msgspec.Raw) -> Any:
     """Read a JSON document as plain values."""
     try:
         return msgspec.json.decode(document)
-    except msgspec.DecodeError as error:
-        raise ParseError(f"Invalid JSON: {_locate(document) or error}") from None
-    except UnicodeDecodeError as error:
-        near = bytes(error.object[max(0, error.start - 20) : error.end + 20])
-        raise ParseError(f"Invalid JSON: a string is not UTF-8, near {near!r}") from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise ParseError(f"Invalid JSON: {_locate(bytes(document)) or error}") from None
 
 
 def convert(value: Any, model: type[M]) -> M:
@@ -76,13 +73,16 @@ def nests_deeper(document: bytes, limit: int) -> bool:
     return limit + 1 in accumulate(array("b", outside_strings))
 
 
-def _locate(document: bytes | msgspec.Raw) -> str:
-    """Name a number that no double can hold, which msgspec reports without its place."""
+def _locate(document: bytes) -> str:
+    """Describe bad UTF-8 or a number that no double holds, which msgspec gives no byte for."""
     try:
-        msgspec.json.Decoder(float_hook=_finite).decode(document)
+        msgspec.json.Decoder(float_hook=_finite).decode(document.decode())
+    except UnicodeDecodeError as error:
+        return f"the text is not UTF-8 (byte {error.start})"
     except OverflowError as error:
-        return f"the number {str(error)[:40]} is out of range"
-    except (msgspec.DecodeError, UnicodeDecodeError):
+        number = str(error)
+        return f"the number {number[:40]} is out of range (byte {document.find(number.encode())})"
+    except msgspec.DecodeError:
         pass
     return ""
 
