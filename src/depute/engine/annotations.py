@@ -2,6 +2,7 @@
 
 import types
 import typing
+from collections.abc import Sequence, Set
 from typing import Annotated, Any, get_args, get_origin
 
 
@@ -32,5 +33,5 @@ def is_optional(annotation: Any) -> bool:
 def item_of(annotation: Any) -> Any:
     """The type of the items of a list or another sequence, or `None` for any other type."""
     origin, arguments = get_origin(annotation), get_args(annotation)
-    is_sequence = isinstance(origin, type) and issubclass(origin, typing.Sequence | typing.Set)
+    is_sequence = isinstance(origin, type) and issubclass(origin, Sequence | Set)
     return core(arguments[0]) if is_sequence and arguments else None

@@ -4,6 +4,7 @@ msgspec does the work, and pydantic where an annotation names one of its types. 
 imported here before the user has imported it.
 """
 
+import contextlib
 import dataclasses
 import functools
 import json
@@ -96,12 +97,11 @@ class Codec:
 
     def read(self, value: Any, within: str = "") -> Any:
         """A fresh typed value. `within` is the field that held it, for the error."""
+        document = protojson.encode(value)
+        with contextlib.suppress(msgspec.ValidationError):
+            return self._decode(document)
         try:
-            return self._decode(protojson.encode(value))
-        except msgspec.ValidationError:
-            pass
-        try:
-            return self._decode(protojson.encode(_with_integers(value)))
+            return self._decode(protojson.encode(_with_integers(document)))
         except msgspec.ValidationError as error:
             # A pydantic model inside another record reports its own place first.
             problem, *places = str(error).split(" - at `$")
@@ -181,15 +181,13 @@ def _is_part(value: Any) -> bool:
     return isinstance(value, Part) or hasattr(value, "to_part")
 
 
-def _with_integers(value: Any) -> Any:
+def _whole(number: str) -> int | float:
     """Undo protobuf's `Struct`, which has only doubles and so turns 42 into 42.0."""
-    if isinstance(value, dict):
-        return {key: _with_integers(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_with_integers(item) for item in value]
-    if isinstance(value, float) and value.is_integer() and abs(value) <= 2**64:
-        return int(value)
-    return value
+    value = float(number)
+    return int(value) if value.is_integer() and abs(value) <= 2**64 else value
+
+
+_with_integers = msgspec.json.Decoder(float_hook=_whole).decode
 
 
 def _custom_types(info: Any, seen: set[int]) -> Iterator[type]:

@@ -1,0 +1,43 @@
+"""A loopback HTTP server whose replies are good, large, redirected or broken, on request."""
+
+import gzip
+from contextlib import asynccontextmanager
+from types import SimpleNamespace
+
+from aiohttp import web
+
+
+@asynccontextmanager
+async def file_server(host="127.0.0.1"):
+    """Yields `.url`, `.port` and the `.requests` that it has seen."""
+    requests = []
+
+    async def answer(request):
+        requests.append(request)
+        match request.path:
+            case "/notes.txt":
+                return web.Response(body=b"notes", headers={"Set-Cookie": "seen=1"})
+            case "/redirect":
+                raise web.HTTPFound(request.query.get("to", request.path_qs))
+            case "/sized":
+                return web.Response(body=bytes(int(request.query["n"])))
+            case "/compressed":
+                body = gzip.compress(bytes(int(request.query["n"])))
+                return web.Response(body=body, headers={"Content-Encoding": "gzip"})
+            case "/short" | "/silent":
+                response = web.StreamResponse(headers={"Content-Length": "10"})
+                await response.prepare(request)
+                await response.write(b"half")
+                if request.path == "/short":
+                    request.transport.close()
+                return response
+        raise web.HTTPNotFound
+
+    runner = web.ServerRunner(web.Server(answer))
+    await runner.setup()
+    await web.TCPSite(runner, host, 0).start()
+    port = runner.addresses[0][1]
+    try:
+        yield SimpleNamespace(url=f"http://{host}:{port}", port=port, requests=requests)
+    finally:
+        await runner.cleanup()
