@@ -1,5 +1,7 @@
 """The tree of errors, and the one table of how each binding carries them."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 
@@ -100,6 +102,10 @@ class MethodNotFoundError(A2AError):
     """There is no such method or route."""
 
 
+class WrongVerbError(MethodNotFoundError):
+    """The route exists, but not for this HTTP method."""
+
+
 class InvalidParamsError(A2AError):
     """A field of the request is missing or wrong."""
 
@@ -147,6 +153,7 @@ ERRORS: dict[type[A2AError], Codes] = {
     InvalidParamsError: Codes("INVALID_PARAMS", -32602, 400, _ARGUMENT),
     InternalError: Codes("INTERNAL_ERROR", -32603, 500, "INTERNAL"),
     BodyTypeError: Codes("CONTENT_TYPE_NOT_SUPPORTED", -32005, 415, _ARGUMENT),
+    WrongVerbError: Codes("METHOD_NOT_FOUND", -32601, 405, "UNIMPLEMENTED"),
     TooLargeError: Codes("REQUEST_TOO_LARGE", -32600, 413, "RESOURCE_EXHAUSTED"),
     PermissionDeniedError: Codes("PERMISSION_DENIED", -32000, 403, "PERMISSION_DENIED"),
     UnavailableError: Codes("UNAVAILABLE", -32603, 503, "UNAVAILABLE"),
@@ -157,3 +164,16 @@ def quoted(text: object, limit: int = 100) -> str:
     """A stranger's text as it may stand in an error or a log: short, with controls escaped."""
     shown = str(text)
     return repr(shown if len(shown) <= limit else shown[:limit] + "…")
+
+
+@contextlib.contextmanager
+def needs_extra(extra: str, feature: str) -> Iterator[None]:
+    """Around late imports: turns a missing package into a sentence on how to install it."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise SetupError(
+            f"{feature} needs the extra depute[{extra}] ({error.name} is missing): "
+            f"run pip install '.[{extra}]' in depute's checkout, or add [{extra}] after "
+            "depute in its git requirement."
+        ) from None

@@ -22,10 +22,9 @@ from depute.protocol.card import (
     AgentProvider,
     AgentSkill,
 )
+from depute.protocol.extensions import SCHEMAS
 from depute.server.address import PROXY_HEADERS, public_url
 from depute.settings import Settings
-
-SCHEMAS_URI = "urn:depute:schemas:v1"
 
 _MAX_AGE_SECONDS = 300
 _HOST_OF_URL = re.compile(r"//(?:[^/@]*@)?(\[[^\]]*\]|[^:/]*)")
@@ -136,4 +135,4 @@ def _schemas_extension(skills: list[Skill]) -> list[AgentExtension]:
     if not typed:
         return []
     description = "The JSON Schema of each typed skill's input and output"
-    return [AgentExtension(uri=SCHEMAS_URI, description=description, params={"skills": typed})]
+    return [AgentExtension(uri=SCHEMAS, description=description, params={"skills": typed})]

@@ -1,0 +1,179 @@
+"""`Agent`: gathers skills and what the card says, and assembles the app."""
+
+import contextlib
+import inspect
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, overload
+
+from depute.engine.routing import Router
+from depute.engine.skills import Skill
+from depute.protocol import protojson
+from depute.protocol.card import AgentExtension, AgentProvider
+from depute.protocol.errors import A2AError, SetupError
+from depute.protocol.model import Model
+from depute.settings import Settings
+
+if TYPE_CHECKING:
+    from depute.server.app import App
+
+F = TypeVar("F", bound=Callable[..., Any])
+R = TypeVar("R", bound=Router)
+M = TypeVar("M", bound=Model)
+
+
+class SkillOptions(TypedDict, total=False):
+    id: str
+    name: str
+    description: str
+    tags: Iterable[str]
+    examples: Iterable[str]
+    input_modes: Iterable[str]
+    output_modes: Iterable[str]
+    direct: bool
+    resume: bool
+    timeout: float | None
+
+
+class Agent:
+    """An A2A agent, made of the functions that are declared as its skills.
+
+    Stored tasks belong to the agent's `id`, which is its name unless given: set `id` to the old
+    name when you rename an agent. `lifespan` makes a context manager, entered once for each
+    server, whose value is `ctx.state`.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        description: str,
+        *,
+        version: str = "0.1.0",
+        id: str | None = None,
+        auth: None = None,
+        lifespan: Callable[..., Any] | None = None,
+        extensions: Iterable[str | AgentExtension | Mapping[str, Any]] = (),
+        provider: AgentProvider | Mapping[str, str] | None = None,
+        documentation_url: str | None = None,
+        icon_url: str | None = None,
+    ) -> None:
+        for what, text in (("name", name), ("description", description), ("version", version)):
+            if not isinstance(text, str) or not text.strip():
+                raise SetupError(f"An agent's {what} is a string that is not empty, not {text!r}.")
+        if auth is not None:
+            raise SetupError("This version of depute has no authentication schemes for `auth`.")
+        if lifespan is not None and not callable(lifespan):
+            raise SetupError(
+                "lifespan takes the function that makes the context manager, uncalled."
+            )
+        if isinstance(extensions, str):
+            raise SetupError(f"extensions is a list, so write extensions=[{extensions!r}].")
+        self.name = name
+        self.description = description
+        self.version = version
+        self.id = id or name
+        self._lifespan = lifespan
+        self._extensions = tuple(map(_extension, extensions))
+        self._provider = None if provider is None else _model("provider", provider, AgentProvider)
+        self._documentation_url = documentation_url
+        self._icon_url = icon_url
+        self._skills: dict[str, Skill] = {}
+        self._router: Router | None = None
+
+    @property
+    def skills(self) -> Mapping[str, Skill]:
+        return MappingProxyType(self._skills)
+
+    @overload
+    def skill(self, fn: F, /, **options: Unpack[SkillOptions]) -> F: ...
+
+    @overload
+    def skill(self, /, **options: Unpack[SkillOptions]) -> Callable[[F], F]: ...
+
+    def skill(self, fn: Any = None, /, **options: Unpack[SkillOptions]) -> Any:
+        """Declare a function as a skill, and give it back unchanged."""
+        known = SkillOptions.__annotations__
+        for unknown in options.keys() - known.keys():
+            raise SetupError(f"A skill has no option {unknown!r}; there are {', '.join(known)}.")
+        if fn is None:
+            return lambda fn: self.skill(fn, **options)
+        skill = Skill(fn, **options)
+        if skill.id in self._skills:
+            raise SetupError(
+                f"Two skills have the id {skill.id!r}: rename one, or give it another with id=."
+            )
+        self._skills[skill.id] = skill
+        return fn
+
+    def router(self, fn: R, /) -> R:
+        """Declare the function that picks a skill's id for a message, or gives `None`."""
+        if self._router is not None:
+            raise SetupError("An agent has one router, and this one has it already.")
+        self._router = fn
+        return fn
+
+    def app(self, **settings: Any) -> "App":
+        """The agent as an ASGI app. The keywords are the flags of `depute serve`."""
+        from depute.engine.engine import Definition
+        from depute.server.app import App
+        from depute.server.card import Profile
+
+        if not self._skills:
+            raise SetupError(
+                f"The agent {self.name!r} has no skills: declare one with @agent.skill."
+            )
+        skills = dict(self._skills)
+        profile = Profile(
+            name=self.name,
+            description=self.description,
+            version=self.version,
+            provider=self._provider,
+            documentation_url=self._documentation_url,
+            icon_url=self._icon_url,
+            extensions=self._extensions,
+            skills=skills,
+        )
+        definition = Definition(self.id, skills, self._router, self._live, self._extensions)
+        return App(definition, profile, Settings.load(**settings))
+
+    @contextlib.asynccontextmanager
+    async def _live(self) -> AsyncIterator[Any]:
+        make = self._lifespan or contextlib.nullcontext
+        # Starlette's lifespans take their app, so people write one parameter out of habit.
+        parameters = inspect.signature(make).parameters.values()
+        takes_agent = any(p.default is p.empty and p.kind < p.VAR_POSITIONAL for p in parameters)
+        if inspect.isasyncgenfunction(make):
+            make = contextlib.asynccontextmanager(make)
+        manager = make(self) if takes_agent else make()
+        async with contextlib.AsyncExitStack() as stack:
+            if isinstance(manager, contextlib.AbstractAsyncContextManager):
+                yield await stack.enter_async_context(manager)
+            elif isinstance(manager, contextlib.AbstractContextManager):
+                yield stack.enter_context(manager)
+            else:
+                raise SetupError(
+                    "lifespan must make a context manager, as @asynccontextmanager does."
+                )
+
+
+def _extension(given: str | AgentExtension | Mapping[str, Any]) -> AgentExtension:
+    extension = _model(
+        "extension", {"uri": given} if isinstance(given, str) else given, AgentExtension
+    )
+    uri = extension.uri
+    # It has to survive in a comma-separated header.
+    if not (uri and uri.isascii() and uri.isprintable()) or set(uri) & set(", "):
+        raise SetupError(f"An extension needs a URI without spaces or commas, not {uri!r}.")
+    return extension
+
+
+def _model(what: str, given: M | Mapping[str, Any], model: type[M]) -> M:
+    if isinstance(given, model):
+        return given
+    try:
+        if isinstance(given, Mapping):
+            return protojson.convert(dict(given), model)
+    except A2AError as error:
+        raise SetupError(f"The agent's {what} is not valid: {error}.") from None
+    fields = ", ".join(model.__struct_fields__)
+    raise SetupError(f"The agent's {what} is an {model.__name__} or a dict with {fields}.")

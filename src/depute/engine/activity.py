@@ -1,0 +1,104 @@
+"""What a run's branches are doing at this moment: running steps, napping, or waiting."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from depute.engine.log import Key
+from depute.protocol.model import Message
+from depute.protocol.states import TaskState
+
+# How long a run must do nothing durable before it counts as idle. A branch that has just been
+# started, or has just finished a step, needs a few turns of the loop to reach its next one.
+_QUIET_SECONDS = 0.003
+
+
+@dataclass(eq=False, kw_only=True)
+class Wait:
+    """A branch that waits for a time, or for the answer to `question`, or for either."""
+
+    key: Key
+    until: float | None = None
+    question: Message | None = None
+    state: TaskState = TaskState.INPUT_REQUIRED
+    # Seconds that the question may stay open, counted from when it is first put.
+    patience: float | None = None
+    over: "asyncio.Future[None]" = field(
+        default_factory=lambda: asyncio.get_running_loop().create_future()
+    )
+
+    def end(self) -> None:
+        if not self.over.done():
+            self.over.set_result(None)
+
+
+class Activity:
+    """Calls `on_idle` whenever no step is running and no short timer is about to end."""
+
+    def __init__(self, on_idle: Callable[[], None]) -> None:
+        self.waits: list[Wait] = []
+        # The asyncio tasks that are inside a step, once for each step.
+        self.steps: list[asyncio.Task[Any]] = []
+        self._naps = 0
+        self._on_idle = on_idle
+        self._timer: asyncio.TimerHandle | None = None
+        self._ran = 0.0
+        self._running_since: float | None = time.monotonic()
+
+    @property
+    def ran(self) -> float:
+        """Seconds of running time, which leaves out those spent only napping."""
+        since = self._running_since
+        return self._ran if since is None else self._ran + time.monotonic() - since
+
+    @contextlib.contextmanager
+    def step(self) -> Iterator[None]:
+        task = asyncio.current_task()
+        assert task
+        self.steps.append(task)
+        self._set_stopwatch()
+        try:
+            yield
+        finally:
+            self.steps.remove(task)
+            self._set_stopwatch()
+
+    async def nap(self, seconds: float) -> None:
+        self._naps += 1
+        self._set_stopwatch()
+        try:
+            await asyncio.sleep(seconds)
+        finally:
+            self._naps -= 1
+            self._set_stopwatch()
+
+    async def wait(self, wait: Wait, now: float) -> None:
+        loop = asyncio.get_running_loop()
+        timer = None if wait.until is None else loop.call_later(wait.until - now, wait.end)
+        self.waits.append(wait)
+        self.watch()
+        try:
+            await wait.over
+        finally:
+            self.waits.remove(wait)
+            if timer:
+                timer.cancel()
+
+    def watch(self) -> None:
+        """Look for idleness, from now on."""
+        if self._timer:
+            self._timer.cancel()
+        self._timer = asyncio.get_running_loop().call_later(_QUIET_SECONDS, self._check)
+
+    def _check(self) -> None:
+        if not (self.steps or self._naps):
+            self._on_idle()
+
+    def _set_stopwatch(self) -> None:
+        self._ran = self.ran
+        self._running_since = None if self._naps and not self.steps else time.monotonic()
+        if self._timer:
+            self.watch()

@@ -1,0 +1,226 @@
+"""`Context`: what a skill knows of its task, and the calls that make its work durable."""
+
+import asyncio
+import math
+import uuid
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, TypeVar, overload
+
+from depute.engine import conversation, steps, waits
+from depute.engine.host import Host
+from depute.engine.log import Key, Origin
+from depute.engine.run import Run
+from depute.protocol.errors import SetupError
+from depute.protocol.ids import new_id
+from depute.protocol.model import Message, Task
+from depute.protocol.protojson import encode
+from depute.protocol.values import codec, to_parts
+from depute.store.interface import Scope
+
+T = TypeVar("T")
+Call = Coroutine[Any, Any, T]
+
+# The namespace of idempotency keys. Changing it would change the keys of stored tasks.
+_KEYS = uuid.UUID("4f0b7a52-6d1c-4b8e-9a55-3c1f0de9a7b4")
+
+
+class Context:
+    """Annotate a skill's parameter with this class to receive one.
+
+    The durable calls are plain functions that return what is to be awaited, because a record's key
+    is taken at the call: `gather(ctx.step("a", f), ctx.step("a", g))` replays in the same order.
+    """
+
+    def __init__(
+        self,
+        host: Host,
+        scope: Scope,
+        message: Message,
+        origin: Origin,
+        created_at: float,
+        run: Run | None,
+    ) -> None:
+        self._host = host
+        self._scope = scope
+        self._created_at = created_at
+        self._run = run
+        self.message = message
+        """The message that began the task."""
+        self.task_id = message.task_id
+        """Empty in a direct skill."""
+        self.context_id = message.context_id
+        self.tenant = scope.tenant
+        self.caller: Any = None
+        """Who sent the message; `None` for an anonymous caller."""
+        self.extensions = frozenset(origin.extensions)
+        """The URIs of the extensions that the first request activated."""
+        self.accepted_output_modes = origin.accepted_output_modes
+        """The media types that the caller asked for; empty if any will do."""
+        self.state = host.state
+        """What the agent's `lifespan` yielded."""
+
+    @property
+    def idempotency_key(self) -> str:
+        """Inside a step: a UUID that is the same on every try, and different for every step."""
+        within = steps.current_try.get()
+        if within is None:
+            raise SetupError("ctx.idempotency_key exists only inside a function run by ctx.step.")
+        return str(uuid.uuid5(_KEYS, encode((self.task_id, within.key)).decode()))
+
+    async def progress(self, value: Any) -> None:
+        """Tell the caller how the work is going: a WORKING status with this message."""
+        if self._run:
+            await self._run.room()
+            self._run.output.progress(value, steps.current_try.get())
+
+    async def emit(
+        self, value: Any, *, name: str | None = None, append: bool = False, last: bool = True
+    ) -> None:
+        """Send an artifact or, with `append`, a further chunk of the one with that name."""
+        run = self._task_run("emit")
+        await run.room()
+        run.output.emit(value, name, append, last, steps.current_try.get())
+
+    @overload
+    def step(
+        self,
+        name: str,
+        fn: Callable[..., Any],
+        /,
+        *args: Any,
+        into: type[T],
+        retries: int = 0,
+        timeout: float | None = None,
+    ) -> Call[T]: ...
+
+    @overload
+    def step(
+        self,
+        name: str,
+        fn: Callable[..., Awaitable[T]] | Callable[..., T],
+        /,
+        *args: Any,
+        into: Any = None,
+        retries: int = 0,
+        timeout: float | None = None,
+    ) -> Call[T]: ...
+
+    def step(
+        self,
+        name: str,
+        fn: Callable[..., Any],
+        /,
+        *args: Any,
+        into: Any = None,
+        retries: int = 0,
+        timeout: float | None = None,
+    ) -> Call[Any]:
+        """Run `fn(*args)` and record its result; a replay gets the record instead.
+
+        The result is read as `into`, by default `fn`'s return annotation. After `retries` further
+        tries of at most `timeout` seconds each, the failure is recorded and raised as `StepError`.
+        """
+        if not callable(fn):
+            raise SetupError(
+                f"ctx.step({name!r}, ...) takes a function and then its arguments, as in "
+                "ctx.step('name', fetch, url), not the result of calling it."
+            )
+        step = steps.Step(
+            key=self._key("step", name),
+            fn=fn,
+            args=args,
+            result=steps.result_codec(fn, into),
+            retries=retries,
+            timeout=timeout,
+        )
+        return self._perform(step)
+
+    @overload
+    def ask(
+        self, question: Any, *, name: str | None = None, timeout: float | None = None
+    ) -> Call[str]: ...
+
+    @overload
+    def ask(
+        self, question: Any, *, into: type[T], name: str | None = None, timeout: float | None = None
+    ) -> Call[T]: ...
+
+    @overload
+    def ask(
+        self, question: Any, *, into: Any, name: str | None = None, timeout: float | None = None
+    ) -> Call[Any]: ...
+
+    def ask(
+        self,
+        question: Any,
+        *,
+        into: Any = str,
+        name: str | None = None,
+        timeout: float | None = None,
+    ) -> Call[Any]:
+        """Wait, as INPUT_REQUIRED, for an answer that fits `into`.
+
+        Raises `TimeoutError` once the question has been open for `timeout` seconds.
+        """
+        run = self._waiting_run("ask")
+        parts = to_parts(question)
+        if name is None:
+            name = question if isinstance(question, str) else encode(parts).decode()
+        patience = None if timeout is None else _seconds(timeout)
+        return waits.ask(run, self._key("ask", name), parts, into, patience)
+
+    def sleep(self, seconds: float, *, name: str | None = None) -> Call[None]:
+        """Wait on a timer that survives restarts."""
+        if self._run is None:
+            return asyncio.sleep(_seconds(seconds))
+        run = self._waiting_run("sleep")
+        return waits.sleep(run, self._key("sleep", name or "sleep"), _seconds(seconds))
+
+    def conversation(self, limit: int = 50) -> Call[list[Message]]:
+        """The messages and text results of the caller's earlier tasks here, oldest first."""
+        args = (self._host.store, self._scope, self.context_id, self._created_at, max(limit, 0))
+        return self._look_up("conversation", conversation.conversation, args, list[Message])
+
+    def references(self) -> Call[list[Task]]:
+        """The caller's own tasks among those that the message names in `referenceTaskIds`."""
+        args = (self._host.store, self._scope, self.message.reference_task_ids)
+        return self._look_up("references", conversation.referenced, args, list[Task])
+
+    def _look_up(
+        self, name: str, fn: Callable[..., Any], args: tuple[Any, ...], into: Any
+    ) -> Call[Any]:
+        key = self._key("look-up", name)
+        return self._perform(steps.Step(key=key, fn=fn, args=args, result=codec(into), retries=5))
+
+    def _perform(self, step: steps.Step) -> Call[Any]:
+        if self._run:
+            return steps.perform(self._run, step)
+        return steps.perform_unrecorded(step, self._host.threads, self._host.clock)
+
+    def _key(self, kind: str, name: str) -> Key:
+        if not isinstance(name, str):
+            raise SetupError(f"The name of a {kind} is a string, not {name!r}.")
+        if self._run is None:
+            return Key(kind, new_id(), 1)
+        # A replay passes over a recorded step whole, so names used inside it count apart.
+        if outer := steps.current_try.get():
+            name = f"{outer.key.name}#{outer.key.occurrence}/{name}"
+        return self._run.key(kind, name)
+
+    def _task_run(self, call: str) -> Run:
+        if self._run is None:
+            raise SetupError(f"ctx.{call} needs a task, which a skill with direct=True has not.")
+        return self._run
+
+    def _waiting_run(self, call: str) -> Run:
+        if within := steps.current_try.get():
+            raise SetupError(
+                f"A step cannot wait: call ctx.{call} from the skill, not in {within.key.name!r}."
+            )
+        return self._task_run(call)
+
+
+def _seconds(value: float) -> float:
+    if not (isinstance(value, int | float) and math.isfinite(value)):
+        raise SetupError(f"A time to wait is a finite number of seconds, not {value!r}.")
+    return value

@@ -1,0 +1,73 @@
+"""Starts and stops the parts that serve one agent."""
+
+import contextlib
+import time
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractAsyncContextManager
+from typing import Any, NamedTuple
+
+from depute.engine.feeds import Feeds
+from depute.engine.host import Host
+from depute.engine.routing import Router
+from depute.engine.run import Run
+from depute.engine.runner import Runner
+from depute.engine.service import Service
+from depute.engine.skills import Skill
+from depute.net.outbound import Outbound
+from depute.protocol.card import AgentExtension
+from depute.protocol.ids import new_id
+from depute.settings import Settings
+from depute.store import open_store
+from depute.store.interface import Holder
+
+
+class Definition(NamedTuple):
+    """What the engine needs of an agent."""
+
+    id: str
+    skills: Mapping[str, Skill]
+    router: Router | None
+    lifespan: Callable[[], AbstractAsyncContextManager[Any]]
+    extensions: Sequence[AgentExtension]
+
+
+class Engine(NamedTuple):
+    host: Host
+    runner: Runner
+    service: Service
+
+    async def drain(self) -> None:
+        """Stop running tasks, and then tell whoever follows one."""
+        await self.runner.drain()
+        self.host.feeds.close()
+
+
+@contextlib.asynccontextmanager
+async def running(
+    agent: Definition, settings: Settings, clock: Callable[[], float] = time.time
+) -> AsyncIterator[Engine]:
+    """An engine that has yet to take tasks from the store: `runner.start()` begins that."""
+    async with contextlib.AsyncExitStack() as stack:
+        outbound = Outbound(settings.allow_outbound, settings.max_file)
+        stack.push_async_callback(outbound.close)
+        held: dict[str, Run | None] = {}
+        holder = Holder(new_id(), settings.lease, lambda: list(held), clock)
+        store = await open_store(settings.store, holder)
+        stack.push_async_callback(store.close)
+        threads = ThreadPoolExecutor(max(settings.max_running, 32), "depute-skill")
+        stack.callback(threads.shutdown, wait=False, cancel_futures=True)
+        host = Host(
+            agent_id=agent.id,
+            skills=agent.skills,
+            router=agent.router,
+            state=await stack.enter_async_context(agent.lifespan()),
+            settings=settings,
+            store=store,
+            feeds=Feeds(store),
+            outbound=outbound,
+            threads=threads,
+            clock=clock,
+        )
+        runner = Runner(host, held)
+        yield Engine(host, runner, Service(host, runner, agent.extensions))

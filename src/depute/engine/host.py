@@ -1,0 +1,31 @@
+"""What every part of the engine shares while one agent is being served."""
+
+from collections.abc import Callable, Mapping
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from depute.engine.feeds import Feeds
+from depute.net.outbound import Outbound
+from depute.protocol.model import Message
+from depute.settings import Settings
+from depute.store.interface import Store
+
+if TYPE_CHECKING:
+    from depute.engine.skills import Skill
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Host:
+    agent_id: str
+    skills: Mapping[str, "Skill"]
+    router: Callable[[Message], Any] | None
+    # What the agent's lifespan yielded.
+    state: Any
+    settings: Settings
+    store: Store
+    feeds: Feeds
+    outbound: Outbound
+    # Where plain functions run.
+    threads: Executor
+    clock: Callable[[], float]

@@ -1,0 +1,200 @@
+"""Takes a message in: as a new task, as a further message to one, or as a retry of either."""
+
+import asyncio
+import hashlib
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from depute.engine.host import Host
+from depute.engine.invocation import answer_directly, with_context
+from depute.engine.log import (
+    Entry,
+    Origin,
+    Subject,
+    change_of,
+    entries_of,
+    not_found,
+    read_snapshot,
+    status_at,
+)
+from depute.engine.routing import choose
+from depute.engine.runner import Runner
+from depute.protocol.errors import (
+    InvalidParamsError,
+    TaskNotCancelableError,
+    UnavailableError,
+    UnsupportedOperationError,
+    quoted,
+)
+from depute.protocol.ids import is_uuid, new_id
+from depute.protocol.model import Message, Task, TaskStatus
+from depute.protocol.protojson import decode
+from depute.protocol.requests import SendMessageRequest
+from depute.protocol.snapshot import Snapshot
+from depute.protocol.states import TaskState
+from depute.store.interface import Change, NewTask, Row, Scope, Segment
+
+_canonical = msgspec.json.Encoder(order="deterministic").encode
+
+
+class Accepted(NamedTuple):
+    """A task as of `position`, and the entries after that which are known to be committed."""
+
+    task_id: str
+    snapshot: Snapshot
+    position: int
+    later: list[tuple[int, Entry]]
+
+
+class Intake:
+    def __init__(self, host: Host, runner: Runner) -> None:
+        self._host = host
+        self._runner = runner
+        # Messages on their way to the store, each with the retries of it that wait behind it.
+        self._arriving: dict[bytes, list[asyncio.Future[None]]] = {}
+        self._direct_places = asyncio.Semaphore(host.settings.max_running)
+        self._direct_calls = 0
+
+    async def accept(
+        self, request: SendMessageRequest, scope: Scope, origin: Origin | None
+    ) -> Accepted | Message:
+        key = self._key_of(request, scope)
+        if key is None:
+            return await self._accept(request, scope, origin, None)
+        while key in self._arriving:
+            turn = asyncio.get_running_loop().create_future()
+            self._arriving[key].append(turn)
+            await turn
+        self._arriving[key] = []
+        try:
+            return await self._accept(request, scope, origin, key)
+        finally:
+            for turn in self._arriving.pop(key):
+                if not turn.done():
+                    turn.set_result(None)
+
+    def _key_of(self, request: SendMessageRequest, scope: Scope) -> bytes | None:
+        """What makes a message the same message, if it is to be recognized at all."""
+        message = request.message
+        # Anonymous callers share one identity, so another's `msg-1` must not count as theirs.
+        its_own = scope.caller or message.task_id or is_uuid(message.message_id)
+        if not (self._host.settings.dedupe and its_own):
+            return None
+        skill_id = request.metadata.get("skillId") if request.metadata else None
+        return hashlib.blake2b(_canonical((scope, message, skill_id)), digest_size=16).digest()
+
+    async def _accept(
+        self, request: SendMessageRequest, scope: Scope, origin: Origin | None, key: bytes | None
+    ) -> Accepted | Message:
+        store = self._host.store
+        # A write is refused when someone else's came first. What they did decides the next round.
+        while True:
+            if key and (task_id := await store.task_of_message(key)):
+                return Accepted(task_id, *await read_snapshot(store, task_id), [])
+            if self._runner.draining:
+                raise UnavailableError("The server is stopping. Send the message again.")
+            if request.message.task_id:
+                accepted: Accepted | Message | None = await self._add(request.message, scope, key)
+            else:
+                accepted = await self._begin(request, scope, origin, key)
+            if accepted is not None:
+                return accepted
+
+    async def _begin(
+        self, request: SendMessageRequest, scope: Scope, origin: Origin | None, key: bytes | None
+    ) -> Accepted | Message | None:
+        host = self._host
+        now = host.clock()
+        context_id = request.message.context_id or new_id()
+        skill, arguments = await choose(host.skills, host.router, request, host.outbound)
+        task_id = "" if skill.direct else new_id()
+        message = replace(request.message, task_id=task_id, context_id=context_id)
+        # A replay reads the stored message, which has both ids; so must the first run.
+        arguments = {
+            name: message if value is request.message else value
+            for name, value in arguments.items()
+        }
+        if skill.direct:
+            with_context(skill, arguments, host, scope, message, origin or Origin(), now, None)
+            if self._direct_calls >= host.settings.max_running + host.settings.max_queued:
+                raise self._runner.busy()
+            self._direct_calls += 1
+            try:
+                async with self._direct_places:
+                    return await answer_directly(host, skill, arguments, context_id)
+            finally:
+                self._direct_calls -= 1
+        status = status_at(TaskState.SUBMITTED, now)
+        task = Task(id=task_id, context_id=context_id, status=status, history=[message])
+        opening = [Entry(task=task), Entry(origin=origin)] if origin else [Entry(task=task)]
+        new = NewTask(scope, context_id, skill.id, now)
+        segment = await self._runner.create(new, skill, arguments, opening, key)
+        if segment is None:
+            return None
+        # Read back from what was committed: the skill may have changed the message since.
+        (position, first), *later = entries_of([segment])
+        assert first.task
+        return Accepted(task_id, Snapshot(first.task), position, later)
+
+    async def _add(self, message: Message, scope: Scope, key: bytes | None) -> Accepted | None:
+        row = await self.own_row(message.task_id, scope)
+        if message.context_id and message.context_id != row.context_id:
+            raise InvalidParamsError(
+                f"message.contextId: {quoted(message.context_id)} is not the context of this task",
+                field="message.contextId",
+            )
+        if row.status.state.terminal:
+            if key and await self._host.store.task_of_message(key):
+                return None
+            raise UnsupportedOperationError(
+                f"The task has ended ({row.status.state}), and takes no more messages. Leave out "
+                "taskId to begin a new one."
+            )
+        entries = [Entry(message=replace(message, context_id=row.context_id))]
+        question = decode(row.status.json, TaskStatus).message
+        is_answer = question is not None and row.status.state is TaskState.INPUT_REQUIRED
+        if question and is_answer:
+            entries[0].answers = question.message_id
+            entries.append(_update(row, TaskState.WORKING, self._host.clock()))
+        change = change_of(row.id, entries)
+        change.message_key = key
+        if is_answer:
+            change.if_status_at, change.wake = row.status.at, True
+        seq = await self._write(change)
+        if seq is None:
+            return None
+        snapshot, _ = await read_snapshot(self._host.store, row.id, until=seq)
+        return Accepted(row.id, snapshot, seq, [])
+
+    async def cancel(self, task_id: str, scope: Scope) -> None:
+        """End the task at once. Its skill is then stopped, or woken to clean up."""
+        while not (row := await self.own_row(task_id, scope)).status.state.terminal:
+            change = change_of(task_id, [_update(row, TaskState.CANCELED, self._host.clock())])
+            change.wake = True
+            if await self._write(change) is not None:
+                return
+        raise TaskNotCancelableError(f"The task has already ended ({row.status.state})")
+
+    async def own_row(self, task_id: str, scope: Scope) -> Row:
+        """A task's row. Another's task looks exactly like a missing one."""
+        row = await self._host.store.row(task_id)
+        if row is None or row.scope != scope:
+            raise not_found(task_id)
+        return row
+
+    async def _write(self, change: Change) -> int | None:
+        # Shielded, so that the task's runner and followers are told even if the caller hangs up.
+        written = asyncio.ensure_future(self._host.store.write(change))
+        written.add_done_callback(lambda _: self._announce(change, written))
+        return await asyncio.shield(written)
+
+    def _announce(self, change: Change, written: "asyncio.Future[int | None]") -> None:
+        if not written.cancelled() and not written.exception() and (seq := written.result()):
+            self._host.feeds.publish(change.task_id, Segment(seq, change.entries), change.count)
+            self._runner.notice(change.task_id)
+
+
+def _update(row: Row, state: TaskState, now: float) -> Entry:
+    return Subject(row.id, row.context_id).update(state, now)

@@ -1,0 +1,83 @@
+"""Calls a skill, and turns what it returns or yields into output."""
+
+import asyncio
+import contextlib
+import inspect
+from collections.abc import AsyncIterator, Iterator
+from typing import Any
+
+from depute.engine.calling import call, iterate
+from depute.engine.context import Context
+from depute.engine.host import Host
+from depute.engine.log import Subject
+from depute.engine.outcomes import Reject, conceal, printable, verdict_in
+from depute.engine.run import Run
+from depute.engine.skills import Skill
+from depute.protocol.errors import InternalError, InvalidParamsError
+from depute.protocol.model import Artifact, Message, Part
+from depute.protocol.values import to_parts
+
+Arguments = dict[str, Any]
+
+
+async def invoke(run: Run, skill: Skill, arguments: Arguments) -> None:
+    """Run a skill for its task."""
+    value = await call(run.host.threads, skill.fn, **arguments)
+    if type(value) is not str and isinstance(value, AsyncIterator | Iterator):
+        await _stream(
+            run, iterate(run.host.threads, value) if isinstance(value, Iterator) else value
+        )
+    elif value is not None:
+        run.check()
+        run.output.result(value, append=False, last=True)
+
+
+async def _stream(run: Run, values: AsyncIterator[Any]) -> None:
+    chunks = 0
+    async with contextlib.AsyncExitStack() as stack:
+        if inspect.isasyncgen(values):
+            stack.push_async_callback(values.aclose)
+        async for value in values:
+            try:
+                await run.room()
+            except asyncio.CancelledError as cancellation:
+                # The generator is at a `yield`, and must learn of this as it would at an `await`.
+                if inspect.isasyncgen(values):
+                    with contextlib.suppress(StopAsyncIteration):
+                        await values.athrow(cancellation)
+                raise
+            if value is not None:
+                run.output.result(value, append=chunks > 0, last=False)
+                chunks += not isinstance(value, Artifact)
+    if chunks:
+        run.check()
+        run.output.end_result()
+
+
+async def answer_directly(
+    host: Host, skill: Skill, arguments: Arguments, context_id: str
+) -> Message:
+    """Run a direct skill. With no task to end, its failures are errors."""
+    limit = asyncio.timeout(skill.timeout)
+    try:
+        async with limit:
+            value = await call(host.threads, skill.fn, **arguments)
+        parts = [Part(text="")] if value is None else to_parts(value)
+    except (Exception, SystemExit) as error:
+        if verdict := verdict_in(error):
+            kind = InvalidParamsError if isinstance(verdict, Reject) else InternalError
+            raise kind(printable(verdict)) from None
+        if limit.expired():
+            raise InternalError(f"The skill timed out after {skill.timeout:g} s.") from None
+        raise InternalError(conceal(error, f"Skill {skill.id!r}")) from None
+    reply = Subject("", context_id).say(parts)
+    if isinstance(value, Message):
+        reply.metadata, reply.extensions = value.metadata, value.extensions
+    return reply
+
+
+def with_context(skill: Skill, arguments: Arguments, *context: Any) -> Arguments:
+    """The arguments, and a `Context` made of `context` if the skill takes one."""
+    if skill.context_parameter:
+        arguments[skill.context_parameter] = Context(*context)
+    return arguments

@@ -1,0 +1,146 @@
+"""A runner's side of its task's log: entries queue here, and go to the store in batches."""
+
+import asyncio
+
+from depute.engine.host import Host
+from depute.engine.log import Entry, Subject, change_of, read_log
+from depute.protocol.model import Message, TaskStatus
+from depute.protocol.protojson import encode
+from depute.protocol.states import TERMINAL, TRANSITIONS, TaskState
+from depute.store.interface import Fence, NewTask, Segment
+
+# Output waits for the disk once this much is queued.
+_MOST_BYTES = 256 * 1024
+
+
+class LeaseLost(Exception):
+    """The task is another runner's now."""
+
+
+class Journal:
+    """`status` is the task's latest, queued entries included; `fence` counts the committed."""
+
+    def __init__(self, host: Host, subject: Subject, status: TaskStatus, fence: Fence) -> None:
+        self.subject = subject
+        self.status = status
+        self.fence = fence
+        # Until the first commit: the task to create, and the key of the message that made it.
+        self.new: NewTask | None = None
+        self.message_key: bytes | None = None
+        self._host = host
+        self._entries: list[Entry] = []
+        self._lines: list[bytes] = []
+        self._size = 0
+        self._flushes: list[asyncio.Future[None]] = []
+        self._wanted = False
+        self._idle: asyncio.Future[None] | None = None
+
+    @property
+    def ended(self) -> bool:
+        return self.status.state in TERMINAL
+
+    @property
+    def full(self) -> bool:
+        return self._size > _MOST_BYTES
+
+    @property
+    def last_queued(self) -> Entry | None:
+        return self._entries[-1] if self._entries else None
+
+    def append(self, entry: Entry) -> None:
+        line = encode(entry)
+        self._entries.append(entry)
+        self._lines.append(line)
+        self._size += len(line)
+        if not self._wanted:
+            self.want_commit()
+
+    def rewrite_last(self) -> None:
+        """Take up a change to `last_queued`."""
+        self._lines[-1] = encode(self._entries[-1])
+
+    def set_state(self, state: TaskState, message: Message | None = None) -> None:
+        """Queue a new status, if the table of states lets it follow the present one."""
+        if state in TRANSITIONS[self.status.state]:
+            entry = self.subject.update(state, self._host.clock(), message)
+            self.append(entry)
+            self.status = entry.status or self.status
+
+    async def flush(self) -> None:
+        """Wait until everything queued so far is on disk."""
+        flushed = asyncio.get_running_loop().create_future()
+        self._flushes.append(flushed)
+        self.want_commit()
+        await flushed
+
+    def want_commit(self) -> None:
+        self._wanted = True
+        if self._idle and not self._idle.done():
+            self._idle.set_result(None)
+
+    async def wanted(self) -> None:
+        """Wait until there is a reason to commit."""
+        if not self._wanted:
+            self._idle = asyncio.get_running_loop().create_future()
+            await self._idle
+        self._wanted = False
+
+    async def commit(
+        self, closing: list[Entry] | None = None, due: float | None = None
+    ) -> Segment | None:
+        """Commit the queue or, if someone else has written to the log, keep it and give `None`.
+
+        With `closing`, those entries come last, and the lease is released until `due`.
+        """
+        queued, flushes = len(self._entries), len(self._flushes)
+        entries = self._entries + (closing or [])
+        segment = Segment(self.fence.seq, b"")
+        if entries or closing is not None:
+            lines = self._lines + [encode(entry) for entry in entries[queued:]]
+            change = change_of(self.subject.task_id, entries, lines)
+            change.new, change.message_key, change.fence = self.new, self.message_key, self.fence
+            change.release, change.due = closing is not None, due
+            change.progress = any(entry.record for entry in entries)
+            # What is being written must not be rewritten, so it leaves the queue meanwhile.
+            self._entries, self._lines, self._size = [], [], 0
+            seq = await self._host.store.write(change)
+            if seq is None:
+                self._requeue(entries[:queued] + self._entries, lines[:queued] + self._lines)
+                return None
+            self.new = self.message_key = None
+            self.fence = Fence(self.fence.epoch, seq)
+            segment = Segment(seq, change.entries)
+            if entries:
+                self._host.feeds.publish(self.subject.task_id, segment, len(entries))
+        for flushed in self._flushes[:flushes]:
+            if not flushed.done():
+                flushed.set_result(None)
+        del self._flushes[:flushes]
+        return segment
+
+    async def catch_up(self) -> list[Entry]:
+        """Read what others have added to the log: messages, answers, a cancellation."""
+        store, task_id = self._host.store, self.subject.task_id
+        row = await store.row(task_id)
+        if row is None or row.epoch != self.fence.epoch:
+            raise LeaseLost
+        news = [each async for page in read_log(store, task_id, self.fence.seq) for each in page]
+        for position, entry in news:
+            self.fence = Fence(self.fence.epoch, position)
+            if entry.status and entry.status.state in TERMINAL:
+                self.status = entry.status
+                # Nothing that a caller can see follows the end, but finished steps stay recorded.
+                kept = [n for n, queued in enumerate(self._entries) if queued.record]
+                self._requeue([self._entries[n] for n in kept], [self._lines[n] for n in kept])
+            elif entry.status and not any(queued.status for queued in self._entries):
+                self.status = entry.status
+        return [entry for _, entry in news]
+
+    def abandon(self) -> None:
+        """Cancel whoever still waits for a commit, as none will come."""
+        for flushed in self._flushes:
+            flushed.cancel()
+
+    def _requeue(self, entries: list[Entry], lines: list[bytes]) -> None:
+        self._entries, self._lines, self._size = entries, lines, sum(map(len, lines))
+        self._wanted = True

@@ -1,0 +1,84 @@
+"""ListTasks: pages, and the tokens that lead from one to the next."""
+
+import base64
+import hashlib
+
+import msgspec
+
+from depute.engine.log import ARTIFACT, HISTORY, read_snapshot
+from depute.protocol.errors import InvalidParamsError
+from depute.protocol.model import Task, TaskStatus
+from depute.protocol.protojson import decode, encode
+from depute.protocol.requests import ListTasksRequest, ListTasksResponse
+from depute.protocol.states import TaskState
+from depute.store.interface import Place, Query, Row, Scope, Store
+
+DEFAULT_PAGE, LARGEST_PAGE = 50, 100
+# A page of very large tasks ends early, as the specification allows.
+_MOST_BYTES = 32 * 2**20
+
+
+async def list_tasks(store: Store, scope: Scope, request: ListTasksRequest) -> ListTasksResponse:
+    size = DEFAULT_PAGE if request.page_size is None else request.page_size
+    if not 1 <= size <= LARGEST_PAGE:
+        raise InvalidParamsError(
+            f"pageSize: Must be from 1 to {LARGEST_PAGE}, not {size}", field="pageSize"
+        )
+    since = request.status_timestamp_after
+    query = Query(
+        scope,
+        context_id=request.context_id or None,
+        state=None if request.status is TaskState.UNSPECIFIED else request.status,
+        since=since.timestamp() if since else None,
+    )
+    after = _place_of(request.page_token, scope) if request.page_token else None
+    found = await store.page(query, after, size + 1)
+    page: list[tuple[Row, Task]] = []
+    weight = 0
+    for _, row in found[:size]:
+        page.append((row, task := await _task_of(store, row, request)))
+        if (weight := weight + len(encode(task))) > _MOST_BYTES:
+            break
+    token = _token_of(found[len(page) - 1][0], scope) if len(found) > len(page) else ""
+    page.sort(key=lambda each: each[0].status.at, reverse=True)
+    return ListTasksResponse(
+        tasks=[task for _, task in page],
+        next_page_token=token,
+        page_size=size,
+        total_size=await store.count(query),
+    )
+
+
+async def _task_of(store: Store, row: Row, request: ListTasksRequest) -> Task:
+    status = decode(row.status.json, TaskStatus)
+    if request.history_length == 0 and not request.include_artifacts:
+        return Task(id=row.id, context_id=row.context_id, status=status)
+    kinds = HISTORY | ARTIFACT if request.include_artifacts else HISTORY
+    snapshot, _ = await read_snapshot(store, row.id, until=row.seq, kinds=kinds)
+    task = snapshot.task(request.history_length)
+    task.status = status
+    if not request.include_artifacts:
+        task.artifacts = []
+    return task
+
+
+def _mark(scope: Scope) -> str:
+    return hashlib.blake2b(encode(scope), digest_size=4).hexdigest()
+
+
+def _token_of(place: Place, scope: Scope) -> str:
+    return base64.urlsafe_b64encode(encode((_mark(scope), place))).decode().rstrip("=")
+
+
+def _place_of(token: str, scope: Scope) -> Place:
+    try:
+        mark, place = msgspec.json.decode(
+            base64.urlsafe_b64decode(token + "=="), type=tuple[str, Place]
+        )
+        if mark == _mark(scope):
+            return place
+    except (ValueError, msgspec.DecodeError):
+        pass
+    raise InvalidParamsError(
+        "pageToken: Not a token that ListTasks has given you", field="pageToken"
+    )

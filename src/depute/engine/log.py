@@ -1,0 +1,206 @@
+"""The entries of a task's log: their stored form, and how they are written and read back."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterable
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec import Struct, field
+
+from depute.protocol.errors import TaskNotFoundError, quoted
+from depute.protocol.ids import new_id
+from depute.protocol.model import (
+    JsonObject,
+    Message,
+    Part,
+    Role,
+    StreamResponse,
+    Task,
+    TaskArtifactUpdateEvent,
+    TaskStatus,
+    TaskStatusUpdateEvent,
+)
+from depute.protocol.protojson import encode
+from depute.protocol.snapshot import Snapshot
+from depute.protocol.states import SETTLED, TaskState
+from depute.store.interface import Change, Segment, Status, Store
+
+
+class Key(NamedTuple):
+    """What a record is found by on replay: the kind of call, its name, and which use of it."""
+
+    kind: str
+    name: str
+    occurrence: int
+    attempt: int = 1
+
+
+class Record(Struct, kw_only=True, omit_defaults=True):
+    """What a durable call did, so that a replay need not do it again."""
+
+    key: Key
+    at: float
+    value: Any = None
+    # The class name and text of a final failure.
+    error: tuple[str, str] | None = None
+    # When a timer ends, or a question expires.
+    until: float | None = None
+    began: float | None = None
+    tries: int = 1
+    # The task's running time so far.
+    ran: float = 0.0
+    # The output that this record makes final: for each channel used outside steps since the last
+    # record, how often it has been used in all; and the artifacts that this step added to.
+    sent: dict[str, int] = field(default_factory=dict)
+    made: list[str] = field(default_factory=list)
+
+
+class Origin(Struct, kw_only=True, omit_defaults=True):
+    """What a task keeps of its first request, beside the message."""
+
+    extensions: tuple[str, ...] = ()
+    accepted_output_modes: tuple[str, ...] = ()
+
+
+class Entry(Struct, kw_only=True, omit_defaults=True, rename="camel"):
+    """One line of a log. The first is the task; only that and the two updates are streamed."""
+
+    task: Task | None = None
+    status_update: TaskStatusUpdateEvent | None = None
+    artifact_update: TaskArtifactUpdateEvent | None = None
+    # A later message from the caller and, if it is an answer, the message id of its question.
+    message: Message | None = None
+    answers: str | None = None
+    origin: Origin | None = None
+    record: Record | None = None
+
+    @property
+    def status(self) -> TaskStatus | None:
+        holder = self.status_update or self.task
+        return holder.status if holder else None
+
+    @property
+    def event(self) -> StreamResponse | None:
+        """The entry as a stream shows it."""
+        if self.artifact_update:
+            return StreamResponse(artifact_update=self.artifact_update)
+        return StreamResponse(status_update=self.status_update) if self.status_update else None
+
+
+# The bits of a segment's `kinds`.
+HISTORY, STATUS, ARTIFACT, PRIVATE = 1, 2, 4, 8
+PUBLIC = HISTORY | STATUS | ARTIFACT
+EVERYTHING = PUBLIC | PRIVATE
+
+_decode_lines = msgspec.json.Decoder(Entry).decode_lines
+
+
+class Subject(NamedTuple):
+    """The task that entries are about."""
+
+    task_id: str
+    context_id: str
+
+    def say(self, parts: list[Part], metadata: JsonObject | None = None) -> Message:
+        return Message(
+            message_id=new_id(),
+            context_id=self.context_id,
+            task_id=self.task_id,
+            role=Role.AGENT,
+            parts=parts,
+            metadata=metadata,
+        )
+
+    def update(self, state: TaskState, now: float, message: Message | None = None) -> Entry:
+        status = status_at(state, now, message)
+        return Entry(
+            status_update=TaskStatusUpdateEvent(
+                task_id=self.task_id, context_id=self.context_id, status=status
+            )
+        )
+
+
+def status_at(state: TaskState, now: float, message: Message | None = None) -> TaskStatus:
+    return TaskStatus(state=state, message=message, timestamp=datetime.fromtimestamp(now, UTC))
+
+
+def change_of(task_id: str, entries: list[Entry], lines: list[bytes] | None = None) -> Change:
+    """The change that appends entries to a log. `lines` is their JSON, if that is at hand."""
+    kinds = 0
+    last = None
+    for entry in entries:
+        if entry.artifact_update:
+            kinds |= ARTIFACT
+        elif status := entry.status:
+            last = status
+            in_history = entry.task or (status.message and status.state in SETTLED)
+            kinds |= STATUS | HISTORY if in_history else STATUS
+        else:
+            kinds |= HISTORY if entry.message else PRIVATE
+    change = Change(
+        task_id=task_id,
+        entries=b"\n".join(lines or map(encode, entries)),
+        count=len(entries),
+        kinds=kinds,
+    )
+    if last and last.timestamp:
+        change.status = Status(last.state, last.timestamp.timestamp(), encode(last))
+    return change
+
+
+def entries_of(segments: Iterable[Segment], after: int = 0) -> list[tuple[int, Entry]]:
+    """The entries past a position, each with its own."""
+    positioned: list[tuple[int, Entry]] = []
+    for seq, lines in segments:
+        entries = _decode_lines(lines)
+        first = seq - len(entries) + 1
+        skipped = max(0, after + 1 - first)
+        positioned += enumerate(entries[skipped:], first + skipped)
+    return positioned
+
+
+async def read_log(
+    store: Store, task_id: str, after: int = 0, kinds: int = EVERYTHING
+) -> AsyncIterator[list[tuple[int, Entry]]]:
+    """A log from a position to its end, a page at a time, with the loop let run in between."""
+    while True:
+        segments, more = await store.log(task_id, after, kinds)
+        yield entries_of(segments, after)
+        if not more:
+            return
+        after = segments[-1].seq
+        await asyncio.sleep(0)
+
+
+def apply(snapshot: Snapshot, entry: Entry) -> None:
+    if update := entry.artifact_update:
+        snapshot.add_artifact(update.artifact, append=update.append)
+    elif entry.status_update:
+        snapshot.set_status(entry.status_update.status)
+    elif entry.message:
+        snapshot.add_message(entry.message)
+
+
+async def read_snapshot(
+    store: Store, task_id: str, *, until: float = float("inf"), kinds: int = PUBLIC
+) -> tuple[Snapshot, int]:
+    """A task as of a position in its log or the end, and the position that it has reached."""
+    snapshot = None
+    reached = 0
+    async for page in read_log(store, task_id, kinds=kinds):
+        for position, entry in page:
+            if position > until:
+                break
+            reached = position
+            if entry.task:
+                snapshot = Snapshot(entry.task)
+            elif snapshot:
+                apply(snapshot, entry)
+    if snapshot is None:
+        raise not_found(task_id)
+    return snapshot, reached
+
+
+def not_found(task_id: str) -> TaskNotFoundError:
+    return TaskNotFoundError(f"Task {quoted(task_id)} was not found")

@@ -1,0 +1,56 @@
+"""The exceptions by which a skill ends its task, and what a caller is told of any other."""
+
+import logging
+import secrets
+
+from depute.protocol.errors import DeputeError
+from depute.protocol.states import TaskState
+
+log = logging.getLogger("depute")
+
+
+class Verdict(Exception):
+    """A skill's deliberate end. Its text is for the caller."""
+
+    state: TaskState
+
+
+class Reject(Verdict):
+    """Raise this to end the task REJECTED, with this text for the caller."""
+
+    state = TaskState.REJECTED
+
+
+class Fail(Verdict):
+    """Raise this to end the task FAILED, with this text for the caller."""
+
+    state = TaskState.FAILED
+
+
+class StepError(DeputeError):
+    """A step has failed for good. `kind` and `detail` are its exception's class name and text."""
+
+    def __init__(self, step: str, kind: str, detail: str) -> None:
+        super().__init__(f"Step {step!r} failed with {kind}: {detail}")
+        self.step = step
+        self.kind = kind
+        self.detail = detail
+
+
+def verdict_in(error: BaseException) -> Verdict | None:
+    """The verdict that an exception is or, coming out of a `TaskGroup`, holds."""
+    if isinstance(error, BaseExceptionGroup):
+        return next(filter(None, map(verdict_in, error.exceptions)), None)
+    return error if isinstance(error, Verdict) else None
+
+
+def conceal(error: BaseException, what: str) -> str:
+    """Log an exception, whose text may hold secrets, and give a text that only refers to it."""
+    reference = secrets.token_hex(6)
+    log.error("%s failed (reference %s): %s", what, reference, error, exc_info=error)
+    return f"The agent met an internal error (reference {reference})."
+
+
+def printable(error: BaseException) -> str:
+    """An exception's text, without the lone surrogates that JSON cannot carry."""
+    return str(error).encode(errors="replace").decode()

@@ -1,0 +1,246 @@
+"""Decides which tasks run in this process: new ones, due ones, and those of dead runners."""
+
+import asyncio
+import contextlib
+from collections.abc import Coroutine
+from typing import Any
+
+from depute.engine.host import Host
+from depute.engine.invocation import Arguments, invoke, with_context
+from depute.engine.journal import Journal, LeaseLost
+from depute.engine.log import Entry, Subject, change_of
+from depute.engine.outcomes import Fail, conceal, log
+from depute.engine.past import Past, read_past
+from depute.engine.run import UNWIND_SECONDS, Run
+from depute.engine.skills import Skill
+from depute.protocol.errors import A2AError, InternalError, UnavailableError
+from depute.protocol.model import TaskStatus
+from depute.protocol.protojson import decode
+from depute.protocol.states import TaskState
+from depute.store.interface import FIRST_EPOCH, Fence, NewTask, Row, Scope, Segment
+
+MOST_DEATHS = 5
+_POLL_SECONDS = 0.1
+_MOST_CLAIMS = 100
+
+
+class Runner:
+    """`held` has the id of each task under this process's lease, with its run once that exists."""
+
+    def __init__(self, host: Host, held: dict[str, Run | None]) -> None:
+        self.draining = False
+        self._host = host
+        self._held = held
+        self._supervisors: set[asyncio.Task[None]] = set()
+        # Whether due tasks may be waiting for a place, so that a new one must not go before them.
+        self._backlog = False
+        # Places that a claim under way may fill.
+        self._reserved = 0
+        self._joining_queue = 0
+        self._woken = asyncio.Event()
+        self._polling: asyncio.Task[None] | None = None
+
+    async def start(self) -> None:
+        host = self._host
+        for agent, skill, count in await host.store.stranded(host.agent_id, host.skills):
+            whose = f"the skill {skill!r}" if skill else f"an agent with the id {agent!r}"
+            log.warning("%d stored task(s) wait for %s, which this is not serving.", count, whose)
+        self._polling = asyncio.create_task(self._poll())
+
+    async def create(
+        self,
+        new: NewTask,
+        skill: Skill,
+        arguments: Arguments,
+        opening: list[Entry],
+        message_key: bytes | None,
+    ) -> Segment | None:
+        """Make a task, and run or queue it. Gives its first commit, or `None` for a taken key."""
+        task = opening[0].task
+        assert task
+        settings = self._host.settings
+        full = len(self._held) + self._reserved >= settings.max_running
+        if full or (self._backlog and settings.max_queued):
+            return await self._queue(task.id, new, opening, message_key)
+        subject = Subject(task.id, task.context_id)
+        journal = Journal(self._host, subject, task.status, Fence(FIRST_EPOCH, 0))
+        journal.new, journal.message_key = new, message_key
+        for entry in opening:
+            journal.append(entry)
+        past = Past(task.history[0], opening[-1].origin)
+        run = Run(self._host, journal, past, resume=skill.resume, timeout=skill.timeout)
+        run.created = asyncio.get_running_loop().create_future()
+        self._held[task.id] = run
+        self._supervise(task.id, self._execute(run, skill, new.scope, new.created_at, arguments))
+        return await run.created
+
+    async def _queue(
+        self, task_id: str, new: NewTask, opening: list[Entry], message_key: bytes | None
+    ) -> Segment | None:
+        host = self._host
+        if await host.store.queued(host.agent_id) + self._joining_queue >= host.settings.max_queued:
+            raise self.busy()
+        change = change_of(task_id, opening)
+        change.new, change.message_key = new, message_key
+        change.release, change.due = True, new.created_at
+        self._joining_queue += 1
+        try:
+            seq = await host.store.write(change)
+        finally:
+            self._joining_queue -= 1
+        self._backlog = True
+        self._woken.set()
+        return None if seq is None else Segment(seq, change.entries)
+
+    def busy(self) -> UnavailableError:
+        settings = self._host.settings
+        return UnavailableError(
+            f"The agent is busy: {settings.max_running} tasks are running (max_running), and the "
+            f"queue of {settings.max_queued} is full (max_queued). Try again later."
+        )
+
+    def notice(self, task_id: str) -> None:
+        """This process has written to a task from outside its run."""
+        if run := self._held.get(task_id):
+            run.notice()
+        self._woken.set()
+
+    async def _poll(self) -> None:
+        loop = asyncio.get_running_loop()
+        while True:
+            self._woken.clear()
+            try:
+                await self._claim()
+                await self._hear_others()
+            except UnavailableError as error:
+                log.warning("%s", error)
+                await asyncio.sleep(1)
+            timer = loop.call_later(_POLL_SECONDS, self._woken.set)
+            await self._woken.wait()
+            timer.cancel()
+
+    async def _claim(self) -> None:
+        host = self._host
+        places = min(host.settings.max_running - len(self._held), _MOST_CLAIMS)
+        if places <= 0 or self.draining:
+            return
+        self._reserved = places
+        try:
+            rows = await host.store.claim(host.agent_id, host.skills, places)
+        finally:
+            self._reserved = 0
+        self._backlog = len(rows) == places
+        if self._backlog:
+            self._woken.set()
+        for row in rows:
+            self._held[row.id] = None
+            self._supervise(row.id, self._resume(row))
+
+    async def _hear_others(self) -> None:
+        feeds = self._host.feeds
+        if not (self._held or feeds.followers):
+            return
+        heads = await self._host.store.heads(lambda: [*self._held, *feeds.followers])
+        for task_id, head in heads.items():
+            feeds.advance(task_id, head.seq)
+            if (run := self._held.get(task_id)) and run.journal.fence != head:
+                run.notice()
+
+    async def _resume(self, row: Row) -> None:
+        host = self._host
+        skill = host.skills[row.skill]
+        past = await read_past(host.store, row.id, row.seq)
+        status = decode(row.status.json, TaskStatus)
+        journal = Journal(host, Subject(row.id, row.context_id), status, Fence(row.epoch, row.seq))
+        failure = _reason_not_to_run(row, skill)
+        # Only what has been recorded can need cleaning up after.
+        if failure or (journal.ended and not past.records):
+            run = Run(host, journal, past, resume=True, timeout=None)
+            await run.execute(lambda: _fail(failure))
+            return
+        run = Run(host, journal, past, resume=skill.resume, timeout=skill.timeout)
+        self._held[row.id] = run
+        # Whatever was written between the claim and now found no run to tell.
+        run.notice()
+        if self.draining:
+            run.drain()
+        await self._execute(run, skill, row.scope, row.created_at, None)
+
+    async def _execute(
+        self, run: Run, skill: Skill, scope: Scope, created_at: float, arguments: Arguments | None
+    ) -> None:
+        host, past = self._host, run.past
+
+        async def call_skill() -> None:
+            given = _read_again(host, skill, past) if arguments is None else arguments
+            context = (host, scope, past.message, past.origin, created_at, run)
+            await invoke(run, skill, with_context(skill, given, *context))
+
+        await run.execute(call_skill)
+        if run.due is not None:
+            self._woken.set()
+
+    def _supervise(self, task_id: str, work: Coroutine[Any, Any, None]) -> None:
+        self._supervisors.add(asyncio.create_task(self._hold(task_id, work)))
+
+    async def _hold(self, task_id: str, work: Coroutine[Any, Any, None]) -> None:
+        """If the work fails, its lease runs out, and the task is claimed again as after a crash."""
+        try:
+            await work
+        except LeaseLost:
+            log.debug("Task %s is another runner's.", task_id)
+        except Exception as error:
+            if not isinstance(error, UnavailableError):
+                error = InternalError(conceal(error, f"The runner of task {task_id}"))
+            run = self._held[task_id]
+            if run and run.created and not run.created.done():
+                run.created.set_exception(error)
+            self._host.feeds.fail(task_id, str(error))
+        finally:
+            del self._held[task_id]
+            self._supervisors.discard(asyncio.current_task())
+            if self._backlog:
+                self._woken.set()
+
+    async def drain(self) -> None:
+        """Take no more work, give what is running its grace period, and release the rest."""
+        self.draining = True
+        for run in filter(None, self._held.values()):
+            run.drain()
+        await self._wait_for_runs(self._host.settings.grace)
+        for run in filter(None, self._held.values()):
+            run.stop()
+        await self._wait_for_runs(UNWIND_SECONDS + 1)
+        left = [*self._supervisors, *filter(None, [self._polling])]
+        for task in left:
+            task.cancel()
+        for task in left:
+            with contextlib.suppress(asyncio.CancelledError):
+                await task
+
+    async def _wait_for_runs(self, seconds: float) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while self._supervisors:
+                    await asyncio.wait(self._supervisors)
+
+
+def _reason_not_to_run(row: Row, skill: Skill) -> str:
+    if row.deaths >= MOST_DEATHS:
+        return f"The server died {row.deaths} times in a row while running this task."
+    if row.deaths and not skill.resume and row.status.state is not TaskState.SUBMITTED:
+        return "The server died while running this task, and this skill is never run twice."
+    return ""
+
+
+async def _fail(reason: str) -> None:
+    raise Fail(reason)
+
+
+def _read_again(host: Host, skill: Skill, past: Past) -> Arguments:
+    try:
+        return skill.arguments(past.message, host.outbound)
+    except A2AError as misfit:
+        raise Fail(
+            f"The skill has changed, and the task's input no longer fits. {misfit}"
+        ) from None

@@ -1,0 +1,230 @@
+"""The eleven operations, once for every binding."""
+
+import contextlib
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Sequence
+from typing import Any, NamedTuple, NoReturn
+
+from depute.engine.feeds import Follower
+from depute.engine.host import Host
+from depute.engine.intake import Accepted, Intake
+from depute.engine.listing import list_tasks
+from depute.engine.log import Origin, apply, read_snapshot
+from depute.engine.outcomes import conceal
+from depute.engine.runner import Runner
+from depute.protocol import requests as r
+from depute.protocol.card import AgentExtension
+from depute.protocol.errors import (
+    A2AError,
+    ExtensionSupportRequiredError,
+    InternalError,
+    InvalidParamsError,
+    PermissionDeniedError,
+    PushNotificationNotSupportedError,
+    UnsupportedOperationError,
+    VersionNotSupportedError,
+    quoted,
+)
+from depute.protocol.model import Message, Model, StreamResponse, Task
+from depute.protocol.operations import Operation
+from depute.protocol.states import SETTLED, TERMINAL, TaskState
+from depute.protocol.validation import check_history_length, check_send, require
+from depute.store.interface import Scope
+
+# Events with their positions in the task's log. An empty batch says that the stream is alive.
+Batch = list[tuple[int, StreamResponse]]
+Stream = AsyncGenerator[Batch, None]
+
+# Specification 7.6.1 keeps a stream open while authorization happens out of band.
+_CLOSES_STREAM = TERMINAL | {TaskState.INPUT_REQUIRED}
+_DEFAULTS = r.SendMessageConfiguration()
+
+
+class Call(NamedTuple):
+    """What a request says beside its body."""
+
+    extensions: tuple[str, ...] = ()
+
+
+class Service:
+    def __init__(self, host: Host, runner: Runner, extensions: Sequence[AgentExtension]) -> None:
+        self._host = host
+        self._intake = Intake(host, runner)
+        self._extensions = [each.uri for each in extensions]
+        self._required = [each.uri for each in extensions if each.required]
+        self._calls: dict[str, Callable[[Any, Scope, Call], Awaitable[Model]]] = {
+            "SendMessage": self._send_message,
+            "GetTask": self._get_task,
+            "ListTasks": self._list_tasks,
+            "CancelTask": self._cancel_task,
+            "CreateTaskPushNotificationConfig": _no_push,
+            "GetTaskPushNotificationConfig": _no_push,
+            "ListTaskPushNotificationConfigs": _no_push,
+            "DeleteTaskPushNotificationConfig": _no_push,
+            "GetExtendedAgentCard": _no_extended_card,
+        }
+        self._streams: dict[str, Callable[[Any, Scope, Call], Stream]] = {
+            "SendStreamingMessage": self._send_streaming_message,
+            "SubscribeToTask": self._subscribe_to_task,
+        }
+
+    def admit(self, version: str, extensions: Iterable[str]) -> Call:
+        """Check a request's `A2A-Version`, and the values of its `A2A-Extensions`."""
+        if version != "1.0" and version.strip().split(".")[:2] != ["1", "0"]:
+            asked = quoted(version) if version else "0.3, which a missing A2A-Version header means,"
+            raise VersionNotSupportedError(
+                f"Version {asked} is not supported. Send the header `A2A-Version: 1.0`.",
+                metadata={"supportedVersions": "1.0"},
+            )
+        wanted = {uri.strip() for value in extensions for uri in value.split(",")}
+        for uri in self._required:
+            if uri not in wanted:
+                raise ExtensionSupportRequiredError(
+                    f"This agent requires the extension {uri}. Name it in A2A-Extensions.",
+                    metadata={"extension": uri},
+                )
+        return Call(tuple([uri for uri in self._extensions if uri in wanted]))
+
+    async def call(self, operation: Operation, request: Model, call: Call) -> Model:
+        """Perform an operation that has one response. Raises only `A2AError`."""
+        try:
+            return await self._calls[operation.name](request, self._scope(request), call)
+        except A2AError:
+            raise
+        except Exception as error:
+            raise InternalError(conceal(error, operation.name)) from None
+
+    async def stream(self, operation: Operation, request: Model, call: Call) -> Stream:
+        """Perform an operation that streams. Raises only `A2AError`."""
+        try:
+            batches = self._streams[operation.name](request, self._scope(request), call)
+            async with contextlib.aclosing(batches):
+                async for batch in batches:
+                    yield batch
+        except A2AError:
+            raise
+        except Exception as error:
+            raise InternalError(conceal(error, operation.name)) from None
+
+    def _scope(self, request: Any) -> Scope:
+        if request.tenant:
+            raise PermissionDeniedError(
+                f"tenant: This agent has no tenant {quoted(request.tenant)}", field="tenant"
+            )
+        return Scope(self._host.agent_id, "", "")
+
+    async def _accept(
+        self, request: r.SendMessageRequest, scope: Scope, call: Call
+    ) -> Accepted | Message:
+        check_send(request, self._host.settings.max_parts)
+        configuration = request.configuration or _DEFAULTS
+        if configuration.task_push_notification_config:
+            await _no_push()
+        origin = None
+        if call.extensions or configuration.accepted_output_modes:
+            modes = tuple(configuration.accepted_output_modes)
+            origin = Origin(extensions=call.extensions, accepted_output_modes=modes)
+        return await self._intake.accept(request, scope, origin)
+
+    async def _send_message(
+        self, request: r.SendMessageRequest, scope: Scope, call: Call
+    ) -> r.SendMessageResponse:
+        accepted = await self._accept(request, scope, call)
+        if isinstance(accepted, Message):
+            return r.SendMessageResponse(message=accepted)
+        configuration = request.configuration or _DEFAULTS
+        if not configuration.return_immediately:
+            await self._settle(accepted)
+        return r.SendMessageResponse(task=accepted.snapshot.task(configuration.history_length))
+
+    async def _settle(self, accepted: Accepted) -> None:
+        """Bring the snapshot up to the task's next end or question."""
+        task_id, snapshot, position, later = accepted
+        for position, entry in later:  # noqa: B007
+            apply(snapshot, entry)
+        if snapshot.status.state in SETTLED:
+            return
+        with Follower(self._host.feeds, task_id, position) as follower:
+            while True:
+                for _, entry in await follower.read(self._host.settings.keep_alive):
+                    apply(snapshot, entry)
+                    if snapshot.status.state in SETTLED:
+                        return
+
+    async def _send_streaming_message(
+        self, request: r.SendMessageRequest, scope: Scope, call: Call
+    ) -> Stream:
+        accepted = await self._accept(request, scope, call)
+        if isinstance(accepted, Message):
+            yield [(0, StreamResponse(message=accepted))]
+            return
+        task_id, position = accepted.task_id, accepted.position
+        task = accepted.snapshot.task((request.configuration or _DEFAULTS).history_length)
+        # Only a retry finds its task at such a state already.
+        is_over = task.state in _CLOSES_STREAM
+        yield [(position, StreamResponse(task=task))]
+        del accepted, task
+        if not is_over:
+            async with contextlib.aclosing(self._events(task_id, position)) as batches:
+                async for batch in batches:
+                    yield batch
+
+    async def _subscribe_to_task(
+        self, request: r.SubscribeToTaskRequest, scope: Scope, call: Call
+    ) -> Stream:
+        require(request.id, "id")
+        await self._intake.own_row(request.id, scope)
+        snapshot, position = await read_snapshot(self._host.store, request.id)
+        if snapshot.status.state in TERMINAL:
+            raise UnsupportedOperationError(
+                f"The task has ended ({snapshot.status.state}), so get it instead of subscribing"
+            )
+        yield [(position, StreamResponse(task=snapshot.task()))]
+        del snapshot
+        async with contextlib.aclosing(self._events(request.id, position)) as batches:
+            async for batch in batches:
+                yield batch
+
+    async def _events(self, task_id: str, position: int) -> Stream:
+        """A task's events after a position, as far as its end or its next question."""
+        with Follower(self._host.feeds, task_id, position) as follower:
+            while True:
+                batch: Batch = []
+                for position, entry in await follower.read(self._host.settings.keep_alive):
+                    if event := entry.event:
+                        batch.append((position, event))
+                    if entry.status_update and entry.status_update.status.state in _CLOSES_STREAM:
+                        yield batch
+                        return
+                yield batch
+
+    async def _get_task(self, request: r.GetTaskRequest, scope: Scope, call: Call) -> Task:
+        require(request.id, "id")
+        check_history_length(request.history_length)
+        await self._intake.own_row(request.id, scope)
+        snapshot, _ = await read_snapshot(self._host.store, request.id)
+        return snapshot.task(request.history_length)
+
+    async def _list_tasks(
+        self, request: r.ListTasksRequest, scope: Scope, call: Call
+    ) -> r.ListTasksResponse:
+        check_history_length(request.history_length)
+        if self._host.settings.allow_anonymous and not (scope.caller or request.context_id):
+            raise InvalidParamsError(
+                "contextId: Required, because anonymous callers cannot be told apart",
+                field="contextId",
+            )
+        return await list_tasks(self._host.store, scope, request)
+
+    async def _cancel_task(self, request: r.CancelTaskRequest, scope: Scope, call: Call) -> Task:
+        require(request.id, "id")
+        await self._intake.cancel(request.id, scope)
+        snapshot, _ = await read_snapshot(self._host.store, request.id)
+        return snapshot.task()
+
+
+async def _no_push(*_: object) -> NoReturn:
+    raise PushNotificationNotSupportedError("This agent does not send push notifications")
+
+
+async def _no_extended_card(*_: object) -> NoReturn:
+    raise UnsupportedOperationError("This agent has no extended card")

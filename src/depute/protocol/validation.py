@@ -1,0 +1,39 @@
+"""What a request must hold beyond its types (specification 5.7), the same on every binding."""
+
+from depute.protocol.errors import InvalidParamsError
+from depute.protocol.model import Role
+from depute.protocol.requests import SendMessageRequest
+
+# Context ids are chosen by callers, and are indexed.
+LONGEST_ID = 255
+
+
+def check_send(request: SendMessageRequest, max_parts: int) -> None:
+    message = request.message
+    require(message.message_id, "message.messageId")
+    require(message.role is not Role.UNSPECIFIED, "message.role")
+    if not message.parts:
+        raise _invalid("message.parts", "At least one part is required")
+    if len(message.parts) > max_parts:
+        problem = f"At most {max_parts} parts are allowed (max_parts), not {len(message.parts)}"
+        raise _invalid("message.parts", problem)
+    if len(message.reference_task_ids) > max_parts:
+        raise _invalid("message.referenceTaskIds", f"At most {max_parts} are allowed (max_parts)")
+    if len(message.context_id) > LONGEST_ID:
+        raise _invalid("message.contextId", f"At most {LONGEST_ID} characters are allowed")
+    if request.configuration:
+        check_history_length(request.configuration.history_length, "configuration.historyLength")
+
+
+def check_history_length(length: int | None, field: str = "historyLength") -> None:
+    if length is not None and length < 0:
+        raise _invalid(field, f"Must not be negative, but is {length}")
+
+
+def require(value: object, field: str) -> None:
+    if not value:
+        raise _invalid(field, "This field is required")
+
+
+def _invalid(field: str, problem: str) -> InvalidParamsError:
+    return InvalidParamsError(f"{field}: {problem}", field=field)

@@ -1,0 +1,56 @@
+"""Keeps an agent that has no authentication to the machine that it runs on."""
+
+import functools
+import ipaddress
+import re
+
+from depute.protocol.errors import PermissionDeniedError, quoted
+from depute.settings import Settings
+
+_HOST = re.compile(r"(?:https?://)?(?:\[([^\]]*)\]|([^:]*))(?::\d*)?")
+
+
+def check_address(host: str, origin: str | None, peer: str | None, settings: Settings) -> None:
+    """Refuse another machine, and a web page that has had a local browser make the request.
+
+    Such a page shows in `Origin` or, if it has pointed its own name at loopback, in `Host`.
+    """
+    if settings.allow_anonymous:
+        return
+    if peer is not None and _is_remote(peer):
+        problem = "to this machine"
+    elif not _names_loopback(host):
+        problem = f"to a loopback Host, not {quoted(host)}"
+    elif origin is not None and not _names_loopback(origin):
+        problem = f"to pages from this machine, not from {quoted(origin)}"
+    else:
+        return
+    raise PermissionDeniedError(
+        f"This agent has no authentication, so it answers only {problem}. "
+        "Its owner can lift that with --allow-anonymous."
+    )
+
+
+def is_loopback(host: str) -> bool:
+    address = _address(host)
+    return address.is_loopback if address else host.lower().rstrip(".") == "localhost"
+
+
+@functools.lru_cache(maxsize=64)
+def _is_remote(peer: str) -> bool:
+    # A peer without an IP address is a Unix socket, or a test client in this process.
+    return _address(peer) is not None and not is_loopback(peer)
+
+
+@functools.lru_cache(maxsize=64)
+def _names_loopback(authority: str) -> bool:
+    match = _HOST.fullmatch(authority)
+    return match is not None and is_loopback(match[1] or match[2] or "")
+
+
+def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return None
+    return getattr(address, "ipv4_mapped", None) or address

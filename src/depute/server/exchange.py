@@ -1,0 +1,161 @@
+"""One HTTP request and its response, on plain ASGI: what the two JSON bindings have in common."""
+
+import asyncio
+import codecs
+import contextlib
+from collections.abc import Callable
+from types import TracebackType
+from urllib.parse import parse_qsl
+
+from starlette.types import Receive, Scope, Send
+
+from depute.engine.service import Call, Service, Stream
+from depute.protocol.errors import (
+    A2AError,
+    BodyTypeError,
+    InvalidRequestError,
+    TooLargeError,
+    UnavailableError,
+    quoted,
+)
+from depute.protocol.protojson import nests_deeper
+from depute.server import sse
+from depute.settings import Settings
+
+JSON = b"application/json"
+A2A_JSON = b"application/a2a+json"
+
+# Most requests are answered sooner, and are spared the cost of listening for a hang-up.
+_LISTEN_AFTER_SECONDS = 0.25
+
+
+class HungUp(Exception):
+    """The caller has gone."""
+
+
+class Exchange:
+    """As a context manager, it ends its block when the caller hangs up. That cancels no task."""
+
+    def __init__(self, scope: Scope, receive: Receive, send: Send, settings: Settings) -> None:
+        self.scope = scope
+        self.headers: dict[bytes, bytes] = dict(scope["headers"])
+        self._receive = receive
+        self._send = send
+        self._settings = settings
+        self._reply_headers: list[tuple[bytes, bytes]] = []
+
+    def header(self, name: bytes) -> str:
+        return self.headers.get(name, b"").decode("latin-1")
+
+    def query(self) -> dict[str, str]:
+        return dict(parse_qsl(self.scope["query_string"].decode("latin-1")))
+
+    def admit(self, service: Service) -> Call:
+        version = self.header(b"a2a-version") or next(
+            (value for name, value in self.query().items() if name.lower() == "a2a-version"), ""
+        )
+        extensions = [
+            value.decode("latin-1")
+            for name, value in self.scope["headers"]
+            if name in (b"a2a-extensions", b"x-a2a-extensions")
+        ]
+        call = service.admit(version, extensions)
+        if call.extensions:
+            self._reply_headers.append((b"a2a-extensions", ",".join(call.extensions).encode()))
+        return call
+
+    async def body(self) -> bytes:
+        """The request's JSON document, within the limits on size and nesting."""
+        limit = self._settings.max_body
+        declared = self.headers.get(b"content-length", b"")
+        chunks, size, more = [], 0, True
+        while more:
+            if size > limit or (declared.isdigit() and int(declared[:20]) > limit):
+                break
+            event = await self._receive()
+            if event["type"] == "http.disconnect":
+                raise HungUp
+            chunks.append(event.get("body", b""))
+            size, more = size + len(chunks[-1]), event.get("more_body", False)
+        if more or size > limit:
+            raise TooLargeError(f"The request is larger than {limit} bytes (max_body)")
+        body = b"".join(chunks).removeprefix(codecs.BOM_UTF8)
+        if body:
+            self._check_type()
+        if nests_deeper(body, self._settings.max_depth):
+            raise InvalidRequestError(
+                f"The request nests deeper than {self._settings.max_depth} levels (max_depth)"
+            )
+        return body
+
+    def _check_type(self) -> None:
+        declared = self.headers.get(b"content-type", JSON)
+        if declared.partition(b";")[0].strip().lower() not in (JSON, A2A_JSON):
+            raise BodyTypeError(
+                f"Content-Type must be application/json, not {quoted(self.header(b'content-type'))}"
+            )
+        if self.headers.get(b"content-encoding", b"identity").lower() != b"identity":
+            raise BodyTypeError("The request must not be compressed (Content-Encoding)")
+
+    async def respond(self, status: int, body: bytes, media_type: bytes = JSON) -> None:
+        headers = [(b"content-type", media_type), (b"content-length", b"%d" % len(body))]
+        await self._start(status, headers)
+        await self._send({"type": "http.response.body", "body": body})
+
+    async def refuse(self, error: A2AError, status: int, body: bytes, media_type: bytes) -> None:
+        if isinstance(error, UnavailableError):
+            self._reply_headers.append((b"retry-after", b"1"))
+        await self.respond(status, body, media_type)
+
+    def add_header(self, name: bytes, value: bytes) -> None:
+        self._reply_headers.append((name, value))
+
+    async def stream(
+        self, batches: Stream, render: sse.Render, render_error: Callable[[A2AError], bytes]
+    ) -> None:
+        """Answer with an event stream. An error before the first event is raised instead."""
+        async with contextlib.aclosing(batches):
+            first = sse.frames(await anext(batches), render)
+            await self._start(200, sse.HEADERS)
+            await self._write(first)
+            del first
+            last = b""
+            try:
+                async for batch in batches:
+                    await self._write(sse.frames(batch, render))
+            except A2AError as error:
+                last = sse.error_frame(render_error(error))
+            await self._send({"type": "http.response.body", "body": last})
+
+    async def _start(self, status: int, headers: list[tuple[bytes, bytes]]) -> None:
+        headers = headers + self._reply_headers
+        await self._send({"type": "http.response.start", "status": status, "headers": headers})
+
+    async def _write(self, data: bytes) -> None:
+        await self._send({"type": "http.response.body", "body": data, "more_body": True})
+
+    def __enter__(self) -> None:
+        self._handler = asyncio.current_task()
+        self._listener: asyncio.Task[None] | None = None
+        self._hung_up = False
+        self._timer = asyncio.get_running_loop().call_later(_LISTEN_AFTER_SECONDS, self._listen)
+
+    def __exit__(
+        self, kind: type[BaseException] | None, _: BaseException | None, __: TracebackType | None
+    ) -> bool:
+        self._timer.cancel()
+        if self._listener:
+            self._listener.cancel()
+        if self._hung_up and self._handler:
+            return self._handler.uncancel() == 0 and kind is asyncio.CancelledError
+        return False
+
+    def _listen(self) -> None:
+        self._listener = asyncio.create_task(self._await_hang_up())
+
+    async def _await_hang_up(self) -> None:
+        while (await self._receive())["type"] != "http.disconnect":
+            pass
+        if self._handler:
+            self._hung_up = True
+            self._handler.cancel()

@@ -1,0 +1,86 @@
+"""The JSON-RPC binding (specification 9)."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from depute.engine.service import Service
+from depute.protocol import protojson
+from depute.protocol.errors import (
+    A2AError,
+    InvalidParamsError,
+    InvalidRequestError,
+    MethodNotFoundError,
+    quoted,
+)
+from depute.protocol.model import Model
+from depute.protocol.operations import OPERATIONS
+from depute.server.exchange import JSON, Exchange
+
+Id = str | int | float | None
+
+
+class _Envelope(Struct):
+    """Loosely typed, so that the refusal of a wrong field can still carry the request's id."""
+
+    jsonrpc: Any = None
+    id: Id = None
+    method: Any = None
+    params: Raw = Raw(b"{}")
+
+
+_decode_envelope = msgspec.json.Decoder(_Envelope).decode
+
+
+async def handle(exchange: Exchange, service: Service) -> None:
+    request_id: Id = None
+    try:
+        envelope = _open(await exchange.body())
+        request_id = envelope.id
+        if envelope.jsonrpc != "2.0":
+            raise InvalidRequestError('jsonrpc: Must be "2.0"', field="jsonrpc")
+        if not isinstance(envelope.method, str):
+            raise InvalidRequestError("method: A string is required", field="method")
+        call = exchange.admit(service)
+        operation = OPERATIONS.get(envelope.method)
+        if operation is None:
+            raise MethodNotFoundError(f"There is no method {quoted(envelope.method)}")
+        request = protojson.decode(_params(envelope), operation.request)
+        head = b'{"jsonrpc":"2.0","id":%b,"result":' % protojson.encode(request_id)
+
+        def render(result: Model) -> bytes:
+            return b"%b%b}" % (head, protojson.encode(result))
+
+        with exchange:
+            if operation.streams:
+                batches = service.stream(operation, request, call)
+                await exchange.stream(batches, render, lambda error: _error(error, request_id))
+            else:
+                await exchange.respond(200, render(await service.call(operation, request, call)))
+    except A2AError as error:
+        await exchange.refuse(error, 200, _error(error, request_id), JSON)
+
+
+def _open(body: bytes) -> _Envelope:
+    try:
+        return _decode_envelope(body)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        document = protojson.parse(body)
+    if isinstance(document, dict):
+        raise InvalidRequestError("id: Must be a string, a number or null", field="id")
+    raise InvalidRequestError("A request is one JSON object; batches are not supported")
+
+
+def _params(envelope: _Envelope) -> Raw | bytes:
+    match memoryview(envelope.params)[:1]:
+        case b"{":
+            return envelope.params
+        case b"n":
+            return b"{}"
+    raise InvalidParamsError("params: Must be an object", field="params")
+
+
+def _error(error: A2AError, request_id: Id) -> bytes:
+    body = {"code": error.codes.jsonrpc, "message": error.message, "data": error.details()}
+    return protojson.encode({"jsonrpc": "2.0", "id": request_id, "error": body})

@@ -1,0 +1,97 @@
+"""The HTTP+JSON binding (specification 11)."""
+
+import re
+from typing import Any
+
+from msgspec.structs import replace
+
+from depute.engine.service import Service
+from depute.protocol import protojson
+from depute.protocol.errors import A2AError, MethodNotFoundError, WrongVerbError, quoted
+from depute.protocol.model import Model
+from depute.protocol.operations import OPERATIONS, Operation
+from depute.server.exchange import A2A_JSON, JSON, Exchange
+
+
+def _pattern(path: str, prefix: str) -> re.Pattern[str]:
+    named = path.replace("{taskId}", "{task_id}")
+    # An id never ends in a verb: that makes `GET /tasks/1:cancel` a wrong method, not a task.
+    segment = r"(?P<\1>[^/]+)(?<!:cancel)(?<!:subscribe)"
+    return re.compile(prefix + re.sub(r"\{(\w+)\}", segment, named) + "/?")
+
+
+# Routes without a tenant come first, so that `/tasks/tasks` is a task.
+_ROUTES = [
+    (_pattern(operation.path, prefix), operation)
+    for prefix in ("", "/(?P<tenant>[^/]+)")
+    for operation in OPERATIONS.values()
+]
+_QUERY_BOOLEANS = {"true": True, "false": False}
+
+
+async def handle(exchange: Exchange, service: Service, path: str) -> None:
+    try:
+        operation, in_path = _route(exchange, path)
+        body = await exchange.body()
+        call = exchange.admit(service)
+        request = _request(exchange, operation, body, in_path)
+        with exchange:
+            if operation.streams:
+                batches = service.stream(operation, request, call)
+                await exchange.stream(batches, protojson.encode, _error)
+            else:
+                response = await service.call(operation, request, call)
+                await exchange.respond(200, protojson.encode(response), _media_type(exchange))
+    except A2AError as error:
+        await refuse(exchange, error)
+
+
+async def refuse(exchange: Exchange, error: A2AError) -> None:
+    await exchange.refuse(error, error.codes.http, _error(error), _media_type(exchange))
+
+
+def _route(exchange: Exchange, path: str) -> tuple[Operation, dict[str, str]]:
+    verb = exchange.scope["method"]
+    allowed: list[str] = ["POST"] if path == "/" else []
+    for pattern, operation in _ROUTES:
+        if match := pattern.fullmatch(path):
+            if verb in operation.verbs:
+                return operation, match.groupdict()
+            allowed += operation.verbs
+    hint = "The agent's card is at /.well-known/agent-card.json."
+    if not allowed:
+        raise MethodNotFoundError(f"There is no route {quoted(path)}. {hint}")
+    exchange.add_header(b"allow", ", ".join(allowed).encode())
+    raise WrongVerbError(f"{quoted(path)} takes {' or '.join(allowed)}, not {verb}. {hint}")
+
+
+def _request(
+    exchange: Exchange, operation: Operation, body: bytes, in_path: dict[str, str]
+) -> Model:
+    if exchange.scope["method"] == "POST":
+        request = protojson.decode(body or b"{}", operation.request)
+    else:
+        request = protojson.convert(_query_fields(exchange.query()), operation.request)
+    return replace(request, **in_path) if in_path else request
+
+
+def _query_fields(query: dict[str, str]) -> dict[str, Any]:
+    fields: dict[str, Any] = dict(query)
+    for name in query.keys() & {"includeArtifacts", "include_artifacts"}:
+        fields[name] = _QUERY_BOOLEANS.get(query[name].lower(), query[name])
+    # A `+` that was not escaped arrives as a space.
+    for name in query.keys() & {"statusTimestampAfter", "status_timestamp_after"}:
+        fields[name] = re.sub(r" (?=\d\d:\d\d$)", "+", query[name])
+    return fields
+
+
+def _media_type(exchange: Exchange) -> bytes:
+    """The specification prefers its own type, but clients that do not name it may not know it."""
+    named = exchange.headers.get(b"content-type", b"") + exchange.headers.get(b"accept", b"")
+    return A2A_JSON if A2A_JSON in named else JSON
+
+
+def _error(error: A2AError) -> bytes:
+    codes = error.codes
+    body = {"code": codes.http, "status": codes.grpc, "message": error.message}
+    return protojson.encode({"error": {**body, "details": error.details()}})

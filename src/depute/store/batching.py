@@ -1,0 +1,50 @@
+"""Group commit: the changes that arrive while one commit is under way share the next."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+from depute.store.interface import Change
+
+Outcome = int | Exception | None
+
+# Keeps a batch within the number of values that one SQL statement can bind.
+_MOST_CHANGES = 256
+
+
+class Batcher:
+    """Feeds `commit` one batch at a time, and gives each change its own outcome."""
+
+    def __init__(self, commit: Callable[[list[Change]], Awaitable[list[Outcome]]]) -> None:
+        self._commit = commit
+        self._waiting: list[tuple[Change, asyncio.Future[int | None]]] = []
+        self._pump: asyncio.Task[None] | None = None
+
+    def write(self, change: Change) -> "asyncio.Future[int | None]":
+        loop = asyncio.get_running_loop()
+        future: asyncio.Future[int | None] = loop.create_future()
+        self._waiting.append((change, future))
+        if self._pump is None:
+            self._pump = loop.create_task(self._commit_all())
+        return future
+
+    async def close(self) -> None:
+        if self._pump is not None:
+            await self._pump
+
+    async def _commit_all(self) -> None:
+        try:
+            while self._waiting:
+                batch, self._waiting = self._waiting[:_MOST_CHANGES], self._waiting[_MOST_CHANGES:]
+                try:
+                    outcomes = await self._commit([change for change, _ in batch])
+                except Exception as error:
+                    outcomes = [error] * len(batch)
+                for (_, future), outcome in zip(batch, outcomes, strict=True):
+                    if future.cancelled():
+                        continue
+                    if isinstance(outcome, Exception):
+                        future.set_exception(outcome)
+                    else:
+                        future.set_result(outcome)
+        finally:
+            self._pump = None

@@ -1,0 +1,154 @@
+"""What the engine asks of a database. To a store, log entries are only bytes."""
+
+from collections.abc import Awaitable, Callable, Collection
+from typing import NamedTuple, Protocol
+
+from msgspec import Struct
+
+from depute.protocol.states import TaskState
+
+
+class Scope(NamedTuple):
+    """Whose a task is. Every query on a caller's behalf names all three."""
+
+    agent: str
+    tenant: str
+    caller: str
+
+
+class Holder(NamedTuple):
+    """This process, as the holder of leases. The store keeps the leases of `tasks()` alive."""
+
+    id: str
+    lease: float
+    tasks: Callable[[], list[str]]
+    clock: Callable[[], float]
+
+
+class Status(NamedTuple):
+    """A task's current status: what queries need of it, and its JSON."""
+
+    state: TaskState
+    at: float
+    json: bytes
+
+
+class Row(NamedTuple):
+    """A task's current state. `seq` is the position of the last entry in its log."""
+
+    id: str
+    scope: Scope
+    context_id: str
+    skill: str
+    status: Status
+    seq: int
+    epoch: int
+    deaths: int
+    created_at: float
+
+
+class Segment(NamedTuple):
+    """The entries that one commit added to a log, a line each. `seq` is the last one's position."""
+
+    seq: int
+    entries: bytes
+
+
+class NewTask(NamedTuple):
+    scope: Scope
+    context_id: str
+    skill: str
+    created_at: float
+
+
+class Fence(NamedTuple):
+    """A runner's belief about its task: the epoch of its lease, and the end of the log."""
+
+    epoch: int
+    seq: int
+
+
+FIRST_EPOCH = 1
+
+
+class Change(Struct, kw_only=True):
+    """Entries for one task's log, and what they mean for its row. All of it holds, or none.
+
+    A change is refused if its `message_key` is taken, or its condition fails. A runner's condition
+    is its `fence`. Anyone else's is that the task has not ended and, with `if_status_at`, that its
+    status is still the one seen.
+    """
+
+    task_id: str
+    entries: bytes = b""
+    count: int = 0
+    # Bits that say what the entries hold, so that a reader can pass over the rest.
+    kinds: int = 0
+    status: Status | None = None
+    # Creates the task, under this process's lease at `FIRST_EPOCH` unless it is released too.
+    new: NewTask | None = None
+    message_key: bytes | None = None
+    fence: Fence | None = None
+    if_status_at: float | None = None
+    # Gives up the lease. The task can be claimed from `due` on, or never.
+    release: bool = False
+    due: float | None = None
+    # Makes the task due now, unless a runner has it.
+    wake: bool = False
+    # Starts the count of deaths afresh.
+    progress: bool = False
+
+
+class Place(NamedTuple):
+    """A place in a listing, which is ordered by the status times that held at `as_of`."""
+
+    as_of: float
+    at: float
+    id: str
+
+
+class Query(NamedTuple):
+    scope: Scope
+    context_id: str | None = None
+    state: TaskState | None = None
+    since: float | None = None
+
+
+class Store(Protocol):
+    """A database of tasks. Every method raises `UnavailableError` when the database fails."""
+
+    def write(self, change: Change) -> Awaitable[int | None]:
+        """Commit a change. Gives the new end of the log, or `None` if the change is refused."""
+
+    async def row(self, task_id: str) -> Row | None:
+        """A task's row, whoever's it is."""
+
+    async def log(self, task_id: str, after: int, kinds: int) -> tuple[list[Segment], bool]:
+        """Some segments that end past `after` and hold any of `kinds`, and whether more follow."""
+
+    async def task_of_message(self, message_key: bytes) -> str | None:
+        """The id of the task that took the message with this key."""
+
+    async def page(self, query: Query, after: Place | None, limit: int) -> list[tuple[Place, Row]]:
+        """Matching tasks, newest first. One whose status changes between pages keeps its place."""
+
+    async def count(self, query: Query) -> int:
+        """How many tasks match."""
+
+    async def earlier(self, scope: Scope, context_id: str, before: float, limit: int) -> list[str]:
+        """The ids of a context's tasks that were created before a time, newest first."""
+
+    async def queued(self, agent: str) -> int:
+        """How many of an agent's tasks have yet to start."""
+
+    async def claim(self, agent: str, skills: Collection[str], limit: int) -> list[Row]:
+        """Lease tasks that are due, at a new epoch. Taking one from a dead runner is a death."""
+
+    async def stranded(self, agent: str, skills: Collection[str]) -> list[tuple[str, str, int]]:
+        """The agent, skill and number of unfinished tasks that `claim` would never take."""
+
+    async def heads(self, task_ids: Callable[[], list[str]]) -> dict[str, Fence]:
+        """Where tasks stand. May be empty if no other process has written since the last call."""
+
+    async def close(self) -> None:
+        """Finish the writes that are under way, and disconnect."""

@@ -1,0 +1,145 @@
+"""Opens a SQLite file, and brings its schema up to date."""
+
+import contextlib
+import sqlite3
+import time
+from pathlib import Path
+
+from depute.protocol.errors import SetupError
+
+# "dput", in the header of the file.
+APPLICATION_ID = 0x64707574
+BUSY_SECONDS = 3.0
+
+# A file's `user_version` is the number of these that it has had. Add to the list; never edit it.
+MIGRATIONS: list[list[str]] = [
+    [
+        # `due` is when a runner should next take the task: at once for a queued one, at a timer's
+        # end for a parked one, and at the end of the lease while `runner` holds it.
+        """CREATE TABLE tasks (
+            id TEXT PRIMARY KEY,
+            agent TEXT NOT NULL,
+            tenant TEXT NOT NULL,
+            caller TEXT NOT NULL,
+            context_id TEXT NOT NULL,
+            skill TEXT NOT NULL,
+            state INTEGER NOT NULL,
+            status_at REAL NOT NULL,
+            seq INTEGER NOT NULL,
+            epoch INTEGER NOT NULL,
+            deaths INTEGER NOT NULL,
+            created_at REAL NOT NULL,
+            runner TEXT,
+            due REAL,
+            status BLOB NOT NULL
+        ) WITHOUT ROWID""",
+        "CREATE INDEX tasks_by_status ON tasks (agent, tenant, caller, state, status_at)",
+        "CREATE INDEX tasks_by_context ON tasks (context_id, created_at)",
+        "CREATE INDEX tasks_by_due ON tasks (agent, due) WHERE due IS NOT NULL",
+        """CREATE TABLE log (
+            task_id TEXT NOT NULL,
+            seq INTEGER NOT NULL,
+            kinds INTEGER NOT NULL,
+            status_at REAL,
+            entries BLOB NOT NULL,
+            UNIQUE (task_id, seq)
+        )""",
+        "CREATE TABLE messages (key BLOB PRIMARY KEY, task_id TEXT NOT NULL) WITHOUT ROWID",
+        # Every listing reports a total, which must not cost a scan.
+        """CREATE TABLE counts (
+            agent TEXT NOT NULL,
+            state INTEGER NOT NULL,
+            tenant TEXT NOT NULL,
+            caller TEXT NOT NULL,
+            n INTEGER NOT NULL,
+            PRIMARY KEY (agent, state, tenant, caller)
+        ) WITHOUT ROWID""",
+        """CREATE TRIGGER count_new AFTER INSERT ON tasks BEGIN
+            INSERT INTO counts VALUES (new.agent, new.state, new.tenant, new.caller, 1)
+                ON CONFLICT DO UPDATE SET n = n + 1;
+        END""",
+        """CREATE TRIGGER count_moved AFTER UPDATE OF state ON tasks
+        WHEN old.state != new.state BEGIN
+            UPDATE counts SET n = n - 1 WHERE agent = old.agent AND state = old.state
+                AND tenant = old.tenant AND caller = old.caller;
+            INSERT INTO counts VALUES (new.agent, new.state, new.tenant, new.caller, 1)
+                ON CONFLICT DO UPDATE SET n = n + 1;
+        END""",
+    ],
+]
+
+
+def connect(path: Path | None) -> sqlite3.Connection:
+    connection = sqlite3.connect(
+        path or ":memory:",
+        timeout=BUSY_SECONDS,
+        isolation_level=None,
+        check_same_thread=False,
+        cached_statements=1024,
+    )
+    connection.execute("PRAGMA synchronous = FULL")
+    return connection
+
+
+def prepare(path: Path | None) -> sqlite3.Connection:
+    """The first connection to a store. A file that is not ours to change is left as it is."""
+    if sqlite3.sqlite_version_info < (3, 35):
+        raise SetupError(f"The store needs SQLite 3.35 or newer, not {sqlite3.sqlite_version}.")
+    try:
+        if path is not None:
+            with contextlib.suppress(FileExistsError):
+                path.touch(mode=0o600, exist_ok=False)
+        with contextlib.ExitStack() as on_failure:
+            connection = on_failure.enter_context(contextlib.closing(connect(path)))
+            _migrate(connection, path)
+            on_failure.pop_all()
+    except (sqlite3.Error, OSError) as error:
+        cause = error.strerror if isinstance(error, OSError) else error
+        raise SetupError(f"The store {path} cannot be opened: {cause}.") from None
+    return connection
+
+
+def _migrate(connection: sqlite3.Connection, path: Path | None) -> None:
+    version = _version(connection, path)
+    if version == 0:
+        # Lets space be given back later. It can only be chosen before the first table.
+        connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
+    _use_wal(connection)
+    if version == len(MIGRATIONS):
+        return
+    with connection:
+        connection.execute("BEGIN IMMEDIATE")
+        # Read again under the lock: another server may have got here first.
+        for migration in MIGRATIONS[_version(connection, path) :]:
+            for statement in migration:
+                connection.execute(statement)
+        connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+        connection.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+
+
+def _version(connection: sqlite3.Connection, path: Path | None) -> int:
+    application, version, tables = connection.execute(
+        "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)"
+        " FROM pragma_application_id, pragma_user_version"
+    ).fetchone()
+    if application != APPLICATION_ID and (application or version or tables):
+        raise SetupError(f"{path} is another program's database: give the store a file of its own.")
+    if version > len(MIGRATIONS):
+        raise SetupError(
+            f"The store {path} was written by a newer depute (format {version}; this one reads up "
+            f"to {len(MIGRATIONS)}): upgrade depute to open it."
+        )
+    return int(version)
+
+
+def _use_wal(connection: sqlite3.Connection) -> None:
+    # Changing the journal mode does not wait for locks as other statements do.
+    deadline = time.monotonic() + BUSY_SECONDS
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.02)

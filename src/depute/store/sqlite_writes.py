@@ -1,0 +1,145 @@
+"""The statements that change tasks in SQLite. Each function runs inside a transaction."""
+
+import functools
+from collections.abc import Collection
+from sqlite3 import Connection
+from typing import Any
+
+import msgspec
+
+from depute.store.interface import FIRST_EPOCH, Change, Holder, Row
+from depute.store.sqlite_reads import ENDED, NUMBERS, ROW, to_row
+
+_UPDATE = f"""
+    UPDATE tasks SET
+        seq = seq + :count,
+        state = coalesce(:state, state),
+        status_at = coalesce(:status_at, status_at),
+        status = coalesce(:status, status),
+        deaths = CASE WHEN :progress THEN 0 ELSE deaths END,
+        runner = CASE WHEN :release THEN NULL ELSE runner END,
+        due = CASE WHEN :release THEN :due WHEN :wake AND runner IS NULL THEN :now ELSE due END
+    WHERE id = :id AND CASE
+        WHEN :epoch IS NOT NULL THEN epoch = :epoch AND seq = :seq
+        ELSE state NOT IN ({ENDED}) AND status_at = coalesce(:if_status_at, status_at)
+    END
+    RETURNING seq
+"""
+
+_CLAIMABLE = """
+    SELECT id FROM tasks
+    WHERE agent = :agent AND due <= :now
+        AND skill IN (SELECT value FROM json_each(:skills))
+        AND id NOT IN (SELECT value FROM json_each(:held))
+    ORDER BY due LIMIT :limit
+"""
+
+
+def apply(connection: Connection, changes: list[Change], holder: Holder) -> list[int | None]:
+    """Apply changes. A message key that is taken raises `IntegrityError`.
+
+    New rows go in with one statement a table, because after every statement this thread has to
+    win the interpreter's lock back from the event loop.
+    """
+    now = holder.clock()
+    ends: list[int | None] = []
+    tasks, segments, messages = [], [], []
+    for change in changes:
+        if change.new:
+            tasks.append(_new_row(change, holder, now))
+        end = change.count if change.new else _update(connection, change, now)
+        ends.append(end)
+        if end is not None and change.count:
+            status_at = change.status.at if change.status else None
+            segments.append((change.task_id, end, change.kinds, status_at, change.entries))
+        if end is not None and change.message_key:
+            messages.append((change.message_key, change.task_id))
+    insert(connection, "messages", messages)
+    insert(connection, "tasks", tasks)
+    insert(connection, "log", segments)
+    return ends
+
+
+def _new_row(change: Change, holder: Holder, now: float) -> tuple[Any, ...]:
+    assert change.new and change.status
+    scope, context_id, skill, created_at = change.new
+    state, status_at, status = change.status
+    lease = (None, change.due) if change.release else (holder.id, now + holder.lease)
+    counters = (change.count, FIRST_EPOCH, 0)
+    return (
+        *(change.task_id, *scope, context_id, skill, NUMBERS[state], status_at),
+        *(*counters, created_at, *lease, status),
+    )
+
+
+def _update(connection: Connection, change: Change, now: float) -> int | None:
+    state, status_at, status = change.status or (None, None, None)
+    epoch, seq = change.fence or (None, None)
+    values = {
+        "id": change.task_id,
+        "count": change.count,
+        "state": state and NUMBERS[state],
+        "status_at": status_at,
+        "status": status,
+        "progress": change.progress,
+        "release": change.release,
+        "due": change.due,
+        "wake": change.wake,
+        "now": now,
+        "epoch": epoch,
+        "seq": seq,
+        "if_status_at": change.if_status_at,
+    }
+    return next((end for (end,) in connection.execute(_UPDATE, values).fetchall()), None)
+
+
+def insert(connection: Connection, table: str, rows: list[Any]) -> None:
+    if rows:
+        statement = _insert_statement(table, len(rows[0]), len(rows))
+        connection.execute(statement, [value for row in rows for value in row])
+
+
+@functools.cache
+def _insert_statement(table: str, columns: int, rows: int) -> str:
+    row = f"({','.join('?' * columns)})"
+    return f"INSERT INTO {table} VALUES {','.join([row] * rows)}"
+
+
+def claim_values(holder: Holder, agent: str, skills: Collection[str], limit: int) -> dict[str, Any]:
+    return {
+        "agent": agent,
+        "now": holder.clock(),
+        "skills": json_list(skills),
+        "held": json_list(holder.tasks()),
+        "limit": limit,
+        "runner": holder.id,
+        "lease": holder.lease,
+    }
+
+
+def claimable(connection: Connection, values: dict[str, Any]) -> bool:
+    """Whether `claim` would find anything. This only reads, so that an idle server never writes."""
+    return bool(connection.execute(_CLAIMABLE, {**values, "limit": 1}).fetchall())
+
+
+def claim(connection: Connection, values: dict[str, Any], holder: Holder) -> list[Row]:
+    statement = f"""
+        UPDATE tasks SET
+            deaths = deaths + (runner IS NOT NULL), epoch = epoch + 1,
+            runner = :runner, due = :now + :lease
+        WHERE id IN ({_CLAIMABLE})
+        RETURNING {ROW}
+    """
+    claimed = connection.execute(statement, {**values, "now": holder.clock()})
+    return [to_row(columns) for columns in claimed]
+
+
+def renew(connection: Connection, holder: Holder) -> None:
+    connection.execute(
+        "UPDATE tasks SET due = ? WHERE id IN (SELECT value FROM json_each(?)) AND runner = ?",
+        (holder.clock() + holder.lease, json_list(holder.tasks()), holder.id),
+    )
+
+
+def json_list(values: Collection[str]) -> str:
+    return msgspec.json.encode(list(values)).decode()
