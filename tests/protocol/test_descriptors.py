@@ -6,7 +6,7 @@ import sys
 import pytest
 from a2a.types import a2a_pb2
 from google.api import field_behavior_pb2
-from google.protobuf.descriptor_pb2 import FileDescriptorProto
+from google.protobuf.descriptor_pb2 import DescriptorProto, FileDescriptorProto
 
 from depute.protocol import card, model, requests
 from depute.protocol.descriptors import SERVICE, fields
@@ -18,12 +18,15 @@ MODELS = vars(model) | vars(card) | vars(requests)
 
 def outline(message):
     """All that decides a message's binary and JSON forms."""
+    declared = DescriptorProto()
+    message.CopyToProto(declared)
+    labels = {field.number: field.label for field in declared.field}
     return {
         field.number: (
             field.name,
             field.json_name,
             field.type,
-            field.is_repeated,
+            labels[field.number],
             field.has_presence,
             field.containing_oneof and field.containing_oneof.name,
             field.enum_type and field.enum_type.full_name,

@@ -179,7 +179,7 @@ def _list_codec(item: _Codec, *, holds_parts: bool) -> _Codec:
     def read(items: Any, depth: int, limits: _Limits) -> list[Any]:
         # Counted first: a body of tiny parts would take seconds to convert.
         if holds_parts and len(items) > limits.parts:
-            raise _Fault(f"A message may have at most {limits.parts} parts (max_parts)")
+            raise _Fault(f"At most {limits.parts} parts are allowed (max_parts), not {len(items)}")
         values: list[Any] = []
         try:
             for held in items:

@@ -1,0 +1,63 @@
+"""The agent that the A2A compatibility kit expects. The start of a message's id picks the reply.
+
+`agent` is for the main run. `demanding` also requires the kit's extension, which ordinary requests
+never activate, so it is for a run of its own.
+"""
+
+import asyncio
+
+from depute import Agent, AgentExtension, Context, Message, Part, Reject
+
+_FILE = {"filename": "output.txt", "media_type": "text/plain"}
+# Longer prefixes come before those that they extend.
+RESULTS = {
+    "tck-complete-task": "Hello from TCK",
+    "tck-artifact-text": "Generated text content",
+    "tck-artifact-file-url": Part(url="https://example.com/output.txt", **_FILE),
+    "tck-artifact-file": Part(raw=b"file content", **_FILE),
+    "tck-artifact-data": Part(data={"key": "value", "count": 42}),
+    "tck-stream-001": "Stream hello from TCK",
+    "tck-stream-003": "Stream task lifecycle",
+    "tck-stream-ordering-001": "Ordered output",
+    "tck-stream-artifact-text": "Streamed text content",
+    "tck-stream-artifact-file": Part(raw=b"file content", **_FILE),
+}
+# CORE-SEND-003 sends the last of these, and wrongly fails an agent that refuses it.
+INPUT_MODES = ["text/plain", "application/json", "application/x-unsupported-tck-type"]
+
+
+async def act(message: Message, ctx: Context) -> None:
+    """Play the scenario that the message's id names."""
+    while message.message_id.startswith("tck-input-required"):
+        message = await ctx.ask("What next?", into=Message)
+    scenario = message.message_id
+    if scenario.startswith("tck-reject-task"):
+        raise Reject("rejected")
+    if scenario.startswith("test-resubscribe-message-id"):
+        await asyncio.sleep(4)
+    elif scenario.startswith("tck-stream-artifact-chunked"):
+        await ctx.emit("chunk-1 ", name="chunks", last=False)
+        await ctx.emit("chunk-2", name="chunks", append=True)
+    elif prefix := next(filter(scenario.startswith, RESULTS), None):
+        await ctx.emit(RESULTS[prefix])
+
+
+async def reply(message: Message) -> str:
+    """Answer with a message instead of a task."""
+    return "Direct message response"
+
+
+def route(message: Message) -> str:
+    return "reply" if message.message_id.startswith("tck-message-response") else "act"
+
+
+def build(**options):
+    built = Agent("Kit agent", "Plays the compatibility kit's scenarios", **options)
+    built.skill(act, input_modes=INPUT_MODES)
+    built.skill(reply, direct=True)
+    built.router(route)
+    return built
+
+
+agent = build()
+demanding = build(extensions=[AgentExtension(uri="urn:a2a:tck:required-extension", required=True)])
