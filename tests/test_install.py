@@ -24,10 +24,6 @@ def run(*command, cwd):
     return done.stdout
 
 
-def readme_agent():
-    return re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.S)[1]
-
-
 def wheel(folder):
     """Built by way of the source distribution, so that both are complete."""
     run(*UV, "build", "--python", sys.executable, "--out-dir", folder / "dist", ROOT, cwd=folder)
@@ -49,7 +45,8 @@ def git_url(folder):
 
 
 def test_the_readme_opens_with_the_example():
-    assert readme_agent() == HELLO.read_text()
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.S)
+    assert blocks[:1] == [HELLO.read_text()]
 
 
 @pytest.mark.parametrize("source", [wheel, git_url])
@@ -61,7 +58,7 @@ async def test_the_readme_agent_answers_from_a_small_core_install(source, proces
     assert len(packages) <= 30, [each["name"] for each in packages]
     assert list(venv.glob("lib/*/site-packages/depute/py.typed"))
 
-    hello, depute = processes.write("hello.py", readme_agent()), [venv / "bin" / "depute"]
+    hello, depute = processes.write("hello.py", HELLO.read_text()), [venv / "bin" / "depute"]
     task = await (await processes.start(hello, command=depute)).send("Anyone there?")
     assert (state_of(task), text_of(task)) == ("COMPLETED", "Anyone there?")
 

@@ -140,7 +140,7 @@ async def test_a_named_agent_is_found_and_can_import_its_neighbours(processes, t
         (AGENT, ["a.py:other"], "no agent `other` in a.py, only agent"),
         (AGENT + "b = Agent('B', 'b')", ["a.py"], "several agents in a.py (agent, b)"),
         (agent_saying("''") + "agent.skill(say)", ["a.py"], "say"),
-        (AGENT + "@agent.skill\nasync def f(text: memoryview): ...", ["a.py"], "memoryview"),
+        (AGENT + "@agent.skill\nasync def f(task: typing.Callable): ...", ["a.py"], "Callable"),
         ("", [HELLO, "--max-body", "lots"], "--max-body must be a size"),
         ("", [HELLO, "--log-level", "loud"], "--log-level must be"),
         ("", [HELLO, "--host", "0.0.0.0"], "--allow-anonymous"),
@@ -239,7 +239,8 @@ async def test_a_second_signal_exits_at_once(processes, tmp_path):
 
     server.signal(signal.SIGINT)
     await until(lambda: "Stopping" in server.output)
-    server.signal(signal.SIGINT)
+    # Pressed until it counts, because one that comes on the heels of the first is its echo.
+    await until(lambda: server.signal(signal.SIGINT) or server.popen.poll() is not None)
 
     assert await server.exit_code() == 128 + signal.SIGINT
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from depute.cli.sample import sample
+from depute.cli.sample import FORMATS, sample
 from depute.engine.skills import Skill
 from depute.net.outbound import Outbound
 from depute.protocol.errors import A2AError
@@ -36,7 +36,7 @@ def greeting(agent: "Agent", app: "App", bound: str, port: int) -> str:
     lines = [f"Serving {agent.name}"]
     lines += [f"  {label:7} {value}" for label, value in rows.items() if value]
     if skill := next(iter(agent.skills.values()), None):
-        required = [each.uri for each in agent.extensions if each.required]
+        required = [each.uri for each in agent._extensions if each.required]
         outbound = Outbound(app.settings.allow_outbound, app.settings.max_file)
         message = _message(skill, outbound, is_alone=len(agent.skills) == 1)
         lines += ["Try it:", f"  {_curl(url, message, required)}"]
@@ -67,15 +67,18 @@ def _message(skill: Skill, outbound: Outbound, *, is_alone: bool) -> Message:
 def _candidates(skill: Skill) -> Iterator[list[Part]]:
     """The author's examples, then made-up input; each bare, in each input mode, and with a file."""
     values: list[dict[str, Any]] = [{"text": example} for example in skill.examples]
-    values.append({"data": sample(skill.input_schema)} if skill.input_schema else {"text": "hello"})
+    made_up: list[dict[str, Any]] = [{"text": "hello"}]
+    if schema := skill.input_schema:
+        # The schema of a `datetime` that need not have a time zone says only that it is a string.
+        made_up = [{"data": sample(schema, text)} for text in ("hello", FORMATS["date-time"])]
     modes = [_concrete(mode) for mode in skill.input_modes]
     files = [Part(raw=b"hello", filename="hello", media_type=mode) for mode in modes]
-    for value in values:
+    for value in values + made_up:
         yield [Part(**value)]
         yield from ([Part(**value, media_type=mode)] for mode in modes)
         yield from ([Part(**value), file] for file in files)
     yield from ([file] for file in files)
-    yield [Part(**values[-1])]
+    yield [Part(**made_up[0])]
 
 
 def _concrete(mode: str) -> str:

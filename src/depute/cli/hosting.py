@@ -4,9 +4,11 @@ import asyncio
 import contextlib
 import logging
 import os
+import queue
 import signal
 import socket
 import threading
+import time
 from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import TYPE_CHECKING
@@ -22,7 +24,9 @@ log = logging.getLogger("depute")
 # close first and never send a request into a connection that is closing.
 _IDLE_SECONDS = 75
 # After the grace period: for releasing tasks, the last replies and the user's own clean-up.
-_WIND_UP_SECONDS = 2
+_WIND_UP_SECONDS = 3
+# One Ctrl-C arrives twice where a parent, such as that of --reload, passes its own on.
+_ECHO_SECONDS = 0.2
 
 
 class _Server(uvicorn.Server):
@@ -67,15 +71,19 @@ class _Server(uvicorn.Server):
 def host(app: "App", listener: socket.socket, on_start: Callable[[], None]) -> None:
     """Serves until SIGTERM or SIGINT. `on_start` is called once requests are being answered."""
     server = _Server(app, on_start)
-    # A thread cannot be cancelled and a blocked loop runs no timer, so only this bounds the exit.
-    deadline = threading.Timer(app.settings.grace + _WIND_UP_SECONDS, _abandon)
-    deadline.daemon = True
+    # A SimpleQueue, because little else is safe to use in a signal handler.
+    stopping: queue.SimpleQueue[None] = queue.SimpleQueue()
+    patience = app.settings.grace + _WIND_UP_SECONDS
+    threading.Thread(target=_bound_exit, args=(stopping, patience), daemon=True).start()
+    first_at = 0.0
 
     def stop(number: int, _frame: FrameType | None) -> None:
-        if server.should_exit:
+        nonlocal first_at
+        if not server.should_exit:
+            server.should_exit, first_at = True, time.monotonic()
+            stopping.put(None)
+        elif time.monotonic() - first_at > _ECHO_SECONDS:
             os._exit(128 + number)
-        server.should_exit = True
-        deadline.start()
 
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, stop)
@@ -83,6 +91,9 @@ def host(app: "App", listener: socket.socket, on_start: Callable[[], None]) -> N
         runner.run(server.serve([listener]))
 
 
-def _abandon() -> None:
+def _bound_exit(stopping: queue.SimpleQueue[None], seconds: float) -> None:
+    """A thread cannot be cancelled and a blocked loop runs no timer, so only this ends either."""
+    stopping.get()
+    time.sleep(seconds)
     log.warning("Exiting with code still running; unfinished tasks go on at the next start")
     os._exit(0)

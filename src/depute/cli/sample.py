@@ -5,7 +5,7 @@ from typing import Any
 
 from depute.protocol.model import JsonObject
 
-_FORMATS = {
+FORMATS = {
     "date-time": "2030-01-01T12:00:00Z",
     "date": "2030-01-01",
     "time": "12:00:00Z",
@@ -18,29 +18,36 @@ _FORMATS = {
 }
 
 
-def sample(schema: JsonObject, root: JsonObject | None = None, above: tuple[str, ...] = ()) -> Any:
-    """`above` holds the references being followed, so that a recursive type comes to an end."""
-    root = root or schema
-    if reference := schema.get("$ref"):
-        if reference in above:
-            return None
-        return sample(root["$defs"][reference.rpartition("/")[2]], root, (*above, reference))
+def sample(root: JsonObject, text: str) -> Any:
+    """A value in which `text` stands for any string that has no format."""
+
+    def make(schema: JsonObject, following: tuple[str, ...]) -> Any:
+        if reference := schema.get("$ref"):
+            if reference in following:  # a recursive type ends here
+                return None
+            return make(root["$defs"][reference.rpartition("/")[2]], (*following, reference))
+        if choices := schema.get("anyOf") or schema.get("oneOf"):
+            return make(choices[0], following)
+        match schema.get("type"):
+            case "object":
+                fields, required = schema.get("properties", {}), schema.get("required", [])
+                return {name: make(fields.get(name, {}), following) for name in required}
+            case "array" if "prefixItems" in schema:
+                return [make(each, following) for each in schema["prefixItems"]]
+            case "array":
+                item = make(schema.get("items") or {}, following)
+                return [] if item is None else [item] * (schema.get("minItems") or 1)
+        return _scalar(schema, text)
+
+    return make(root, ())
+
+
+def _scalar(schema: JsonObject, text: str) -> Any:
     if "const" in schema:
         return schema["const"]
     if listed := schema.get("examples") or schema.get("enum"):
         return listed[0]
-    if choices := schema.get("anyOf") or schema.get("oneOf"):
-        return sample(choices[0], root, above)
     match schema.get("type"):
-        case "object":
-            properties = schema.get("properties", {})
-            names = schema.get("required") or []
-            return {name: sample(properties.get(name, {}), root, above) for name in names}
-        case "array" if "prefixItems" in schema:
-            return [sample(each, root, above) for each in schema["prefixItems"]]
-        case "array":
-            item = sample(schema.get("items") or {}, root, above)
-            return [] if item is None else [item] * (schema.get("minItems") or 1)
         case "integer" | "number":
             return _number(schema)
         case "boolean":
@@ -49,8 +56,8 @@ def sample(schema: JsonObject, root: JsonObject | None = None, above: tuple[str,
             return None
     if "contentEncoding" in schema:
         return "aGVsbG8="
-    text = "hello".ljust(schema.get("minLength", 0), "o")[: schema.get("maxLength")]
-    return _FORMATS.get(schema.get("format", ""), text)
+    sized = text.ljust(schema.get("minLength", 0), "o")[: schema.get("maxLength")]
+    return FORMATS.get(schema.get("format", ""), sized)
 
 
 def _number(schema: JsonObject) -> float:

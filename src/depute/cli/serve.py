@@ -48,7 +48,10 @@ def serve(source: str, **given: Any) -> None:
             "no authentication; add --allow-anonymous if you mean that, or use --host 127.0.0.1."
         )
     target = Target.parse(source)
-    with _listen(settings.host, settings.port) as listener:
+    with _listen(settings.host, settings.port, "--port") as listener:
+        if settings.grpc_port:
+            # Left to find out for itself, gRPC would print an error of its own before ours.
+            _listen(settings.host, settings.grpc_port, "--grpc-port").close()
         if not reload:
             _serve(target, given, level, listener)
             return
@@ -66,7 +69,7 @@ def serve(source: str, **given: Any) -> None:
         )
 
 
-def _listen(host: str, port: int) -> socket.socket:
+def _listen(host: str, port: int, flag: str) -> socket.socket:
     is_v6 = ":" in host
     try:
         return socket.create_server(
@@ -78,11 +81,11 @@ def _listen(host: str, port: int) -> socket.socket:
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
             raise SetupError(
-                f"Port {port} on {host} is in use; stop what listens there, or give another --port."
+                f"Port {port} on {host} is in use; stop what listens there, or give another {flag}."
             ) from None
         reason = str(error.strerror).partition(" (while")[0]
         raise SetupError(
-            f"Cannot listen on {host}, port {port} ({reason}); check --host and --port."
+            f"Cannot listen on {host}, port {port} ({reason}); check --host and {flag}."
         ) from None
 
 
