@@ -5,7 +5,7 @@ import inspect
 import re
 import types
 import typing
-from collections.abc import AsyncIterable, Callable, Iterable
+from collections.abc import AsyncIterable, Awaitable, Callable, Coroutine, Iterable, Iterator
 from inspect import Parameter
 from typing import Any, get_args, get_origin
 
@@ -110,7 +110,7 @@ class Skill:
         self.input_modes = declared or self._parameters.modes()
 
         returned = _resolve("the return annotation", signature.return_annotation, namespace)
-        kinds = _output_kinds(returned)
+        kinds = _output_kinds(returned, _is_generator(self.fn))
         self.output_schema = _output_schema([kind for kind in kinds if _mode(kind) == JSON])
         derived = list(dict.fromkeys(map(_mode, kinds))) or [None]
         declared = _media_types("output_modes", output_modes)
@@ -131,8 +131,7 @@ class Skill:
         timeout = self.timeout
         if timeout is not None and not (type(timeout) in (int, float) and timeout > 0):
             raise SetupError(f"timeout is a number of seconds above zero, not {timeout!r}")
-        streams = inspect.isasyncgenfunction(self.fn) or inspect.isgeneratorfunction(self.fn)
-        if self.direct and streams:
+        if self.direct and _is_generator(self.fn):
             raise SetupError("direct=True answers with one message, so it cannot be a generator")
         if self.direct and not self.resume:
             raise SetupError("direct=True makes no task, so resume=False has nothing to apply to")
@@ -234,20 +233,30 @@ def _is_context(annotation: Any) -> bool:
     return (get_origin(kind) or kind) is Context
 
 
-def _output_kinds(returned: Any) -> list[Any]:
+def _is_generator(fn: Any) -> bool:
+    return inspect.isasyncgenfunction(fn) or inspect.isgeneratorfunction(fn)
+
+
+def _output_kinds(returned: Any, is_generator: bool) -> list[Any]:
     """The types of the values that a skill returns or yields."""
     origin = get_origin(returned) or returned
-    if origin in (Iterable, AsyncIterable) or (
-        isinstance(origin, type) and issubclass(origin, typing.Iterator | typing.AsyncIterator)
+    if origin is Iterable and not is_generator:
+        return [Any]  # either a list, which is one value, or an iterator, which is many
+    if origin is Iterable or (
+        isinstance(origin, type) and issubclass(origin, Iterator | AsyncIterable | Awaitable)
     ):
-        returned = next(iter(get_args(returned)), Any)
+        position = -1 if origin is Coroutine else 0
+        returned = (get_args(returned) or [Any])[position]
     nothing = (types.NoneType, typing.NoReturn, typing.Never)
     return [kind for kind in members(returned) if kind not in nothing]
 
 
 def _mode(kind: Any) -> str | None:
     """The media type of an output type, or `None` if only its value can tell."""
-    if kind is str:
+    if get_origin(kind) is typing.Literal:
+        found = {_mode(type(value)) for value in get_args(kind)}
+        return found.pop() if len(found) == 1 else None
+    if isinstance(kind, type) and issubclass(kind, str):
         return TEXT
     carried = members(item_of(kind) or kind)
     if kind in (bytes, bytearray) or carried == [File]:
