@@ -19,7 +19,7 @@ from depute.engine.past import Past, artifacts_after
 from depute.protocol.model import Artifact, Part, TaskArtifactUpdateEvent
 from depute.protocol.snapshot import join_chunks
 from depute.protocol.states import INTERRUPTED, TaskState
-from depute.protocol.values import to_parts
+from depute.protocol.values import to_json, to_parts
 from depute.store.interface import Store
 
 # The id and name of the artifact that holds what a skill returns or yields.
@@ -64,7 +64,7 @@ class Output:
         self, value: Any, name: str | None, append: bool, last: bool, within: Try | None
     ) -> None:
         if isinstance(value, Artifact):
-            artifact = replace(value, name=name) if name else value
+            artifact = _checked_copy(value, name)
         else:
             artifact_id = f"name:{name}" if name else self._unnamed_id(append, within)
             artifact = Artifact(artifact_id=artifact_id, name=name or "", parts=to_parts(value))
@@ -73,7 +73,7 @@ class Output:
     def result(self, value: Any, *, append: bool, last: bool) -> None:
         """What the skill has returned, or one value that it has yielded."""
         if isinstance(value, Artifact):
-            self._emit(value, False, True, None)
+            self._emit(_checked_copy(value, None), False, True, None)
         else:
             name = "" if append else RESULT
             artifact = Artifact(artifact_id=RESULT, name=name, parts=to_parts(value))
@@ -186,6 +186,11 @@ class Output:
             task_id = self._journal.subject.task_id
             entries = [entry async for page in read_log(store, task_id) for _, entry in page]
             self._past.unfinished.update(artifacts_after(entries, failed.made))
+
+
+def _checked_copy(artifact: Artifact, name: str | None) -> Artifact:
+    parts, metadata = to_parts(artifact), to_json(artifact.metadata)
+    return replace(artifact, name=name or artifact.name, parts=parts, metadata=metadata)
 
 
 def _label(key: Key) -> str:
