@@ -52,6 +52,16 @@ class _Server(uvicorn.Server):
     def capture_signals(self):
         yield
 
+    async def main_loop(self):
+        await self.stopping.wait()
+
+    async def shutdown(self, sockets=None):
+        for server in self.servers:
+            server.close()
+        for connection in list(self.server_state.connections):
+            connection.transport.abort()
+        await asyncio.gather(*self.server_state.tasks)
+
 
 class Served:
     def __init__(self, app):
@@ -66,6 +76,7 @@ class Served:
             self.app, lifespan="off", log_config=None, access_log=False, proxy_headers=False
         )
         self._server = _Server(config)
+        self._server.stopping = asyncio.Event()
         self._serving = asyncio.create_task(self._server.serve([listener]))
         self._stack.push_async_callback(self._stop_serving)
         connector = aiohttp.TCPConnector(limit=0)
@@ -76,7 +87,7 @@ class Served:
         await eventually(lambda: self._server.started)
 
     async def _stop_serving(self):
-        self._server.should_exit = self._server.force_exit = True
+        self._server.stopping.set()
         await self._serving
 
     async def stop(self):

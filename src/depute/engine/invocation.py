@@ -6,6 +6,8 @@ import inspect
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
+from msgspec.structs import replace
+
 from depute.engine.calling import call, iterate
 from depute.engine.context import Context
 from depute.engine.host import Host
@@ -15,7 +17,7 @@ from depute.engine.run import Run
 from depute.engine.skills import Skill
 from depute.protocol.errors import InternalError, InvalidParamsError
 from depute.protocol.model import Artifact, Message, Part
-from depute.protocol.values import to_parts
+from depute.protocol.values import checked, to_parts
 
 Arguments = dict[str, Any]
 
@@ -63,6 +65,9 @@ async def answer_directly(
         async with limit:
             value = await call(host.threads, skill.fn, **arguments)
         parts = [Part(text="")] if value is None else to_parts(value)
+        reply = Subject("", context_id).say(parts)
+        if isinstance(value, Message):
+            reply = checked(replace(reply, metadata=value.metadata, extensions=value.extensions))
     except (Exception, SystemExit) as error:
         if verdict := verdict_in(error):
             kind = InvalidParamsError if isinstance(verdict, Reject) else InternalError
@@ -70,9 +75,6 @@ async def answer_directly(
         if limit.expired():
             raise InternalError(f"The skill timed out after {skill.timeout:g} s.") from None
         raise InternalError(conceal(error, f"Skill {skill.id!r}")) from None
-    reply = Subject("", context_id).say(parts)
-    if isinstance(value, Message):
-        reply.metadata, reply.extensions = value.metadata, value.extensions
     return reply
 
 

@@ -19,7 +19,7 @@ from depute.engine.past import Past, artifacts_after
 from depute.protocol.model import Artifact, Part, TaskArtifactUpdateEvent
 from depute.protocol.snapshot import join_chunks
 from depute.protocol.states import INTERRUPTED, TaskState
-from depute.protocol.values import to_json, to_parts
+from depute.protocol.values import checked, to_parts
 from depute.store.interface import Store
 
 # The id and name of the artifact that holds what a skill returns or yields.
@@ -34,6 +34,8 @@ class Try:
     def __init__(self, key: Key) -> None:
         self.key = key
         self.made: dict[str, int] = {}
+        # Of those, the ones that it had to start over, with what they held before.
+        self.restarted: dict[str, Artifact | None] = {}
         self.unnamed = 0
 
 
@@ -64,7 +66,7 @@ class Output:
         self, value: Any, name: str | None, append: bool, last: bool, within: Try | None
     ) -> None:
         if isinstance(value, Artifact):
-            artifact = _checked_copy(value, name)
+            artifact = _own(replace(value, name=name) if name else value)
         else:
             artifact_id = f"name:{name}" if name else self._unnamed_id(append, within)
             artifact = Artifact(artifact_id=artifact_id, name=name or "", parts=to_parts(value))
@@ -73,7 +75,7 @@ class Output:
     def result(self, value: Any, *, append: bool, last: bool) -> None:
         """What the skill has returned, or one value that it has yielded."""
         if isinstance(value, Artifact):
-            self._emit(_checked_copy(value, None), False, True, None)
+            self._emit(_own(value), False, True, None)
         else:
             name = "" if append else RESULT
             artifact = Artifact(artifact_id=RESULT, name=name, parts=to_parts(value))
@@ -94,6 +96,8 @@ class Output:
         artifact_id = artifact.artifact_id
         if within:
             within.made.setdefault(artifact_id, self._past.updates.get(artifact_id, 0))
+            if artifact_id in self._past.unfinished:
+                within.restarted[artifact_id] = self._past.unfinished[artifact_id]
             self._send(artifact, append, last)
         else:
             send = functools.partial(self._send, artifact, append, last)
@@ -185,12 +189,13 @@ class Output:
             await self._journal.flush()
             task_id = self._journal.subject.task_id
             entries = [entry async for page in read_log(store, task_id) for _, entry in page]
-            self._past.unfinished.update(artifacts_after(entries, failed.made))
+            self._past.unfinished.update(artifacts_after(entries, failed.made) | failed.restarted)
 
 
-def _checked_copy(artifact: Artifact, name: str | None) -> Artifact:
-    parts, metadata = to_parts(artifact), to_json(artifact.metadata)
-    return replace(artifact, name=name or artifact.name, parts=parts, metadata=metadata)
+def _own(artifact: Artifact) -> Artifact:
+    if not (artifact.artifact_id and artifact.parts):
+        raise TypeError("An Artifact needs an artifact_id, and at least one part")
+    return checked(artifact)
 
 
 def _label(key: Key) -> str:

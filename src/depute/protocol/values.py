@@ -52,11 +52,7 @@ def to_parts(value: Any) -> list[Part]:
     if isinstance(value, str):
         return to_parts(str.__str__(value))
     if isinstance(value, Part):
-        # Copied, like every other value: it is written later, and its owner may change it.
-        fields = msgspec.structs.asdict(value)
-        raw = fields.pop("raw")
-        given = {name: each for name, each in fields.items() if each is not msgspec.UNSET}
-        return [Part(raw=raw, **to_json(given))]
+        return [checked(value)]
     if isinstance(value, Message | Artifact):
         return [part for each in value.parts for part in to_parts(each)]
     if isinstance(value, bytes | bytearray | memoryview):
@@ -66,6 +62,17 @@ def to_parts(value: Any) -> list[Part]:
     if isinstance(value, list | tuple) and any(map(_is_part, value)):
         return [part for each in value for part in to_parts(each)]
     return [Part(data=to_json(value))]
+
+
+def checked(message: protojson.M) -> protojson.M:
+    """A copy of a part or an artifact that the user made. Raises `TypeError` if it is not valid.
+
+    Constructors check no types, and what went into a log unchecked could never be read back.
+    """
+    try:
+        return msgspec.convert(to_json(message), type(message))
+    except msgspec.ValidationError as error:
+        raise TypeError(f"This {type(message).__name__} is not valid: {error}") from None
 
 
 class Codec:

@@ -1,0 +1,90 @@
+import contextlib
+import sqlite3
+
+import pytest
+
+from depute import Context, SetupError
+from depute.store import sqlite_schema
+from tests.support.served import RpcError, texts
+from tests.support.skills import agent_of
+
+
+async def ask(text: str, ctx: Context) -> str:
+    return await ctx.ask("What?")
+
+
+def execute(path, statement):
+    with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as connection:
+        return connection.execute(statement).fetchall()
+
+
+async def with_waiting_task(serve):
+    served = await serve(agent_of(ask))
+    task = await served.send("go")
+    await served.stop()
+    return task
+
+
+async def test_an_older_file_is_migrated_with_its_tasks(serve, tmp_path, monkeypatch):
+    task = await with_waiting_task(serve)
+    later = [*sqlite_schema.MIGRATIONS, ["CREATE TABLE later (x)"]]
+    monkeypatch.setattr(sqlite_schema, "MIGRATIONS", later)
+    assert texts(await (await serve(agent_of(ask))).answer(task, "whole")) == ["whole"]
+    assert execute(tmp_path / "depute.db", "PRAGMA user_version") == [(len(later),)]
+    assert execute(tmp_path / "depute.db", "SELECT * FROM later") == []
+
+
+async def test_a_migration_that_fails_leaves_the_file_as_it_was(serve, tmp_path, monkeypatch):
+    await with_waiting_task(serve)
+    before = (tmp_path / "depute.db").read_bytes()
+    broken = [*sqlite_schema.MIGRATIONS, ["DROP TABLE log", "NOT SQL"]]
+    monkeypatch.setattr(sqlite_schema, "MIGRATIONS", broken)
+    with pytest.raises(SetupError):
+        await serve(agent_of(ask))
+    assert (tmp_path / "depute.db").read_bytes() == before
+
+
+@pytest.mark.parametrize("kind", ["newer depute", "another program", "not a database"])
+async def test_a_file_that_is_not_ours_to_change_is_refused_untouched(serve, tmp_path, kind):
+    path = tmp_path / "depute.db"
+    if kind == "newer depute":
+        await with_waiting_task(serve)
+        execute(path, "PRAGMA user_version = 999")
+    elif kind == "another program":
+        execute(path, "CREATE TABLE tasks (theirs)")
+    else:
+        path.write_text("Some notes, saved under the wrong name.\n" * 20)
+    before = path.read_bytes()
+    with pytest.raises(SetupError, match=kind):
+        await serve(agent_of(ask))
+    assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize("store", ["redis://user:hunter2@host", "tasks.db", "sqlite://tasks.db"])
+async def test_a_store_that_is_not_understood_is_named_without_its_password(serve, store):
+    with pytest.raises(SetupError, match="use sqlite:///PATH") as refusal:
+        await serve(agent_of(ask), store=store)
+    assert "hunter2" not in str(refusal.value)
+
+
+async def test_a_missing_folder_is_named(serve, tmp_path):
+    with pytest.raises(SetupError, match=r"absent/a\.db cannot be opened: No such file"):
+        await serve(agent_of(ask), store=f"sqlite:///{tmp_path}/absent/a.db")
+
+
+async def test_only_its_owner_can_read_the_file(serve, tmp_path):
+    await with_waiting_task(serve)
+    assert (tmp_path / "depute.db").stat().st_mode & 0o777 == 0o600
+
+
+async def test_a_locked_store_gives_an_error_and_then_recovers(serve, tmp_path, monkeypatch):
+    monkeypatch.setattr(sqlite_schema, "BUSY_SECONDS", 0.1)
+    served = await serve(agent_of(ask))
+    task = await served.send("go")
+    with contextlib.closing(sqlite3.connect(tmp_path / "depute.db")) as other:
+        other.execute("BEGIN IMMEDIATE")
+        for call in (served.send("new"), served.answer(task, "lost"), served.cancel(task)):
+            with pytest.raises(RpcError, match="cannot be written: database is locked"):
+                await call
+    assert texts(await served.answer(task, "kept")) == ["kept"]
+    assert (await served.rpc("ListTasks"))["totalSize"] == 1

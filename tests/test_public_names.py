@@ -1,0 +1,46 @@
+"""Whatever is listed here must keep working in every later release."""
+
+import importlib
+
+import pytest
+
+from depute import Agent, SetupError
+
+PUBLIC = {
+    "depute": """
+        Agent AgentExtension AgentProvider Artifact Context DeputeError Fail File Message Part
+        Reject Role SetupError StepError Task TaskState TaskStatus
+    """,
+}
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_the_public_names_are_exactly_these(name):
+    module = importlib.import_module(name)
+    assert sorted(module.__all__) == sorted(PUBLIC[name].split())
+    assert all(getattr(module, each).__name__ == each for each in module.__all__)
+
+
+async def echo(text: str) -> str:
+    return text
+
+
+def twice(agent):
+    agent.skill(echo)
+    agent.skill(echo)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "sentence"),
+    [
+        (twice, "Two skills have the id 'echo'"),
+        (lambda agent: agent.app(), "has no skills"),
+        (lambda agent: agent.skill(tag=["a"]), "no option 'tag'"),
+        (lambda _: Agent("", "Nameless"), "name is a string that is not empty"),
+        (lambda _: Agent("A", "B", provider="Acme"), "dict with url, organization"),
+        (lambda _: Agent("A", "B", extensions=["a, b"]), "without spaces or commas"),
+    ],
+)
+def test_a_mistake_in_declaring_an_agent_gets_one_sentence(mistake, sentence):
+    with pytest.raises(SetupError, match=sentence):
+        mistake(Agent("A", "B"))
