@@ -302,7 +302,8 @@ class Run:
     async def begin(self, key: Key) -> None:
         """Come here before doing what has no record. It holds back a run that must not go on."""
         if self.journal.new:
-            await self.journal.flush()
+            with self.activity.step():
+                await self.journal.flush()
         if self._cancel_owed or (self._draining and not self._within_step()):
             self._held_back = self._draining
             await self.activity.wait(Wait(key=key), self.host.clock())
