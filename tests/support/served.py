@@ -70,6 +70,7 @@ class Served:
 
     async def start(self):
         listener = self._stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         await self._stack.enter_async_context(self.app.lifespan())
         config = uvicorn.Config(
