@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import logging
 import os
 import queue
@@ -62,6 +63,10 @@ class _Server(uvicorn.Server):
             await super().serve(sockets)
 
     async def main_loop(self) -> None:
+        # What is loaded by now stays, and the objects of requests in flight die by themselves:
+        # at its default of 700 the collector would walk both over and over.
+        gc.freeze()
+        gc.set_threshold(20_000)
         self._on_start()
         await super().main_loop()
         log.info("Stopping; running work has %gs to finish", self._app.settings.grace)
