@@ -14,6 +14,8 @@ from depute.protocol.states import TaskState
 # How long a run must do nothing durable before it counts as idle. A branch that has just been
 # started, or has just finished a step, needs a few turns of the loop to reach its next one.
 _QUIET_SECONDS = 0.003
+# On a busy loop that time may be a single turn, so turns are counted as well.
+_QUIET_TURNS = 10
 
 
 @dataclass(eq=False, kw_only=True)
@@ -44,7 +46,7 @@ class Activity:
         self.steps: list[asyncio.Task[Any]] = []
         self._naps = 0
         self._on_idle = on_idle
-        self._timer: asyncio.TimerHandle | None = None
+        self._timer: asyncio.Handle | None = None
         self._ran = 0.0
         self._running_since: float | None = time.monotonic()
 
@@ -93,8 +95,12 @@ class Activity:
             self._timer.cancel()
         self._timer = asyncio.get_running_loop().call_later(_QUIET_SECONDS, self._check)
 
-    def _check(self) -> None:
-        if not (self.steps or self._naps):
+    def _check(self, turns: int = _QUIET_TURNS) -> None:
+        if self.steps or self._naps:
+            return
+        if turns:
+            self._timer = asyncio.get_running_loop().call_soon(self._check, turns - 1)
+        else:
             self._on_idle()
 
     def _set_stopwatch(self) -> None:

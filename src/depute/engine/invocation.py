@@ -68,7 +68,11 @@ async def answer_directly(
         reply = Subject("", context_id).say(parts)
         if isinstance(value, Message):
             reply = checked(replace(reply, metadata=value.metadata, extensions=value.extensions))
-    except (Exception, SystemExit) as error:
+    except (Exception, SystemExit, asyncio.CancelledError) as error:
+        # Unless the request itself is cancelled, a `CancelledError` is the skill's own failure.
+        request = asyncio.current_task()
+        if isinstance(error, asyncio.CancelledError) and request and request.cancelling():
+            raise
         if verdict := verdict_in(error):
             kind = InvalidParamsError if isinstance(verdict, Reject) else InternalError
             raise kind(printable(verdict)) from None

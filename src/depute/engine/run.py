@@ -21,6 +21,8 @@ from depute.store.interface import Segment
 # more is recorded, and to run its cleanup steps, when the task has ended.
 UNWIND_SECONDS = 2.0
 CLEANUP_SECONDS = 60.0
+# Output that is dropped never fills the journal, so a loop of it has to be made to give way.
+_MOST_OUTPUTS_AT_ONCE = 2000
 
 
 class Leaving(enum.Enum):
@@ -58,6 +60,7 @@ class Run:
         self._stale = False
         self._draining = False
         self._held_back = False
+        self._outputs = 0
         # The task has ended, but the skill has yet to get its `CancelledError`.
         self._cancel_owed = journal.ended
         # Once it has: the asyncio tasks that were inside steps then.
@@ -273,7 +276,9 @@ class Run:
     async def room(self) -> None:
         """Come here before output. It waits for the disk if too much is queued."""
         self.check()
-        if self.journal.full:
+        self._outputs += 1
+        if self.journal.full or self._outputs > _MOST_OUTPUTS_AT_ONCE:
+            self._outputs = 0
             await self.journal.flush()
             self.check()
 
@@ -299,17 +304,14 @@ class Run:
             self.activity.watch()
         return record
 
-    async def begin(self, key: Key) -> None:
+    async def begin(self, key: Key, *, within_step: bool = False) -> None:
         """Come here before doing what has no record. It holds back a run that must not go on."""
         if self.journal.new:
             with self.activity.step():
                 await self.journal.flush()
-        if self._cancel_owed or (self._draining and not self._within_step()):
+        if self._cancel_owed or (self._draining and not within_step):
             self._held_back = self._draining
             await self.activity.wait(Wait(key=key), self.host.clock())
-
-    def _within_step(self) -> bool:
-        return asyncio.current_task() in self.activity.steps
 
     async def record(self, record: Record) -> None:
         """Commit a record."""

@@ -36,6 +36,7 @@ class Runner:
         self._backlog = False
         # Places that a claim under way may fill.
         self._reserved = 0
+        self._claiming = asyncio.Lock()
         self._joining_queue = 0
         self._woken = asyncio.Event()
         self._polling: asyncio.Task[None] | None = None
@@ -110,7 +111,8 @@ class Runner:
         while True:
             self._woken.clear()
             try:
-                await self._claim()
+                async with self._claiming:
+                    await self._claim()
                 await self._hear_others()
             except UnavailableError as error:
                 log.warning("%s", error)
@@ -154,16 +156,16 @@ class Runner:
         journal = Journal(host, Subject(row.id, row.context_id), status, Fence(row.epoch, row.seq))
         failure = _reason_not_to_run(row, skill)
         # Only what has been recorded can need cleaning up after.
-        if failure or (journal.ended and not past.records):
+        if failure or self.draining or (journal.ended and not past.records):
             run = Run(host, journal, past, resume=True, timeout=None)
+            if self.draining:
+                run.stop()
             await run.execute(lambda: _fail(failure))
             return
         run = Run(host, journal, past, resume=skill.resume, timeout=skill.timeout)
         self._held[row.id] = run
         # Whatever was written between the claim and now found no run to tell.
         run.notice()
-        if self.draining:
-            run.drain()
         await self._execute(run, skill, row.scope, row.created_at, None)
 
     async def _execute(
@@ -208,8 +210,10 @@ class Runner:
         for run in filter(None, self._held.values()):
             run.drain()
         await self._wait_for_runs(self._host.settings.grace)
-        for run in filter(None, self._held.values()):
-            run.stop()
+        # What a claim under way takes must be released too, or it would count as a death.
+        async with self._claiming:
+            for run in filter(None, self._held.values()):
+                run.stop()
         await self._wait_for_runs(UNWIND_SECONDS + 1)
         left = [*self._supervisors, *filter(None, [self._polling])]
         for task in left:

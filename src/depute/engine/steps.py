@@ -40,7 +40,7 @@ async def perform(run: Run, step: Step) -> Any:
     record = run.recall(step.key)
     cause = None
     if record is None:
-        await run.begin(step.key)
+        await run.begin(step.key, within_step=current_try.get() is not None)
         with run.activity.step():
             record, cause = await _attempt(step, run.host.threads, run.host.clock, run)
             await run.record(record)
@@ -54,7 +54,7 @@ async def perform_unrecorded(step: Step, threads: Executor, clock: Callable[[], 
 
 async def _attempt(
     step: Step, threads: Executor, clock: Callable[[], float], run: Run | None
-) -> tuple[Record, Exception | None]:
+) -> tuple[Record, BaseException | None]:
     """Try until the step succeeds or has no retries left. Gives its record, and its exception."""
     flow = asyncio.current_task()
     assert flow
@@ -67,7 +67,7 @@ async def _attempt(
             async with asyncio.timeout(step.timeout):
                 value = await call(threads, step.fn, *step.args)
             failure = None
-        except Exception as error:
+        except (Exception, SystemExit) as error:  # in a branch, an exit would stop the loop
             failure = error
         finally:
             current_try.reset(token)
@@ -97,7 +97,7 @@ async def _attempt(
     return record, failure
 
 
-def _result(step: Step, record: Record, cause: Exception | None) -> Any:
+def _result(step: Step, record: Record, cause: BaseException | None) -> Any:
     if record.error:
         kind, detail = record.error
         if kind in _VERDICTS:
