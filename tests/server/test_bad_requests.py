@@ -54,6 +54,7 @@ BAD = {
     "not UTF-8": (lambda: with_part(b'{"text":"\xff"}'), -32700, 400, "UTF-8"),
     "surrogate": (lambda: with_part(rb'{"text":"\ud800 and more"}'), -32700, 400, "surrogate"),
     "parts": (lambda: with_part(b",".join([b'{"text":""}'] * 1001)), -32602, 400, "max_parts"),
+    "unread parts": (lambda: with_part(b",".join([b"{}"] * 100_000)), -32602, 400, "max_parts"),
     "nesting": (lambda: with_part(b'{"data":%b}' % (b"[" * 64 + b"]" * 64)), -32600, 400, "64"),
     "endless nesting": (lambda: b"[" * 10_000_000, -32600, 400, "max_depth"),
     "size": (lambda: with_part(b'{"text":"%b"}' % (b"x" * 2**24)), -32600, 413, "max_body"),

@@ -1,11 +1,40 @@
 """What a request must hold beyond its types (specification 5.7), the same on every binding."""
 
+import msgspec
+
 from depute.protocol.errors import InvalidParamsError
 from depute.protocol.model import Role
 from depute.protocol.requests import SendMessageRequest
 
 # Context ids are chosen by callers, and are indexed.
 LONGEST_ID = 255
+# A smaller document is read quickly, whatever it holds.
+_LARGE_BYTES = 256 * 1024
+
+
+class _UnreadMessage(msgspec.Struct):
+    parts: list[msgspec.Raw]
+
+
+class _UnreadRequest(msgspec.Struct):
+    message: _UnreadMessage
+
+
+def count_parts(document: bytes | msgspec.Raw, max_parts: int) -> None:
+    """Refuse a request's JSON for too many parts before reading them, which could take seconds."""
+    if len(document) < _LARGE_BYTES:
+        return
+    try:
+        request = msgspec.json.decode(document, type=_UnreadRequest)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return  # The full reading says what is wrong.
+    _check_parts(len(request.message.parts), max_parts)
+
+
+def _check_parts(count: int, max_parts: int) -> None:
+    if count > max_parts:
+        problem = f"At most {max_parts} parts are allowed (max_parts), not {count}"
+        raise _invalid("message.parts", problem)
 
 
 def check_send(request: SendMessageRequest, max_parts: int) -> None:
@@ -14,9 +43,7 @@ def check_send(request: SendMessageRequest, max_parts: int) -> None:
     require(message.role is not Role.UNSPECIFIED, "message.role")
     if not message.parts:
         raise _invalid("message.parts", "At least one part is required")
-    if len(message.parts) > max_parts:
-        problem = f"At most {max_parts} parts are allowed (max_parts), not {len(message.parts)}"
-        raise _invalid("message.parts", problem)
+    _check_parts(len(message.parts), max_parts)
     if len(message.reference_task_ids) > max_parts:
         raise _invalid("message.referenceTaskIds", f"At most {max_parts} are allowed (max_parts)")
     if len(message.context_id) > LONGEST_ID:

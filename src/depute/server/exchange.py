@@ -7,6 +7,7 @@ from collections.abc import Callable
 from types import TracebackType
 from urllib.parse import parse_qsl
 
+from msgspec import Raw
 from starlette.types import Receive, Scope, Send
 
 from depute.engine.service import Call, Service, Stream
@@ -18,7 +19,10 @@ from depute.protocol.errors import (
     UnavailableError,
     quoted,
 )
-from depute.protocol.protojson import nests_deeper
+from depute.protocol.model import Model
+from depute.protocol.protojson import decode, nests_deeper
+from depute.protocol.requests import SendMessageRequest
+from depute.protocol.validation import count_parts
 from depute.server import sse
 from depute.settings import Settings
 
@@ -87,6 +91,12 @@ class Exchange:
                 f"The request nests deeper than {self._settings.max_depth} levels (max_depth)"
             )
         return body
+
+    def read(self, document: bytes | Raw, model: type[Model]) -> Model:
+        """The body, or its `params`, as an operation's request."""
+        if model is SendMessageRequest:
+            count_parts(document, self._settings.max_parts)
+        return decode(document, model)
 
     def _check_type(self) -> None:
         declared = self.headers.get(b"content-type", JSON)

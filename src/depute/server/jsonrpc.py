@@ -46,7 +46,7 @@ async def handle(exchange: Exchange, service: Service) -> None:
         operation = OPERATIONS.get(envelope.method)
         if operation is None:
             raise MethodNotFoundError(f"There is no method {quoted(envelope.method)}")
-        request = protojson.decode(_params(envelope), operation.request)
+        request = exchange.read(_params(envelope), operation.request)
         head = b'{"jsonrpc":"2.0","id":%b,"result":' % protojson.encode(request_id)
 
         def render(result: Model) -> bytes:

@@ -69,7 +69,7 @@ def _request(
     exchange: Exchange, operation: Operation, body: bytes, in_path: dict[str, str]
 ) -> Model:
     if exchange.scope["method"] == "POST":
-        request = protojson.decode(body or b"{}", operation.request)
+        request = exchange.read(body or b"{}", operation.request)
     else:
         request = protojson.convert(_query_fields(exchange.query()), operation.request)
     return replace(request, **in_path) if in_path else request
