@@ -60,6 +60,10 @@ class Runner:
         task = opening[0].task
         assert task
         settings = self._host.settings
+        if self._reserved and not settings.max_queued:
+            # With no queue to wait in, a place that the claim leaves free must not be missed.
+            async with self._claiming:
+                pass
         full = len(self._held) + self._reserved >= settings.max_running
         if full or (self._backlog and settings.max_queued):
             return await self._queue(task.id, new, opening, message_key)
@@ -125,6 +129,8 @@ class Runner:
         host = self._host
         places = min(host.settings.max_running - len(self._held), _MOST_CLAIMS)
         if places <= 0 or self.draining:
+            # An answer or a timer may have made a task due, which only a claim can tell.
+            self._backlog = True
             return
         self._reserved = places
         try:
