@@ -5,6 +5,8 @@ import os
 import socket
 import subprocess
 import tempfile
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
@@ -25,6 +27,17 @@ class Sample(NamedTuple):
 
 
 async def sample(server: ModuleType, scenario: ModuleType, seconds: float) -> Sample:
+    async with serving(server) as (url, process), aiohttp.ClientSession(headers=HEADERS) as session:
+        await echo.run(session, url, WARM_UP_SECONDS)
+        before = _cpu_seconds(process)
+        load = await scenario.run(session, url, seconds)
+        cpu = _cpu_seconds(process) - before
+    return Sample(load.units / load.seconds, cpu / load.units * 1e6)
+
+
+@asynccontextmanager
+async def serving(server: ModuleType) -> AsyncIterator[tuple[str, psutil.Process]]:
+    """The URL and the process of a new server with an empty store."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     url = f"http://127.0.0.1:{port}/"
@@ -38,16 +51,11 @@ async def sample(server: ModuleType, scenario: ModuleType, seconds: float) -> Sa
             stdout=subprocess.DEVNULL,
         )
         try:
-            async with aiohttp.ClientSession(headers=HEADERS) as session:
-                await _ready(session, url, process)
-                await echo.run(session, url, WARM_UP_SECONDS)
-                before = _cpu_seconds(process)
-                load = await scenario.run(session, url, seconds)
-                cpu = _cpu_seconds(process) - before
+            await _ready(url, process)
+            yield url, process
         finally:
             process.kill()
             process.wait()
-    return Sample(load.units / load.seconds, cpu / load.units * 1e6)
 
 
 def _cpu_seconds(process: psutil.Process) -> float:
@@ -56,8 +64,8 @@ def _cpu_seconds(process: psutil.Process) -> float:
     return sum(each.user + each.system for each in times)
 
 
-async def _ready(session: aiohttp.ClientSession, url: str, process: psutil.Popen) -> None:
-    async with asyncio.timeout(60):
+async def _ready(url: str, process: psutil.Popen) -> None:
+    async with asyncio.timeout(60), aiohttp.ClientSession() as session:
         while process.poll() is None:
             try:
                 async with session.get(url + ".well-known/agent-card.json", raise_for_status=True):

@@ -9,7 +9,12 @@ import pytest
 
 @pytest.mark.parametrize(
     ("arguments", "row"),
-    [(["echo"], "| times better than sdk"), (["chunks", "--server", "depute"], "| depute")],
+    [
+        (["echo"], "| times better than sdk"),
+        (["chunks", "--only", "depute"], "| depute"),
+        (["client"], "| times better than sdk"),
+        (["start", "--only", "depute"], "| depute"),
+    ],
 )
 def test_the_benchmark_gets_right_replies_and_prints_its_table(arguments, row):
     command = [sys.executable, "-m", "benchmarks", "--rounds", "1", "--seconds", "0.3", *arguments]
