@@ -8,12 +8,25 @@ from typing import Any, NamedTuple, TypeVar
 
 from msgspec import inspect
 
+from depute.protocol import card
 from depute.protocol.errors import quoted
 from depute.protocol.model import Model
 
 M = TypeVar("M", bound=Model)
 
 _MOST_FINDINGS = 200
+_CAMEL_CASE = {
+    snake: camel
+    for model in Model.__subclasses__()
+    if model.__module__ == card.__name__
+    for snake, camel in zip(model.__struct_fields__, model.__struct_encode_fields__, strict=True)
+} | {
+    "preferred_transport": "preferredTransport",
+    "additional_interfaces": "additionalInterfaces",
+    "state_transition_history": "stateTransitionHistory",
+    "supports_authenticated_extended_card": "supportsAuthenticatedExtendedCard",
+    "supports_extended_agent_card": "supportsExtendedAgentCard",
+}
 _JSON_TYPES = {
     dict: "an object",
     list: "a list",
@@ -78,7 +91,7 @@ def members(value: Any, place: Place) -> dict[str, Any] | None:
         return None
     fields = {}
     for spelling, item in value.items():
-        name = re.sub(r"(?<=[a-z0-9])_([a-z])", lambda joint: joint[1].upper(), spelling)
+        name = _CAMEL_CASE.get(spelling, spelling)
         if item is not None:
             # A field in both spellings keeps the second, which is then reported as unknown.
             fields[name if value.get(name) is None else spelling] = item
@@ -112,6 +125,12 @@ def text(value: Any, place: Place) -> str | None:
     return None
 
 
+def trimmed(value: str, place: Place) -> str:
+    if value != value.strip():
+        place.note("Has white space around it, which is ignored.")
+    return value.strip()
+
+
 def flag(value: Any, place: Place) -> bool | None:
     if value is None or isinstance(value, bool):
         return value
@@ -133,13 +152,16 @@ def build(
     declared = _fields(model)
     for name in fields:
         if name not in declared and name not in ignore and not place.is_full:
-            like = difflib.get_close_matches(name[:60], declared.keys() - fields.keys(), 1, 0.8)
-            hint = f" Is {like[0]} meant?" if like else ""
+            unused = {each.lower(): each for each in declared if each not in fields}
+            like = difflib.get_close_matches(name[:60].lower(), unused, 1, 0.8)
+            hint = f" Is {unused[like[0]]} meant?" if like else ""
             (place / name).note(f"A2A has no such field. It is ignored.{hint}")
     for name, field in declared.items():
         if field.name in ready:
             continue
         value = _fit(fields.get(name), field.type, place / name)
+        if isinstance(value, str) and name != "description":
+            value = trimmed(value, place / name)
         if field.required and fields.get(name) in (None, "", []):
             lapse = "empty" if name in fields else "missing"
             (place / name).note(f"This field is required, but is {lapse}.")

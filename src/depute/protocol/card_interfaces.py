@@ -5,7 +5,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from depute.protocol.card import AgentInterface
-from depute.protocol.card_findings import Place, build, items, members, text
+from depute.protocol.card_findings import Place, build, items, members, text, trimmed
 from depute.protocol.errors import quoted
 
 OLD_FIELDS = ("url", "preferredTransport", "additionalInterfaces", "protocolVersion")
@@ -131,9 +131,7 @@ def _url(value: Any, place: Place, binding: str) -> str:
         if value is not None:
             place.note_type(value, "text")
         return ""
-    url = value.strip()
-    if url != value:
-        place.note("Has white space around it, which is ignored.")
+    url = trimmed(value, place)
     if binding not in _BINDINGS.values():
         return url
     is_bare = binding == "GRPC" and "://" not in url
@@ -143,7 +141,7 @@ def _url(value: Any, place: Place, binding: str) -> str:
     except ValueError:
         place.note("The host or port of this address is malformed.")
         return url
-    if "@" in url.partition("://")[2].partition("/")[0]:
+    if "@" in url.split("://", 1)[-1].partition("/")[0]:
         place.note("Holds a user name or password, which every reader of the card can see.")
     elif not reachable or " " in url or not url.isprintable():
         example = "agent.example.com:443" if binding == "GRPC" else "https://agent.example.com/a2a"

@@ -29,7 +29,7 @@ _MEDIA_TYPE = re.compile(r"[\w!#$&^.+*-]+/[\w!#$&^.+*-]+\s*(;.*)?", re.ASCII)
 def read_card(document: bytes | Mapping[str, Any]) -> tuple[AgentCard, list[Finding]]:
     """The card and its lapses. Raises `InvalidCardError` for what is no card at all."""
     top = Place("", [])
-    value = _plain_values(document)
+    value = _plain_values(document, top)
     if not isinstance(value, dict):
         raise InvalidCardError(f"A card must be a JSON object, but this is {json_type(value)}.")
     fields = members(value, top) or {}
@@ -57,10 +57,23 @@ def read_card(document: bytes | Mapping[str, Any]) -> tuple[AgentCard, list[Find
     return card, top.findings
 
 
-def _plain_values(document: bytes | Mapping[str, Any]) -> Any:
+def _plain_values(document: bytes | Mapping[str, Any], top: Place) -> Any:
     """A copy that holds only what JSON can, so that the card can be written again."""
+
+    def as_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        fields: dict[str, Any] = {}
+        for name, item in pairs:
+            if name in fields:
+                top.note(f"The field {quoted(name)} is given twice in one object. The last counts.")
+            fields[name] = item
+        return fields
+
     try:
-        value = document if isinstance(document, Mapping) else json.loads(document)
+        value = (
+            json.loads(document, object_pairs_hook=as_object)
+            if isinstance(document, bytes)
+            else document
+        )
         written = msgspec.json.encode(value, enc_hook=_as_dict)
         if nests_deeper(written, _DEEPEST):
             raise InvalidCardError(_TOO_DEEP)
@@ -91,6 +104,8 @@ def _syntax_error(error: json.JSONDecodeError) -> str:
         return "it looks like an HTML or XML page"
     if not rest or error.msg.startswith("Unterminated"):
         cause = "it is cut short"
+    elif rest.startswith("```"):
+        cause = "it is inside a Markdown fence"
     elif rest.startswith(("//", "/*", "#")):
         cause = "JSON has no comments"
     elif rest.startswith(("'", "“", "”", "‘", "’")):  # noqa: RUF001

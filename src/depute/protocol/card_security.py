@@ -48,7 +48,7 @@ def read_requirements(
         _requirements(fields.get(name), place / name, schemes)
         for name in ("securityRequirements", "security")
     )
-    if new and old and (len(new) != len(old) or (new != old and _spelled(new) != _spelled(old))):
+    if new and old and _spelled(new) != _spelled(old):
         (place / "security").note("Differs from securityRequirements, which is followed.")
     return new or old
 
