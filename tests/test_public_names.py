@@ -10,7 +10,15 @@ PUBLIC = {
     "depute": """
         Agent AgentExtension AgentProvider Artifact Context DeputeError Fail File Message Part
         Reject Role SetupError StepError Task TaskState TaskStatus
+        TaskArtifactUpdateEvent TaskStatusUpdateEvent AgentCard SyncClient Client A2AError
+        ContentTypeNotSupportedError ExtendedAgentCardNotConfiguredError
+        ExtensionSupportRequiredError InternalError InvalidAgentResponseError InvalidCardError
+        InvalidParamsError InvalidRequestError MethodNotFoundError PermissionDeniedError
+        PushNotificationNotSupportedError RateLimitedError TaskNotCancelableError
+        TaskNotFoundError TimedOutError UnauthenticatedError UnavailableError UnreachableError
+        UnsupportedOperationError VersionNotSupportedError
     """,
+    "depute.testing": "Remote connect",
 }
 
 

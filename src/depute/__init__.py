@@ -5,36 +5,97 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from depute.agent import Agent
+    from depute.client.client import Client
+    from depute.client.sync import SyncClient
     from depute.engine.context import Context
     from depute.engine.outcomes import Fail, Reject, StepError
     from depute.net.file import File
-    from depute.protocol.card import AgentExtension, AgentProvider
-    from depute.protocol.errors import DeputeError, SetupError
-    from depute.protocol.model import Artifact, Message, Part, Role, Task, TaskStatus
+    from depute.protocol.card import AgentCard, AgentExtension, AgentProvider
+    from depute.protocol.errors import (
+        A2AError,
+        ContentTypeNotSupportedError,
+        DeputeError,
+        ExtendedAgentCardNotConfiguredError,
+        ExtensionSupportRequiredError,
+        InternalError,
+        InvalidAgentResponseError,
+        InvalidCardError,
+        InvalidParamsError,
+        InvalidRequestError,
+        MethodNotFoundError,
+        PermissionDeniedError,
+        PushNotificationNotSupportedError,
+        RateLimitedError,
+        SetupError,
+        TaskNotCancelableError,
+        TaskNotFoundError,
+        TimedOutError,
+        UnauthenticatedError,
+        UnavailableError,
+        UnreachableError,
+        UnsupportedOperationError,
+        VersionNotSupportedError,
+    )
+    from depute.protocol.model import (
+        Artifact,
+        Message,
+        Part,
+        Role,
+        Task,
+        TaskArtifactUpdateEvent,
+        TaskStatus,
+        TaskStatusUpdateEvent,
+    )
     from depute.protocol.states import TaskState
 
 __all__ = [
+    "A2AError",
     "Agent",
+    "AgentCard",
     "AgentExtension",
     "AgentProvider",
     "Artifact",
+    "Client",
+    "ContentTypeNotSupportedError",
     "Context",
     "DeputeError",
+    "ExtendedAgentCardNotConfiguredError",
+    "ExtensionSupportRequiredError",
     "Fail",
     "File",
+    "InternalError",
+    "InvalidAgentResponseError",
+    "InvalidCardError",
+    "InvalidParamsError",
+    "InvalidRequestError",
     "Message",
+    "MethodNotFoundError",
     "Part",
+    "PermissionDeniedError",
+    "PushNotificationNotSupportedError",
+    "RateLimitedError",
     "Reject",
     "Role",
     "SetupError",
     "StepError",
+    "SyncClient",
     "Task",
+    "TaskArtifactUpdateEvent",
+    "TaskNotCancelableError",
+    "TaskNotFoundError",
     "TaskState",
     "TaskStatus",
+    "TaskStatusUpdateEvent",
+    "TimedOutError",
+    "UnauthenticatedError",
+    "UnavailableError",
+    "UnreachableError",
+    "UnsupportedOperationError",
+    "VersionNotSupportedError",
 ]
 
 # Where the names above are defined, lightest first. Each is imported at its first use, so that
-# the command line starts without the server.
+# the command line starts without the server, and a server without the client.
 _HOMES = [
     "protocol.errors",
     "protocol.states",
@@ -45,11 +106,13 @@ _HOMES = [
     "engine.context",
     "agent",
 ]
+_CLIENT_HOMES = ["client.client", "client.sync"]
 
 if not TYPE_CHECKING:
 
     def __getattr__(name):
-        for home in _HOMES if name in __all__ else ():
+        homes = _CLIENT_HOMES if name.endswith("Client") else _HOMES
+        for home in homes if name in __all__ else ():
             if value := getattr(importlib.import_module(f"depute.{home}"), name, None):
                 globals()[name] = value
                 return value

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from depute.protocol.errors import SetupError, quoted
+from depute.protocol.versions import VERSIONS, major_minor
 
 
 class Kind(NamedTuple):
@@ -20,6 +21,8 @@ class Kind(NamedTuple):
     parse: Callable[[str], object]
     # Whether a value may hold a password, and so must stay out of errors.
     secret: bool = False
+    # Whether it is a list, whose flag may be given again.
+    repeatable: bool = False
 
 
 _BYTES = {"": 1, "b": 1} | {
@@ -80,6 +83,13 @@ def _list(text: str) -> tuple[str, ...]:
     return tuple(item for each in re.split(r"[,\s]+", text) if (item := _bare(each)))
 
 
+def _versions(text: str) -> tuple[str, ...]:
+    named = {major_minor(each.lower().removeprefix("v")) for each in _list(text)}
+    if not named or not named.issubset(VERSIONS):
+        raise ValueError(text)
+    return tuple(version for version in VERSIONS if version in named)
+
+
 def _count(least: int) -> Kind:
     return Kind("N", f"a whole number from {least} up", lambda text: _within(int(text), least))
 
@@ -97,7 +107,8 @@ PORT = Kind("PORT", "a port from 0 to 65535", lambda text: _within(int(text), 0,
 URL = Kind("URL", "an http:// or https:// address with no user, query or fragment", _url, True)
 STORE = Kind("STORE", "the address of a store", str, True)
 SWITCH = Kind("", "yes or no", _switch)
-LIST = Kind("ITEM", "a list with commas between its items", _list)
+LIST = Kind("ITEM", "a list with commas between its items", _list, repeatable=True)
+PROTOCOLS = Kind("VERSION", "1.0, 0.3 or both", _versions, repeatable=True)
 SIZE = Kind(
     "SIZE",
     "a size such as 65536, 512KiB or 16MiB",
@@ -119,6 +130,9 @@ class Settings:
     url: str | None = _setting(
         None, URL, "The public address for the card; without it, the one that a request came to."
     )
+    protocol: tuple[str, ...] = _setting(
+        VERSIONS, PROTOCOLS, "A version of A2A to serve. Repeatable."
+    )
     store: str = _setting(
         "sqlite:///depute.db", STORE, "Where tasks are kept: sqlite:///PATH or memory."
     )
@@ -131,6 +145,7 @@ class Settings:
     dedupe: bool = _setting(True, SWITCH, "Treat a message that is sent again as a new one.")
     max_body: int = _setting(16 * 2**20, SIZE, "The largest request.")
     max_depth: int = _setting(64, _count(1), "The deepest nesting in a request.")
+    max_objects: int = _setting(500_000, _count(1), "The most objects and arrays in a JSON body.")
     max_parts: int = _setting(1000, _count(1), "The most parts in a message.")
     max_running: int = _setting(1000, _count(1), "The most tasks that run at once.")
     max_queued: int = _setting(10_000, _count(0), "The most tasks that wait their turn to run.")
@@ -144,14 +159,14 @@ class Settings:
     )
 
     @classmethod
-    def load(cls, **given: object) -> "Settings":
+    def load(cls, variables: Mapping[str, str] = os.environ, /, **given: object) -> "Settings":
         """Keywords over variables over defaults. `None` and an empty text count as not given."""
         known = sorted({word for each in SETTINGS for word in (each.name, each.keyword)})
         for unknown in sorted(given.keys() - known):
             close = difflib.get_close_matches(unknown, known, n=1)
             hint = f"did you mean `{close[0]}`?" if close else f"there are {', '.join(known)}."
             raise SetupError(f"There is no setting `{unknown}`; {hint}")
-        values: dict[str, Any] = {each.name: each.choose(given) for each in SETTINGS}
+        values: dict[str, Any] = {each.name: each.choose(given, variables) for each in SETTINGS}
         return cls(**values)
 
 
@@ -192,8 +207,10 @@ class Setting(NamedTuple):
 
     def read(self, value: object, source: str) -> object:
         """The parsed value, or `None` for an empty one. An error names `source`."""
-        if self.kind is LIST and isinstance(value, Iterable) and not isinstance(value, str):
-            return _list(",".join(map(str, value)))
+        if self.kind.repeatable and isinstance(value, Iterable) and not isinstance(value, str):
+            value = ",".join(_list(",".join(map(str, value))))
+            if not value and self.kind is LIST:
+                return ()
         text = "" if value is None else _bare(str(value))
         try:
             return self.kind.parse(text) if text else None
@@ -201,15 +218,18 @@ class Setting(NamedTuple):
             found = "" if self.kind.secret else f", not {quoted(text)}"
             raise SetupError(f"{source} must be {self.kind.wanted}{found}.") from None
 
-    def choose(self, given: Mapping[str, object]) -> object:
+    def choose(
+        self, given: Mapping[str, object], variables: Mapping[str, str] = os.environ
+    ) -> object:
         """The value from the keywords, else from the environment, else the default."""
         plain = self.read(given.get(self.name), f"`{self.name}`")
+        variable = variables.get(self.variable)
         if self.keyword == self.name:
-            value = self.read(os.getenv(self.variable), self.variable) if plain is None else plain
+            value = self.read(variable, self.variable) if plain is None else plain
             return self.default if value is None else value
         off = self.read(given.get(self.keyword), f"`{self.keyword}`")
         if plain is None:
-            return not (self.read(os.getenv(self.variable), self.variable) if off is None else off)
+            return not (self.read(variable, self.variable) if off is None else off)
         if plain == off:
             raise SetupError(f"`{self.name}` and `{self.keyword}` contradict each other; give one.")
         return plain

@@ -56,7 +56,8 @@ BAD = {
     "parts": (lambda: with_part(b",".join([b'{"text":""}'] * 1001)), -32602, 400, "max_parts"),
     "unread parts": (lambda: with_part(b",".join([b"{}"] * 100_000)), -32602, 400, "max_parts"),
     "nesting": (lambda: with_part(b'{"data":%b}' % (b"[" * 64 + b"]" * 64)), -32600, 400, "64"),
-    "endless nesting": (lambda: b"[" * 10_000_000, -32600, 400, "max_depth"),
+    "endless nesting": (lambda: b"[" * 400_000, -32600, 400, "max_depth"),
+    "objects": (lambda: with_part(b'{"data":[%b0]}' % (b"[]," * 500_000)), -32600, 400, "objects"),
     "size": (lambda: with_part(b'{"text":"%b"}' % (b"x" * 2**24)), -32600, 413, "max_body"),
 }
 

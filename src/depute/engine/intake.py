@@ -10,12 +10,14 @@ from msgspec.structs import replace
 from depute.engine.host import Host
 from depute.engine.invocation import answer_directly, with_context
 from depute.engine.log import (
+    HISTORY,
     Entry,
     Origin,
     Subject,
     change_of,
     entries_of,
     not_found,
+    read_log,
     read_snapshot,
     status_at,
 )
@@ -46,6 +48,7 @@ class Accepted(NamedTuple):
     snapshot: Snapshot
     position: int
     later: list[tuple[int, Entry]]
+    is_retry: bool = False
 
 
 class Intake:
@@ -75,6 +78,17 @@ class Intake:
                 if not turn.done():
                     turn.set_result(None)
 
+    async def as_first_accepted(self, retry: Accepted, message: Message) -> Accepted:
+        """The task as it stood when a message that has now come again was first taken in."""
+        store, until = self._host.store, 1
+        async for page in read_log(store, retry.task_id, kinds=HISTORY):
+            for position, entry in page:
+                taken = entry.message
+                if taken and (taken.message_id, taken.parts) == (message.message_id, message.parts):
+                    # An answer is followed by the status that it brings about.
+                    until = position + bool(entry.answers)
+        return Accepted(retry.task_id, *await read_snapshot(store, retry.task_id, until=until), [])
+
     def _key_of(self, request: SendMessageRequest, scope: Scope) -> bytes | None:
         """What makes a message the same message, if it is to be recognized at all."""
         message = request.message
@@ -92,7 +106,7 @@ class Intake:
         # A write is refused when someone else's came first. What they did decides the next round.
         while True:
             if key and (task_id := await store.task_of_message(key)):
-                return Accepted(task_id, *await read_snapshot(store, task_id), [])
+                return Accepted(task_id, *await read_snapshot(store, task_id), [], is_retry=True)
             if self._runner.draining:
                 raise UnavailableError("The server is stopping. Send the message again.")
             if request.message.task_id:

@@ -8,7 +8,7 @@ from depute.engine.feeds import Follower
 from depute.engine.host import Host
 from depute.engine.intake import Accepted, Intake
 from depute.engine.listing import list_tasks
-from depute.engine.log import Origin, apply, read_snapshot
+from depute.engine.log import STATUS, Origin, apply, read_log, read_snapshot
 from depute.engine.outcomes import conceal
 from depute.engine.runner import Runner
 from depute.protocol import requests as r
@@ -21,21 +21,19 @@ from depute.protocol.errors import (
     PermissionDeniedError,
     PushNotificationNotSupportedError,
     UnsupportedOperationError,
-    VersionNotSupportedError,
     quoted,
 )
 from depute.protocol.model import Message, Model, StreamResponse, Task
 from depute.protocol.operations import Operation
-from depute.protocol.states import SETTLED, TERMINAL, TaskState
+from depute.protocol.states import CLOSES_STREAM, SETTLED, TERMINAL
 from depute.protocol.validation import check_history_length, check_send, require
-from depute.store.interface import Scope
+from depute.protocol.versions import check_version
+from depute.store.interface import Row, Scope
 
 # Events with their positions in the task's log. An empty batch says that the stream is alive.
 Batch = list[tuple[int, StreamResponse]]
 Stream = AsyncGenerator[Batch, None]
 
-# Specification 7.6.1 keeps a stream open while authorization happens out of band.
-_CLOSES_STREAM = TERMINAL | {TaskState.INPUT_REQUIRED}
 _DEFAULTS = r.SendMessageConfiguration()
 
 
@@ -43,6 +41,9 @@ class Call(NamedTuple):
     """What a request says beside its body."""
 
     extensions: tuple[str, ...] = ()
+    # Where a stream should go on from. `docs/extensions.md` specifies this under "Resuming".
+    last_event_id: str | None = None
+    version: str = "1.0"
 
 
 class Service:
@@ -67,14 +68,9 @@ class Service:
             "SubscribeToTask": self._subscribe_to_task,
         }
 
-    def admit(self, version: str, extensions: Iterable[str]) -> Call:
-        """Check a request's `A2A-Version`, and the values of its `A2A-Extensions`."""
-        if version != "1.0" and version.strip().split(".")[:2] != ["1", "0"]:
-            asked = quoted(version) if version else "0.3, which a missing A2A-Version header means,"
-            raise VersionNotSupportedError(
-                f"Version {asked} is not supported. Send the header `A2A-Version: 1.0`.",
-                metadata={"supportedVersions": "1.0"},
-            )
+    def admit(self, header: str, shape: str | None, extensions: Iterable[str]) -> Call:
+        """Check a request's `A2A-Version` against its shape, and its `A2A-Extensions`."""
+        version = check_version(header, shape, self._host.settings.protocol)
         wanted = {uri.strip() for value in extensions for uri in value.split(",")}
         for uri in self._required:
             if uri not in wanted:
@@ -82,7 +78,7 @@ class Service:
                     f"This agent requires the extension {uri}. Name it in A2A-Extensions.",
                     metadata={"extension": uri},
                 )
-        return Call(tuple([uri for uri in self._extensions if uri in wanted]))
+        return Call(tuple([uri for uri in self._extensions if uri in wanted]), version=version)
 
     async def call(self, operation: Operation, request: Model, call: Call) -> Model:
         """Perform an operation that has one response. Raises only `A2AError`."""
@@ -138,7 +134,7 @@ class Service:
 
     async def _settle(self, accepted: Accepted) -> None:
         """Bring the snapshot up to the task's next end or question."""
-        task_id, snapshot, position, later = accepted
+        task_id, snapshot, position, later, _ = accepted
         for position, entry in later:  # noqa: B007
             apply(snapshot, entry)
         if snapshot.status.state in SETTLED:
@@ -157,10 +153,12 @@ class Service:
         if isinstance(accepted, Message):
             yield [(0, StreamResponse(message=accepted))]
             return
+        if accepted.is_retry and call.last_event_id == "0":
+            accepted = await self._intake.as_first_accepted(accepted, request.message)
         task_id, position = accepted.task_id, accepted.position
         task = accepted.snapshot.task((request.configuration or _DEFAULTS).history_length)
         # Only a retry finds its task at such a state already.
-        is_over = task.state in _CLOSES_STREAM
+        is_over = task.state in CLOSES_STREAM
         yield [(position, StreamResponse(task=task))]
         del accepted, task
         if not is_over:
@@ -172,17 +170,32 @@ class Service:
         self, request: r.SubscribeToTaskRequest, scope: Scope, call: Call
     ) -> Stream:
         require(request.id, "id")
-        await self._intake.own_row(request.id, scope)
-        snapshot, position = await read_snapshot(self._host.store, request.id)
-        if snapshot.status.state in TERMINAL:
-            raise UnsupportedOperationError(
-                f"The task has ended ({snapshot.status.state}), so get it instead of subscribing"
-            )
-        yield [(position, StreamResponse(task=snapshot.task()))]
-        del snapshot
+        row = await self._intake.own_row(request.id, scope)
+        if position := await self._resumable_from(call.last_event_id or "", row):
+            yield []
+        else:
+            snapshot, position = await read_snapshot(self._host.store, request.id)
+            if (state := snapshot.status.state) in TERMINAL:
+                raise UnsupportedOperationError(
+                    f"The task has ended ({state}), so get it instead of subscribing"
+                )
+            yield [(position, StreamResponse(task=snapshot.task()))]
+            del snapshot
         async with contextlib.aclosing(self._events(request.id, position)) as batches:
             async for batch in batches:
                 yield batch
+
+    async def _resumable_from(self, event_id: str, row: Row) -> int:
+        """The position that an event id names, if more can follow it; otherwise 0."""
+        position = int(event_id) if event_id.isdecimal() and len(event_id) < 19 else 0
+        if not 0 < position <= row.seq:
+            return 0
+        if row.status.state not in TERMINAL:
+            return position
+        async for page in read_log(self._host.store, row.id, position, STATUS):
+            if any(entry.status for _, entry in page):
+                return position
+        return 0
 
     async def _events(self, task_id: str, position: int) -> Stream:
         """A task's events after a position, as far as its end or its next question."""
@@ -192,7 +205,7 @@ class Service:
                 for position, entry in await follower.read(self._host.settings.keep_alive):
                     if event := entry.event:
                         batch.append((position, event))
-                    if entry.status_update and entry.status_update.status.state in _CLOSES_STREAM:
+                    if entry.status_update and entry.status_update.status.state in CLOSES_STREAM:
                         yield batch
                         return
                 yield batch

@@ -13,6 +13,10 @@ class SetupError(DeputeError):
     """A mistake in the program or its settings. The text is one sentence for its author."""
 
 
+class InvalidCardError(DeputeError):
+    """A document is not an agent card. The text gives the reason."""
+
+
 class A2AError(DeputeError):
     """An error that crosses the wire. `field` is the place in the request that caused it."""
 
@@ -114,6 +118,10 @@ class PermissionDeniedError(A2AError):
     """The caller may not do this."""
 
 
+class UnauthenticatedError(A2AError):
+    """The request has no credentials that the agent accepts."""
+
+
 class InternalError(A2AError):
     """The agent failed for a reason of its own."""
 
@@ -121,12 +129,41 @@ class InternalError(A2AError):
 class UnavailableError(InternalError):
     """The agent cannot take the request now. Sending it again later is harmless."""
 
+    # Seconds after which to try again, if the agent said.
+    retry_after: float | None = None
+
+
+class RateLimitedError(UnavailableError):
+    """This caller has asked for too much."""
+
+
+class UnreachableError(DeputeError):
+    """No connection could be made, or it was lost. A task that had begun is named by `task_id`."""
+
+    task_id: str | None = None
+
+    def __init__(self, message: str, *, sent: bool) -> None:
+        super().__init__(message)
+        # Whether the agent may have had the request.
+        self.sent = sent
+
+
+class TimedOutError(DeputeError, TimeoutError):
+    """The client's `timeout` has passed. The task, named by `task_id` if known, goes on."""
+
+    task_id: str | None = None
+
 
 class Codes(NamedTuple):
     reason: str
     jsonrpc: int
     http: int
     grpc: str
+
+    @property
+    def name(self) -> str:
+        """As in `TaskNotFoundError`, by which the Python SDK tells errors apart in 0.3."""
+        return self.reason.title().replace("_", "").removesuffix("Error") + "Error"
 
 
 _PRECONDITION = "FAILED_PRECONDITION"
@@ -156,6 +193,8 @@ ERRORS: dict[type[A2AError], Codes] = {
     WrongVerbError: Codes("METHOD_NOT_FOUND", -32601, 405, "UNIMPLEMENTED"),
     TooLargeError: Codes("REQUEST_TOO_LARGE", -32600, 413, "RESOURCE_EXHAUSTED"),
     PermissionDeniedError: Codes("PERMISSION_DENIED", -32000, 403, "PERMISSION_DENIED"),
+    UnauthenticatedError: Codes("UNAUTHENTICATED", -32000, 401, "UNAUTHENTICATED"),
+    RateLimitedError: Codes("RATE_LIMITED", -32000, 429, "RESOURCE_EXHAUSTED"),
     UnavailableError: Codes("UNAVAILABLE", -32603, 503, "UNAVAILABLE"),
 }
 

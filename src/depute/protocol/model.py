@@ -3,7 +3,7 @@
 The whole model (this module, `card` and `requests`) follows three conventions, from which the
 ProtoJSON reader and the protobuf descriptors are both derived:
 
-- fields are declared in the order of their protobuf numbers, starting at 1;
+- fields are declared in the order of their protobuf numbers, starting at 1 (see `numbers`);
 - a field without a default is REQUIRED, and is always written;
 - a scalar that may be `None` has presence: it is `optional`, or a member of the class's `oneof`.
 """
@@ -35,6 +35,8 @@ class Model(
 
     # The name of the message's protobuf oneof, then its members.
     oneof: ClassVar[tuple[str, ...]] = ()
+    # The protobuf number of each field that follows a gap.
+    numbers: ClassVar[dict[str, int]] = {}
 
 
 class Role(enum.StrEnum):
@@ -160,6 +162,19 @@ class TaskStatusUpdateEvent(Model, kw_only=True):
     status: TaskStatus
     metadata: JsonObject | None = None
 
+    @property
+    def state(self) -> TaskState:
+        return self.status.state
+
+    @property
+    def text(self) -> str:
+        """The text of the status message."""
+        return self.status.message.text if self.status.message else ""
+
+    @property
+    def data(self) -> Any:
+        return self.status.message.data if self.status.message else None
+
 
 class TaskArtifactUpdateEvent(Model, kw_only=True):
     """A task has a new artifact, or a further chunk of one."""
@@ -171,6 +186,15 @@ class TaskArtifactUpdateEvent(Model, kw_only=True):
     last_chunk: bool = False
     metadata: JsonObject | None = None
 
+    @property
+    def text(self) -> str:
+        """The text of this chunk."""
+        return self.artifact.text
+
+    @property
+    def data(self) -> Any:
+        return self.artifact.data
+
 
 class StreamResponse(Model, kw_only=True):
     """One event of a stream."""
@@ -181,3 +205,11 @@ class StreamResponse(Model, kw_only=True):
     message: Message | None = None
     status_update: TaskStatusUpdateEvent | None = None
     artifact_update: TaskArtifactUpdateEvent | None = None
+
+    @property
+    def event(self) -> "Event | None":
+        """Whichever it holds; `None` for a kind that a later version has added."""
+        return self.artifact_update or self.status_update or self.task or self.message
+
+
+Event = Task | Message | TaskStatusUpdateEvent | TaskArtifactUpdateEvent

@@ -67,10 +67,20 @@ def nests_deeper(document: bytes, limit: int) -> bool:
     """Whether a JSON document nests deeper than `limit`, judged without building its values."""
     if document.count(b"{") + document.count(b"[") <= limit:
         return False
+    return limit + 1 in accumulate(array("b", _brackets(document)))
+
+
+def has_more_objects(document: bytes, limit: int) -> bool:
+    """Whether a JSON document has more than `limit` objects and arrays, which are slow to build."""
+    may = len(document) > limit and document.count(b"{") + document.count(b"[") > limit
+    return may and len(_brackets(document)) > 2 * limit
+
+
+def _brackets(document: bytes) -> bytes:
+    """The brackets outside strings, as the signed bytes 1 and -1."""
     unescaped = document.replace(b"\\\\", b"").replace(b'\\"', b"")
     structure = unescaped.translate(_DEPTH_STEPS, _NOT_STRUCTURE).replace(b'""', b"")
-    outside_strings = b"".join(structure.split(b'"')[::2])
-    return limit + 1 in accumulate(array("b", outside_strings))
+    return b"".join(structure.split(b'"')[::2])
 
 
 def _locate(document: bytes) -> str:
@@ -123,7 +133,7 @@ def _tidier(model: type[Model]) -> _Tidy:
                 name, tidy_item = spellings[spelling]
                 fields[name] = tidy_item(item)
         # Null means absent, except as the whole content of a data part.
-        if "data" in spellings and "data" in value and fields.keys().isdisjoint(model.oneof):
+        if "data" in model.oneof and "data" in value and fields.keys().isdisjoint(model.oneof):
             fields["data"] = None
         return fields
 

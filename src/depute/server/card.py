@@ -22,7 +22,7 @@ from depute.protocol.card import (
     AgentProvider,
     AgentSkill,
 )
-from depute.protocol.extensions import SCHEMAS
+from depute.protocol.extensions import DEDUPE, RESUME, SCHEMAS
 from depute.server.address import PROXY_HEADERS, public_url
 from depute.settings import Settings
 
@@ -44,7 +44,9 @@ class Profile:
     skills: Mapping[str, Skill]
 
 
-def build_card(profile: Profile, url: str, grpc_address: str | None) -> AgentCard:
+def build_card(
+    profile: Profile, url: str, grpc_address: str | None, settings: Settings
+) -> AgentCard:
     """The card of an agent that is served at `url`."""
     base = url.rstrip("/")
     # JSON-RPC gets the final slash because a host app answers its bare prefix with a redirect.
@@ -58,7 +60,8 @@ def build_card(profile: Profile, url: str, grpc_address: str | None) -> AgentCar
         documentation_url=profile.documentation_url,
         icon_url=profile.icon_url,
         supported_interfaces=[
-            AgentInterface(url=address, protocol_binding=binding, protocol_version="1.0")
+            AgentInterface(url=address, protocol_binding=binding, protocol_version=version)
+            for version in settings.protocol
             for binding, address in addresses.items()
             if address
         ],
@@ -66,7 +69,11 @@ def build_card(profile: Profile, url: str, grpc_address: str | None) -> AgentCar
             streaming=True,
             push_notifications=False,
             extended_agent_card=False,
-            extensions=[*profile.extensions, *_schemas_extension(skills)],
+            extensions=[
+                *profile.extensions,
+                *_schemas_extension(skills),
+                *_promises(skills, settings),
+            ],
         ),
         default_input_modes=_union([skill.input_modes for skill in skills]),
         default_output_modes=_union([skill.output_modes for skill in skills]),
@@ -91,6 +98,7 @@ class CardRoute:
     def __init__(self, profile: Profile, settings: Settings) -> None:
         self.grpc_port: int | None = None
         self._profile = profile
+        self._settings = settings
         self._url = settings.url
         self._modified = formatdate(time.time(), usegmt=True)
         self._rendered = functools.lru_cache(maxsize=16)(self._render)
@@ -111,7 +119,7 @@ class CardRoute:
     def _render(self, url: str, grpc_port: int | None) -> tuple[bytes, str]:
         host = _HOST_OF_URL.search(url)
         grpc_address = f"{host[1]}:{grpc_port}" if host and grpc_port else None
-        body = protojson.encode(build_card(self._profile, url, grpc_address))
+        body = protojson.encode(build_card(self._profile, self._settings, url, grpc_address))
         return body, f'"{hashlib.sha256(body).hexdigest()[:32]}"'
 
     def _is_fresh(self, request: Request, etag: str) -> bool:
@@ -124,6 +132,22 @@ class CardRoute:
 
 def _union(lists: list[list[str]]) -> list[str]:
     return list(dict.fromkeys(mode for modes in lists for mode in modes)) or [TEXT]
+
+
+def _promises(skills: list[Skill], settings: Settings) -> list[AgentExtension]:
+    """What lets a client recover from a lost connection."""
+    resume = AgentExtension(
+        uri=RESUME,
+        description="A stream goes on after the event that Last-Event-ID names",
+        params={"keepAliveSeconds": settings.keep_alive},
+    )
+    direct = [skill.id for skill in skills if skill.direct]
+    dedupe = AgentExtension(
+        uri=DEDUPE,
+        description="A message that is sent again gets the same task",
+        params={"except": direct} if direct else None,
+    )
+    return [resume, dedupe] if settings.dedupe else [resume]
 
 
 def _schemas_extension(skills: list[Skill]) -> list[AgentExtension]:

@@ -20,9 +20,9 @@ from depute.protocol.errors import (
     quoted,
 )
 from depute.protocol.model import Model
-from depute.protocol.protojson import decode, nests_deeper
-from depute.protocol.requests import SendMessageRequest
-from depute.protocol.validation import count_parts
+from depute.protocol.protojson import has_more_objects, nests_deeper
+from depute.protocol.versions import EXTENSION_HEADERS
+from depute.protocol.wires import Wire
 from depute.server import sse
 from depute.settings import Settings
 
@@ -54,7 +54,7 @@ class Exchange:
     def query(self) -> dict[str, str]:
         return dict(parse_qsl(self.scope["query_string"].decode("latin-1")))
 
-    def admit(self, service: Service) -> Call:
+    def admit(self, service: Service, wire: Wire | None) -> Call:
         version = self.header(b"a2a-version") or next(
             (value for name, value in self.query().items() if name.lower() == "a2a-version"), ""
         )
@@ -63,9 +63,12 @@ class Exchange:
             for name, value in self.scope["headers"]
             if name in (b"a2a-extensions", b"x-a2a-extensions")
         ]
-        call = service.admit(version, extensions)
+        call = service.admit(version, wire and wire.version, extensions)
+        if b"last-event-id" in self.headers:
+            call = call._replace(last_event_id=self.header(b"last-event-id"))
         if call.extensions:
-            self._reply_headers.append((b"a2a-extensions", ",".join(call.extensions).encode()))
+            for name in EXTENSION_HEADERS[call.version]:
+                self.add_header(name.encode(), ",".join(call.extensions).encode())
         return call
 
     async def body(self) -> bytes:
@@ -86,17 +89,19 @@ class Exchange:
         body = b"".join(chunks).removeprefix(codecs.BOM_UTF8)
         if body:
             self._check_type()
+        if has_more_objects(body, most := self._settings.max_objects):
+            raise InvalidRequestError(
+                f"The request has more than {most} objects and arrays (max_objects)"
+            )
         if nests_deeper(body, self._settings.max_depth):
             raise InvalidRequestError(
                 f"The request nests deeper than {self._settings.max_depth} levels (max_depth)"
             )
         return body
 
-    def read(self, document: bytes | Raw, model: type[Model]) -> Model:
+    def read(self, document: bytes | Raw, wire: Wire) -> Model:
         """The body, or its `params`, as an operation's request."""
-        if model is SendMessageRequest:
-            count_parts(document, self._settings.max_parts)
-        return decode(document, model)
+        return wire.read_request(document, self._settings.max_depth, self._settings.max_parts)
 
     def _check_type(self) -> None:
         declared = self.headers.get(b"content-type", JSON)

@@ -14,10 +14,12 @@ from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from depute.engine.outcomes import conceal
 from depute.engine.service import Call, Service
-from depute.protocol import descriptors, protobuf
+from depute.protocol import descriptors
 from depute.protocol.errors import A2AError, InternalError, SetupError, TooLargeError
+from depute.protocol.extensions import RESUME
 from depute.protocol.model import Model
-from depute.protocol.operations import OPERATIONS, Operation
+from depute.protocol.versions import EXTENSION_HEADERS, VERSIONS
+from depute.protocol.wires import Wire, wires
 from depute.server.access import check_address
 from depute.settings import Settings
 
@@ -43,7 +45,7 @@ class GrpcServer:
         """Listen, and return the port."""
         settings = self._settings
         server = grpc.aio.server(
-            handlers=[self._handlers()],
+            handlers=[self._handlers(version) for version in VERSIONS],
             options=[
                 # With it, a second server would silently share the port and half of the calls.
                 ("grpc.so_reuseport", 0),
@@ -56,13 +58,13 @@ class GrpcServer:
                 ("grpc.http2.max_pings_without_data", 0),
             ],
         )
-        await self._health.set(
-            descriptors.SERVICE.full_name, health_pb2.HealthCheckResponse.SERVING
-        )
+        served = [descriptors.SERVICES[version].full_name for version in settings.protocol]
+        for name in served:
+            await self._health.set(name, health_pb2.HealthCheckResponse.SERVING)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
         descriptors.adopt(health_pb2.DESCRIPTOR)
         descriptors.adopt(reflection_pb2.DESCRIPTOR)
-        names = [descriptors.SERVICE.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME]
+        names = [*served, health.SERVICE_NAME, reflection.SERVICE_NAME]
         reflection.enable_server_reflection(names, server, pool=descriptors.POOL)
 
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
@@ -90,56 +92,61 @@ class GrpcServer:
         if self._server is not None:
             await self._server.stop(_LAST_WRITES_SECONDS)
 
-    def _handlers(self) -> grpc.GenericRpcHandler:
+    def _handlers(self, version: str) -> grpc.GenericRpcHandler:
         methods: dict[str, grpc.RpcMethodHandler[Any, Any]] = {
-            name: grpc.unary_stream_rpc_method_handler(partial(self._stream, operation))
-            if operation.streams
-            else grpc.unary_unary_rpc_method_handler(partial(self._unary, operation))
-            for name, operation in OPERATIONS.items()
+            wire.method.rpartition("/")[2]: (
+                grpc.unary_stream_rpc_method_handler(partial(self._stream, wire))
+                if wire.operation.streams
+                else grpc.unary_unary_rpc_method_handler(partial(self._unary, wire))
+            )
+            for wire in wires("GRPC", version).values()
         }
-        return grpc.method_handlers_generic_handler(descriptors.SERVICE.full_name, methods)
+        return grpc.method_handlers_generic_handler(descriptors.SERVICES[version].full_name, methods)
 
-    async def _unary(self, operation: Operation, body: bytes, context: _Context) -> bytes:
+    async def _unary(self, wire: Wire, body: bytes, context: _Context) -> bytes:
         try:
-            request, call = await self._admit(operation, body, context)
-            return protobuf.encode(await self._service.call(operation, request, call))
+            request, call = await self._admit(wire, body, context)
+            return wire.write_response(await self._service.call(wire.operation, request, call))
         except Exception as error:
-            await _refuse(context, error)
+            await _refuse(context, error, wire.version)
 
-    async def _stream(self, operation: Operation, body: bytes, context: _Context) -> None:
+    async def _stream(self, wire: Wire, body: bytes, context: _Context) -> None:
         # Written, not yielded: gRPC does not close a generator whose caller has gone.
         try:
-            request, call = await self._admit(operation, body, context)
-            async with aclosing(self._service.stream(operation, request, call)) as batches:
+            request, call = await self._admit(wire, body, context)
+            async with aclosing(self._service.stream(wire.operation, request, call)) as batches:
                 async for batch in batches:
-                    for _, event in batch:
-                        await context.write(protobuf.encode(event))
+                    for position, event in batch:
+                        if call.last_event_id is not None and (inner := event.event):
+                            # gRPC has no ids for events, so they go in the metadata.
+                            inner.metadata = (inner.metadata or {}) | {RESUME: str(position)}
+                        await context.write(wire.write_response(event))
         except grpc.aio.InternalError:
             return  # A write found that the caller has gone.
         except Exception as error:
-            await _refuse(context, error)
+            await _refuse(context, error, wire.version)
 
     async def _admit(
-        self, operation: Operation, body: bytes, context: _Context
+        self, wire: Wire, body: bytes, context: _Context
     ) -> tuple[Model, Call]:
         settings = self._settings
         # A web page cannot speak gRPC, so there is no Host or Origin to distrust.
         check_address("localhost", None, _peer_host(context.peer()), settings)
         if len(body) > settings.max_body:
             raise TooLargeError(f"The request is larger than {settings.max_body} bytes (max_body)")
-        version, extensions = "", []
+        version, extensions, last_event_id = "", [], None
         for key, value in context.invocation_metadata() or ():
             if key == "a2a-version":
                 version = str(value)
             elif key in ("a2a-extensions", "x-a2a-extensions"):
                 extensions.append(str(value))
-        call = self._service.admit(version, extensions)
+            elif key == "last-event-id":
+                last_event_id = str(value)
+        call = self._service.admit(version, wire.version, extensions)._replace(last_event_id=last_event_id)
         if call.extensions:
-            await context.send_initial_metadata([("a2a-extensions", ",".join(call.extensions))])
-        request = protobuf.decode(
-            body, operation.request, max_depth=settings.max_depth, max_parts=settings.max_parts
-        )
-        return request, call
+            names, active = EXTENSION_HEADERS[call.version], ",".join(call.extensions)
+            await context.send_initial_metadata([(name, active) for name in names])
+        return wire.read_request(body, settings.max_depth, settings.max_parts), call
 
 
 def _peer_host(peer: str) -> str:
@@ -147,16 +154,17 @@ def _peer_host(peer: str) -> str:
     return unquote(peer).partition(":")[2].rpartition(":")[0].strip("[]")
 
 
-async def _refuse(context: _Context, error: Exception) -> NoReturn:
+async def _refuse(context: _Context, error: Exception, version: str) -> NoReturn:
     """End a call with the status and the details of specification 10.6."""
     if not isinstance(error, A2AError):
         # gRPC itself would show the caller the exception's text.
         error = InternalError(conceal(error, "A gRPC call"))
     code = grpc.StatusCode[error.codes.grpc]
+    message = f"{error.codes.name}: {error.message}" if version == "0.3" else error.message
     status = json_format.ParseDict(
-        {"code": code.value[0], "message": error.message, "details": error.details()},
+        {"code": code.value[0], "message": message, "details": error.details()},
         status_pb2.Status(),
     )
     await context.abort(
-        code, error.message, (("grpc-status-details-bin", status.SerializeToString()),)
+        code, message, (("grpc-status-details-bin", status.SerializeToString()),)
     )

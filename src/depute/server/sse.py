@@ -16,8 +16,9 @@ HEADERS = [
 
 
 def frames(batch: Batch, render: Render) -> bytes:
-    """A batch of events, each on one `data:` line, or a comment to keep a silent stream open."""
-    return b"".join([b"data: %b\n\n" % render(event) for _, event in batch]) or b": keep-alive\n\n"
+    """A batch of events, each with its position as its id, or a comment to keep a silent stream open."""
+    events = [b"id: %d\ndata: %b\n\n" % (position, render(event)) for position, event in batch]
+    return b"".join(events) or b": keep-alive\n\n"
 
 
 def error_frame(body: bytes) -> bytes:

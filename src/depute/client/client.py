@@ -1,0 +1,326 @@
+"""`Client`: every operation of A2A, against any agent."""
+
+import asyncio
+import builtins
+import contextlib
+import os
+from collections.abc import AsyncGenerator, Awaitable, Iterable, Mapping
+from datetime import UTC, datetime
+from typing import Any, Self, TypedDict, TypeVar, Unpack
+
+from msgspec.structs import replace
+from yarl import URL
+
+from depute.client.connection import Choices, Connection
+from depute.client.credentials import Credentials
+from depute.client.discovery import Found, Source, locate
+from depute.client.following import Following, result_of
+from depute.client.interfaces import SPOKEN, address
+from depute.client.listing import Listing
+from depute.client.reach import Reach, web_address
+from depute.net.file import File
+from depute.net.outbound import Outbound
+from depute.protocol import requests as r
+from depute.protocol.card import AgentCard, AgentInterface
+from depute.protocol.card_reader import Finding, binding_named
+from depute.protocol.errors import SetupError, TimedOutError
+from depute.protocol.ids import new_id
+from depute.protocol.model import Event, JsonObject, Message, Role, Task, TaskStatusUpdateEvent
+from depute.protocol.states import SETTLED, TaskState
+from depute.protocol.values import to_json, to_parts
+
+T = TypeVar("T")
+
+
+class SendOptions(TypedDict, total=False):
+    skill: str | None
+    task_id: str | None
+    context_id: str | None
+    message_id: str | None
+    metadata: JsonObject | None
+    # The ids of tasks that the message refers to.
+    references: Iterable[str]
+    # The media types that the results may have.
+    accept: Iterable[str]
+    history_length: int | None
+
+
+class Client:
+    """Calls one agent. Nothing is fetched until it is needed. `docs/client.md` has the options."""
+
+    def __init__(
+        self,
+        url: Source,
+        *,
+        binding: str | Iterable[str] | None = None,
+        protocol_version: str | None = None,
+        timeout: float | None = None,
+        token: str | None = None,
+        api_key: str | None = None,
+        headers: Mapping[str, str] | None = None,
+        extensions: Iterable[str] = (),
+        tenant: str | None = None,
+        trusted: Iterable[str] = (),
+        allow_outbound: Iterable[str] = ("public",),
+        retries: int = 4,
+        verify: bool | str | os.PathLike[str] = True,
+        max_reply: int = 64 * 2**20,
+    ) -> None:
+        source = locate(url)
+        origins = [*_addresses_in(source), *map(_trusted_origin, _several(trusted))]
+        authority = verify if isinstance(verify, bool) else os.fspath(verify)
+        reach = Reach(origins, _several(allow_outbound), authority, max_reply)
+        choices = Choices(
+            bindings=[_binding(each) for each in _several(binding or ())],
+            version=_version(protocol_version) if protocol_version else None,
+            tenant=tenant,
+            extensions=_several(extensions),
+            retries=retries,
+        )
+        credentials = Credentials(token, api_key, headers or {})
+        self._connection = Connection(source, reach, credentials, choices)
+        self._outbound = Outbound(reach.rules, max_reply)
+        self._timeout = timeout
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self._connection.close()
+        await self._outbound.close()
+
+    async def card(self, *, extended: bool = False) -> AgentCard:
+        """The agent's card in the shape of 1.0, or the one that it keeps for known callers."""
+        if extended:
+            card: AgentCard = await self._call(
+                "GetExtendedAgentCard", r.GetExtendedAgentCardRequest()
+            )
+            return card
+        return (await self._in_time(self._connection.card())).card
+
+    @property
+    def findings(self) -> builtins.list[Finding]:
+        """What is amiss in the card that was last read."""
+        return self._connection.found.findings if self._connection.found else []
+
+    async def interface(self) -> AgentInterface:
+        """The interface that the next request will try first."""
+        return (await self._in_time(self._connection.interfaces()))[0]
+
+    async def send(
+        self, value: Any, *, wait: bool = True, **options: Unpack[SendOptions]
+    ) -> Task | Message:
+        """Send text, a record, files, parts or a `Message`.
+
+        Gives the agent's direct reply, or the task once it has ended or asks something. With
+        `wait=False` it gives the task as soon as that exists.
+        """
+        deadline = self._deadline()
+        request = _request(value, wait, **options)
+        result = result_of(await self._call("SendMessage", request))
+        if wait and isinstance(result, Task) and result.state not in SETTLED:
+            history_length = options.get("history_length")
+            return await self._in_time(
+                self._settled(result.id, history_length), result.id, deadline
+            )
+        return result
+
+    def stream(self, value: Any, **options: Unpack[SendOptions]) -> AsyncGenerator[Event, None]:
+        """Send as `send` does, and give the task and then its updates, or the direct reply."""
+        return self._events(Following(self._connection, _request(value, True, **options)))
+
+    def subscribe(self, task_id: str | Task) -> AsyncGenerator[Event, None]:
+        """A task as it stands, and then its updates as far as its end or its next question."""
+        return self._events(Following(self._connection, _id(task_id)))
+
+    async def wait(self, task_id: str | Task) -> Task:
+        """The task, once it has ended or asks something."""
+        return await self._in_time(self._settled(_id(task_id), None), _id(task_id))
+
+    async def get(self, task_id: str | Task, *, history_length: int | None = None) -> Task:
+        request = r.GetTaskRequest(id=_id(task_id), history_length=history_length)
+        task: Task = await self._call("GetTask", request)
+        return task
+
+    async def cancel(self, task_id: str | Task, *, metadata: JsonObject | None = None) -> Task:
+        request = r.CancelTaskRequest(id=_id(task_id), metadata=to_json(metadata))
+        return await self._in_time(self._connection.cancel(request), request.id)
+
+    def list(
+        self,
+        *,
+        context_id: str | None = None,
+        state: TaskState | None = None,
+        since: datetime | None = None,
+        artifacts: bool = False,
+        history_length: int | None = None,
+        page_size: int | None = None,
+        page_token: str | None = None,
+    ) -> Listing:
+        """The caller's tasks, newest first: await this for one page, or iterate for all."""
+        request = r.ListTasksRequest(
+            context_id=context_id or "",
+            status=state or TaskState.UNSPECIFIED,
+            status_timestamp_after=since and since.astimezone(UTC),
+            include_artifacts=artifacts or None,
+            history_length=history_length,
+            page_size=page_size,
+        )
+        return Listing(
+            lambda token: self._call("ListTasks", replace(request, page_token=token)),
+            page_token or "",
+        )
+
+    def files(self, result: Task | Message) -> builtins.list[File]:
+        """The files in a result. Those given by URL are read through the outbound guard."""
+        holders = result.artifacts if isinstance(result, Task) else [result]
+        parts = [part for holder in holders for part in holder.parts]
+        return [
+            File.from_part(part, self._outbound)
+            for part in parts
+            if part.raw is not None or part.url is not None
+        ]
+
+    async def create_push_config(
+        self, task_id: str | Task, config: r.TaskPushNotificationConfig | str
+    ) -> r.TaskPushNotificationConfig:
+        """Have the agent post a task's updates to a URL."""
+        config = r.TaskPushNotificationConfig(url=config) if isinstance(config, str) else config
+        # With an id of ours, a retry replaces the configuration instead of adding another.
+        request = replace(config, task_id=_id(task_id), id=config.id or new_id())
+        created: r.TaskPushNotificationConfig
+        created = await self._call("CreateTaskPushNotificationConfig", request)
+        return created
+
+    async def get_push_config(self, task_id: str | Task, id: str) -> r.TaskPushNotificationConfig:
+        request = r.GetTaskPushNotificationConfigRequest(task_id=_id(task_id), id=id)
+        config: r.TaskPushNotificationConfig
+        config = await self._call("GetTaskPushNotificationConfig", request)
+        return config
+
+    async def list_push_configs(
+        self, task_id: str | Task
+    ) -> builtins.list[r.TaskPushNotificationConfig]:
+        request = r.ListTaskPushNotificationConfigsRequest(task_id=_id(task_id))
+        configs, used = [], set()
+        while request.page_token not in used:
+            used.add(request.page_token)
+            page = await self._call("ListTaskPushNotificationConfigs", request)
+            configs += page.configs
+            request.page_token = page.next_page_token
+        return configs
+
+    async def delete_push_config(self, task_id: str | Task, id: str) -> None:
+        request = r.DeleteTaskPushNotificationConfigRequest(task_id=_id(task_id), id=id)
+        await self._call("DeleteTaskPushNotificationConfig", request)
+
+    async def _settled(self, task_id: str, history_length: int | None) -> Task:
+        async with contextlib.aclosing(Following(self._connection, task_id).batches()) as batches:
+            async for batch in batches:
+                states = (e.state for e in batch if isinstance(e, Task | TaskStatusUpdateEvent))
+                if not SETTLED.isdisjoint(states):
+                    break
+        request = r.GetTaskRequest(id=task_id, history_length=history_length)
+        task: Task = await self._connection.call("GetTask", request)
+        return task
+
+    async def _events(self, following: Following) -> AsyncGenerator[Event, None]:
+        deadline = self._deadline()
+        async with contextlib.aclosing(following.batches()) as batches:
+            while True:
+                # Only the waiting is under the time-out, never the consumer's own code.
+                batch = await self._in_time(anext(batches, None), following.task_id, deadline)
+                if batch is None:
+                    return
+                for event in batch:
+                    yield event
+
+    def _call(self, name: str, request: Any) -> Awaitable[Any]:
+        return self._in_time(self._connection.call(name, request))
+
+    def _deadline(self) -> float | None:
+        return None if self._timeout is None else asyncio.get_running_loop().time() + self._timeout
+
+    async def _in_time(
+        self, work: Awaitable[T], task_id: str | None = None, deadline: float | None = None
+    ) -> T:
+        if self._timeout is None:
+            return await work
+        try:
+            async with asyncio.timeout_at(deadline or self._deadline()):
+                return await work
+        except TimeoutError:
+            goes_on = f"task {task_id!r} goes on" if task_id else "any task that began goes on"
+            error = TimedOutError(f"No result within {self._timeout:g} s; {goes_on}")
+            error.task_id = task_id
+            raise error from None
+
+
+def _request(value: Any, wait: bool, **options: Unpack[SendOptions]) -> r.SendMessageRequest:
+    for unknown in options.keys() - SendOptions.__optional_keys__:
+        raise TypeError(f"A send has no option {unknown!r}")
+    if not isinstance(value, Message):
+        value = Message(message_id="", role=Role.USER, parts=to_parts(value))
+    metadata = (value.metadata or {}) | (
+        to_json(given) if (given := options.get("metadata")) else {}
+    )
+    if skill := options.get("skill"):
+        metadata["skillId"] = skill
+    message = replace(
+        value,
+        message_id=options.get("message_id") or value.message_id or new_id(),
+        task_id=_id(options.get("task_id") or value.task_id),
+        context_id=options.get("context_id") or value.context_id,
+        metadata=metadata or None,
+        reference_task_ids=[
+            *value.reference_task_ids,
+            *map(_id, _several(options.get("references", ()))),
+        ],
+    )
+    configuration = r.SendMessageConfiguration(
+        accepted_output_modes=_several(options.get("accept", ())),
+        history_length=options.get("history_length"),
+        return_immediately=not wait,
+    )
+    return r.SendMessageRequest(message=message, configuration=configuration)
+
+
+def _id(task: str | Task) -> str:
+    return task.id if isinstance(task, Task) else task
+
+
+def _several(given: str | Iterable[str]) -> list[str]:
+    return [given] if isinstance(given, str) else list(given)
+
+
+def _addresses_in(source: URL | Found) -> list[URL]:
+    """What the user has named: the address, or every one in a card that they have handed over."""
+    if isinstance(source, URL):
+        return [source]
+    addresses = []
+    for interface in source.card.supported_interfaces:
+        with contextlib.suppress(ValueError):
+            addresses.append(address(interface, None))
+    return addresses
+
+
+def _trusted_origin(text: str) -> URL:
+    try:
+        return web_address(text)
+    except ValueError:
+        raise SetupError("`trusted` takes origins such as https://agent.example.com.") from None
+
+
+def _binding(text: str) -> str:
+    if binding := binding_named(text):
+        return binding
+    raise SetupError(f"A binding is jsonrpc, rest or grpc, not {text!r}.")
+
+
+def _version(text: str) -> str:
+    if version := SPOKEN.get(".".join(str(text).split(".")[:2])):
+        return version
+    raise SetupError(f"A protocol version is 1.0 or 0.3, not {text!r}.")

@@ -1,0 +1,257 @@
+"""A client's link to one agent: its card, the interface in use, and requests that are retried."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncGenerator, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+from yarl import URL
+
+from depute.client import discovery
+from depute.client.credentials import Credentials
+from depute.client.discovery import Found
+from depute.client.interfaces import SPOKEN, transport_for, usable
+from depute.client.reach import NO_SECRETS, Reach
+from depute.client.retrying import Backoff, is_passing, never_left
+from depute.client.transport import Arrivals, Envelope, Transport
+from depute.protocol.card import AgentInterface
+from depute.protocol.errors import (
+    DeputeError,
+    TaskNotCancelableError,
+    UnauthenticatedError,
+    UnreachableError,
+    UnsupportedOperationError,
+)
+from depute.protocol.extensions import DEDUPE, RESUME
+from depute.protocol.model import JsonObject, Model, Task
+from depute.protocol.requests import CancelTaskRequest, GetTaskRequest, SendMessageRequest
+from depute.protocol.states import TaskState
+from depute.protocol.wires import Wire
+
+# A read is answered at once by an agent that is well.
+_READ_SECONDS = 60.0
+
+
+class Choices(NamedTuple):
+    """What the user has decided about every request."""
+
+    bindings: Sequence[str]
+    version: str | None
+    tenant: str | None
+    extensions: Sequence[str]
+    retries: int
+
+
+class Connection:
+    def __init__(
+        self, source: URL | Found, reach: Reach, credentials: Credentials, choices: Choices
+    ) -> None:
+        self.reach = reach
+        self.choices = choices
+        self.found = source if isinstance(source, Found) else None
+        self._source = source
+        self._credentials = credentials
+        self._fetching = asyncio.Lock()
+        # The interfaces of the card that they were chosen from, with the last that worked first.
+        self._chosen: tuple[Found, list[AgentInterface]] | None = None
+        self._transports: dict[tuple[str, str, str], Transport] = {}
+
+    async def card(self) -> Found:
+        """The card, fetched or revalidated if need be."""
+        if self.found and time.monotonic() < self.found.fresh_until:
+            return self.found
+        async with self._fetching:
+            backoff = Backoff(self.choices.retries)
+            while self.found is None:
+                assert isinstance(self._source, URL)
+                try:
+                    secrets = self._credentials.secrets(None)
+                    self.found = await discovery.discover(self.reach, self._source, secrets)
+                    return self.found
+                except DeputeError as error:
+                    if not is_passing(error):
+                        raise
+                    await backoff.pause(error)
+            stale = self.found
+            if stale.url and time.monotonic() >= stale.fresh_until:
+                # While the card cannot be had, the one that is known serves (RFC 9111, 4.2.4).
+                with contextlib.suppress(DeputeError):
+                    secrets = self._credentials.secrets(stale.card)
+                    self.found = await discovery.fetch(self.reach, stale.url, secrets, stale)
+            return self.found
+
+    async def interfaces(self) -> list[AgentInterface]:
+        found = await self.card()
+        if self._chosen is None or self._chosen[0] is not found:
+            self._chosen = (found, usable(found, self.choices.bindings, self.choices.version))
+        return self._chosen[1]
+
+    def extension(self, uri: str) -> JsonObject | None:
+        """The parameters of an extension on the card that was last read, if it is there."""
+        listed = self.found.card.capabilities.extensions if self.found else []
+        return next((each.params or {} for each in listed if each.uri == uri), None)
+
+    def may_repeat(self, request: Model) -> bool:
+        """Whether the agent is known to treat this request, if it has had it, as the same one."""
+        if not isinstance(request, SendMessageRequest):
+            return True
+        if (promise := self.extension(DEDUPE)) is None:
+            return False
+        exempt = promise.get("except")
+        skill = (request.message.metadata or {}).get("skillId")
+        if not exempt or request.message.task_id:
+            return True
+        return skill is not None and isinstance(exempt, list) and skill not in exempt
+
+    async def call(self, name: str, request: Model, *, repeatable: bool = True) -> Any:
+        """One operation's response, with as many tries as are safe."""
+        backoff = Backoff(self.choices.retries)
+        await self.card()
+        while True:
+            try:
+                return await self.call_once(name, request)
+            except DeputeError as error:
+                is_safe = never_left(error) or (repeatable and self.may_repeat(request))
+                if not (is_passing(error) and is_safe):
+                    raise
+                backoff.patient |= isinstance(request, SendMessageRequest) and has_work(error)
+                await backoff.pause(error)
+
+    async def cancel(self, request: CancelTaskRequest) -> Task:
+        task: Task
+        try:
+            task = await self.call("CancelTask", request, repeatable=False)
+        except DeputeError as error:
+            if not is_passing(error) or never_left(error):
+                raise
+            # The first request may have been acted on, and the second then finds the task ended.
+            try:
+                task = await self.call("CancelTask", request)
+            except TaskNotCancelableError:
+                task = await self.call("GetTask", GetTaskRequest(id=request.id))
+                if task.state is not TaskState.CANCELED:
+                    raise
+        return task
+
+    async def call_once(self, name: str, request: Model) -> Any:
+        silence = None if isinstance(request, SendMessageRequest) else _READ_SECONDS
+        walk = _Walk(await self.interfaces(), name)
+        for interface in walk:
+            with walk:
+                transport, wire, addressed, envelope = self._prepare(interface, name, request)
+                with self._explained(transport):
+                    return await transport.call(wire, addressed, envelope._replace(silence=silence))
+        raise walk.failure()
+
+    async def stream_once(
+        self, name: str, request: Model, after: str
+    ) -> AsyncGenerator[Arrivals, None]:
+        """One stream, which an agent that resumes begins after the event id `after`."""
+        walk = _Walk(await self.interfaces(), name)
+        for interface in walk:
+            with walk:
+                transport, wire, addressed, envelope = self._prepare(interface, name, request)
+                if (resuming := self.extension(RESUME)) is not None:
+                    envelope = _resuming(envelope, resuming, after)
+                with self._explained(transport):
+                    batches = transport.stream(wire, addressed, envelope)
+                    async with contextlib.aclosing(batches):
+                        async for batch in batches:
+                            yield batch
+                return
+        raise walk.failure()
+
+    def _prepare(
+        self, interface: AgentInterface, name: str, request: Any
+    ) -> tuple[Transport, Wire, Model, Envelope]:
+        assert self.found
+        version = SPOKEN[interface.protocol_version]
+        key = (interface.url, interface.protocol_binding, version)
+        if key not in self._transports:
+            self._transports[key] = transport_for(interface, self.found.url, self.reach)
+        transport = self._transports[key]
+        if name not in transport.wires:
+            raise _Lacking
+        headers = {"a2a-version": version}
+        if self.choices.extensions:
+            header = "a2a-extensions" if version == "1.0" else "x-a2a-extensions"
+            headers[header] = ",".join(self.choices.extensions)
+        # Specification 8.3.2: every request echoes its interface's tenant.
+        if tenant := self.choices.tenant or interface.tenant:
+            request = replace(request, tenant=tenant)
+        envelope = Envelope(headers, self._credentials.secrets(self.found.card))
+        return transport, transport.wires[name], request, envelope
+
+    def _explained(self, transport: Transport) -> contextlib.AbstractContextManager[None]:
+        withheld = not transport.is_trusted and self._credentials.secrets(None) is not NO_SECRETS
+        return _withheld() if withheld else contextlib.nullcontext()
+
+    async def close(self) -> None:
+        transports, self._transports = self._transports, {}
+        for transport in transports.values():
+            await transport.close()
+        await self.reach.close()
+
+
+def has_work(error: Exception) -> bool:
+    """Whether a failed send may have left a task behind, which is worth waiting for."""
+    if isinstance(error, UnreachableError):
+        return error.sent
+    return "taskId" in getattr(error, "metadata", ())
+
+
+def _resuming(envelope: Envelope, parameters: JsonObject, after: str) -> Envelope:
+    interval = parameters.get("keepAliveSeconds")
+    # Three keep-alives missed mean that the connection has died without a word.
+    silence = max(3 * interval, 10) if isinstance(interval, int | float) else None
+    return Envelope(envelope.headers | {"last-event-id": after}, envelope.secrets, silence)
+
+
+@contextlib.contextmanager
+def _withheld() -> Iterator[None]:
+    try:
+        yield
+    except UnauthenticatedError as error:
+        raise UnauthenticatedError(
+            f"{error} (The credentials were not sent, because the card leads to another origin. "
+            "Name that origin in `trusted` if it may have them.)"
+        ) from None
+
+
+class _Lacking(Exception):
+    """The interface's version does not have the operation."""
+
+
+class _Walk:
+    """Goes through the interfaces. As a context, it passes over one that cannot be reached."""
+
+    def __init__(self, interfaces: list[AgentInterface], operation: str) -> None:
+        self._interfaces = interfaces
+        self._operation = operation
+        self._unreachable: list[tuple[AgentInterface, UnreachableError]] = []
+
+    def __iter__(self) -> Iterator[AgentInterface]:
+        for interface in list(self._interfaces):
+            self._current = interface
+            yield interface
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> bool:
+        if isinstance(error, UnreachableError) and not error.sent:
+            self._unreachable.append((self._current, error))
+            return True
+        if self._unreachable and not isinstance(error, _Lacking):
+            failed = [interface for interface, _ in self._unreachable]
+            self._interfaces.sort(key=lambda interface: interface in failed)
+        return isinstance(error, _Lacking)
+
+    def failure(self) -> DeputeError:
+        failures = [error for _, error in self._unreachable]
+        if not failures:
+            return UnsupportedOperationError(f"A2A 0.3 has no {self._operation} on this binding")
+        kind = type(next(filter(is_passing, failures), failures[0]))
+        return kind("; ".join(dict.fromkeys(map(str, failures))), sent=False)

@@ -1,0 +1,137 @@
+"""Finds an agent's card from whatever the user has, and keeps it for as long as HTTP allows."""
+
+import math
+import os
+import re
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from yarl import URL
+
+from depute.client.reach import Reach, Secrets, web_address
+from depute.client.refusals import http_error, http_time
+from depute.net.outbound import shown
+from depute.protocol import protojson
+from depute.protocol.card import AgentCard
+from depute.protocol.card_reader import Finding, read_card
+from depute.protocol.errors import (
+    InvalidCardError,
+    PermissionDeniedError,
+    SetupError,
+    UnauthenticatedError,
+    UnavailableError,
+)
+
+Source = str | os.PathLike[str] | AgentCard | Mapping[str, Any]
+
+_WELL_KNOWN = (".well-known/agent-card.json", ".well-known/agent.json")
+# For a card that comes without caching headers (specification 8.6.2).
+_DEFAULT_SECONDS = 300.0
+_SILENCE_SECONDS = 30.0
+
+
+@dataclass
+class Found:
+    """A card, the document that it was read from, and where that came from, if from the web."""
+
+    card: AgentCard
+    findings: list[Finding]
+    document: bytes
+    url: URL | None = None
+    fresh_until: float = math.inf
+    validators: dict[str, str] = field(default_factory=dict)
+
+
+def locate(source: Source) -> URL | Found:
+    """The address to look for the card at or, given a card or its file, the card."""
+    if isinstance(source, AgentCard | Mapping):
+        document = protojson.encode(source if isinstance(source, AgentCard) else dict(source))
+    elif path := _path_of(source):
+        try:
+            document = path.read_bytes()
+        except OSError as error:
+            raise SetupError(f"The card file {path} cannot be read: {error.strerror}.") from None
+    else:
+        try:
+            return web_address(str(source))
+        except ValueError:
+            raise SetupError("An agent is an http(s) address, a card, or a card's file.") from None
+    return Found(*read_card(document), document)
+
+
+def _path_of(source: str | os.PathLike[str]) -> Path | None:
+    if not isinstance(source, str):
+        return Path(source)
+    if source.startswith("file://"):
+        return Path(URL(source).path)
+    is_path = re.match(r"[./~]|[^/:]*\.json$", source) or os.path.isfile(source)
+    return Path(source).expanduser() if is_path and "://" not in source else None
+
+
+async def discover(reach: Reach, url: URL, secrets: Secrets) -> Found:
+    """The card at an origin, at an endpoint, or at its own address."""
+    misses: dict[URL, Exception] = {}
+    for candidate in _candidates(url):
+        try:
+            return await fetch(reach, candidate, secrets)
+        except (InvalidCardError, _Absent, UnauthenticatedError, PermissionDeniedError) as miss:
+            misses[candidate] = miss
+    # Whatever turned the request away, or looked like a card, says more than what was not there.
+    for candidate, failure in misses.items():
+        if not isinstance(failure, _Absent):
+            raise type(failure)(f"The card at {shown(str(candidate))}: {failure}")
+    tried = "; ".join(f"{shown(str(each))} {failure}" for each, failure in misses.items())
+    raise InvalidCardError(f"No agent card was found: {tried}")
+
+
+def _candidates(url: URL) -> list[URL]:
+    if url.path.endswith(".json"):
+        return [url]
+    beside = [
+        url.with_path(f"{url.path.rstrip('/')}/{each}", keep_query=True) for each in _WELL_KNOWN
+    ]
+    at_origin = [url.with_path(f"/{each}") for each in _WELL_KNOWN]
+    return list(dict.fromkeys([*beside, url, *at_origin]))
+
+
+class _Absent(InvalidCardError):
+    """There is nothing like a card at an address."""
+
+
+async def fetch(reach: Reach, url: URL, secrets: Secrets, known: Found | None = None) -> Found:
+    """The card at an address. If it is still the `known` one, that is given back, fresh again."""
+    headers = {"accept": "application/json", **(known.validators if known else {})}
+    async with reach.request("GET", url, headers, secrets, silence=_SILENCE_SECONDS) as response:
+        document = await reach.read(response)
+    if known and response.status == 304:
+        found = known
+    elif response.status != 200:
+        error = http_error(response, document)
+        if isinstance(error, UnauthenticatedError | PermissionDeniedError | UnavailableError):
+            raise error
+        raise _Absent(f"answered {response.status}")
+    elif document.lstrip()[:1] == b"<":
+        raise _Absent("is an HTML page")
+    else:
+        found = Found(*read_card(document), document, url)
+    for theirs, ours in (("ETag", "if-none-match"), ("Last-Modified", "if-modified-since")):
+        if theirs in response.headers:
+            found.validators[ours] = response.headers[theirs]
+    found.fresh_until = time.monotonic() + _lifetime(response.headers)
+    return found
+
+
+def _lifetime(headers: Mapping[str, str]) -> float:
+    """How much longer a response stays fresh (RFC 9111, 4.2)."""
+    control = headers.get("Cache-Control", "").lower()
+    if "no-cache" in control or "no-store" in control:
+        return 0
+    if max_age := re.search(r'\bmax-age="?(\d{1,10})', control):
+        age = re.fullmatch(r"\d{1,10}", headers.get("Age", ""))
+        return int(max_age[1]) - (int(age[0]) if age else 0)
+    if "Expires" in headers:
+        return (http_time(headers["Expires"]) or 0) - time.time()
+    return _DEFAULT_SECONDS

@@ -1,0 +1,204 @@
+"""Follows a task to its end or its next question, through cut streams or by polling."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator
+
+from msgspec.structs import replace
+
+from depute.client.connection import Connection, has_work
+from depute.client.interfaces import SPOKEN
+from depute.client.retrying import Backoff, is_passing, never_left
+from depute.client.shown import Shown
+from depute.client.transport import Arrivals
+from depute.protocol import requests as r
+from depute.protocol.errors import (
+    A2AError,
+    DeputeError,
+    InvalidAgentResponseError,
+    UnreachableError,
+)
+from depute.protocol.extensions import RESUME
+from depute.protocol.model import (
+    Event,
+    Message,
+    Model,
+    Task,
+    TaskArtifactUpdateEvent,
+    TaskStatus,
+    TaskStatusUpdateEvent,
+)
+from depute.protocol.states import SETTLED, TaskState
+
+Batches = AsyncGenerator[list[Event], None]
+
+_FIRST_POLL, _LONGEST_POLL = 0.05, 2.0
+
+
+class Following:
+    """The events of one send or one subscription, each once, over as many requests as that takes.
+
+    An agent that resumes is asked for what follows the last event id. With any other, a fresh
+    snapshot is compared with what has been shown.
+    """
+
+    def __init__(self, connection: Connection, start: r.SendMessageRequest | str) -> None:
+        self.task_id = start if isinstance(start, str) else None
+        self._connection = connection
+        self._request = None if isinstance(start, str) else start
+        self._shown: Shown | None = None
+        self._last_id = ""
+        self._is_over = False
+        self._polls = False
+        self._poll_pause = _FIRST_POLL
+        # Whether events may have fallen between a snapshot and the stream that went on from it.
+        self._may_have_gaps = False
+
+    async def batches(self) -> Batches:
+        connection = self._connection
+        self._polls = not (await connection.card()).card.capabilities.streaming
+        backoff = Backoff(connection.choices.retries)
+        while not self._is_over:
+            try:
+                async with contextlib.aclosing(self._next_request()) as batches:
+                    async for batch in batches:
+                        if batch or self._polls:
+                            backoff.succeeded()
+                        yield batch
+                        if self._is_over:
+                            return
+            except DeputeError as error:
+                if isinstance(error, UnreachableError):
+                    error.task_id = self.task_id
+                if not (is_passing(error) and self._may_go_on(error)):
+                    raise
+                backoff.patient |= self._shown is not None or has_work(error)
+                await backoff.pause(error)
+
+    def _may_go_on(self, error: DeputeError) -> bool:
+        if self._shown or self._request is None:
+            return True
+        return never_left(error) or self._connection.may_repeat(self._request)
+
+    def _next_request(self) -> Batches:
+        if self._request and not self._shown:
+            if self._polls:
+                return self._send_plainly(self._request)
+            return self._read("SendStreamingMessage", self._request)
+        return self._poll() if self._polls else self._subscribe()
+
+    async def _send_plainly(self, request: r.SendMessageRequest) -> Batches:
+        configuration = request.configuration or r.SendMessageConfiguration()
+        request = replace(request, configuration=replace(configuration, return_immediately=True))
+        reply = result_of(await self._connection.call_once("SendMessage", request))
+        yield self._take(reply)
+
+    async def _poll(self) -> Batches:
+        if self._shown:
+            await asyncio.sleep(self._poll_pause)
+        batch = self._take(await self._get())
+        self._poll_pause = (
+            _FIRST_POLL if batch else min(self._poll_pause * 1.5 + 0.01, _LONGEST_POLL)
+        )
+        assert self._shown
+        # A subscription to a task that is waiting already is for what comes next.
+        if self._request and self._shown.status.state in SETTLED:
+            self._is_over = True
+        yield batch
+
+    async def _subscribe(self) -> Batches:
+        assert self.task_id
+        if self._connection.extension(RESUME) is None:
+            is_old = SPOKEN[(await self._connection.interfaces())[0].protocol_version] == "0.3"
+            self._may_have_gaps = is_old or self._shown is not None
+            # A 0.3 stream need not begin with a snapshot, and then nothing says where it begins.
+            if is_old and self._shown:
+                self._polls = True
+                return
+            if is_old:
+                yield self._take(await self._get())
+        request = r.SubscribeToTaskRequest(id=self.task_id)
+        try:
+            async with contextlib.aclosing(self._read("SubscribeToTask", request)) as batches:
+                async for batch in batches:
+                    yield batch
+        except A2AError as refusal:
+            if is_passing(refusal) or isinstance(refusal, InvalidAgentResponseError):
+                raise
+            # Agents have many ways to say that a task has ended, or runs on another replica.
+            self._polls = True
+
+    async def _read(self, name: str, request: Model) -> Batches:
+        last: Event | None = None
+        stream = self._connection.stream_once(name, request, self._last_id or "0")
+        async with contextlib.aclosing(stream):
+            async for arrivals in stream:
+                last = arrivals[-1][1] if arrivals else last
+                yield self._take_all(arrivals)
+                if self._polls:
+                    return
+        state = self._shown.status.state if self._shown else None
+        if isinstance(last, Message) or (last and state is TaskState.AUTH_REQUIRED):
+            self._is_over = True
+        elif self._request and state in SETTLED and self._connection.extension(RESUME) is None:
+            self._polls = True
+        else:
+            raise UnreachableError("The stream closed before its task had ended", sent=True)
+
+    def _take_all(self, arrivals: Arrivals) -> list[Event]:
+        batch: list[Event] = []
+        for event_id, event in arrivals:
+            if self._may_have_gaps and isinstance(event, TaskStatusUpdateEvent) and _closes(event):
+                # The stored task has the last word, so that half a result never passes for whole.
+                self._polls, self._poll_pause = True, 0.0
+                break
+            batch += self._take(event)
+            if event_id.isdecimal() and len(event_id) < 20:
+                self._last_id = event_id
+            if self._is_over:
+                break
+        return batch
+
+    def _take(self, event: Event) -> list[Event]:
+        """What to show of an event."""
+        if isinstance(event, Message):
+            self._is_over = self._shown is None
+            return [event]
+        if self._shown is None:
+            task = event if isinstance(event, Task) else _task_before(event)
+            self._shown, self.task_id = Shown(task), task.id
+            self._is_over = task.state.terminal or (task is event and self._is_answer(task))
+            return [task] if task is event else [task, *self._take(event)]
+        events = self._shown.missing(event) if isinstance(event, Task) else [event]
+        for each in events:
+            self._shown.add(each)
+            if isinstance(each, TaskStatusUpdateEvent) and _closes(each):
+                self._is_over = True
+        return events
+
+    def _is_answer(self, first: Task) -> bool:
+        """Whether a first snapshot that waits is the reply, not the task as the send found it."""
+        if self._request is None or first.state is not TaskState.INPUT_REQUIRED:
+            return False
+        return not self._request.message.task_id or self._connection.extension(RESUME) is not None
+
+    async def _get(self) -> Task:
+        request = r.GetTaskRequest(id=self.task_id or "")
+        task: Task = await self._connection.call_once("GetTask", request)
+        return task
+
+
+def result_of(response: r.SendMessageResponse) -> Task | Message:
+    if result := response.task or response.message:
+        return result
+    raise InvalidAgentResponseError("The reply to SendMessage has neither a task nor a message")
+
+
+def _closes(update: TaskStatusUpdateEvent) -> bool:
+    return update.state.terminal or update.state is TaskState.INPUT_REQUIRED
+
+
+def _task_before(update: TaskStatusUpdateEvent | TaskArtifactUpdateEvent) -> Task:
+    """For an agent whose stream does not begin with its task."""
+    status = TaskStatus(state=TaskState.WORKING)
+    return Task(id=update.task_id, context_id=update.context_id, status=status)

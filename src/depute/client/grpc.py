@@ -1,0 +1,166 @@
+"""The gRPC binding. Import it late: it needs the extra."""
+
+import asyncio
+import contextlib
+import socket
+from collections.abc import AsyncGenerator, Iterator
+from pathlib import Path
+from typing import Any
+
+import grpc
+from google.protobuf import json_format
+from google.protobuf.message import DecodeError
+from google.rpc import error_details_pb2, status_pb2  # noqa: F401 (registers the details' types)
+from yarl import URL
+
+from depute.client.reach import CONNECT_SECONDS, Reach, Refused
+from depute.client.refusals import error_of, retry_after, tidy
+from depute.client.transport import Arrivals, Envelope, read_response
+from depute.protocol import errors
+from depute.protocol.errors import A2AError, UnreachableError, quoted
+from depute.protocol.extensions import RESUME
+from depute.protocol.model import Event, Model, StreamResponse
+from depute.protocol.wires import Wire, wires
+
+_Code, _State = grpc.StatusCode, grpc.ChannelConnectivity
+
+_BY_CODE: dict[grpc.StatusCode, type[A2AError]] = {
+    _Code.NOT_FOUND: errors.TaskNotFoundError,
+    _Code.INVALID_ARGUMENT: errors.InvalidParamsError,
+    _Code.FAILED_PRECONDITION: errors.UnsupportedOperationError,
+    _Code.UNIMPLEMENTED: errors.UnsupportedOperationError,
+    _Code.UNAUTHENTICATED: errors.UnauthenticatedError,
+    _Code.PERMISSION_DENIED: errors.PermissionDeniedError,
+    _Code.RESOURCE_EXHAUSTED: errors.TooLargeError,
+}
+
+
+class GrpcTransport:
+    """`url` is the address with the scheme http or https, which says whether to use TLS."""
+
+    def __init__(self, reach: Reach, url: URL, version: str) -> None:
+        self.wires = wires("GRPC", version)
+        self.is_trusted = reach.trusts_host(url)
+        self._reach = reach
+        self._url = url
+        self._where = f"gRPC at {quoted(url.host_port_subcomponent)}"
+        self._channel: grpc.aio.Channel | None = None
+        self._connecting = asyncio.Lock()
+
+    async def call(self, wire: Wire, request: Model, envelope: Envelope) -> Model:
+        method: Any = (await self._ready()).unary_unary(wire.method)
+        with self._failures():
+            reply = await method(wire.write_request(request), metadata=self._metadata(envelope))
+        return read_response(wire, reply)
+
+    async def stream(
+        self, wire: Wire, request: Model, envelope: Envelope
+    ) -> AsyncGenerator[Arrivals, None]:
+        method: Any = (await self._ready()).unary_stream(wire.method)
+        call = method(wire.write_request(request), metadata=self._metadata(envelope))
+        try:
+            with self._failures():
+                async for reply in call:
+                    response = read_response(wire, reply)
+                    assert isinstance(response, StreamResponse)
+                    if event := response.event:
+                        yield [(_take_id(event), event)]
+        finally:
+            call.cancel()
+
+    async def close(self) -> None:
+        channel, self._channel = self._channel, None
+        if channel:
+            await channel.close()
+
+    def _metadata(self, envelope: Envelope) -> tuple[tuple[str, str], ...]:
+        secrets = envelope.secrets
+        # gRPC has no query, so a key that belongs there goes as metadata of the same name.
+        given = secrets.query | secrets.headers if self.is_trusted else {}
+        return tuple((name.lower(), value) for name, value in (envelope.headers | given).items())
+
+    async def _ready(self) -> grpc.aio.Channel:
+        """A connected channel. Waiting for it tells a request that never left from one that did."""
+        async with self._connecting:
+            if self._channel and self._channel.get_state() is _State.READY:
+                return self._channel
+            # A new channel looks the name up again, and has no back-off of its own to wait out.
+            await self.close()
+            self._channel = channel = await self._open()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(CONNECT_SECONDS):
+                    while (state := channel.get_state(True)) is not _State.TRANSIENT_FAILURE:
+                        if state is _State.READY:
+                            return channel
+                        await channel.wait_for_state_change(state)
+            raise UnreachableError(f"Cannot connect to {self._where}", sent=False)
+
+    async def _open(self) -> grpc.aio.Channel:
+        options = [
+            ("grpc.default_authority", self._url.host_port_subcomponent),
+            ("grpc.max_receive_message_length", min(self._reach.max_reply, 2**31 - 1)),
+            ("grpc.enable_http_proxy", 0),
+            ("grpc.use_local_subchannel_pool", 1),
+        ]
+        target = await self._target()
+        if self._url.scheme == "http":
+            return grpc.aio.insecure_channel(target, options)
+        verify = self._reach.verify
+        roots = None if isinstance(verify, bool) else Path(verify).read_bytes()
+        options.append(("grpc.ssl_target_name_override", self._url.raw_host))
+        return grpc.aio.secure_channel(target, grpc.ssl_channel_credentials(roots), options)
+
+    async def _target(self) -> str:
+        """The addresses that the guard allows, so that gRPC does no looking up of its own."""
+        host, port, guard = self._url.raw_host or "", self._url.port, self._reach.guard
+        try:
+            look_up = asyncio.get_running_loop().getaddrinfo
+            found = (
+                await look_up(host, port, type=socket.SOCK_STREAM) if guard.may_allow(host) else []
+            )
+        except (OSError, UnicodeError) as error:
+            raise UnreachableError(
+                f"Cannot connect to {self._where}: {error}", sent=False
+            ) from None
+        allowed = [address for *_, (address, *_) in found if guard.allows(host, str(address))]
+        if not allowed:
+            raise Refused(f"Will not connect to {self._where}: the host is not allowed", sent=False)
+        # One list holds both families when IPv4 addresses are written as mapped ones.
+        listed = [each if ":" in str(each) else f"::ffff:{each}" for each in allowed]
+        return "ipv6:" + ",".join(f"[{each}]:{port}" for each in listed)
+
+    @contextlib.contextmanager
+    def _failures(self) -> Iterator[None]:
+        try:
+            yield
+        except grpc.aio.AioRpcError as failure:
+            trailers = dict(tuple(failure.trailing_metadata() or ()))
+            status = _status(trailers.get("grpc-status-details-bin"))
+            code, text = failure.code(), failure.details() or ""
+            if not status and code in (_Code.UNAVAILABLE, _Code.CANCELLED):
+                raise UnreachableError(
+                    f"The connection to {self._where} was lost: {tidy(text)}", sent=True
+                ) from None
+            if "larger than max" in text and str(self._reach.max_reply) in text:
+                raise self._reach.too_large() from None
+            error = error_of({**status, "message": text}, _BY_CODE.get(code, errors.InternalError))
+            if isinstance(error, errors.UnavailableError):
+                error.retry_after = retry_after(str(trailers.get("retry-after", "")))
+            raise error from None
+
+
+def _status(encoded: str | bytes | None) -> dict[str, Any]:
+    try:
+        status = status_pb2.Status.FromString(encoded) if isinstance(encoded, bytes) else None
+        return json_format.MessageToDict(status) if status else {}
+    except (DecodeError, TypeError, json_format.Error):
+        return {}
+
+
+def _take_id(event: Event) -> str:
+    """gRPC has no place for an event's id, so an agent that resumes puts it in the metadata."""
+    if not event.metadata or RESUME not in event.metadata:
+        return ""
+    event_id = str(event.metadata.pop(RESUME))
+    event.metadata = event.metadata or None
+    return event_id

@@ -1,0 +1,124 @@
+"""The JSON-RPC and HTTP+JSON bindings."""
+
+from collections.abc import AsyncGenerator
+from contextlib import AbstractAsyncContextManager
+from typing import Any
+
+import aiohttp
+import msgspec
+from msgspec import Raw, Struct
+from yarl import URL
+
+from depute.client import sse
+from depute.client.reach import Reach
+from depute.client.refusals import MOST_DEPTH, error_of, http_error, with_delay
+from depute.client.transport import Arrivals, Envelope, read_response
+from depute.protocol.errors import InvalidAgentResponseError, quoted
+from depute.protocol.model import Model, StreamResponse
+from depute.protocol.protojson import nests_deeper
+from depute.protocol.wires import Wire, wires
+
+_JSON = "application/json"
+_ABSENT = Raw(b"")
+
+
+class _Reply(Struct):
+    result: Raw = _ABSENT
+    error: Any = None
+
+
+_decode_reply = msgspec.json.Decoder(_Reply).decode
+
+
+class HttpTransport:
+    def __init__(self, reach: Reach, url: URL, binding: str, version: str) -> None:
+        self.wires = wires(binding, version)
+        self.is_trusted = reach.trusts(url)
+        self._reach = reach
+        self._url = url
+        self._base = str(url.with_query(None).with_fragment(None)).rstrip("/")
+        self._is_rpc = binding == "JSONRPC"
+        self._last_id = 0
+
+    async def call(self, wire: Wire, request: Model, envelope: Envelope) -> Model:
+        async with self._request(wire, request, envelope, _JSON) as response:
+            return self._whole(wire, response, await self._reach.read(response))
+
+    async def stream(
+        self, wire: Wire, request: Model, envelope: Envelope
+    ) -> AsyncGenerator[Arrivals, None]:
+        async with self._request(wire, request, envelope, "text/event-stream") as response:
+            # A refusal comes as a plain response, and so does the only event of some agents.
+            if response.content_type != "text/event-stream" or response.status >= 300:
+                yield _arrival("", self._whole(wire, response, await self._reach.read(response)))
+                return
+            parser = sse.Parser()
+            while piece := await response.content.readany():
+                arrivals: Arrivals = []
+                try:
+                    for frame in parser.feed(piece):
+                        arrivals += _arrival(frame.id, self._event(wire, frame))
+                    if parser.pending > self._reach.max_reply:
+                        raise self._reach.too_large()
+                except Exception:
+                    yield arrivals
+                    raise
+                yield arrivals
+
+    async def close(self) -> None:
+        """The connections belong to `Reach`."""
+
+    def _request(
+        self, wire: Wire, request: Model, envelope: Envelope, accept: str
+    ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
+        body: bytes | None
+        if self._is_rpc:
+            self._last_id += 1
+            verb, url = "POST", self._url
+            body = b'{"jsonrpc":"2.0","id":%d,"method":"%b","params":%b}' % (
+                self._last_id,
+                wire.method.encode(),
+                wire.write_request(request),
+            )
+        else:
+            verb, path, body = wire.http_request(request)
+            url = URL(self._base + path, encoded=True).extend_query(self._url.query)
+        headers = {"accept": accept, **envelope.headers}
+        if verb == "POST":
+            headers["content-type"] = _JSON
+        return self._reach.request(verb, url, headers, envelope.secrets, body, envelope.silence)
+
+    def _whole(self, wire: Wire, response: aiohttp.ClientResponse, body: bytes) -> Model:
+        if response.status == 204:
+            return read_response(wire, b"{}")
+        reply = _open(body) if response.status < 300 else None
+        if reply is None or (self._is_rpc and not reply.result and reply.error is None):
+            raise http_error(response, body)
+        if reply.error is not None:
+            raise with_delay(error_of(reply.error), response)
+        return read_response(wire, reply.result if self._is_rpc else body)
+
+    def _event(self, wire: Wire, frame: sse.Frame) -> Model:
+        if len(frame.data) > self._reach.max_reply:
+            raise self._reach.too_large()
+        reply = _open(frame.data)
+        if reply is None:
+            text = quoted(frame.data[:200].decode(errors="replace"))
+            raise InvalidAgentResponseError(f"An event of the stream is not a JSON object: {text}")
+        if reply.error is not None or frame.is_error:
+            raise error_of(reply.error or msgspec.json.decode(frame.data))
+        return read_response(wire, reply.result or frame.data)
+
+
+def _open(body: bytes) -> _Reply | None:
+    if nests_deeper(body, MOST_DEPTH):
+        raise InvalidAgentResponseError(f"The reply nests deeper than {MOST_DEPTH} levels")
+    try:
+        return _decode_reply(body)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return None
+
+
+def _arrival(event_id: str, response: Model) -> Arrivals:
+    assert isinstance(response, StreamResponse)
+    return [(event_id, event)] if (event := response.event) else []

@@ -1,0 +1,177 @@
+"""Where a client may connect, and who may be given its credentials."""
+
+import contextlib
+import re
+import ssl
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from typing import NamedTuple
+
+import aiohttp
+from yarl import URL
+
+from depute.net.connector import GuardedConnector
+from depute.net.guard import Guard, OutboundError
+from depute.net.outbound import shown
+from depute.protocol.errors import InvalidAgentResponseError, SetupError, UnreachableError
+
+CONNECT_SECONDS = 10.0
+_MOST_REDIRECTS = 5
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+
+
+class Secrets(NamedTuple):
+    """What a request carries only to the origins that the user has named."""
+
+    headers: dict[str, str]
+    query: dict[str, str]
+
+
+NO_SECRETS = Secrets({}, {})
+
+
+class Origin(NamedTuple):
+    scheme: str
+    host: str
+    port: int | None
+
+    @classmethod
+    def of(cls, url: URL) -> "Origin":
+        host = (url.raw_host or "").rstrip(".")
+        return cls(url.scheme, "localhost" if host in _LOOPBACK else host, url.port)
+
+
+class Reach:
+    """The user's own addresses are trusted. One from a card or a redirect must pass the guard."""
+
+    def __init__(
+        self, trusted: Iterable[URL], rules: Iterable[str], verify: bool | str, max_reply: int
+    ) -> None:
+        self.max_reply = max_reply
+        self.verify = verify
+        self._origins = {Origin.of(url) for url in trusted}
+        hosts = {origin.host for origin in self._origins if origin.host}
+        self.rules = (*rules, *hosts, *(_LOOPBACK if "localhost" in hosts else ()))
+        self.guard = Guard(self.rules)
+        self._session: aiohttp.ClientSession | None = None
+
+    def trusts(self, url: URL) -> bool:
+        return Origin.of(url) in self._origins
+
+    def trusts_host(self, url: URL) -> bool:
+        """For gRPC, which cannot share its card's port: the same host, and no less encrypted."""
+        scheme, host, _ = Origin.of(url)
+        return any(each.host == host and each.scheme in (scheme, "http") for each in self._origins)
+
+    @contextlib.asynccontextmanager
+    async def request(
+        self,
+        verb: str,
+        url: URL,
+        headers: dict[str, str],
+        secrets: Secrets,
+        body: bytes | None = None,
+        silence: float | None = None,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """A response, after redirects. A failure to get or to read it is an `UnreachableError`."""
+        timeout = aiohttp.ClientTimeout(connect=CONNECT_SECONDS, sock_read=silence)
+        for _ in range(_MOST_REDIRECTS + 1):
+            given = secrets if secrets is not NO_SECRETS and self.trusts(url) else NO_SECRETS
+            with _failures(lambda: shown(str(url))):  # noqa: B023
+                async with self._open().request(
+                    verb,
+                    url.update_query(given.query) if given.query else url,
+                    headers=headers | given.headers,
+                    data=body,
+                    allow_redirects=False,
+                    timeout=timeout,
+                ) as response:
+                    # After a 303 the request has been acted on, and must not be made again.
+                    moved = response.status in (301, 302, 307, 308) or (
+                        response.status == 303 and verb == "GET"
+                    )
+                    if not (moved and "Location" in response.headers):
+                        yield response
+                        return
+                    url = _redirected(url, response.headers["Location"])
+        raise InvalidAgentResponseError(f"{shown(str(url))} redirects over and over")
+
+    async def read(self, response: aiohttp.ClientResponse) -> bytes:
+        chunks, size = [], 0
+        while chunk := await response.content.readany():
+            chunks.append(chunk)
+            if (size := size + len(chunk)) > self.max_reply:
+                raise self.too_large()
+        return b"".join(chunks)
+
+    def too_large(self) -> InvalidAgentResponseError:
+        return InvalidAgentResponseError(
+            f"The reply is larger than {self.max_reply} bytes (max_reply)"
+        )
+
+    async def close(self) -> None:
+        session, self._session = self._session, None
+        if session:
+            await session.close()
+
+    def _open(self) -> aiohttp.ClientSession:
+        if self._session is None:
+            self._session = aiohttp.ClientSession(
+                connector=GuardedConnector(self.guard, limit=0, ssl=self._tls()),
+                cookie_jar=aiohttp.DummyCookieJar(),
+            )
+        return self._session
+
+    def _tls(self) -> ssl.SSLContext | bool:
+        if isinstance(self.verify, bool):
+            return self.verify
+        try:
+            return ssl.create_default_context(cafile=self.verify)
+        except OSError as error:
+            raise SetupError(f"The CA file {self.verify} cannot be used: {error}.") from None
+
+
+def web_address(text: str) -> URL:
+    """An http or https URL. Without a scheme, this machine means http, and any other https."""
+    text = text.strip()
+    if not re.match(r"[a-zA-Z][a-zA-Z0-9+.-]*://", text):
+        is_local = re.match(r"(localhost|127\.[\d.]+|0\.0\.0\.0|\[::1\])(:|/|$)", text)
+        text = f"{'http' if is_local else 'https'}://{text}"
+    url = URL(text)
+    if url.scheme not in ("http", "https") or not url.host or " " in url.host:
+        raise ValueError(text)
+    return url
+
+
+def _redirected(url: URL, location: str) -> URL:
+    try:
+        return web_address(str(url.join(URL(location))))
+    except ValueError:
+        raise InvalidAgentResponseError(f"{shown(str(url))} redirects to no web address") from None
+
+
+@contextlib.contextmanager
+def _failures(where: Callable[[], str]) -> Iterator[None]:
+    # aiohttp's own texts are not passed on, since they may quote a URL with a key in its query.
+    try:
+        yield
+    except OutboundError as error:
+        raise Refused(f"Will not connect to {where()}: {error}", sent=False) from None
+    except aiohttp.ClientSSLError as error:
+        cause = getattr(error.os_error, "verify_message", None) or error.os_error.strerror
+        raise Refused(f"TLS failed with {where()}: {cause}", sent=False) from None
+    except aiohttp.ClientConnectorError as error:
+        cause = "refused" if isinstance(error.os_error, ConnectionRefusedError) else error.strerror
+        raise UnreachableError(f"Cannot connect to {where()}: {cause}", sent=False) from None
+    except aiohttp.ConnectionTimeoutError:
+        raise UnreachableError(
+            f"Cannot connect to {where()}: no answer in {CONNECT_SECONDS:g} s", sent=False
+        ) from None
+    except aiohttp.ClientError as error:
+        raise UnreachableError(
+            f"The connection to {where()} was lost, or did not carry HTTP ({type(error).__name__})",
+            sent=True,
+        ) from None
+
+
+class Refused(UnreachableError):
+    """This side will not make the connection, so trying again is of no use."""

@@ -1,0 +1,56 @@
+"""When, and after how long, a request is made again."""
+
+import asyncio
+import random
+import time
+
+from depute.client.reach import Refused
+from depute.protocol.errors import UnavailableError, UnreachableError
+
+# How long an agent that has our work may stay away, as it does while it restarts.
+PATIENCE_SECONDS = 30.0
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 3.0
+_LONGEST_RETRY_AFTER = 60.0
+# A request that lasted this long was being worked on. Its loss is a proxy's time-out, not an outage.
+_SERVED_SECONDS = 5.0
+
+
+def is_passing(error: Exception) -> bool:
+    """Whether the same request may succeed later."""
+    return isinstance(error, UnreachableError | UnavailableError) and not isinstance(error, Refused)
+
+
+def never_left(error: Exception) -> bool:
+    return isinstance(error, UnreachableError) and not error.sent
+
+
+class Backoff:
+    """Allows `retries` further tries or, once `patient`, as many as fit in `PATIENCE_SECONDS`."""
+
+    def __init__(self, retries: int, *, patient: bool = False) -> None:
+        self.patient = patient
+        self._retries = retries
+        self._failures = 0
+        self._failing_since = self._began = time.monotonic()
+
+    def succeeded(self) -> None:
+        self._failures = 0
+
+    async def pause(self, error: Exception) -> None:
+        """Wait until it is time to try again, or raise the error if it never will be."""
+        now = time.monotonic()
+        was_served = self.patient and now - self._began > _SERVED_SECONDS and not never_left(error)
+        if was_served or not self._failures:
+            self._failures, self._failing_since = 0, now
+        self._failures += 1
+        is_waiting = self.patient and self._retries and now - self._failing_since < PATIENCE_SECONDS
+        asked = getattr(error, "retry_after", None) or 0.0
+        if not (is_waiting or self._failures <= self._retries) or asked > _LONGEST_RETRY_AFTER:
+            raise error
+        # A cut is most often a single one, and is mended at once.
+        doublings = self._failures - 1 - self.patient
+        pause = (
+            0.0 if doublings < 0 else min(_FIRST_PAUSE * 2 ** min(doublings, 10), _LONGEST_PAUSE)
+        )
+        await asyncio.sleep(max(asked, pause * random.uniform(0.5, 1)))
+        self._began = time.monotonic()
