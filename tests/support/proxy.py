@@ -5,7 +5,7 @@ import contextlib
 
 
 class CuttingProxy:
-    """Passes bytes to a port. `budget()` gives each connection the bytes of reply that it may carry.
+    """Passes bytes to a port. `budget()` gives the bytes of reply that a connection may carry.
 
     A budget of `None` is no limit. `cut()` cuts every connection that is open now, and while
     `closed` is set, new ones are cut at once.

@@ -6,7 +6,7 @@ import contextlib
 import os
 from collections.abc import AsyncGenerator, Awaitable, Iterable, Mapping
 from datetime import UTC, datetime
-from typing import Any, Self, TypedDict, TypeVar, Unpack
+from typing import Any, Self, TypedDict, TypeVar, Unpack, cast
 
 from msgspec.structs import replace
 from yarl import URL
@@ -30,6 +30,7 @@ from depute.protocol.states import SETTLED, TaskState
 from depute.protocol.values import to_json, to_parts
 
 T = TypeVar("T")
+PushConfig = r.TaskPushNotificationConfig
 
 
 class SendOptions(TypedDict, total=False):
@@ -184,26 +185,18 @@ class Client:
             if part.raw is not None or part.url is not None
         ]
 
-    async def create_push_config(
-        self, task_id: str | Task, config: r.TaskPushNotificationConfig | str
-    ) -> r.TaskPushNotificationConfig:
+    async def create_push_config(self, task_id: str | Task, config: PushConfig | str) -> PushConfig:
         """Have the agent post a task's updates to a URL."""
-        config = r.TaskPushNotificationConfig(url=config) if isinstance(config, str) else config
+        config = PushConfig(url=config) if isinstance(config, str) else config
         # With an id of ours, a retry replaces the configuration instead of adding another.
         request = replace(config, task_id=_id(task_id), id=config.id or new_id())
-        created: r.TaskPushNotificationConfig
-        created = await self._call("CreateTaskPushNotificationConfig", request)
-        return created
+        return cast(PushConfig, await self._call("CreateTaskPushNotificationConfig", request))
 
-    async def get_push_config(self, task_id: str | Task, id: str) -> r.TaskPushNotificationConfig:
+    async def get_push_config(self, task_id: str | Task, id: str) -> PushConfig:
         request = r.GetTaskPushNotificationConfigRequest(task_id=_id(task_id), id=id)
-        config: r.TaskPushNotificationConfig
-        config = await self._call("GetTaskPushNotificationConfig", request)
-        return config
+        return cast(PushConfig, await self._call("GetTaskPushNotificationConfig", request))
 
-    async def list_push_configs(
-        self, task_id: str | Task
-    ) -> builtins.list[r.TaskPushNotificationConfig]:
+    async def list_push_configs(self, task_id: str | Task) -> builtins.list[PushConfig]:
         request = r.ListTaskPushNotificationConfigsRequest(task_id=_id(task_id))
         configs, used = [], set()
         while request.page_token not in used:

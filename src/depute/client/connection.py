@@ -25,6 +25,7 @@ from depute.protocol.errors import (
     UnsupportedOperationError,
 )
 from depute.protocol.extensions import DEDUPE, RESUME
+from depute.protocol.ids import is_uuid
 from depute.protocol.model import JsonObject, Model, Task
 from depute.protocol.requests import CancelTaskRequest, GetTaskRequest, SendMessageRequest
 from depute.protocol.states import TaskState
@@ -99,11 +100,12 @@ class Connection:
             return True
         if (promise := self.extension(DEDUPE)) is None:
             return False
-        exempt = promise.get("except")
-        skill = (request.message.metadata or {}).get("skillId")
-        if not exempt or request.message.task_id:
-            return True
-        return skill is not None and isinstance(exempt, list) and skill not in exempt
+        message, exempt = request.message, promise.get("except")
+        skill = (message.metadata or {}).get("skillId")
+        is_covered = not exempt or (
+            bool(skill) and isinstance(exempt, list) and skill not in exempt
+        )
+        return bool(message.task_id) or (is_covered and is_uuid(message.message_id))
 
     async def call(self, name: str, request: Model, *, repeatable: bool = True) -> Any:
         """One operation's response, with as many tries as are safe."""
@@ -120,9 +122,8 @@ class Connection:
                 await backoff.pause(error)
 
     async def cancel(self, request: CancelTaskRequest) -> Task:
-        task: Task
         try:
-            task = await self.call("CancelTask", request, repeatable=False)
+            task: Task = await self.call("CancelTask", request, repeatable=False)
         except DeputeError as error:
             if not is_passing(error) or never_left(error):
                 raise

@@ -31,6 +31,7 @@ _WELL_KNOWN = (".well-known/agent-card.json", ".well-known/agent.json")
 # For a card that comes without caching headers (specification 8.6.2).
 _DEFAULT_SECONDS = 300.0
 _SILENCE_SECONDS = 30.0
+_TURNED_AWAY = (UnauthenticatedError, PermissionDeniedError)
 
 
 @dataclass
@@ -76,8 +77,11 @@ async def discover(reach: Reach, url: URL, secrets: Secrets) -> Found:
     misses: dict[URL, Exception] = {}
     for candidate in _candidates(url):
         try:
-            return await fetch(reach, candidate, secrets)
-        except (InvalidCardError, _Absent, UnauthenticatedError, PermissionDeniedError) as miss:
+            found = await fetch(reach, candidate, secrets)
+            # Turned away at the address itself, the origin's card will do only if it lists that.
+            if not isinstance(misses.get(url), _TURNED_AWAY) or _lists(found.card, url):
+                return found
+        except (InvalidCardError, *_TURNED_AWAY) as miss:
             misses[candidate] = miss
     # Whatever turned the request away, or looked like a card, says more than what was not there.
     for candidate, failure in misses.items():
@@ -97,6 +101,11 @@ def _candidates(url: URL) -> list[URL]:
     return list(dict.fromkeys([*beside, url, *at_origin]))
 
 
+def _lists(card: AgentCard, url: URL) -> bool:
+    path = url.path.rstrip("/")
+    return any(each.url.rstrip("/").endswith(path) for each in card.supported_interfaces)
+
+
 class _Absent(InvalidCardError):
     """There is nothing like a card at an address."""
 
@@ -110,7 +119,7 @@ async def fetch(reach: Reach, url: URL, secrets: Secrets, known: Found | None = 
         found = known
     elif response.status != 200:
         error = http_error(response, document)
-        if isinstance(error, UnauthenticatedError | PermissionDeniedError | UnavailableError):
+        if isinstance(error, (*_TURNED_AWAY, UnavailableError)):
             raise error
         raise _Absent(f"answered {response.status}")
     elif document.lstrip()[:1] == b"<":

@@ -169,7 +169,7 @@ class Following:
             self._shown, self.task_id = Shown(task), task.id
             self._is_over = task.state.terminal or (task is event and self._is_answer(task))
             return [task] if task is event else [task, *self._take(event)]
-        events = self._shown.missing(event) if isinstance(event, Task) else [event]
+        events: list[Event] = self._shown.missing(event) if isinstance(event, Task) else [event]
         for each in events:
             self._shown.add(each)
             if isinstance(each, TaskStatusUpdateEvent) and _closes(each):

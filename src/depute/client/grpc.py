@@ -82,17 +82,15 @@ class GrpcTransport:
     async def _ready(self) -> grpc.aio.Channel:
         """A connected channel. Waiting for it tells a request that never left from one that did."""
         async with self._connecting:
-            if self._channel and self._channel.get_state() is _State.READY:
-                return self._channel
-            # A new channel looks the name up again, and has no back-off of its own to wait out.
-            await self.close()
-            self._channel = channel = await self._open()
+            self._channel = channel = self._channel or await self._open()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(CONNECT_SECONDS):
                     while (state := channel.get_state(True)) is not _State.TRANSIENT_FAILURE:
                         if state is _State.READY:
                             return channel
                         await channel.wait_for_state_change(state)
+            # A new channel looks the name up again, and has no back-off of its own to wait out.
+            await self.close()
             raise UnreachableError(f"Cannot connect to {self._where}", sent=False)
 
     async def _open(self) -> grpc.aio.Channel:

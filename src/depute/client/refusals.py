@@ -105,7 +105,7 @@ def http_time(value: str) -> float | None:
 
 
 def tidy(text: object) -> str:
-    """A stranger's text for an exception, which may well be printed: short, and with no controls."""
+    """A stranger's text for an exception, which may be printed: short, and with no controls."""
     return "".join(c if c.isprintable() else " " for c in str(text)[:1000])
 
 

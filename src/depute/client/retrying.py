@@ -11,7 +11,7 @@ from depute.protocol.errors import UnavailableError, UnreachableError
 PATIENCE_SECONDS = 30.0
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 3.0
 _LONGEST_RETRY_AFTER = 60.0
-# A request that lasted this long was being worked on. Its loss is a proxy's time-out, not an outage.
+# A request that lasted this long was being worked on: its loss is a proxy's doing, not an outage.
 _SERVED_SECONDS = 5.0
 
 
