@@ -100,7 +100,6 @@ class CardRoute:
         self.grpc_port: int | None = None
         self._profile = profile
         self._settings = settings
-        self._settings = settings
         self._url = settings.url
         self._modified = formatdate(time.time(), usegmt=True)
         self._rendered = functools.lru_cache(maxsize=16)(self._render)
@@ -121,7 +120,7 @@ class CardRoute:
     def _render(self, url: str, grpc_port: int | None) -> tuple[bytes, str]:
         host = _HOST_OF_URL.search(url)
         grpc_address = f"{host[1]}:{grpc_port}" if host and grpc_port else None
-        body = protojson.encode(build_card(self._profile, url, grpc_address))
+        body = protojson.encode(build_card(self._profile, url, grpc_address, self._settings))
         return body, f'"{hashlib.sha256(body).hexdigest()[:32]}"'
 
     def _is_fresh(self, request: Request, etag: str) -> bool:
