@@ -23,6 +23,7 @@ from depute.protocol.card import (
     AgentSkill,
 )
 from depute.protocol.extensions import DEDUPE, RESUME, SCHEMAS
+from depute.protocol.v03.card import to_json
 from depute.server.address import PROXY_HEADERS, public_url
 from depute.settings import Settings
 
@@ -45,7 +46,7 @@ class Profile:
 
 
 def build_card(
-    profile: Profile, url: str, grpc_address: str | None, settings: Settings
+    profile: Profile, settings: Settings, url: str, grpc_address: str | None
 ) -> AgentCard:
     """The card of an agent that is served at `url`."""
     base = url.rstrip("/")
@@ -120,7 +121,8 @@ class CardRoute:
     def _render(self, url: str, grpc_port: int | None) -> tuple[bytes, str]:
         host = _HOST_OF_URL.search(url)
         grpc_address = f"{host[1]}:{grpc_port}" if host and grpc_port else None
-        body = protojson.encode(build_card(self._profile, url, grpc_address, self._settings))
+        card = build_card(self._profile, self._settings, url, grpc_address)
+        body = protojson.encode(to_json(card))
         return body, f'"{hashlib.sha256(body).hexdigest()[:32]}"'
 
     def _is_fresh(self, request: Request, etag: str) -> bool:
