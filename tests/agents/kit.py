@@ -22,13 +22,21 @@ RESULTS = {
     "tck-stream-artifact-text": "Streamed text content",
     "tck-stream-artifact-file": Part(raw=b"file content", **_FILE),
 }
+# The 0.3 kit goes on with these tasks, or cancels them, so they must not have ended.
+WAITING = (
+    "tck-input-required",
+    "text-message-id",
+    "test-history-",
+    "cancel-test-message-id",
+    "mapping-test-message-id",
+)
 # CORE-SEND-003 sends the last of these, and wrongly fails an agent that refuses it.
 INPUT_MODES = ["text/plain", "application/json", "application/x-unsupported-tck-type"]
 
 
 async def act(message: Message, ctx: Context) -> None:
     """Play the scenario that the message's id names."""
-    while message.message_id.startswith("tck-input-required"):
+    while message.message_id.startswith(WAITING):
         message = await ctx.ask("What next?", into=Message)
     scenario = message.message_id
     if scenario.startswith("tck-reject-task"):

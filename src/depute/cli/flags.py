@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import click
 
-from depute.settings import LIST, SWITCH, Setting
+from depute.settings import SWITCH, Setting
 
 
 def flags(settings: Iterable[Setting]) -> list[click.Parameter]:
@@ -20,7 +20,7 @@ def _flag(setting: Setting) -> click.Option:
     return click.Option(
         [setting.flag],
         is_flag=setting.kind is SWITCH,
-        multiple=setting.kind is LIST,
+        multiple=setting.kind.repeatable,
         metavar=setting.kind.metavar,
         callback=read,
         help=f"{setting.help}  [{setting.variable}{default}]",

@@ -22,6 +22,7 @@ from msgspec import inspect
 from depute.protocol.model import Model
 from depute.protocol.operations import OPERATIONS, Operation
 from depute.protocol.requests import Empty
+from depute.protocol.v03 import proto
 
 
 class Field(NamedTuple):
@@ -70,7 +71,11 @@ def fields(model: type[Model]) -> tuple[Field, ...]:
     """The fields of a message, in the order of their numbers."""
     info = inspect.type_info(model)
     assert isinstance(info, inspect.StructType)
-    return tuple(_field(field, number) for number, field in enumerate(info.fields, 1))
+    numbered, number = [], 0
+    for field in info.fields:
+        number = model.numbers.get(field.name, number + 1)
+        numbered.append(_field(field, number))
+    return tuple(numbered)
 
 
 def _field(field: inspect.Field, number: int) -> Field:
@@ -106,7 +111,8 @@ def declare(full_name: str, operations: Iterable[Operation]) -> ServiceDescripto
             name=operation.name,
             input_type=_refer(file, operation.request),
             output_type=_refer(file, operation.response),
-            server_streaming=operation.streams,
+            # By name, because each version has its own.
+            server_streaming=operation.response.__name__ == "StreamResponse",
         )
     POOL.Add(file)
     declared: ServiceDescriptor = POOL.FindServiceByName(full_name)
@@ -168,3 +174,18 @@ def _add_field(
 
 
 SERVICE = declare("lf.a2a.v1.A2AService", OPERATIONS.values())
+
+
+def _old_operation(operation: Operation) -> Operation:
+    return operation._replace(
+        name=proto.METHODS[operation.name],
+        request=proto.REQUESTS[operation.request].model,
+        response=proto.RESPONSES[operation.response].model,
+    )
+
+
+# By the version of the protocol.
+SERVICES = {
+    "1.0": SERVICE,
+    "0.3": declare(proto.SERVICE, [_old_operation(OPERATIONS[name]) for name in proto.METHODS]),
+}

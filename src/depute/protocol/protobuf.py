@@ -11,7 +11,7 @@ import functools
 import itertools
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple, TypeVar
 
@@ -79,15 +79,17 @@ _LAYOUTS = descriptor_pool.DescriptorPool()
 _serial = itertools.count()
 
 
-def _layout(members: dict[str, Any], oneof: tuple[str, ...] = ()) -> Any:
-    """A message class whose members, numbered from 1, are layouts or one-item lists of them."""
+def _layout(
+    members: dict[str, Any], oneof: tuple[str, ...] = (), numbers: Iterable[int] = ()
+) -> Any:
+    """A message class whose members are layouts or one-item lists of them, by default from 1."""
     # In proto2, where every member has presence.
     name = f"Layout{next(_serial)}"
     file = FileDescriptorProto(name=name)
     message = file.message_type.add(name=name)
     if oneof:
         message.oneof_decl.add(name="choice")
-    for number, (member, held) in enumerate(members.items(), 1):
+    for number, (member, held) in zip(numbers or itertools.count(1), members.items(), strict=False):
         field = message.field.add(name=member, number=number, label="LABEL_OPTIONAL")
         if isinstance(held, list):
             field.label, held = field.LABEL_REPEATED, held[0]
@@ -115,7 +117,7 @@ def _codec(kind: Any) -> _Codec:
 def _field_codec(field: Field) -> _Codec:
     item = _codec(field.kind)
     if field.shape == "list":
-        return _list_codec(item, holds_parts=field.name == "parts")
+        return _list_codec(item, holds_parts=field.name in ("parts", "content"))
     return _map_codec(item) if field.shape == "map" else item
 
 
@@ -153,7 +155,8 @@ def _message_codec(model: type[Model]) -> _Codec:
             if (value := getattr(message, name)) != unwritten
         }
 
-    layout = _layout({f.name: codec.layout for f, codec in codecs.items()}, model.oneof[1:])
+    members = {f.name: codec.layout for f, codec in codecs.items()}
+    layout = _layout(members, model.oneof[1:], [f.number for f in codecs])
     return _Codec(layout, read, write)
 
 

@@ -33,6 +33,8 @@ TERMINAL = frozenset(
 INTERRUPTED = frozenset({TaskState.INPUT_REQUIRED, TaskState.AUTH_REQUIRED})
 # Specification 3.2.2: the states at which a blocking send returns.
 SETTLED = TERMINAL | INTERRUPTED
+# Specification 7.6.1 keeps a stream open while authorization happens out of band.
+CLOSES_STREAM = TERMINAL | {TaskState.INPUT_REQUIRED}
 
 # A timer can move a task on while its question is open, so an interrupted state may lead to
 # another question, or straight to an end.

@@ -13,7 +13,9 @@ _LARGE_BYTES = 256 * 1024
 
 
 class _UnreadMessage(msgspec.Struct):
-    parts: list[msgspec.Raw]
+    parts: list[msgspec.Raw] = []
+    # Their name in 0.3's proto.
+    content: list[msgspec.Raw] = []
 
 
 class _UnreadRequest(msgspec.Struct):
@@ -28,7 +30,7 @@ def count_parts(document: bytes | msgspec.Raw, max_parts: int) -> None:
         request = msgspec.json.decode(document, type=_UnreadRequest)
     except (msgspec.DecodeError, UnicodeDecodeError):
         return  # The full reading says what is wrong.
-    _check_parts(len(request.message.parts), max_parts)
+    _check_parts(len(request.message.parts or request.message.content), max_parts)
 
 
 def _check_parts(count: int, max_parts: int) -> None:

@@ -5,7 +5,6 @@ The server's bindings and the client both use it, so everything above sees only 
 
 import functools
 import re
-import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -15,43 +14,55 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from depute.protocol import protojson
-from depute.protocol.errors import InvalidParamsError
+from depute.protocol.card import AgentCard
+from depute.protocol.errors import InvalidParamsError, UnsupportedOperationError
 from depute.protocol.model import Model
 from depute.protocol.operations import OPERATIONS, Operation
-from depute.protocol.requests import Empty
+from depute.protocol.requests import Empty, SendMessageRequest, TaskPushNotificationConfig
+from depute.protocol.v03 import card, proto, tagged
 from depute.protocol.validation import count_parts
 
-VERSIONS = ("1.0", "0.3")
+# How deep a protobuf reply may nest. A JSON reply is bounded before it gets here.
+_DEEPEST_REPLY = 128
 
 
 class Wire:
-    """One operation on one binding in one version. This class is 1.0 in JSON."""
+    """One operation on one binding in one version. This class is 1.0, in either JSON binding."""
 
     version = "1.0"
     write_request: Callable[[Any], bytes]
     write_response: Callable[[Any], bytes]
 
-    def __init__(self, operation: Operation, method: str, path: str = "") -> None:
+    def __init__(self, operation: Operation) -> None:
         self.operation = operation
         # The JSON-RPC method, or gRPC's `/package.Service/Method`.
-        self.method = method
-        # The HTTP+JSON route.
-        self.path = path or operation.path
+        self.method = operation.name
+        # The route in HTTP+JSON. The first verb is the one to send.
+        self.verbs, self.path = operation.verbs, operation.path
         self.write_request = self.write_response = protojson.encode
 
     def read_request(self, data: bytes | Raw, max_depth: int, max_parts: int) -> Model:
-        count_parts(data, max_parts)
-        return protojson.decode(data, self.operation.request)
+        """JSON-RPC's params, a body, or a protobuf message. The caller checks JSON's depth."""
+        if self.operation.request is SendMessageRequest:
+            count_parts(data, max_parts)
+        return self._read_request(data)
 
     def read_response(self, data: bytes | Raw) -> Model:
         """A JSON-RPC result, a body, the data of one event, or a protobuf message."""
-        if self.operation.response is Empty:
-            return Empty()
+        # Peers answer a deletion with `null`, `{}` or nothing.
+        return Empty() if self.operation.response is Empty else self._read_response(data)
+
+    def _read_request(self, data: bytes | Raw) -> Model:
+        return protojson.decode(data, self.operation.request)
+
+    def _read_response(self, data: bytes | Raw) -> Model:
+        if self.operation.response is AgentCard:
+            return card.from_json(bytes(data))
         return protojson.decode(data, self.operation.response)
 
     def http_request(self, request: Model) -> tuple[str, str, bytes | None]:
         """The verb, the escaped path with its tenant and query, and the body."""
-        verb = self.operation.verbs[0]
+        verb = self.verbs[0]
         tenant = getattr(request, "tenant", "")
         template = "/{tenant}" + self.path if tenant else self.path
         in_path = {name: name.replace("Id", "_id") for name in re.findall(r"\{(\w+)\}", template)}
@@ -79,29 +90,118 @@ def _segment(name: str, value: str) -> str:
     return quote(value, safe="")
 
 
-class _Protobuf(Wire):
-    def __init__(self, operation: Operation, method: str) -> None:
+class _Grpc(Wire):
+    def __init__(self, operation: Operation) -> None:
         from depute.protocol import protobuf
 
-        super().__init__(operation, method)
-        self._decode = protobuf.decode
+        super().__init__(operation)
+        self.method = f"/lf.a2a.v1.A2AService/{operation.name}"
         self.write_request = self.write_response = protobuf.encode
+        self._decode = protobuf.decode
+        self._request, self._response = operation.request, operation.response
 
     def read_request(self, data: bytes | Raw, max_depth: int, max_parts: int) -> Model:
-        model = self.operation.request
-        return self._decode(bytes(data), model, max_depth=max_depth, max_parts=max_parts)
+        return self._decode(bytes(data), self._request, max_depth=max_depth, max_parts=max_parts)
 
-    def read_response(self, data: bytes | Raw) -> Model:
-        return self._decode(
-            bytes(data), self.operation.response, max_depth=128, max_parts=sys.maxsize
+    def _read_response(self, data: bytes | Raw) -> Model:
+        return self._decode(bytes(data), self._response, max_depth=_DEEPEST_REPLY)
+
+
+class _OldJsonRpc(Wire):
+    version = "0.3"
+
+    def __init__(self, operation: Operation) -> None:
+        super().__init__(operation)
+        self.method = tagged.METHODS[operation.name]
+        self._request = tagged.SHAPES[operation.request]
+        self._response = tagged.SHAPES[operation.response]
+        self.write_request = _then(self._request.write, protojson.encode)
+        self.write_response = _then(self._response.write, protojson.encode)
+
+    def _read_request(self, data: bytes | Raw) -> Model:
+        return self._request.read(protojson.parse(data))
+
+    def _read_response(self, data: bytes | Raw) -> Model:
+        return self._response.read(protojson.parse(data))
+
+
+class _OldHttpJson(Wire):
+    version = "0.3"
+
+    def __init__(self, operation: Operation) -> None:
+        super().__init__(operation)
+        self.method = proto.METHODS[operation.name]
+        is_card = operation.response is AgentCard
+        self.path = "/v1/card" if is_card else "/v1" + operation.path
+        # Subscribing is GET in 0.3's proto.
+        self.verbs = tuple(sorted(operation.verbs))
+        self._request = proto.REQUESTS[operation.request]
+        self._response = proto.RESPONSES[operation.response]
+        self.write_request = _then(self._request.write, protojson.encode)
+        # The SDKs read this card as they do the public one, not as the proto's.
+        write = card.to_json if is_card else self._response.write
+        self.write_response = _then(write, protojson.encode)
+
+    def _read_request(self, data: bytes | Raw) -> Model:
+        value, model = protojson.parse(data), self.operation.request
+        # The proto makes the configuration the body; the Python SDKs send the whole request.
+        is_bare = model is TaskPushNotificationConfig and isinstance(value, dict)
+        is_bare = is_bare and "config" not in value
+        return _read_old_json(value, model, proto.RESPONSES[model] if is_bare else self._request)
+
+    def _read_response(self, data: bytes | Raw) -> Model:
+        if self.operation.response is AgentCard:
+            return super()._read_response(data)
+        return _read_old_json(protojson.parse(data), self.operation.response, self._response)
+
+
+def _read_old_json(value: Any, model: type[Model], twin: proto.Twin) -> Model:
+    if tagged.is_tagged(value):
+        return tagged.SHAPES[model].read(value)
+    return twin.read(protojson.convert(value, twin.model))
+
+
+class _OldGrpc(_Grpc):
+    version = "0.3"
+
+    def __init__(self, operation: Operation) -> None:
+        super().__init__(operation)
+        self.method = f"/{proto.SERVICE}/{proto.METHODS[operation.name]}"
+        self._request, self._request_of, request_to = proto.REQUESTS[operation.request]
+        self._response, self._response_of, response_to = proto.RESPONSES[operation.response]
+        self.write_request = _then(_without_tenant, _then(request_to, self.write_request))
+        self.write_response = _then(response_to, self.write_response)
+
+    def read_request(self, data: bytes | Raw, max_depth: int, max_parts: int) -> Model:
+        return self._request_of(super().read_request(data, max_depth, max_parts))
+
+    def _read_response(self, data: bytes | Raw) -> Model:
+        return self._response_of(super()._read_response(data))
+
+
+def _without_tenant(request: Any) -> Any:
+    # Dropping it would send the request to another tenant.
+    if request.tenant:
+        raise UnsupportedOperationError(
+            "tenant: gRPC in A2A 0.3 cannot name a tenant; use 1.0 or another binding",
+            field="tenant",
         )
+    return request
+
+
+def _then(first: Callable[[Any], Any], second: Callable[[Any], bytes]) -> Callable[[Any], bytes]:
+    return lambda value: second(first(value))
+
+
+_KINDS: dict[str, dict[str, type[Wire]]] = {
+    "1.0": {"JSONRPC": Wire, "HTTP+JSON": Wire, "GRPC": _Grpc},
+    "0.3": {"JSONRPC": _OldJsonRpc, "HTTP+JSON": _OldHttpJson, "GRPC": _OldGrpc},
+}
 
 
 @functools.cache
 def wires(binding: str, version: str) -> Mapping[str, Wire]:
     """The wires by the operation's name in 1.0. An operation that the version lacks is absent."""
-    if version != "1.0":
-        return {}
-    if binding == "GRPC":
-        return {n: _Protobuf(o, f"/lf.a2a.v1.A2AService/{n}") for n, o in OPERATIONS.items()}
-    return {name: Wire(operation, name) for name, operation in OPERATIONS.items()}
+    kind = _KINDS[version][binding]
+    names = OPERATIONS if version == "1.0" else proto.METHODS
+    return {name: kind(OPERATIONS[name]) for name in names}

@@ -101,7 +101,9 @@ class GrpcServer:
             )
             for wire in wires("GRPC", version).values()
         }
-        return grpc.method_handlers_generic_handler(descriptors.SERVICES[version].full_name, methods)
+        return grpc.method_handlers_generic_handler(
+            descriptors.SERVICES[version].full_name, methods
+        )
 
     async def _unary(self, wire: Wire, body: bytes, context: _Context) -> bytes:
         try:
@@ -126,9 +128,7 @@ class GrpcServer:
         except Exception as error:
             await _refuse(context, error, wire.version)
 
-    async def _admit(
-        self, wire: Wire, body: bytes, context: _Context
-    ) -> tuple[Model, Call]:
+    async def _admit(self, wire: Wire, body: bytes, context: _Context) -> tuple[Model, Call]:
         settings = self._settings
         # A web page cannot speak gRPC, so there is no Host or Origin to distrust.
         check_address("localhost", None, _peer_host(context.peer()), settings)
@@ -142,7 +142,9 @@ class GrpcServer:
                 extensions.append(str(value))
             elif key == "last-event-id":
                 last_event_id = str(value)
-        call = self._service.admit(version, wire.version, extensions)._replace(last_event_id=last_event_id)
+        call = self._service.admit(version, wire.version, extensions)._replace(
+            last_event_id=last_event_id
+        )
         if call.extensions:
             names, active = EXTENSION_HEADERS[call.version], ",".join(call.extensions)
             await context.send_initial_metadata([(name, active) for name in names])
@@ -165,6 +167,4 @@ async def _refuse(context: _Context, error: Exception, version: str) -> NoReturn
         {"code": code.value[0], "message": message, "details": error.details()},
         status_pb2.Status(),
     )
-    await context.abort(
-        code, message, (("grpc-status-details-bin", status.SerializeToString()),)
-    )
+    await context.abort(code, message, (("grpc-status-details-bin", status.SerializeToString()),))

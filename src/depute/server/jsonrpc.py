@@ -15,7 +15,9 @@ from depute.protocol.errors import (
     quoted,
 )
 from depute.protocol.model import Model
-from depute.protocol.operations import OPERATIONS
+from depute.protocol.versions import VERSIONS
+from depute.protocol.wires import Wire, wires
+from depute.server import sse
 from depute.server.exchange import JSON, Exchange
 
 Id = str | int | float | None
@@ -31,10 +33,12 @@ class _Envelope(Struct):
 
 
 _decode_envelope = msgspec.json.Decoder(_Envelope).decode
+_WIRES = {wire.method: wire for each in VERSIONS for wire in wires("JSONRPC", each).values()}
 
 
 async def handle(exchange: Exchange, service: Service) -> None:
     request_id: Id = None
+    wire: Wire | None = None
     try:
         envelope = _open(await exchange.body())
         request_id = envelope.id
@@ -42,15 +46,16 @@ async def handle(exchange: Exchange, service: Service) -> None:
             raise InvalidRequestError('jsonrpc: Must be "2.0"', field="jsonrpc")
         if not isinstance(envelope.method, str):
             raise InvalidRequestError("method: A string is required", field="method")
-        call = exchange.admit(service)
-        operation = OPERATIONS.get(envelope.method)
-        if operation is None:
+        wire = _WIRES.get(envelope.method)
+        call = exchange.admit(service, wire)
+        if wire is None:
             raise MethodNotFoundError(f"There is no method {quoted(envelope.method)}")
-        request = exchange.read(_params(envelope), operation.request)
+        operation, write = wire.operation, wire.write_response
+        request = exchange.read(_params(envelope), wire)
         head = b'{"jsonrpc":"2.0","id":%b,"result":' % protojson.encode(request_id)
 
         def render(result: Model) -> bytes:
-            return b"%b%b}" % (head, protojson.encode(result))
+            return b"%b%b}" % (head, write(result))
 
         with exchange:
             if operation.streams:
@@ -59,7 +64,11 @@ async def handle(exchange: Exchange, service: Service) -> None:
             else:
                 await exchange.respond(200, render(await service.call(operation, request, call)))
     except A2AError as error:
-        await exchange.refuse(error, 200, _error(error, request_id), JSON)
+        body, media_type = _error(error, request_id), JSON
+        # The Python SDK 0.3 loses the code of a stream's error unless it comes as an event.
+        if wire and wire.version == "0.3" and wire.operation.streams:
+            body, media_type = sse.error_frame(body), b"text/event-stream"
+        await exchange.refuse(error, 200, body, media_type)
 
 
 def _open(body: bytes) -> _Envelope:

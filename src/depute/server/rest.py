@@ -1,6 +1,7 @@
 """The HTTP+JSON binding (specification 11)."""
 
 import re
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -9,7 +10,8 @@ from depute.engine.service import Service
 from depute.protocol import protojson
 from depute.protocol.errors import A2AError, MethodNotFoundError, WrongVerbError, quoted
 from depute.protocol.model import Model
-from depute.protocol.operations import OPERATIONS, Operation
+from depute.protocol.versions import VERSIONS
+from depute.protocol.wires import Wire, wires
 from depute.server.exchange import A2A_JSON, JSON, Exchange
 
 
@@ -20,44 +22,47 @@ def _pattern(path: str, prefix: str) -> re.Pattern[str]:
     return re.compile(prefix + re.sub(r"\{(\w+)\}", segment, named) + "/?")
 
 
-# Routes without a tenant come first, so that `/tasks/tasks` is a task.
+# Routes without a tenant come first, so that `/tasks/tasks` is a task. No tenant is `v1`.
 _ROUTES = [
-    (_pattern(operation.path, prefix), operation)
-    for prefix in ("", "/(?P<tenant>[^/]+)")
-    for operation in OPERATIONS.values()
+    (_pattern(wire.path, prefix), wire)
+    for prefix in ("", "/(?!v1/)(?P<tenant>[^/]+)")
+    for version in VERSIONS
+    for wire in wires("HTTP+JSON", version).values()
 ]
 _QUERY_BOOLEANS = {"true": True, "false": False}
 
 
 async def handle(exchange: Exchange, service: Service, path: str) -> None:
+    version = "0.3" if path.startswith("/v1/") else "1.0"
     try:
-        operation, in_path = _route(exchange, path)
+        wire, in_path = _route(exchange, path)
+        operation, version = wire.operation, wire.version
         body = await exchange.body()
-        call = exchange.admit(service)
-        request = _request(exchange, operation, body, in_path)
+        call = exchange.admit(service, wire)
+        request = _request(exchange, wire, body, in_path)
         with exchange:
             if operation.streams:
                 batches = service.stream(operation, request, call)
-                await exchange.stream(batches, protojson.encode, _error)
+                await exchange.stream(batches, wire.write_response, partial(_error, version))
             else:
                 response = await service.call(operation, request, call)
-                await exchange.respond(200, protojson.encode(response), _media_type(exchange))
+                await exchange.respond(200, wire.write_response(response), _media_type(exchange))
     except A2AError as error:
-        await refuse(exchange, error)
+        await refuse(exchange, error, version)
 
 
-async def refuse(exchange: Exchange, error: A2AError) -> None:
-    await exchange.refuse(error, error.codes.http, _error(error), _media_type(exchange))
+async def refuse(exchange: Exchange, error: A2AError, version: str = "1.0") -> None:
+    await exchange.refuse(error, error.codes.http, _error(version, error), _media_type(exchange))
 
 
-def _route(exchange: Exchange, path: str) -> tuple[Operation, dict[str, str]]:
+def _route(exchange: Exchange, path: str) -> tuple[Wire, dict[str, str]]:
     verb = exchange.scope["method"]
     allowed: list[str] = ["POST"] if path == "/" else []
-    for pattern, operation in _ROUTES:
+    for pattern, wire in _ROUTES:
         if match := pattern.fullmatch(path):
-            if verb in operation.verbs:
-                return operation, match.groupdict()
-            allowed += operation.verbs
+            if verb in wire.verbs:
+                return wire, match.groupdict()
+            allowed += wire.verbs
     hint = "The agent's card is at /.well-known/agent-card.json."
     if not allowed:
         raise MethodNotFoundError(f"There is no route {quoted(path)}. {hint}")
@@ -65,13 +70,11 @@ def _route(exchange: Exchange, path: str) -> tuple[Operation, dict[str, str]]:
     raise WrongVerbError(f"{quoted(path)} takes {' or '.join(allowed)}, not {verb}. {hint}")
 
 
-def _request(
-    exchange: Exchange, operation: Operation, body: bytes, in_path: dict[str, str]
-) -> Model:
+def _request(exchange: Exchange, wire: Wire, body: bytes, in_path: dict[str, str]) -> Model:
     if exchange.scope["method"] == "POST":
-        request = exchange.read(body or b"{}", operation.request)
+        request = exchange.read(body or b"{}", wire)
     else:
-        request = protojson.convert(_query_fields(exchange.query()), operation.request)
+        request = protojson.convert(_query_fields(exchange.query()), wire.operation.request)
     return replace(request, **in_path) if in_path else request
 
 
@@ -91,7 +94,10 @@ def _media_type(exchange: Exchange) -> bytes:
     return A2A_JSON if A2A_JSON in named else JSON
 
 
-def _error(error: A2AError) -> bytes:
+def _error(version: str, error: A2AError) -> bytes:
     codes = error.codes
     body = {"code": codes.http, "status": codes.grpc, "message": error.message}
-    return protojson.encode({"error": {**body, "details": error.details()}})
+    # 0.3 defines no body. The JS SDK reads `code` and `message` there, the Python SDK `type`.
+    old = {"code": codes.jsonrpc, "message": error.message, "type": codes.name}
+    new = {"error": {**body, "details": error.details()}}
+    return protojson.encode(new | old if version == "0.3" else new)
