@@ -1,34 +1,27 @@
 """The `depute` command. Each subcommand is a module here, imported only when it is called."""
 
-import importlib
 from typing import Any
 
 import click
 
+from depute.cli.groups import LazyGroup
 from depute.protocol.errors import DeputeError
 
-# The name of each subcommand, of its module and of its function, with its line in the help.
 COMMANDS = {
+    "new": "Write a small agent, with a test.",
     "serve": "Serve an agent from a file or a module.",
+    "demo-server": "Serve an agent to practise on.",
+    "send": "Send a message, and wait for the result.",
+    "chat": "Talk to an agent, turn by turn.",
+    "card": "Read an agent's card.",
+    "task": "Get, list, cancel, follow or download tasks.",
+    "config": "Show the options in force, and where each comes from.",
+    "completion": "Print a completion script for a shell.",
+    "help": "Show the help of a command.",
 }
 
 
-class _LazyGroup(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in COMMANDS:
-            return None
-        command: click.Command = getattr(
-            importlib.import_module(f"{__name__}.{cmd_name}"), cmd_name
-        )
-        return command
-
-    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl(list(COMMANDS.items()))
-
+class _Root(LazyGroup):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -36,7 +29,7 @@ class _LazyGroup(click.Group):
             raise click.ClickException(str(error)) from None
 
 
-@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="depute", message="depute %(version)s")
+@click.group(cls=_Root, lines=COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(None, "-v", "--version", package_name="depute", message="depute %(version)s")
 def main() -> None:
-    """Durable A2A agents from decorated Python functions."""
+    """Serve durable A2A agents from Python functions, and call any A2A agent."""

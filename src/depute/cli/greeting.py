@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 def greeting(agent: "Agent", app: "App", bound: str, port: int) -> str:
     is_everywhere = ipaddress.ip_address(bound).is_unspecified
-    host = "127.0.0.1" if is_everywhere else f"[{bound}]" if ":" in bound else bound
+    host = local_host(bound)
     url = f"http://{host}:{port}"
     rows = {
         "HTTP": f"{url} (JSON-RPC and HTTP+JSON)" + ", and on every other address" * is_everywhere,
@@ -41,6 +41,13 @@ def greeting(agent: "Agent", app: "App", bound: str, port: int) -> str:
         message = _message(skill, outbound, is_alone=len(agent.skills) == 1)
         lines += ["Try it:", f"  {_curl(url, message, required)}"]
     return "\n".join(lines)
+
+
+def local_host(bound: str) -> str:
+    """What stands in a URL for a server on this machine that listens on `bound`."""
+    if ipaddress.ip_address(bound).is_unspecified:
+        return "127.0.0.1"
+    return f"[{bound}]" if ":" in bound else bound
 
 
 def _curl(url: str, message: Message, extensions: list[str]) -> str:

@@ -37,21 +37,11 @@ def serve(source: str, **given: Any) -> None:
     Each flag has a variable, and wins over it. SIGTERM or Ctrl-C lets running work go on for the
     grace period and keeps the rest for the next start; a second signal exits at once.
     """
-    from depute.server.access import is_loopback
-
     level, reload = str(LOG_LEVEL.choose(given)), RELOAD.choose(given)
     del given[LOG_LEVEL.name], given[RELOAD.name]
     settings = Settings.load(**given)
-    if not (is_loopback(settings.host) or settings.allow_anonymous):
-        raise SetupError(
-            f"On {settings.host} anyone who can reach this machine could use the agent, which has "
-            "no authentication; add --allow-anonymous if you mean that, or use --host 127.0.0.1."
-        )
     target = Target.parse(source)
-    with _listen(settings.host, settings.port, "--port") as listener:
-        if settings.grpc_port:
-            # Left to find out for itself, gRPC would print an error of its own before ours.
-            _listen(settings.host, settings.grpc_port, "--grpc-port").close()
+    with listen(settings) as listener:
         if not reload:
             _serve(target, given, level, listener)
             return
@@ -67,6 +57,21 @@ def serve(source: str, **given: Any) -> None:
             sigint_timeout=int(settings.grace) + 5,
             ignore_permission_denied=True,
         )
+
+
+def listen(settings: Settings) -> socket.socket:
+    """The HTTP socket, once it is clear that these settings may and can be served."""
+    from depute.server.access import is_loopback
+
+    if not (is_loopback(settings.host) or settings.allow_anonymous):
+        raise SetupError(
+            f"On {settings.host} anyone who can reach this machine could use the agent, which has "
+            "no authentication; add --allow-anonymous if you mean that, or use --host 127.0.0.1."
+        )
+    if settings.grpc_port:
+        # Left to find out for itself, gRPC would print an error of its own before ours.
+        _listen(settings.host, settings.grpc_port, "--grpc-port").close()
+    return _listen(settings.host, settings.port, "--port")
 
 
 def _listen(host: str, port: int, flag: str) -> socket.socket:

@@ -1,0 +1,188 @@
+"""One run of a calling command: its options, its client, its output and its diagnostics."""
+
+import asyncio
+import contextlib
+import logging
+import re
+import shlex
+import sys
+from collections.abc import AsyncIterator
+from typing import TYPE_CHECKING, NoReturn
+from urllib.parse import unquote
+
+import click
+
+from depute.cli.configuration import Configuration
+from depute.cli.escapes import redacted, safe_line, safe_text, without_login
+from depute.cli.failures import Failure, classify
+from depute.cli.options import OPTIONS
+from depute.cli.page import Page, json_text
+from depute.cli.transcript import Transcript
+from depute.protocol.card import AgentCard
+from depute.protocol.errors import SetupError
+from depute.protocol.model import Task
+
+if TYPE_CHECKING:
+    from depute import Client
+
+log = logging.getLogger("depute.cli")
+
+# The flags that a further command needs in order to reach the same task.
+_ADDRESSING = ("agent_card", "config", "tenant", "a2a_version")
+
+
+class Call:
+    """What a command's function is given."""
+
+    def __init__(self, configuration: Configuration, *, stream: bool = False) -> None:
+        self.configuration = configuration
+        self.options = configuration.options
+        self.stream = stream
+        self.is_json = self.options.output == "json"
+        self.page = Page()
+        self.transcript = Transcript(self.page, verbose=self.options.verbose)
+        self.card: AgentCard | None = None
+        # The task in hand, as last seen, so that no failure loses its id.
+        self.task: Task | None = None
+        self._warned: set[str] = set()
+
+    def begin(self) -> None:
+        handler = logging.StreamHandler()
+        handler.setFormatter(_Diagnostics(self))
+        logging.basicConfig(handlers=[handler])
+        logging.getLogger("depute").setLevel("DEBUG" if self.options.debug else "WARNING")
+        for warning in self.configuration.warnings:
+            self.warn(warning)
+
+    @contextlib.asynccontextmanager
+    async def connect(self, *, card_only: bool = False) -> AsyncIterator["Client"]:
+        """A client that has read the card. `--timeout` bounds the whole block."""
+        options = self.options
+        if options.insecure:
+            exposed = ", and anyone on the way can take your credentials" * bool(self._secrets())
+            self.warn(f"--insecure: TLS certificates are NOT verified{exposed}.")
+        async with asyncio.timeout(options.timeout or None), contextlib.AsyncExitStack() as stack:
+            remote = self._client(options.transport, options.a2a_version)
+            await stack.enter_async_context(remote)
+            self.card = await remote.card()
+            self.trace("card", self.card)
+            if not card_only:
+                bindings, version = self._negotiated(self.card)
+                if bindings != options.transport or version != options.a2a_version:
+                    remote = await stack.enter_async_context(self._client(bindings, version))
+                interface = await remote.interface()
+                self.trace("interface", interface)
+                if interface.protocol_version.startswith("0.") and not options.a2a_version:
+                    self.warn("Speaking A2A 0.3, as the card asks; --a2a-version 1.0 forbids it.")
+            yield remote
+
+    def _negotiated(self, card: AgentCard) -> tuple[tuple[str, ...], str | None]:
+        """The bindings and the version to ask for (CLI specification 13.1 and 13.2)."""
+        bindings, listed = self.options.transport, card.supported_interfaces
+        wanted = [each for each in listed if each.protocol_binding in bindings]
+        if bindings and not wanted:
+            self.warn("The card offers no such --transport; following the card's order.")
+            bindings = ()
+        wanted.sort(key=lambda each: bindings.index(each.protocol_binding))
+        versions = [each.protocol_version for each in wanted or listed]
+        old_leads = "1.0" in versions and versions[0] != "1.0"
+        return bindings, self.options.a2a_version or ("1.0" if old_leads else None)
+
+    def _client(self, bindings: tuple[str, ...], version: str | None) -> "Client":
+        from depute import Client
+
+        options = self.options
+        if not options.agent_card:
+            raise SetupError("No agent is named; give -a AGENT, or set A2ACLI_AGENT_CARD.")
+        headers: dict[str, str] = {}
+        for name, value in options.svc_param:
+            before = headers.get(name.lower())
+            headers[name.lower()] = f"{before}, {value}" if before else value
+        return Client(
+            options.agent_card,
+            binding=list(bindings) or None,
+            protocol_version=version,
+            token=options.bearer,
+            api_key=options.api_key,
+            headers=headers,
+            extensions=options.extension,
+            tenant=options.tenant,
+            trusted=options.allow_origin,
+            allow_outbound=options.allow_outbound,
+            verify=not options.insecure,
+            # Someone is waiting, and a mistyped port should be reported within a second or two.
+            retries=2,
+        )
+
+    def json(self, value: object) -> None:
+        self.page.json(value, compact=self.stream)
+
+    def trace(self, what: str, value: object) -> None:
+        if self.options.debug:
+            log.debug("%s %s", what, json_text(value, compact=True))
+
+    def note(self, label: str, text: str) -> None:
+        """A line on stderr."""
+        self.page.close()
+        click.echo(f"{label}: {safe_line(self.redacted(text))}", err=True)
+
+    def warn(self, text: str) -> None:
+        if text not in self._warned:
+            self._warned.add(text)
+            self.note("Warning", text)
+
+    def command(self, name: str, *words: str) -> str:
+        """A command line for the same agent, to paste into a shell."""
+        flags: list[str] = []
+        for option in (OPTIONS[each] for each in _ADDRESSING if self.configuration.is_flag(each)):
+            value = without_login(getattr(self.options, option.name))
+            flags += [(*option.aliases, option.flag)[0], value]
+        return f"depute {name} {shlex.join([*flags, *words])}"
+
+    def fail(self, error: BaseException) -> NoReturn:
+        log.debug("failed", exc_info=error)
+        follow_up = None
+        if self.task and not self.task.state.terminal:
+            follow_up = f"The task goes on: {self.command('task get', '--wait', self.task.id)}"
+            if not self.is_json:
+                self.transcript.heading(self.task)
+        self.exit(classify(error, self.options, self.card, follow_up))
+
+    def exit(self, failure: Failure) -> NoReturn:
+        if self.is_json:
+            envelope = {
+                "code": failure.code,
+                "message": self.redacted(failure.message),
+                "hint": failure.hint and self.redacted(failure.hint),
+                "a2aCode": failure.a2a_code,
+            }
+            self.json({"error": envelope})
+        else:
+            self.note("Error", failure.message)
+            self.note("Code", failure.code)
+            if failure.hint:
+                self.note("Hint", failure.hint)
+        sys.exit(failure.exit_status)
+
+    def redacted(self, text: str) -> str:
+        return redacted(text, self._secrets())
+
+    def _secrets(self) -> list[str]:
+        options = self.options
+        values = [value for _, value in options.svc_param]
+        in_url = re.findall(r"[^/:]+(?=@)|(?<==)[^&]{6,}", options.agent_card or "")
+        # An agent may echo a header's credential without the scheme before it.
+        bare = [value.rpartition(" ")[2] for value in values]
+        found = [options.bearer, options.api_key, *values, *bare, *in_url, *map(unquote, in_url)]
+        return [each for each in found if each]
+
+
+class _Diagnostics(logging.Formatter):
+    """Every library's log lines pass here, tracebacks included."""
+
+    def __init__(self, call: Call) -> None:
+        super().__init__("%(relativeCreated)6.0f ms %(name)s: %(message)s")
+        self._call = call
+
+    def format(self, record: logging.LogRecord) -> str:
+        return safe_text(self._call.redacted(super().format(record))).replace("\n", "\n  ")

@@ -1,0 +1,34 @@
+"""`depute demo-server`: serves the demo agent from memory."""
+
+from typing import Any
+
+import click
+
+from depute.cli.flags import flags
+from depute.cli.serve import listen
+from depute.settings import SETTINGS, Settings
+
+_OFFERED = ("host", "port", "grpc_port", "url", "protocol", "allow_anonymous")
+
+
+@click.command(params=flags(each for each in SETTINGS if each.name in _OFFERED))
+def demo_server(**given: Any) -> None:
+    """Serve an agent that echoes, streams, asks, gives files and fails. It keeps nothing."""
+    from depute.cli.demo_agent import agent
+    from depute.cli.greeting import local_host
+    from depute.cli.hosting import host
+
+    given |= {"store": "memory", "grace": "0"}
+    with listen(Settings.load(**given)) as listener:
+        bound, port = listener.getsockname()[:2]
+        url = f"http://{local_host(bound)}:{port}"
+        lines = [
+            f"Serving {agent.name} on {url}",
+            "Try it, in another terminal:",
+            f"  export A2ACLI_AGENT_CARD={url}",
+            "  depute card get",
+            "  depute send hello",
+            "  depute send --stream count 20",
+            "  depute chat",
+        ]
+        host(agent.app(**given), listener, lambda: click.echo("\n".join(lines)))

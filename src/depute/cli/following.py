@@ -1,0 +1,117 @@
+"""Waits for a task or follows its events, and reports how it stands."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from depute.cli.call import Call
+from depute.protocol.errors import SetupError
+from depute.protocol.model import (
+    Event,
+    Message,
+    StreamResponse,
+    Task,
+    TaskArtifactUpdateEvent,
+    TaskStatusUpdateEvent,
+)
+from depute.protocol.states import SETTLED, TaskState
+
+if TYPE_CHECKING:
+    from depute import Client
+
+
+def named_task(call: Call, argument: str | None) -> str:
+    if task_id := argument or call.options.task_id:
+        return task_id
+    raise SetupError("No task is named; give its id, which `depute task list` shows.")
+
+
+async def settled(call: Call, remote: "Client", task: Task, history: int | None = None) -> Task:
+    """The task, once it has ended or asks."""
+    call.task = task
+    while task.state not in SETTLED:
+        if interval := call.options.poll_interval:
+            await asyncio.sleep(interval)
+        else:
+            task = await remote.wait(task.id)
+        if interval or history is not None:
+            task = await remote.get(task.id, history_length=history)
+        call.task = task
+    return task
+
+
+async def relay(
+    call: Call, events: AsyncGenerator[Event, None], *, answering: bool = False
+) -> None:
+    """Shows each event as it comes, until the task ends or waits. `call.task` keeps up with it.
+
+    The stream of an answer may begin with the task as it stood, still waiting.
+    """
+    async with contextlib.aclosing(events):
+        async for event in events:
+            call.trace("received", event)
+            before = call.task
+            if isinstance(event, Task):
+                call.task = event
+            elif isinstance(event, TaskStatusUpdateEvent) and before:
+                call.task = replace(before, status=event.status)
+            if call.is_json:
+                call.json(_wrapped(event))
+            else:
+                call.transcript.event(event, before)
+            is_stale = answering and (before is None or call.task is before)
+            if call.task and call.task.state.interrupted and not is_stale:
+                return
+
+
+async def follow(
+    call: Call, events: AsyncGenerator[Event, None], *, answering: bool = False
+) -> None:
+    await relay(call, events, answering=answering)
+    if call.task:
+        if not call.is_json:
+            call.transcript.heading(call.task)
+        _advise(call, call.task)
+
+
+def report(
+    call: Call, result: Task | Message, *, wrapped: bool = False, history: bool = False
+) -> None:
+    call.trace("received", result)
+    if call.is_json:
+        call.json(_wrapped(result) if wrapped else result)
+    else:
+        call.transcript.result(result, history=history)
+    if isinstance(result, Task):
+        _advise(call, result)
+
+
+def _advise(call: Call, task: Task) -> None:
+    """Says how to go on, and warns of an outcome that the exit status does not show."""
+    if not call.is_json:
+        if task.state.interrupted:
+            call.page.field("Resume", call.command("send", "--task-id", task.id, "<reply>"))
+        elif not task.state.terminal:
+            call.page.field("Resume", call.command("task get", "--wait", task.id))
+        elif call.transcript.has_files:
+            call.page.field("Download", call.command("task download", task.id))
+    if task.state.interrupted:
+        call.warn(f"The task is waiting for you ({task.state.name}).")
+    elif task.state in (TaskState.FAILED, TaskState.REJECTED):
+        call.warn(f"The task did not complete ({task.state.name}).")
+
+
+def _wrapped(event: Event) -> StreamResponse:
+    """For a task or a message this is also, byte for byte, a `SendMessageResponse`."""
+    match event:
+        case Task():
+            return StreamResponse(task=event)
+        case Message():
+            return StreamResponse(message=event)
+        case TaskStatusUpdateEvent():
+            return StreamResponse(status_update=event)
+        case TaskArtifactUpdateEvent():
+            return StreamResponse(artifact_update=event)

@@ -1,0 +1,127 @@
+"""Shows tasks, messages and events on a page, as fields and blocks."""
+
+from msgspec import UNSET
+
+from depute.cli.escapes import without_login
+from depute.cli.page import Page, json_text
+from depute.protocol.model import (
+    Artifact,
+    Event,
+    JsonObject,
+    Message,
+    Part,
+    Task,
+    TaskArtifactUpdateEvent,
+    TaskStatus,
+    TaskStatusUpdateEvent,
+)
+
+
+def size(count: int) -> str:
+    return f"{count} byte{'s' * (count != 1)}"
+
+
+class Transcript:
+    """The text form of what an agent sends."""
+
+    def __init__(self, page: Page, *, verbose: bool) -> None:
+        self._page = page
+        self._verbose = verbose
+        self._artifact_id: str | None = None
+        # Whether an artifact held a file, which is described but not shown.
+        self.has_files = False
+
+    def result(self, result: Task | Message, *, history: bool = False) -> None:
+        if isinstance(result, Message):
+            self._page.field("Task", result.task_id)
+            self._page.field("Context", result.context_id)
+            self.message("Message", result)
+            return
+        self.heading(result)
+        self._metadata(result.metadata)
+        for message in result.history if history or self._verbose else ():
+            self._page.field("History", message.role.name)
+            self.message("Said", message)
+        for artifact in result.artifacts:
+            self._artifact(artifact, append=False)
+        self._status_message(result.status)
+
+    def heading(self, task: Task) -> None:
+        self._page.field("Task", task.id)
+        self._page.field("Context", task.context_id)
+        self._page.field("State", task.state.name)
+        if self._verbose:
+            self.updated(task)
+
+    def updated(self, task: Task) -> None:
+        if at := task.status.timestamp:
+            self._page.field("Updated", at.isoformat(timespec="seconds").replace("+00:00", "Z"))
+
+    def event(self, event: Event, before: Task | None) -> None:
+        """`before` is the task as it stood. A state is named only when it changes."""
+        match event:
+            case TaskArtifactUpdateEvent():
+                self._artifact(event.artifact, append=event.append)
+            case TaskStatusUpdateEvent(status=status):
+                settled = status.state.terminal or status.state.interrupted
+                # The closing lines of a stream name the last state.
+                if not (settled or (before and before.state is status.state)):
+                    self._page.field("State", status.state.name)
+                self._status_message(status)
+            case _:
+                self.result(event)
+
+    def message(self, label: str, message: Message) -> None:
+        if self._verbose:
+            self._page.field("Message ID", message.message_id)
+        self._metadata(message.metadata)
+        for part in message.parts:
+            self._part(part, label, of=object())
+        self._page.close()
+
+    def _status_message(self, status: TaskStatus) -> None:
+        if not (message := status.message):
+            return
+        if status.state.interrupted or status.state.terminal:
+            self.message("Question" if status.state.interrupted else "Message", message)
+        elif self._verbose or any(part.text is None for part in message.parts):
+            self.message("Message", message)
+        else:
+            self._page.field("Progress", " ".join(message.text.split()))
+
+    def _artifact(self, artifact: Artifact, *, append: bool) -> None:
+        if not (append and artifact.artifact_id == self._artifact_id):
+            self._artifact_id = artifact.artifact_id
+            self._page.close()
+            self._page.field("Artifact", artifact.name)
+            if self._verbose:
+                self._page.field("Artifact ID", artifact.artifact_id)
+                self._page.field("Description", artifact.description)
+            self._metadata(artifact.metadata)
+        for part in artifact.parts:
+            self.has_files |= part.raw is not None or part.url is not None
+            # An empty text only carries the mark of the last chunk.
+            if not (append and part.text == ""):
+                self._part(part, "Text", of=artifact.artifact_id)
+
+    def _part(self, part: Part, label: str, *, of: object) -> None:
+        is_file = part.text is None and part.data is UNSET
+        if self._verbose and not is_file:
+            self._page.field("Name", part.filename)
+            self._page.field("Media type", part.media_type)
+        self._metadata(part.metadata)
+        if part.text is not None:
+            self._page.chunk(label, part.text, of=of)
+        elif not is_file:
+            self._page.block("Data", json_text(part.data))
+        else:
+            url = part.url or ""
+            where = size(len(part.raw)) if part.raw is not None else url
+            if url and not self._verbose:
+                where = without_login(url)
+            facts = ", ".join(filter(None, (part.media_type, where)))
+            self._page.field("File", f"{part.filename or 'unnamed'} ({facts})")
+
+    def _metadata(self, metadata: JsonObject | None) -> None:
+        if self._verbose and metadata:
+            self._page.field("Metadata", json_text(metadata, compact=True))
