@@ -64,7 +64,7 @@ async def test_the_card_is_derived_from_the_agent(serve, http):
         icon_url="https://example.com/icon.png",
     )
     agent.skill(echo, examples=["hello"])
-    served = await serve(agent)
+    served = await serve(agent, protocol="1.0")
     url = served.url.rstrip("/")
     text = ["text/plain"]
     expected = {

@@ -13,6 +13,7 @@ from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 from depute import SetupError
 from depute.protocol import protobuf, protojson
 from depute.protocol.requests import SendMessageRequest
+from depute.protocol.wires import wires
 from depute.server import grpc as binding
 from tests.agents.sampler import sampler
 from tests.support.bindings import VERSION, Grpc, Refusal, channel_to, sending
@@ -70,9 +71,10 @@ async def test_reflection_describes_every_service_that_it_lists(channel):
             pool.Add(FileDescriptorProto.FromString(file))
         assert pool.FindServiceByName(name).methods
     assert len(pool.FindServiceByName("lf.a2a.v1.A2AService").methods) == 11
+    assert len(pool.FindServiceByName("a2a.v1.A2AService").methods) == 10
 
 
-@pytest.mark.parametrize("service", ["", "lf.a2a.v1.A2AService"])
+@pytest.mark.parametrize("service", ["", "lf.a2a.v1.A2AService", "a2a.v1.A2AService"])
 async def test_health_turns_when_the_server_drains(served, channel, service):
     health = health_pb2_grpc.HealthStub(channel)
     request = health_pb2.HealthCheckRequest(service=service)
@@ -162,7 +164,7 @@ async def test_an_unexpected_exception_reaches_the_log_only(channel, monkeypatch
     def broken(message):
         raise RuntimeError("password=hunter2")
 
-    monkeypatch.setattr(protobuf, "encode", broken)
+    monkeypatch.setattr(wires("GRPC", "1.0")["SendMessage"], "write_response", broken)
     error = await refusal(channel, sending("echo"))
     assert error.code == "INTERNAL"
     assert "hunter2" not in str(error)

@@ -13,8 +13,10 @@ def write_old_webhook(task: Task) -> bytes:
     return protojson.encode(tagged.write_task(task))
 
 
-def read_webhook(body: bytes) -> StreamResponse:
+def read_webhook(body: bytes, max_depth: int = 128) -> StreamResponse:
     """The event in a body of either version."""
+    if protojson.nests_deeper(body, max_depth):
+        raise InvalidParamsError(f"The body nests deeper than {max_depth} levels")
     value = protojson.parse(body)
     if isinstance(value, dict) and ("kind" in value or "status" in value):
         return cast(StreamResponse, tagged.SHAPES[StreamResponse].read(value))

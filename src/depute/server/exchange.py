@@ -63,7 +63,7 @@ class Exchange:
             for name, value in self.scope["headers"]
             if name in (b"a2a-extensions", b"x-a2a-extensions")
         ]
-        call = service.admit(version, wire and wire.version, extensions)
+        call = service.admit(version, wire.version if wire else None, extensions)
         if b"last-event-id" in self.headers:
             call = call._replace(last_event_id=self.header(b"last-event-id"))
         if call.extensions:

@@ -205,7 +205,7 @@ def _read_send(request: old.SendMessageRequest) -> Any:
         webhook = given.push_notification
         configuration = r.SendMessageConfiguration(
             accepted_output_modes=given.accepted_output_modes,
-            task_push_notification_config=webhook and read_webhook(webhook),
+            task_push_notification_config=read_webhook(webhook) if webhook else None,
             # In the proto, 0 means no limit.
             history_length=given.history_length or None,
             return_immediately=not given.blocking,
@@ -219,7 +219,7 @@ def _write_send(request: r.SendMessageRequest) -> Any:
     webhook = given.task_push_notification_config
     configuration = old.SendMessageConfiguration(
         accepted_output_modes=given.accepted_output_modes,
-        push_notification=webhook and write_webhook(webhook),
+        push_notification=write_webhook(webhook) if webhook else None,
         history_length=given.history_length or 0,
         blocking=not given.return_immediately,
     )

@@ -50,6 +50,13 @@ _STATES = {name: state.value for state, name in _STATE_NAMES.items()} | {
 }
 _ROLES = {"user": Role.USER.value, "agent": Role.AGENT.value}
 _PART_KINDS = ("text", "file", "data")
+_OLD_PLACES = {
+    "].raw": "].file.bytes",
+    "].url": "].file.uri",
+    "].filename": "].file.name",
+    "].mediaType": "].file.mimeType",
+    ".taskPushNotificationConfig": ".pushNotificationConfig",
+}
 # Each kind of result: its member of `StreamResponse`, and a field that gives it away.
 _RESULTS = {
     "message": ("message", "parts"),
@@ -309,6 +316,18 @@ def _read_config_ids(params: Any) -> Any:
     return {"taskId": params.get("id"), "id": config_id, "tenant": params.get("tenant")}
 
 
+def _convert(value: Any, model: type[Model]) -> Model:
+    """Read what has been rewritten. An error names the field as the sender wrote it."""
+    try:
+        return protojson.convert(value, model)
+    except InvalidParamsError as error:
+        for new, old in _OLD_PLACES.items():
+            if new in error.field:
+                problem = error.message.removeprefix(f"{error.field}: ")
+                raise _invalid(error.field.replace(new, old), problem) from None
+        raise
+
+
 def _unchanged(value: Any) -> Any:
     return value
 
@@ -317,7 +336,7 @@ def _shapes(
     *rows: tuple[type[Model], Callable[[Any], Any], Callable[[Any], Any]],
 ) -> dict[type[Model], Shape]:
     def reader(model: type[Model], rewrite: Callable[[Any], Any]) -> Callable[[Any], Model]:
-        return lambda value: protojson.convert(rewrite(value), model)
+        return lambda value: _convert(rewrite(value), model)
 
     return {model: Shape(reader(model, rewrite), write) for model, rewrite, write in rows}
 
