@@ -24,6 +24,8 @@ from depute.store.interface import Store
 
 # The id and name of the artifact that holds what a skill returns or yields.
 RESULT = "result"
+# The channel of the main asyncio task's progress, and of any branch before its first durable call.
+_COMMON_PROGRESS = "progress:"
 
 Flow = asyncio.Task[Any] | None
 
@@ -47,6 +49,8 @@ class Output:
         self._catching_up = past.last is not None
         self._uses: dict[str, int] = {}
         self._users: dict[str, Flow] = {}
+        # Recorded uses of the common progress channel, for the main task to go on from.
+        self._common_uses: int | None = None
         self._unsealed: set[str] = set()
         self._unnamed: dict[str, int] = {}
         # For each asyncio task but the main one, the last durable call that it made.
@@ -59,8 +63,11 @@ class Output:
         send = functools.partial(self._send_progress, to_parts(value))
         if within:
             send()
-        else:
-            self._use(f"progress:{self._branch()}", send, hold=True)
+            return
+        if self._common_uses is not None and asyncio.current_task() is self.main:
+            self._uses[_COMMON_PROGRESS] = max(self._uses[_COMMON_PROGRESS], self._common_uses)
+            self._common_uses = None
+        self._use(_COMMON_PROGRESS + self._branch(), send, hold=True)
 
     def emit(
         self, value: Any, name: str | None, append: bool, last: bool, within: Try | None
@@ -164,7 +171,11 @@ class Output:
             # However much this run has sent so far, it stands for what the earlier one had.
             for channel, uses in record.sent.items():
                 user = self._users.get(channel)
-                if user is flow or (flow is self.main and (user is None or user.done())):
+                if channel == _COMMON_PROGRESS and flow is not self.main:
+                    # Some of these uses may be those of branches that have yet to start.
+                    if user is flow:
+                        self._common_uses = uses
+                elif user is flow or (flow is self.main and (user is None or user.done())):
                     self._uses[channel] = uses
         if record is None or record is self._past.last:
             self.caught_up()
