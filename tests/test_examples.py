@@ -2,7 +2,8 @@ import re
 import runpy
 from pathlib import Path
 
-from tests.support.served import eventually, said, state, texts
+from depute import TaskState
+from depute.testing import connect
 
 ROOT = Path(__file__).parents[1]
 
@@ -22,18 +23,19 @@ def test_links_in_the_docs_lead_to_files():
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
 
 
-async def test_the_expenses_example_pays_once_and_withdraws_a_cancelled_claim(serve, capsys):
-    first = await serve(example("expenses.py"))
-    paid = await first.send([{"data": {"purpose": "train", "euros": 120}}])
-    withdrawn = await first.send('{"purpose": "lunch", "euros": 15}')
-    await first.stop()
-    second = await serve(example("expenses.py"))
-    number = re.fullmatch(r"Approve claim (\w+)\?", said(paid))[1]
-    assert texts(await second.answer(paid, "yes")) == [f"Paid claim {number}."]
-    assert capsys.readouterr().out.splitlines() == [
-        "file 120 EUR for train",
-        "file 15 EUR for lunch",
-        "pay 120 EUR for train",
-    ]
-    assert state(await second.cancel(withdrawn)) == "CANCELED"
-    await eventually(lambda: "withdraw 15 EUR for lunch" in capsys.readouterr().out)
+async def test_the_expenses_example_withdraws_a_cancelled_claim(capsys):
+    async with connect(example("expenses.py"), replay=True) as remote:
+        task = await remote.send('{"purpose": "lunch", "euros": 15}')
+        await remote.restart()
+        assert (await remote.cancel(task)).status.state is TaskState.CANCELED
+        await remote.skip(0)
+    assert capsys.readouterr().out == "file 15 EUR for lunch\nwithdraw 15 EUR for lunch\n"
+
+
+async def test_the_testing_pages_example_is_a_test_that_passes(monkeypatch, capsys):
+    shown = re.search(r"```python\n(.*?)```", (ROOT / "docs/testing.md").read_text(), re.DOTALL)
+    path = ROOT / "examples/test_expenses.py"
+    assert shown[1] == path.read_text()
+    monkeypatch.syspath_prepend(path.parent)
+    (test,) = [each for name, each in runpy.run_path(str(path)).items() if name.startswith("test_")]
+    await test(capsys)

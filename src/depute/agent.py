@@ -114,6 +114,9 @@ class Agent:
 
     def app(self, **settings: Any) -> "App":
         """The agent as an ASGI app. The keywords are the flags of `depute serve`."""
+        return self._app(Settings.load(**settings))
+
+    def _app(self, settings: Settings) -> "App":
         from depute.engine.engine import Definition
         from depute.server.app import App
         from depute.server.card import Profile
@@ -134,7 +137,7 @@ class Agent:
             skills=skills,
         )
         definition = Definition(self.id, skills, self._router, self._live, self._extensions)
-        return App(definition, profile, Settings.load(**settings))
+        return App(definition, profile, settings)
 
     @contextlib.asynccontextmanager
     async def _live(self) -> AsyncIterator[Any]:

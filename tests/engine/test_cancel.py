@@ -2,8 +2,9 @@ import asyncio
 
 import pytest
 
-from depute import Context
+from depute import Context, TaskState
 from depute.engine import run
+from depute.testing import connect
 from tests.support.served import RpcError, eventually, said, state, texts
 from tests.support.skills import agent_of
 
@@ -49,7 +50,7 @@ async def test_a_generator_that_never_awaits_is_cancelled_at_its_yield(serve):
 
 
 @pytest.mark.parametrize("wait", [lambda ctx: ctx.ask("Well?"), lambda ctx: ctx.sleep(3600)])
-async def test_a_parked_task_tells_its_subscriber_and_cleans_up_after_a_restart(serve, wait):
+async def test_a_parked_task_tells_its_subscriber_and_cleans_up_after_a_restart(wait):
     did = []
 
     async def skill(text: str, ctx: Context):
@@ -62,19 +63,16 @@ async def test_a_parked_task_tells_its_subscriber_and_cleans_up_after_a_restart(
             await ctx.step("release", did.append, "release")
             raise
 
-    first = await serve(agent_of(skill), grace=10)
-    task = await first.begin("go")
-    await eventually(lambda: did)
-    await first.stop()
-    second = await serve(agent_of(skill))
-    subscription = second.subscribe(task)
-    await anext(subscription)
-    await asyncio.sleep(0.2)
-    await second.cancel(task)
-    assert state([event async for event in subscription][-1]["statusUpdate"]) == "CANCELED"
-    await eventually(lambda: len(did) > 1)
-    assert did == ["reserve", "release"]
-    assert texts(await second.get(task)) == []
+    async with connect(agent_of(skill)) as remote:
+        task = await remote.send("go", wait=False)
+        await remote.skip(1)
+        await remote.restart()
+        subscription = remote.subscribe(task)
+        await anext(subscription)
+        await remote.cancel(task)
+        assert [event async for event in subscription][-1].status.state is TaskState.CANCELED
+        await remote.skip(1)
+        assert (did, (await remote.get(task)).artifacts) == (["reserve", "release"], [])
 
 
 async def test_every_branch_of_a_gather_gets_to_clean_up(serve):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import pytest
 
 from depute import Context, Reject, StepError
+from depute.testing import connect
 from tests.support.served import eventually, said, state, texts
 from tests.support.skills import agent_of
 
@@ -14,7 +15,7 @@ class Account:
     number: int
 
 
-async def test_a_recorded_step_does_not_run_again_and_keeps_its_type(serve):
+async def test_a_recorded_step_does_not_run_again_and_keeps_its_type():
     calls = []
 
     def create(email) -> Account:
@@ -26,15 +27,14 @@ async def test_a_recorded_step_does_not_run_again_and_keeps_its_type(serve):
         pair = await ctx.step("pair", lambda: (1, 2))
         return f"{account} {pair} {await ctx.ask('Go on?')}"
 
-    first = await serve(agent_of(skill))
-    task = await first.send("a@b")
-    await first.stop()
-    done = await (await serve(agent_of(skill))).answer(task, "yes")
-    assert texts(done) == ["Account(number=7) [1, 2] yes"]
+    async with connect(agent_of(skill)) as remote:
+        task = await remote.send("a@b")
+        await remote.restart()
+        assert (await remote.send("yes", task_id=task.id)).text == "Account(number=7) [1, 2] yes"
     assert calls == [("a@b", False)]
 
 
-async def test_steps_are_found_by_name_after_the_code_has_changed(serve):
+async def test_steps_are_found_by_name_after_the_code_has_changed():
     ran = []
 
     def work(name):
@@ -51,11 +51,11 @@ async def test_steps_are_found_by_name_after_the_code_has_changed(serve):
         found = [await ctx.step(name, work, "new") for name in ("added", "kept", "kept", "kept")]
         return ", ".join([*found, await ctx.ask("New words?", name="question")])
 
-    old = await serve(agent_of(before, id="job"))
-    task = await old.send("go")
-    await old.stop()
-    done = await (await serve(agent_of(after, id="job"))).answer(task, "answer")
-    assert texts(done) == ["new, kept 1, kept 2, new, answer"]
+    async with connect(agent_of(before, id="job")) as remote:
+        task = await remote.send("go")
+        await remote.restart(agent_of(after, id="job"))
+        done = await remote.send("answer", task_id=task.id)
+    assert done.text == "new, kept 1, kept 2, new, answer"
     assert ran == ["gone", "kept 1", "kept 2", "new", "new"]
 
 

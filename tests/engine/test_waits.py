@@ -1,8 +1,8 @@
 import asyncio
-import time
 from dataclasses import dataclass
 
 from depute import Context, Message
+from depute.testing import connect
 from tests.support.served import eventually, message, said, state, texts
 from tests.support.skills import agent_of
 
@@ -103,23 +103,19 @@ async def test_questions_are_put_one_at_a_time_and_only_once_no_step_runs(serve)
     assert done["history"][1]["parts"] == [{"text": "too soon"}]
 
 
-async def test_a_question_expires_once_and_for_all(serve):
+async def test_a_question_expires_once_and_for_all():
     async def skill(text: str, ctx: Context) -> str:
         try:
-            first = await ctx.ask("Quick?", timeout=0.05)
+            first = await ctx.ask("Quick?", timeout=60)
         except TimeoutError:
             first = "nobody"
         return f"{first} {await ctx.ask('Slow?')}"
 
-    served = await serve(agent_of(skill))
-    task = await served.send("go")
-
-    async def moved_on():
-        status = (await served.get(task))["status"]
-        return "message" in status and said({"status": status}) == "Slow?"
-
-    await eventually(moved_on)
-    assert texts(await served.answer(task, "me")) == ["nobody me"]
+    async with connect(agent_of(skill)) as remote:
+        task = await remote.send("go")
+        await remote.skip(60)
+        assert (await remote.get(task)).status.message.text == "Slow?"
+        assert (await remote.send("me", task_id=task.id)).text == "nobody me"
 
 
 async def test_an_answer_is_not_lost_while_a_timer_has_the_task_running(serve):
@@ -146,19 +142,22 @@ async def test_an_answer_is_not_lost_while_a_timer_has_the_task_running(serve):
     assert texts(await served.reaches(task, "COMPLETED")) == ["fine"]
 
 
-async def test_a_blocking_send_waits_through_a_sleep_that_holds_no_coroutine(serve):
+async def test_a_blocking_send_waits_through_a_sleep_that_holds_no_coroutine():
     runs = []
 
     async def skill(text: str, ctx: Context) -> str:
-        runs.append(time.time())
+        runs.append(text)
         await ctx.sleep(0.01)
-        await ctx.sleep(1.3)
+        await ctx.sleep(3600)
         return "awake"
 
-    served = await serve(agent_of(skill, timeout=1))
-    assert texts(await served.send("go")) == ["awake"]
-    assert len(runs) == 2
-    assert runs[1] - runs[0] >= 1.3
+    async with connect(agent_of(skill, timeout=60)) as remote:
+        sending = asyncio.create_task(remote.send("go"))
+        await eventually(lambda: runs)
+        await remote.skip(3500)
+        assert (sending.done(), len(runs)) == (False, 1)
+        await remote.skip(101)
+        assert ((await sending).text, len(runs)) == ("awake", 2)
 
 
 async def test_short_sleeps_do_not_count_as_running_time(serve):

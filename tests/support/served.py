@@ -3,11 +3,11 @@
 import asyncio
 import contextlib
 import json
-import socket
 import uuid
 
 import aiohttp
-import uvicorn
+
+from depute.testing.loopback import Loopback
 
 VERSION = {"A2A-Version": "1.0"}
 
@@ -47,49 +47,20 @@ async def eventually(condition, seconds=20):
             await asyncio.sleep(0.01)
 
 
-class _Server(uvicorn.Server):
-    @contextlib.contextmanager
-    def capture_signals(self):
-        yield
-
-    async def main_loop(self):
-        await self.stopping.wait()
-
-    async def shutdown(self, sockets=None):
-        for server in self.servers:
-            server.close()
-        for connection in list(self.server_state.connections):
-            connection.transport.abort()
-        await asyncio.gather(*self.server_state.tasks)
-
-
 class Served:
     def __init__(self, app):
         self.app = app
         self._stack = contextlib.AsyncExitStack()
 
     async def start(self):
-        listener = self._stack.enter_context(socket.create_server(("127.0.0.1", 0)))
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        await self._stack.enter_async_context(self.app.lifespan())
-        config = uvicorn.Config(
-            self.app, lifespan="off", log_config=None, access_log=False, proxy_headers=False
-        )
-        self._server = _Server(config)
-        self._server.stopping = asyncio.Event()
-        self._serving = asyncio.create_task(self._server.serve([listener]))
-        self._stack.push_async_callback(self._stop_serving)
+        server = Loopback()
+        await self._stack.enter_async_context(server.serving(self.app))
+        self.url = server.url
         connector = aiohttp.TCPConnector(limit=0)
         self.http = await self._stack.enter_async_context(
             aiohttp.ClientSession(connector=connector, read_bufsize=2**22)
         )
         self._stack.push_async_callback(self.app.drain)
-        await eventually(lambda: self._server.started)
-
-    async def _stop_serving(self):
-        self._server.stopping.set()
-        await self._serving
 
     async def stop(self):
         await self._stack.aclose()

@@ -45,6 +45,8 @@ class Activity:
         # The asyncio tasks that are inside a step, once for each step.
         self.steps: list[asyncio.Task[Any]] = []
         self._naps = 0
+        # For each nap and timed wait: when it ends by the agent's clock, and its timer.
+        self._alarms: dict[Wait, tuple[float, asyncio.TimerHandle]] = {}
         self._on_idle = on_idle
         self._timer: asyncio.Handle | None = None
         self._ran = 0.0
@@ -68,26 +70,50 @@ class Activity:
             self.steps.remove(task)
             self._set_stopwatch()
 
-    async def nap(self, seconds: float) -> None:
+    async def nap(self, wait: Wait, now: float) -> None:
         self._naps += 1
         self._set_stopwatch()
         try:
-            await asyncio.sleep(seconds)
+            await self._await(wait, now)
         finally:
             self._naps -= 1
             self._set_stopwatch()
 
     async def wait(self, wait: Wait, now: float) -> None:
-        loop = asyncio.get_running_loop()
-        timer = None if wait.until is None else loop.call_later(wait.until - now, wait.end)
         self.waits.append(wait)
         self.watch()
         try:
-            await wait.over
+            await self._await(wait, now)
         finally:
             self.waits.remove(wait)
-            if timer:
-                timer.cancel()
+
+    async def _await(self, wait: Wait, now: float) -> None:
+        if wait.until is not None:
+            self._set_alarm(wait, wait.until, now)
+        try:
+            await wait.over
+        finally:
+            if wait in self._alarms:
+                self._alarms.pop(wait)[1].cancel()
+
+    def _set_alarm(self, wait: Wait, until: float, now: float) -> None:
+        self._alarms[wait] = until, asyncio.get_running_loop().call_later(until - now, wait.end)
+
+    def set_alarms(self, now: float) -> None:
+        """Set every timer afresh, for the clock has been moved."""
+        for wait, (until, timer) in self._alarms.items():
+            timer.cancel()
+            self._set_alarm(wait, until, now)
+
+    @property
+    def alarms(self) -> list[float]:
+        """When the timers that are set will end."""
+        return [until for wait, (until, _) in self._alarms.items() if not wait.over.done()]
+
+    @property
+    def is_napping(self) -> bool:
+        """Whether nothing durable will happen before a short timer ends."""
+        return self._running_since is None and len(self.alarms) == len(self._alarms)
 
     def watch(self) -> None:
         """Look for idleness, from now on."""

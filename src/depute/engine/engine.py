@@ -45,7 +45,10 @@ class Engine(NamedTuple):
 
 @contextlib.asynccontextmanager
 async def running(
-    agent: Definition, settings: Settings, clock: Callable[[], float] = time.time
+    agent: Definition,
+    settings: Settings,
+    clock: Callable[[], float] = time.time,
+    replay: bool = False,
 ) -> AsyncIterator[Engine]:
     """An engine that has yet to take tasks from the store: `runner.start()` begins that."""
     async with contextlib.AsyncExitStack() as stack:
@@ -68,6 +71,7 @@ async def running(
             outbound=outbound,
             threads=threads,
             clock=clock,
+            replay=replay,
         )
         runner = Runner(host, held)
         yield Engine(host, runner, Service(host, runner, agent.extensions))

@@ -29,3 +29,5 @@ class Host:
     # Where plain functions run.
     threads: Executor
     clock: Callable[[], float]
+    # For tests: whether a run gives way to a replay after every record.
+    replay: bool

@@ -320,6 +320,11 @@ class Run:
         self.output.seal()
         self.journal.append(Entry(record=record))
         await self.journal.flush()
+        # While other steps are running, the replay is left to the record of the last of them.
+        if self.host.replay and self._resume and len(self.activity.steps) == 1:
+            self._leave(Leaving.RELEASE)
+            await asyncio.sleep(0)
+            self.check()
 
     def _stamp(self, record: Record) -> None:
         record.sent = self.output.unsealed()

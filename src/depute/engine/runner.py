@@ -30,7 +30,7 @@ class Runner:
     def __init__(self, host: Host, held: dict[str, Run | None]) -> None:
         self.draining = False
         self._host = host
-        self._held = held
+        self.held = held
         self._supervisors: set[asyncio.Task[None]] = set()
         # Whether due tasks may be waiting for a place, so that a new one must not go before them.
         self._backlog = False
@@ -64,7 +64,7 @@ class Runner:
             # With no queue to wait in, a place that the claim leaves free must not be missed.
             async with self._claiming:
                 pass
-        full = len(self._held) + self._reserved >= settings.max_running
+        full = len(self.held) + self._reserved >= settings.max_running
         if full or (self._backlog and settings.max_queued):
             return await self._queue(task.id, new, opening, message_key)
         subject = Subject(task.id, task.context_id)
@@ -75,7 +75,7 @@ class Runner:
         past = Past(task.history[0], opening[-1].origin)
         run = Run(self._host, journal, past, resume=skill.resume, timeout=skill.timeout)
         run.created = asyncio.get_running_loop().create_future()
-        self._held[task.id] = run
+        self.held[task.id] = run
         self._supervise(task.id, self._execute(run, skill, new.scope, new.created_at, arguments))
         return await run.created
 
@@ -106,7 +106,7 @@ class Runner:
 
     def notice(self, task_id: str) -> None:
         """This process has written to a task from outside its run."""
-        if run := self._held.get(task_id):
+        if run := self.held.get(task_id):
             run.notice()
         self._woken.set()
 
@@ -115,8 +115,7 @@ class Runner:
         while True:
             self._woken.clear()
             try:
-                async with self._claiming:
-                    await self._claim()
+                await self.take_up()
                 await self._hear_others()
             except UnavailableError as error:
                 log.warning("%s", error)
@@ -125,9 +124,14 @@ class Runner:
             await self._woken.wait()
             timer.cancel()
 
+    async def take_up(self) -> None:
+        """Start the tasks that are due, as far as there are places."""
+        async with self._claiming:
+            await self._claim()
+
     async def _claim(self) -> None:
         host = self._host
-        places = min(host.settings.max_running - len(self._held), _MOST_CLAIMS)
+        places = min(host.settings.max_running - len(self.held), _MOST_CLAIMS)
         if places <= 0 or self.draining:
             # An answer or a timer may have made a task due, which only a claim can tell.
             self._backlog = True
@@ -141,17 +145,17 @@ class Runner:
         if self._backlog:
             self._woken.set()
         for row in rows:
-            self._held[row.id] = None
+            self.held[row.id] = None
             self._supervise(row.id, self._resume(row))
 
     async def _hear_others(self) -> None:
         feeds = self._host.feeds
-        if not (self._held or feeds.followers):
+        if not (self.held or feeds.followers):
             return
-        heads = await self._host.store.heads(lambda: [*self._held, *feeds.followers])
+        heads = await self._host.store.heads(lambda: [*self.held, *feeds.followers])
         for task_id, head in heads.items():
             feeds.advance(task_id, head.seq)
-            if (run := self._held.get(task_id)) and run.journal.fence != head:
+            if (run := self.held.get(task_id)) and run.journal.fence != head:
                 run.notice()
 
     async def _resume(self, row: Row) -> None:
@@ -169,7 +173,7 @@ class Runner:
             await run.execute(lambda: _fail(failure))
             return
         run = Run(host, journal, past, resume=skill.resume, timeout=skill.timeout)
-        self._held[row.id] = run
+        self.held[row.id] = run
         # Whatever was written between the claim and now found no run to tell.
         run.notice()
         await self._execute(run, skill, row.scope, row.created_at, None)
@@ -200,12 +204,12 @@ class Runner:
         except Exception as error:
             if not isinstance(error, UnavailableError):
                 error = InternalError(conceal(error, f"The runner of task {task_id}"))
-            run = self._held[task_id]
+            run = self.held[task_id]
             if run and run.created and not run.created.done():
                 run.created.set_exception(error)
             self._host.feeds.fail(task_id, str(error))
         finally:
-            del self._held[task_id]
+            del self.held[task_id]
             self._supervisors.discard(asyncio.current_task())
             if self._backlog:
                 self._woken.set()
@@ -213,12 +217,12 @@ class Runner:
     async def drain(self) -> None:
         """Take no more work, give what is running its grace period, and release the rest."""
         self.draining = True
-        for run in filter(None, self._held.values()):
+        for run in filter(None, self.held.values()):
             run.drain()
         await self._wait_for_runs(self._host.settings.grace)
         # What a claim under way takes must be released too, or it would count as a death.
         async with self._claiming:
-            for run in filter(None, self._held.values()):
+            for run in filter(None, self.held.values()):
                 run.stop()
         await self._wait_for_runs(UNWIND_SECONDS + 1)
         left = [*self._supervisors, *filter(None, [self._polling])]

@@ -43,6 +43,9 @@ async def perform(run: Run, step: Step) -> Any:
         await run.begin(step.key, within_step=current_try.get() is not None)
         with run.activity.step():
             record, cause = await _attempt(step, run.host.threads, run.host.clock, run)
+            if run.host.replay and cause and not verdict_in(cause):
+                # The replay that follows raises from the record, which has no traceback.
+                log.warning("Step %r failed.", step.key.name, exc_info=cause)
             await run.record(record)
     return _result(step, record, cause)
 

@@ -31,7 +31,7 @@ async def sleep(run: Run, key: Key, seconds: float) -> None:
     if left > NAP_SECONDS or (left > 0 and ended_at):
         await run.wait(Wait(key=key, until=record.until))
     elif left > 0:
-        await run.activity.nap(left)
+        await run.activity.nap(Wait(key=key, until=record.until), run.host.clock())
 
 
 async def ask(run: Run, key: Key, question: list[Part], into: Any, timeout: float | None) -> Any:

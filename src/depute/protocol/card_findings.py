@@ -89,9 +89,9 @@ def members(value: Any, place: Place) -> dict[str, Any] | None:
         if value is not None:
             place.note_type(value, "an object")
         return None
-    fields = {}
+    fields: dict[str, Any] = {}
     for spelling, item in value.items():
-        name = _CAMEL_CASE.get(spelling, spelling)
+        name = _CAMEL_CASE.get(spelling) or spelling
         if item is not None:
             # A field in both spellings keeps the second, which is then reported as unknown.
             fields[name if value.get(name) is None else spelling] = item

@@ -39,6 +39,7 @@ class App:
         self.settings = settings
         self._definition = definition
         self._clock: Callable[[], float] = time.time
+        self._replay = False
         self._card = CardRoute(profile, settings)
         self._pages: dict[str, Callable[[Request], Awaitable[Response]]] = {
             "/.well-known/agent-card.json": self._card,
@@ -92,7 +93,7 @@ class App:
             raise SetupError("This app is running already; call agent.app() again for another.")
         async with contextlib.AsyncExitStack() as stack:
             engine = await stack.enter_async_context(
-                running(self._definition, self.settings, self._clock)
+                running(self._definition, self.settings, self._clock, self._replay)
             )
             if self.settings.grpc_port is not None:
                 self._grpc = _grpc_server(engine, self.settings)

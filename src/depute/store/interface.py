@@ -144,6 +144,9 @@ class Store(Protocol):
     async def claim(self, agent: str, skills: Collection[str], limit: int) -> list[Row]:
         """Lease tasks that are due, at a new epoch. Taking one from a dead runner is a death."""
 
+    async def next_due(self, agent: str) -> float | None:
+        """When the next of an agent's parked tasks comes due, of those that are not yet."""
+
     async def stranded(self, agent: str, skills: Collection[str]) -> list[tuple[str, str, int]]:
         """The agent, skill and number of unfinished tasks that `claim` would never take."""
 

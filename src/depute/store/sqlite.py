@@ -123,6 +123,9 @@ class SqliteStore:
             return []
         return await _in(self._writing, self._writer.write, writes.claim, values, self._holder)
 
+    async def next_due(self, agent: str) -> float | None:
+        return self._reader.read(reads.next_due, agent, self._holder.clock())
+
     async def stranded(self, agent: str, skills: Collection[str]) -> list[tuple[str, str, int]]:
         return self._reader.read(reads.stranded, agent, writes.json_list(skills))
 

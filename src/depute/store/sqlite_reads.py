@@ -125,6 +125,13 @@ def queued(connection: Connection, agent: str) -> int:
     return int(connection.execute(statement, (agent, NUMBERS[TaskState.SUBMITTED])).fetchone()[0])
 
 
+def next_due(connection: Connection, agent: str, now: float) -> float | None:
+    due: float | None = connection.execute(
+        "SELECT min(due) FROM tasks WHERE agent = ? AND due > ? AND runner IS NULL", (agent, now)
+    ).fetchone()[0]
+    return due
+
+
 def stranded(connection: Connection, agent: str, skills: str) -> list[tuple[str, str, int]]:
     # Other agents are known from the counts alone. Of this one's tasks only those that are due
     # are looked at, so that starting costs no more with many tasks waiting for answers.

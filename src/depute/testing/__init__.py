@@ -1,0 +1,104 @@
+"""Test an agent through a real client: restart it, skip its time, and force its replays."""
+
+import asyncio
+import contextlib
+import dataclasses
+import inspect
+import math
+import tempfile
+from collections.abc import AsyncIterator
+from typing import Any
+
+from depute.agent import Agent
+from depute.client.client import Client
+from depute.protocol.card_reader import binding_named
+from depute.protocol.errors import SetupError
+from depute.server.app import App
+from depute.settings import Settings
+from depute.store import sqlite_path
+from depute.testing.clock import Clock
+from depute.testing.loopback import Loopback
+
+__all__ = ["Remote", "connect"]
+
+_FIXED = {"host": "127.0.0.1", "grace": 0}
+
+
+@contextlib.asynccontextmanager
+async def connect(
+    agent: Agent, *, replay: bool = False, **settings: Any
+) -> AsyncIterator["Remote"]:
+    """Serve an agent on loopback with a throwaway store, and give a client of it.
+
+    The keywords are those of `Agent.app` and of `Client`; `DEPUTE_*` variables are ignored. With
+    `replay`, a skill is run again from the top after every record.
+    """
+    for name in _FIXED.keys() & settings.keys():
+        raise SetupError(f"connect() takes no `{name}`: it always uses {_FIXED[name]}.")
+    served = {each.name for each in dataclasses.fields(Settings)}
+    options = {
+        name: settings[name] if name in served else settings.pop(name)
+        for name, parameter in inspect.signature(Client).parameters.items()
+        if parameter.kind is parameter.KEYWORD_ONLY and name in settings
+    }
+    bindings = options.get("binding") or []
+    if "GRPC" in map(binding_named, [bindings] if isinstance(bindings, str) else bindings):
+        settings.setdefault("grpc_port", 0)
+    with tempfile.TemporaryDirectory(prefix="depute-") as folder:
+        defaults = {"store": f"sqlite:///{folder}/depute.db", "port": 0}
+        loaded = Settings.load({}, **defaults | settings | _FIXED)
+        server, clock = Loopback(), Clock()
+        async with server.serving(_app(agent, loaded, clock, replay), loaded.port):
+            remote = Remote(agent, server, clock, options)
+            async with remote:
+                yield remote
+
+
+class Remote(Client):
+    """What `connect` gives: a `Client` that also has the agent's process and clock in hand."""
+
+    def __init__(
+        self, agent: Agent, server: Loopback, clock: Clock, options: dict[str, Any]
+    ) -> None:
+        super().__init__(server.url, **options)
+        self._served_agent = agent
+        self._server = server
+        self._agent_clock = clock
+        self._steering = asyncio.Lock()
+
+    @property
+    def url(self) -> str:
+        """The agent's address, for other clients. A restart keeps it."""
+        return self._server.url
+
+    async def restart(self, agent: Agent | None = None) -> None:
+        """Stop the agent with no grace, and start it or another version on the same store."""
+        async with self._steering:
+            old = self._server.app
+            if sqlite_path(old.settings.store) is None:
+                raise SetupError("A restart would empty a memory store; leave `store` out.")
+            settings = dataclasses.replace(old.settings, grpc_port=old.grpc_port)
+            agent = self._served_agent if agent is None else agent
+            await self._server.replace(_app(agent, settings, self._agent_clock, old._replay))
+            self._served_agent = agent
+
+    async def skip(self, seconds: float) -> None:
+        """Move the agent's clock forward, and let what comes due on the way run."""
+        if not (isinstance(seconds, int | float) and 0 <= seconds < math.inf):
+            raise SetupError(f"skip() takes a finite number of seconds from 0 up, not {seconds!r}.")
+        async with self._steering:
+            engine = self._server.app._engine
+            if engine is None:
+                raise SetupError("The agent is not running, so its time cannot be skipped.")
+            await self._agent_clock.skip(engine, seconds)
+
+
+def _app(agent: Agent, settings: Settings, clock: Clock, replay: bool) -> App:
+    if not isinstance(agent, Agent):
+        raise SetupError(
+            f"The agent to test must be a depute.Agent, not a {type(agent).__name__}. To call "
+            "one that is being served already, use depute.Client."
+        )
+    app = agent._app(settings)
+    app._clock, app._replay = clock, replay
+    return app

@@ -1,0 +1,62 @@
+"""An agent's clock that a test can move forward."""
+
+import asyncio
+import time
+
+from depute.engine.engine import Engine
+
+# Real seconds that a skip waits for a task to end or wait again. Its step may be one that the test
+# itself is holding up.
+_PATIENCE_SECONDS = 2.0
+# A skill that polls for ever must not make a long skip take for ever too.
+_MOST_STOPS = 200
+
+
+class Clock:
+    """Runs as the real one does, ahead of it by all that has been skipped."""
+
+    def __init__(self) -> None:
+        self._ahead = 0.0
+
+    def __call__(self) -> float:
+        return time.time() + self._ahead
+
+    async def skip(self, engine: Engine, seconds: float) -> None:
+        """Go forward, stopping at each timer on the way, since its task may set another."""
+        goal = self._ahead + seconds
+        busy: set[str] = set()
+        await _settle(engine, busy)
+        for _ in range(_MOST_STOPS):
+            due = await _next_timer(engine)
+            if due is None or (ahead := due - time.time()) > goal:
+                break
+            self._ahead = max(self._ahead, ahead)
+            await _settle(engine, busy)
+        self._ahead = goal
+        await _settle(engine, busy)
+
+
+async def _next_timer(engine: Engine) -> float | None:
+    host = engine.host
+    timers = [at for run in engine.runner.held.values() if run for at in run.activity.alarms]
+    parked = await host.store.next_due(host.agent_id)
+    return min(timers if parked is None else [*timers, parked], default=None)
+
+
+async def _settle(engine: Engine, busy: set[str]) -> None:
+    """Take up what is due, and let it run. Tasks that outlast our patience are added to `busy`."""
+    runner = engine.runner
+    for run in filter(None, runner.held.values()):
+        run.activity.set_alarms(engine.host.clock())
+    give_up = time.monotonic() + _PATIENCE_SECONDS
+    while True:
+        await asyncio.sleep(0.002)
+        await runner.take_up()
+        working = {
+            task_id
+            for task_id, run in runner.held.items()
+            if not (run and run.leaving is None and run.activity.is_napping)
+        }
+        if working <= busy or time.monotonic() > give_up:
+            busy |= working
+            return
