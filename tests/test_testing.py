@@ -253,3 +253,15 @@ async def test_a_replay_bug_shows_on_the_first_run(replay, resume, runs):
     async with connect(agent_of(careless, resume=resume), replay=replay) as remote:
         task = await remote.send("go")
     assert (len(mails), task.text) == (runs, "same" if runs == 1 else "another")
+
+
+@pytest.fixture
+async def connected():
+    async with connect(agent_of(echo)) as remote:
+        yield remote
+
+
+async def test_a_fixture_can_hold_the_connection(connected):
+    task = await connected.send("kept")
+    await connected.restart()
+    assert (await connected.get(task)).text == "kept"
