@@ -109,14 +109,12 @@ class Following:
     async def _subscribe(self) -> Batches:
         assert self.task_id
         if self._connection.extension(RESUME) is None:
-            is_old = SPOKEN[(await self._connection.interfaces())[0].protocol_version] == "0.3"
-            self._may_have_gaps = is_old or self._shown is not None
-            # A 0.3 stream need not begin with a snapshot, and then nothing says where it begins.
-            if is_old and self._shown:
+            # A 0.3 stream need not begin with a snapshot, so nothing says where it begins. And the
+            # Python SDK 0.3 stores each chunk once more for each subscriber, which spoils the task.
+            if SPOKEN[(await self._connection.interfaces())[0].protocol_version] == "0.3":
                 self._polls = True
                 return
-            if is_old:
-                yield self._take(await self._get())
+            self._may_have_gaps = self._shown is not None
         request = r.SubscribeToTaskRequest(id=self.task_id)
         try:
             async with contextlib.aclosing(self._read("SubscribeToTask", request)) as batches:
