@@ -158,8 +158,7 @@ class Call:
             }
             self.json({"error": envelope})
         else:
-            self.note("Error", failure.message)
-            self.note("Code", failure.code)
+            self.note("Error", f"{failure.message} [{failure.code}]")
             if failure.hint:
                 self.note("Hint", failure.hint)
         sys.exit(failure.exit_status)

@@ -21,6 +21,7 @@ async def card_get(call: Call, validate: bool, extended: bool) -> None:
         _show(call.page, card, verbose=call.options.verbose)
     count = f"{len(findings)} finding{'s' * (len(findings) != 1)}"
     if validate and not call.is_json:
+        call.page.gap()
         for finding in findings:
             call.page.field("Finding", finding)
         call.page.field("Valid", "no" if findings else "yes")

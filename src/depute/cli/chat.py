@@ -16,7 +16,13 @@ from depute.cli.following import follow, relay
 from depute.cli.page import Page
 from depute.cli.parts import text_part
 from depute.cli.transcript import Transcript
-from depute.protocol.errors import DeputeError, SetupError, TaskNotCancelableError
+from depute.protocol.errors import (
+    DeputeError,
+    SetupError,
+    TaskNotCancelableError,
+    TaskNotFoundError,
+    UnsupportedOperationError,
+)
 from depute.protocol.model import Event, Message, Task
 from depute.protocol.states import TaskState
 
@@ -89,10 +95,10 @@ class _Conversation:
 
 
 class _ChatPage(Page):
-    """Shows what is said without labels, leaves ids out, and dims the rest."""
+    """Shows what is said without labels, leaves ids and states out, and dims the rest."""
 
     def field(self, label: str, value: object) -> None:
-        if value and label not in ("Task", "Context", "State"):
+        if value and label not in ("Task", "Context", "State", "Artifact"):
             self.aside(f"{value}" if label == "Progress" else f"{label}: {value}")
 
     def aside(self, text: str) -> None:
@@ -120,6 +126,8 @@ def _interact(call: Call, conversation: _Conversation) -> None:
             if call.task:
                 page.aside(call.command("task get", "--wait", call.task.id))
         except DeputeError as error:
+            if isinstance(error, TaskNotFoundError | UnsupportedOperationError):
+                conversation.task_id = None  # it has ended meanwhile, and takes no answer
             call.note("Error", str(error))
     ids = {"--context-id": conversation.context_id, "--task-id": conversation.task_id}
     if words := [word for flag, value in ids.items() if value for word in (flag, value)]:

@@ -36,11 +36,21 @@ async def settled(call: Call, remote: "Client", task: Task, history: int | None 
         if interval := call.options.poll_interval:
             await asyncio.sleep(interval)
         else:
-            task = await remote.wait(task.id)
-        if interval or history is not None:
-            task = await remote.get(task.id, history_length=history)
-        call.task = task
+            # Not `remote.wait`, after which a time-out could report only the first state.
+            async with contextlib.aclosing(remote.subscribe(task.id)) as events:
+                async for event in events:
+                    _keep_up(call, event)
+                    if call.task.state in SETTLED:
+                        break
+        task = call.task = await remote.get(task.id, history_length=history)
     return task
+
+
+def _keep_up(call: Call, event: Event) -> None:
+    if isinstance(event, Task):
+        call.task = event
+    elif isinstance(event, TaskStatusUpdateEvent) and call.task:
+        call.task = replace(call.task, status=event.status)
 
 
 async def relay(
@@ -54,10 +64,7 @@ async def relay(
         async for event in events:
             call.trace("received", event)
             before = call.task
-            if isinstance(event, Task):
-                call.task = event
-            elif isinstance(event, TaskStatusUpdateEvent) and before:
-                call.task = replace(before, status=event.status)
+            _keep_up(call, event)
             if call.is_json:
                 call.json(_wrapped(event))
             else:
