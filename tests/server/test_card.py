@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, make_dataclass
 from http import HTTPMethod
 from typing import Literal
+from unittest.mock import ANY
 
 import httpx
 import pytest
@@ -78,7 +79,12 @@ async def test_the_card_is_derived_from_the_agent(serve, http):
             {"url": f"{url}/", "protocolBinding": "JSONRPC", "protocolVersion": "1.0"},
             {"url": url, "protocolBinding": "HTTP+JSON", "protocolVersion": "1.0"},
         ],
-        "capabilities": {"streaming": True, "pushNotifications": False, "extendedAgentCard": False},
+        "capabilities": {
+            "streaming": True,
+            "pushNotifications": False,
+            "extendedAgentCard": False,
+            "extensions": ANY,
+        },
         "defaultInputModes": text,
         "defaultOutputModes": text,
         "skills": [
@@ -103,7 +109,7 @@ async def test_typed_skills_publish_their_modes_and_schemas(serve, http):
         ("Add up", ["application/json", "text/plain"], ["application/json"]),
         ("Convert", ["*/*"], ["*/*"]),
     ]
-    [extension] = card["capabilities"]["extensions"]
+    extension = card["capabilities"]["extensions"][0]
     assert (extension["uri"], extension.get("required")) == ("urn:depute:schemas:v1", None)
     integer = {"type": "integer"}
     assert extension["params"]["skills"] == {
@@ -161,7 +167,7 @@ async def test_declared_extensions_are_listed_and_can_be_activated(serve, http):
         return sorted(ctx.extensions)
 
     served = await serve(agent)
-    assert (await card_of(http, served))["capabilities"]["extensions"] == [
+    assert (await card_of(http, served))["capabilities"]["extensions"][:2] == [
         {"uri": "urn:example:a"},
         {"uri": "urn:example:b", "required": True},
     ]
@@ -267,3 +273,17 @@ async def test_a_host_that_forgets_the_lifespan_is_told(http, framework, caplog)
     async with hosted(host) as origin:
         reply = await http.post(f"{origin}/a2a/", json=RPC)
     assert "lifespan=app.lifespan" in reply.text + caplog.text
+
+
+async def test_the_card_promises_deduplication_only_where_it_holds(serve, http):
+    async def reply(text: str) -> str:
+        return text
+
+    async def promises(served):
+        listed = (await card_of(http, served))["capabilities"]["extensions"]
+        return {each["uri"]: each.get("params") for each in listed}
+
+    resume = {"urn:depute:resume:v1": {"keepAliveSeconds": 15}}
+    direct = await serve(agent_of(reply, direct=True))
+    assert await promises(direct) == resume | {"urn:depute:dedupe:v1": {"except": ["reply"]}}
+    assert await promises(await serve(agent_of(reply), dedupe=False)) == resume

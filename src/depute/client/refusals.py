@@ -49,11 +49,13 @@ def error_of(body: Any, default: type[A2AError] = errors.InternalError) -> A2AEr
     )
     info = next((each for each in details if "reason" in each), {})
     code = body.get("code")
+    # In 0.3 an error's name stands at the start of its gRPC message.
+    name, _, rest = message.partition(": ")
+    message = rest if rest and name in _BY_NAME else message
     kind = (
         _BY_REASON.get(str(info.get("reason")))
         or (_BY_NUMBER.get(code) if isinstance(code, int) else None)
-        # The Python SDK 0.3 names its errors only at the start of a gRPC message.
-        or _BY_NAME.get(message.partition(":")[0])
+        or _BY_NAME.get(name)
         or default
     )
     field = ""
