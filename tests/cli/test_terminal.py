@@ -39,9 +39,10 @@ async def test_a_chat_carries_its_context_and_answers_questions(depute, demo):
         await terminal.shows("you> ")
         terminal.type("\x04")
         assert await terminal.status() == 0
+        screen = terminal.screen
     new, failed, asked = [t["contextId"] for t in (await demo.rpc("ListTasks", {}))["tasks"]]
     assert asked == failed != new
-    assert f"Resume: depute chat --context-id {new}" in terminal.screen
+    assert f"Resume: depute chat --context-id {new}" in screen
 
 
 async def test_ctrl_c_in_a_chat_cancels_the_task_and_the_chat_goes_on(depute, gate):
