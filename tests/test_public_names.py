@@ -18,6 +18,7 @@ PUBLIC = {
         TaskNotFoundError TimedOutError UnauthenticatedError UnavailableError UnreachableError
         UnsupportedOperationError VersionNotSupportedError
     """,
+    "depute.push": "Receiver",
     "depute.testing": "Remote connect",
 }
 

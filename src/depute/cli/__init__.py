@@ -15,6 +15,7 @@ COMMANDS = {
     "chat": "Talk to an agent, turn by turn.",
     "card": "Read an agent's card.",
     "task": "Get, list, cancel, follow or download tasks.",
+    "listen": "Receive webhooks, and print them.",
     "config": "Show the options in force, and where each comes from.",
     "completion": "Print a completion script for a shell.",
     "help": "Show the help of a command.",

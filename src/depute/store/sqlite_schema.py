@@ -81,7 +81,9 @@ def connect(path: Path | None) -> sqlite3.Connection:
     return connection
 
 
-def prepare(path: Path | None) -> sqlite3.Connection:
+def prepare(
+    path: Path | None, migrations: list[list[str]] = MIGRATIONS, ours: int = APPLICATION_ID
+) -> sqlite3.Connection:
     """The first connection to a store. A file that is not ours to change is left as it is."""
     if sqlite3.sqlite_version_info < (3, 35):
         raise SetupError(f"The store needs SQLite 3.35 or newer, not {sqlite3.sqlite_version}.")
@@ -91,7 +93,7 @@ def prepare(path: Path | None) -> sqlite3.Connection:
                 path.touch(mode=0o600, exist_ok=False)
         with contextlib.ExitStack() as on_failure:
             connection = on_failure.enter_context(contextlib.closing(connect(path)))
-            _migrate(connection, path)
+            _migrate(connection, path, migrations, ours)
             on_failure.pop_all()
     except (sqlite3.Error, OSError) as error:
         cause = error.strerror if isinstance(error, OSError) else error
@@ -99,35 +101,37 @@ def prepare(path: Path | None) -> sqlite3.Connection:
     return connection
 
 
-def _migrate(connection: sqlite3.Connection, path: Path | None) -> None:
-    version = _version(connection, path)
+def _migrate(
+    connection: sqlite3.Connection, path: Path | None, migrations: list[list[str]], ours: int
+) -> None:
+    version = _version(connection, path, len(migrations), ours)
     if version == 0:
         # Lets space be given back later. It can only be chosen before the first table.
         connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
     _use_wal(connection)
-    if version == len(MIGRATIONS):
+    if version == len(migrations):
         return
     with connection:
         connection.execute("BEGIN IMMEDIATE")
         # Read again under the lock: another server may have got here first.
-        for migration in MIGRATIONS[_version(connection, path) :]:
+        for migration in migrations[_version(connection, path, len(migrations), ours) :]:
             for statement in migration:
                 connection.execute(statement)
-        connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-        connection.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+        connection.execute(f"PRAGMA application_id = {ours}")
+        connection.execute(f"PRAGMA user_version = {len(migrations)}")
 
 
-def _version(connection: sqlite3.Connection, path: Path | None) -> int:
+def _version(connection: sqlite3.Connection, path: Path | None, newest: int, ours: int) -> int:
     application, version, tables = connection.execute(
         "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)"
         " FROM pragma_application_id, pragma_user_version"
     ).fetchone()
-    if application != APPLICATION_ID and (application or version or tables):
+    if application != ours and (application or version or tables):
         raise SetupError(f"{path} is another program's database: give the store a file of its own.")
-    if version > len(MIGRATIONS):
+    if version > newest:
         raise SetupError(
             f"The store {path} was written by a newer depute (format {version}; this one reads up "
-            f"to {len(MIGRATIONS)}): upgrade depute to open it."
+            f"to {newest}): upgrade depute to open it."
         )
     return int(version)
 

@@ -1,0 +1,172 @@
+"""The receiving end of webhooks, as an ASGI app."""
+
+import asyncio
+import codecs
+import hashlib
+import inspect
+import logging
+import os
+import secrets
+import weakref
+from collections.abc import Callable
+from pathlib import Path
+
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import PlainTextResponse, Response
+from starlette.types import Receive, Scope, Send
+
+from depute.protocol.errors import A2AError, SetupError, UnavailableError, quoted
+from depute.protocol.ids import new_id
+from depute.protocol.model import Event, Message, Task, TaskArtifactUpdateEvent
+from depute.protocol.protojson import has_more_objects
+from depute.protocol.requests import AuthenticationInfo, TaskPushNotificationConfig
+from depute.protocol.webhook_bodies import read_webhook
+from depute.push.ledger import ANY_TASK, Grant, Ledger
+from depute.settings import SIZE, URL, Setting, Settings
+from depute.store import sqlite_path
+
+log = logging.getLogger("depute.push")
+
+
+class Receiver:
+    """Hands the events that agents push to `handler`, a plain or an async function.
+
+    `url` is where agents reach this app. `store` is a file, or `memory`, that keeps the tokens and
+    the record of what has been handled. A delivery is acknowledged once the handler has returned;
+    if it raises, the agent is asked to send the event again.
+    """
+
+    def __init__(
+        self,
+        handler: Callable[[Event], object],
+        *,
+        url: str,
+        store: str | os.PathLike[str] = "receiver.db",
+        max_body: int | str = "64MiB",
+    ) -> None:
+        if not callable(handler) or inspect.isasyncgenfunction(handler):
+            raise SetupError("A receiver's handler is a function that takes an event, and returns.")
+        if not (address := Setting("url", None, URL, "").read(url, "`url`")):
+            raise SetupError("A receiver needs the `url` at which agents reach it.")
+        self._handler = handler
+        # A host app answers a mount's bare prefix with a redirect, which senders do not follow.
+        self._url = f"{address}/"
+        self._max_body = int(str(Setting("max_body", 0, SIZE, "").read(max_body, "`max_body`")))
+        name = os.fspath(store)
+        is_url = "://" in name or name.lower() == "memory"
+        self._ledger = Ledger(sqlite_path(name) if is_url else Path(name).expanduser().absolute())
+        weakref.finalize(self, self._ledger.close)
+        self._turns = weakref.WeakValueDictionary[tuple[bytes, str], asyncio.Lock]()
+
+    def config(self, task_id: str | None = None) -> TaskPushNotificationConfig:
+        """A configuration with a new token: for this task, or else for the first that uses it."""
+        token = secrets.token_hex(32)
+        self._ledger.issue(token, task_id or None)
+        return TaskPushNotificationConfig(
+            id=new_id(),
+            task_id=task_id or "",
+            url=self._url,
+            # Senders differ in which of the two they pass on.
+            token=token,
+            authentication=AuthenticationInfo(scheme="Bearer", credentials=token),
+        )
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return
+        try:
+            await self._take(Request(scope, receive))
+            response = Response(status_code=200)
+        except ClientDisconnect:
+            return
+        except HTTPException as refusal:
+            log.info("A delivery was answered with %d: %s", refusal.status_code, refusal.detail)
+            response = PlainTextResponse(refusal.detail, refusal.status_code, refusal.headers)
+        except UnavailableError as error:
+            log.error("A delivery was not taken. %s", error)
+            response = PlainTextResponse("The receiver's store has failed", 503)
+        await response(scope, receive, send)
+
+    async def _take(self, request: Request) -> None:
+        if request.method != "POST":
+            raise HTTPException(405, "Webhooks are sent with POST", {"Allow": "POST"})
+        grant = await asyncio.to_thread(self._ledger.grant, _tokens(request))
+        if grant is None:
+            raise HTTPException(
+                401, "The token is missing, or not one of ours", {"WWW-Authenticate": "Bearer"}
+            )
+        body = await self._body(request)
+        event = _event(body)
+        task_id = event.id if isinstance(event, Task) else event.task_id
+        # Only a message can stand outside a task.
+        if task_id or not isinstance(event, Message):
+            grant = await self._expect(grant, task_id)
+        delivery = _identity(request.headers.get("webhook-id", ""), task_id, event, body)
+        # A sender that has lost patience repeats a delivery while the handler is still at it.
+        async with self._turns.setdefault((grant.id, task_id), asyncio.Lock()):
+            if delivery and await asyncio.to_thread(self._ledger.has_handled, grant, delivery):
+                return
+            await self._handle(event, task_id)
+            await asyncio.to_thread(self._ledger.record, grant, delivery, ended=_is_end(event))
+
+    async def _body(self, request: Request) -> bytes:
+        body = bytearray()
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > self._max_body:
+                raise HTTPException(413, f"The body is larger than {self._max_body} bytes")
+        return bytes(body).removeprefix(codecs.BOM_UTF8)
+
+    async def _expect(self, grant: Grant, task_id: str) -> Grant:
+        if not task_id:
+            raise HTTPException(400, "The event names no task")
+        if grant.task_id is None:
+            grant = await asyncio.to_thread(self._ledger.bind, grant, task_id)
+        if grant.task_id not in (task_id, ANY_TASK):
+            raise HTTPException(403, f"The token is not for task {quoted(task_id)}")
+        return grant
+
+    async def _handle(self, event: Event, task_id: str) -> None:
+        try:
+            if inspect.iscoroutinefunction(self._handler):
+                await self._handler(event)
+            elif inspect.isawaitable(result := await asyncio.to_thread(self._handler, event)):
+                await result
+        except Exception:
+            log.exception("The handler failed on an event of task %s", quoted(task_id))
+            raise HTTPException(500, "The event was not handled; send it again") from None
+
+
+def _tokens(request: Request) -> list[str]:
+    credentials = request.headers.get("authorization", "").rpartition(" ")[2]
+    return [each for each in (request.headers.get("x-a2a-notification-token"), credentials) if each]
+
+
+def _event(body: bytes) -> Event:
+    if has_more_objects(body, Settings.max_objects):
+        raise HTTPException(
+            413, f"The body has more than {Settings.max_objects} objects and arrays"
+        )
+    try:
+        event = read_webhook(body).event
+    except A2AError as error:
+        raise HTTPException(400, error.message) from None
+    if event is None:
+        raise HTTPException(400, "The body holds no event")
+    return event
+
+
+def _is_end(event: Event) -> bool:
+    return not isinstance(event, Message | TaskArtifactUpdateEvent) and event.state.terminal
+
+
+def _identity(delivery_id: str, task_id: str, event: Event, body: bytes) -> bytes | None:
+    """What a repeat of this delivery has in common with it, if a repeat can be told at all."""
+    if delivery_id:
+        return hashlib.sha256(repr((delivery_id, task_id)).encode()).digest()
+    # Two chunks may well be equal, and so may two statuses that have no time.
+    if isinstance(event, TaskArtifactUpdateEvent):
+        return None
+    is_unique = isinstance(event, Message) or event.status.timestamp or _is_end(event)
+    return hashlib.sha256(body).digest() if is_unique else None
