@@ -16,7 +16,7 @@ PUBLIC = {
         InvalidParamsError InvalidRequestError MethodNotFoundError PermissionDeniedError
         PushNotificationNotSupportedError RateLimitedError TaskNotCancelableError
         TaskNotFoundError TimedOutError UnauthenticatedError UnavailableError UnreachableError
-        UnsupportedOperationError VersionNotSupportedError
+        UnsupportedOperationError VersionNotSupportedError DelegationError
     """,
     "depute.push": "Receiver",
     "depute.testing": "Remote connect",

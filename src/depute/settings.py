@@ -149,6 +149,7 @@ class Settings:
     max_parts: int = _setting(1000, _count(1), "The most parts in a message.")
     max_running: int = _setting(1000, _count(1), "The most tasks that run at once.")
     max_queued: int = _setting(10_000, _count(0), "The most tasks that wait their turn to run.")
+    max_delegation: int = _setting(8, _count(0), "The longest chain of delegations.")
     max_file: int = _setting(64 * 2**20, SIZE, "The most that File.read() fetches from a URL.")
     keep_alive: float = _setting(
         15.0, _duration(0.001), "How often a silent stream gets a keep-alive comment."

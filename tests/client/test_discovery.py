@@ -173,3 +173,13 @@ def test_a_mistake_in_the_options_gets_one_sentence(url, options, sentence):
     with pytest.raises(depute.SetupError, match=sentence) as mistake:
         Client(url, **options)
     assert "hunter2" not in str(mistake.value)
+
+
+async def test_a_files_bytes_avoid_the_bindings_of_0_3_that_garble_them(other):
+    also = [{"url": f"{other.url}/rpc", "transport": "JSONRPC"}]
+    old = {"name": "Old", "url": other.url, "preferredTransport": "HTTP+JSON"}
+    other.on(CARD_PATH, old | {"additionalInterfaces": also})
+    other.on("message/send", {"kind": "task", "id": "t", "status": {"state": "completed"}})
+    async with Client(other.url) as remote:
+        await remote.send(depute.File(b"bytes"))
+    assert not other.asked("/v1/message:send")

@@ -89,6 +89,17 @@ class Connection:
             self._chosen = (found, usable(found, self.choices.bindings, self.choices.version))
         return self._chosen[1]
 
+    async def _interfaces_for(self, request: Model) -> list[AgentInterface]:
+        interfaces = await self.interfaces()
+        parts = request.message.parts if isinstance(request, SendMessageRequest) else []
+        if self.choices.bindings or all(part.raw is None for part in parts):
+            return interfaces
+        # In 0.3's other bindings the Python SDKs garble a file's bytes, and do not say so.
+        return sorted(
+            interfaces,
+            key=lambda each: each.protocol_version != "1.0" and each.protocol_binding != "JSONRPC",
+        )
+
     def extension(self, uri: str) -> JsonObject | None:
         """The parameters of an extension on the card that was last read, if it is there."""
         listed = self.found.card.capabilities.extensions if self.found else []
@@ -138,7 +149,7 @@ class Connection:
 
     async def call_once(self, name: str, request: Model) -> Any:
         silence = None if isinstance(request, SendMessageRequest) else _READ_SECONDS
-        walk = _Walk(await self.interfaces(), name)
+        walk = _Walk(await self._interfaces_for(request), name)
         for interface in walk:
             with walk:
                 transport, wire, addressed, envelope = self._prepare(interface, name, request)
@@ -150,7 +161,7 @@ class Connection:
         self, name: str, request: Model, after: str
     ) -> AsyncGenerator[Arrivals, None]:
         """One stream, which an agent that resumes begins after the event id `after`."""
-        walk = _Walk(await self.interfaces(), name)
+        walk = _Walk(await self._interfaces_for(request), name)
         for interface in walk:
             with walk:
                 transport, wire, addressed, envelope = self._prepare(interface, name, request)

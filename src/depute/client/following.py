@@ -42,12 +42,14 @@ class Following:
     snapshot is compared with what has been shown.
     """
 
-    def __init__(self, connection: Connection, start: r.SendMessageRequest | str) -> None:
+    def __init__(
+        self, connection: Connection, start: r.SendMessageRequest | str, last_id: str = ""
+    ) -> None:
         self.task_id = start if isinstance(start, str) else None
         self._connection = connection
         self._request = None if isinstance(start, str) else start
         self._shown: Shown | None = None
-        self._last_id = ""
+        self.last_id = last_id
         self._is_over = False
         self._polls = False
         self._poll_pause = _FIRST_POLL
@@ -128,7 +130,7 @@ class Following:
 
     async def _read(self, name: str, request: Model) -> Batches:
         last: Event | None = None
-        stream = self._connection.stream_once(name, request, self._last_id or "0")
+        stream = self._connection.stream_once(name, request, self.last_id or "0")
         async with contextlib.aclosing(stream):
             async for arrivals in stream:
                 last = arrivals[-1][1] if arrivals else last
@@ -152,7 +154,7 @@ class Following:
                 break
             batch += self._take(event)
             if event_id.isdecimal() and len(event_id) < 20:
-                self._last_id = event_id
+                self.last_id = event_id
             if self._is_over:
                 break
         return batch

@@ -131,6 +131,11 @@ class GrpcTransport:
     def _failures(self) -> Iterator[None]:
         try:
             yield
+        except asyncio.CancelledError:
+            # This is also how gRPC ends the calls of a channel that another call has given up on.
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            raise UnreachableError(f"The connection to {self._where} was lost", sent=True) from None
         except grpc.aio.AioRpcError as failure:
             trailers = dict(tuple(failure.trailing_metadata() or ()))
             status = _status(trailers.get("grpc-status-details-bin"))

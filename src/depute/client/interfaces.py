@@ -19,8 +19,9 @@ from depute.protocol.errors import (
 )
 
 BINDINGS = ("JSONRPC", "HTTP+JSON", "GRPC")
-# The version that is spoken to each that a card may name. 0.2 has the methods and shapes of 0.3.
-SPOKEN = {"1.0": "1.0", "0.3": "0.3", "0.2": "0.3"}
+# The version that is spoken to each that a card may name. 0.2 has the methods and shapes of 0.3,
+# and a card that says 0.1 today mostly means the agent's own version.
+SPOKEN = {"1.0": "1.0", "0.3": "0.3", "0.2": "0.3", "0.1": "0.3"}
 
 
 def usable(found: Found, bindings: Sequence[str], version: str | None) -> list[AgentInterface]:

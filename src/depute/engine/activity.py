@@ -28,6 +28,8 @@ class Wait:
     state: TaskState = TaskState.INPUT_REQUIRED
     # Seconds that the question may stay open, counted from when it is first put.
     patience: float | None = None
+    # If given, the wait also ends once the task has had more nudges than this.
+    nudges: int | None = None
     over: "asyncio.Future[None]" = field(
         default_factory=lambda: asyncio.get_running_loop().create_future()
     )
@@ -44,6 +46,8 @@ class Activity:
         self.waits: list[Wait] = []
         # The asyncio tasks that are inside a step, once for each step.
         self.steps: list[asyncio.Task[Any]] = []
+        # Those inside any durable call.
+        self.branches: list[asyncio.Task[Any]] = []
         self._naps = 0
         # For each nap and timed wait: when it ends by the agent's clock, and its timer.
         self._alarms: dict[Wait, tuple[float, asyncio.TimerHandle]] = {}
@@ -60,30 +64,47 @@ class Activity:
 
     @contextlib.contextmanager
     def step(self) -> Iterator[None]:
-        task = asyncio.current_task()
-        assert task
-        self.steps.append(task)
-        self._set_stopwatch()
-        try:
-            yield
-        finally:
-            self.steps.remove(task)
+        with self._branch() as task:
+            self.steps.append(task)
             self._set_stopwatch()
+            try:
+                yield
+            finally:
+                self.steps.remove(task)
+                self._set_stopwatch()
 
-    async def nap(self, wait: Wait, now: float) -> None:
+    @contextlib.contextmanager
+    def napping(self) -> Iterator[None]:
+        """Around a short wait, which keeps the run from parking but is not running time."""
         self._naps += 1
         self._set_stopwatch()
         try:
-            await self._await(wait, now)
+            with self._branch():
+                yield
         finally:
             self._naps -= 1
             self._set_stopwatch()
+
+    @contextlib.contextmanager
+    def _branch(self) -> Iterator["asyncio.Task[Any]"]:
+        task = asyncio.current_task()
+        assert task
+        self.branches.append(task)
+        try:
+            yield task
+        finally:
+            self.branches.remove(task)
+
+    async def nap(self, wait: Wait, now: float) -> None:
+        with self.napping():
+            await self._await(wait, now)
 
     async def wait(self, wait: Wait, now: float) -> None:
         self.waits.append(wait)
         self.watch()
         try:
-            await self._await(wait, now)
+            with self._branch():
+                await self._await(wait, now)
         finally:
             self.waits.remove(wait)
 
@@ -113,7 +134,10 @@ class Activity:
     @property
     def is_napping(self) -> bool:
         """Whether nothing durable will happen before a short timer ends."""
-        return self._running_since is None and len(self.alarms) == len(self._alarms)
+        alarms = len(self.alarms)
+        return self._running_since is None and self._naps + sum(
+            wait in self._alarms for wait in self.waits
+        ) <= alarms == len(self._alarms)
 
     def watch(self) -> None:
         """Look for idleness, from now on."""

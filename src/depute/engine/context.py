@@ -2,9 +2,8 @@
 
 import asyncio
 import math
-import uuid
 from collections.abc import Awaitable, Callable, Coroutine
-from typing import Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from depute.engine import conversation, steps, waits
 from depute.engine.host import Host
@@ -17,11 +16,11 @@ from depute.protocol.protojson import encode
 from depute.protocol.values import codec, to_parts
 from depute.store.interface import Scope
 
+if TYPE_CHECKING:
+    from depute.client.client import Client
+
 T = TypeVar("T")
 Call = Coroutine[Any, Any, T]
-
-# The namespace of idempotency keys. Changing it would change the keys of stored tasks.
-_KEYS = uuid.UUID("4f0b7a52-6d1c-4b8e-9a55-3c1f0de9a7b4")
 
 
 class Context:
@@ -65,7 +64,7 @@ class Context:
         within = steps.current_try.get()
         if within is None:
             raise SetupError("ctx.idempotency_key exists only inside a function run by ctx.step.")
-        return str(uuid.uuid5(_KEYS, encode((self.task_id, within.key)).decode()))
+        return steps.stable_id(self.task_id, within.key)
 
     async def progress(self, value: Any) -> None:
         """Tell the caller how the work is going: a WORKING status with this message."""
@@ -175,6 +174,36 @@ class Context:
             return asyncio.sleep(_seconds(seconds))
         run = self._waiting_run("sleep")
         return waits.sleep(run, self._key("sleep", name or "sleep"), _seconds(seconds))
+
+    def delegate(
+        self,
+        name: str,
+        agent: "str | Client",
+        value: Any,
+        *,
+        skill: str | None = None,
+        context_id: str | None = None,
+        timeout: float | None = None,
+        on_question: Callable[[Message], Any] | None = None,
+    ) -> Call[Task | Message]:
+        """Send a value to another agent, and give its completed task or its direct reply.
+
+        Its progress and questions go to our caller, unless `on_question` gives an answer. Answers
+        and a cancel go to it. Any other end raises `DelegationError`.
+        """
+        # Late, so that an agent which calls no other never loads the client.
+        from depute.engine import delegation
+
+        run = self._waiting_run("delegate")
+        key = self._key("delegate", name)
+        errand = delegation.Errand(
+            key=key,
+            remote=self._host.remotes.client(agent),
+            message=delegation.first_message(run, key, value, skill, context_id),
+            timeout=None if timeout is None else _seconds(timeout),
+            on_question=on_question,
+        )
+        return delegation.Delegation(run, errand).result()
 
     def conversation(self, limit: int = 50) -> Call[list[Message]]:
         """The messages and text results of the caller's earlier tasks here, oldest first."""

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from depute.engine.feeds import Feeds
 from depute.engine.host import Host
+from depute.engine.remotes import Remotes
 from depute.engine.routing import Router
 from depute.engine.run import Run
 from depute.engine.runner import Runner
@@ -54,6 +55,8 @@ async def running(
     async with contextlib.AsyncExitStack() as stack:
         outbound = Outbound(settings.allow_outbound, settings.max_file)
         stack.push_async_callback(outbound.close)
+        remotes = Remotes(settings.allow_outbound)
+        stack.push_async_callback(remotes.close)
         held: dict[str, Run | None] = {}
         holder = Holder(new_id(), settings.lease, lambda: list(held), clock)
         store = await open_store(settings.store, holder)
@@ -69,6 +72,7 @@ async def running(
             store=store,
             feeds=Feeds(store),
             outbound=outbound,
+            remotes=remotes,
             threads=threads,
             clock=clock,
             replay=replay,

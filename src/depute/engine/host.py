@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from depute.engine.feeds import Feeds
+from depute.engine.remotes import Remotes
 from depute.net.outbound import Outbound
 from depute.protocol.model import Message
 from depute.settings import Settings
@@ -26,6 +27,7 @@ class Host:
     store: Store
     feeds: Feeds
     outbound: Outbound
+    remotes: Remotes
     # Where plain functions run.
     threads: Executor
     clock: Callable[[], float]

@@ -168,7 +168,7 @@ class Intake:
             )
         entries = [Entry(message=replace(message, context_id=row.context_id))]
         question = decode(row.status.json, TaskStatus).message
-        is_answer = question is not None and row.status.state is TaskState.INPUT_REQUIRED
+        is_answer = question is not None and row.status.state.interrupted
         if question and is_answer:
             entries[0].answers = question.message_id
             entries.append(_update(row, TaskState.WORKING, self._host.clock()))
@@ -190,6 +190,12 @@ class Intake:
             if await self._write(change) is not None:
                 return
         raise TaskNotCancelableError(f"The task has already ended ({row.status.state})")
+
+    async def nudge(self, task_id: str) -> None:
+        """Have a task look again at what it is waiting for."""
+        change = change_of(task_id, [Entry(nudge=True)])
+        change.wake = True
+        await self._write(change)
 
     async def own_row(self, task_id: str, scope: Scope) -> Row:
         """A task's row. Another's task looks exactly like a missing one."""

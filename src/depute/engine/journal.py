@@ -40,6 +40,15 @@ class Journal:
         return self.status.state in TERMINAL
 
     @property
+    def ended_at(self) -> float | None:
+        return self.status.timestamp.timestamp() if self.ended and self.status.timestamp else None
+
+    def is_asking(self, question: Message) -> bool:
+        """Whether the task's status puts this question."""
+        asked = self.status.message if self.status.state.interrupted else None
+        return asked is not None and asked.message_id == question.message_id
+
+    @property
     def full(self) -> bool:
         return self._size > _MOST_BYTES
 
@@ -100,7 +109,7 @@ class Journal:
             change = change_of(self.subject.task_id, entries, lines)
             change.new, change.message_key, change.fence = self.new, self.message_key, self.fence
             change.release, change.due = closing is not None, due
-            change.progress = any(entry.record for entry in entries)
+            change.progress = change.release or any(entry.record for entry in entries)
             # What is being written must not be rewritten, so it leaves the queue meanwhile.
             self._entries, self._lines, self._size = [], [], 0
             seq = await self._host.store.write(change)

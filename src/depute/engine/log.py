@@ -74,6 +74,10 @@ class Entry(Struct, kw_only=True, omit_defaults=True, rename="camel"):
     answers: str | None = None
     origin: Origin | None = None
     record: Record | None = None
+    # What a durable call that is still waiting wants to know next time. The last one holds.
+    note: tuple[Key, Any] | None = None
+    # Something outside has changed that the task may be waiting for.
+    nudge: bool = False
 
     @property
     def status(self) -> TaskStatus | None:

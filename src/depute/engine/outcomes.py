@@ -4,6 +4,7 @@ import logging
 import secrets
 
 from depute.protocol.errors import DeputeError
+from depute.protocol.model import Task
 from depute.protocol.states import TaskState
 
 log = logging.getLogger("depute")
@@ -35,6 +36,24 @@ class StepError(DeputeError):
         self.step = step
         self.kind = kind
         self.detail = detail
+
+
+class DelegationError(DeputeError):
+    """A delegation has not completed. `task` is the other agent's task, if that has ended."""
+
+    def __init__(self, message: str, task: Task | None = None) -> None:
+        super().__init__(message)
+        self.task = task
+
+
+TOO_DEEP = (
+    "The chain of delegations is deeper than an agent in it allows (max_delegation). "
+    "The agents may be calling each other in a loop."
+)
+
+
+class TooDeep(DelegationError, Fail):
+    """Every agent up the chain tells its caller of this one."""
 
 
 def verdict_in(error: BaseException) -> Verdict | None:

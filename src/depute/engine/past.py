@@ -1,5 +1,7 @@
 """What a task's earlier runs left in its log, arranged for a replay."""
 
+from typing import Any
+
 from depute.engine.log import Entry, Key, Origin, Record, read_log
 from depute.protocol.model import Artifact, Message
 from depute.protocol.snapshot import join_chunks
@@ -15,6 +17,8 @@ class Past:
         self.records: dict[Key, Record] = {}
         # By the message id of the question.
         self.answers: dict[str, Message] = {}
+        self.notes: dict[Key, Any] = {}
+        self.nudges = 0
         # The last record made while the task was open. A replay has caught up once it is past this.
         self.last: Record | None = None
         # How often each output channel had been used when it was last made final.
@@ -29,6 +33,9 @@ class Past:
             self.answers[entry.answers] = entry.message
         elif entry.origin:
             self.origin = entry.origin
+        elif entry.note:
+            self.notes[entry.note[0]] = entry.note[1]
+        self.nudges += entry.nudge
 
 
 async def read_past(store: Store, task_id: str, until: int) -> Past:

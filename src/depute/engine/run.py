@@ -3,7 +3,7 @@
 import asyncio
 import enum
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, NoReturn
 
 from depute.engine.activity import Activity, Wait
 from depute.engine.host import Host
@@ -11,9 +11,10 @@ from depute.engine.journal import Journal, LeaseLost
 from depute.engine.log import Entry, Key, Record
 from depute.engine.outcomes import conceal, printable, verdict_in
 from depute.engine.output import Output
+from depute.engine.parking import is_over, park
 from depute.engine.past import Past
 from depute.protocol.errors import SetupError
-from depute.protocol.model import Part
+from depute.protocol.model import Message, Part
 from depute.protocol.states import TaskState
 from depute.store.interface import Segment
 
@@ -60,10 +61,11 @@ class Run:
         self._stale = False
         self._draining = False
         self._held_back = False
+        self._not_before = 0.0
         self._outputs = 0
         # The task has ended, but the skill has yet to get its `CancelledError`.
         self._cancel_owed = journal.ended
-        # Once it has: the asyncio tasks that were inside steps then.
+        # Once it has: the asyncio tasks that were inside durable calls then.
         self._interrupted: list[asyncio.Task[Any]] | None = None
         self._parked: list[Wait] = []
         self._names: dict[tuple[str, str], tuple[int, object]] = {}
@@ -85,7 +87,7 @@ class Run:
             if self._deadline:
                 self._deadline.cancel()
             self.journal.abandon()
-            for branch in (work, *self.activity.steps, *(w.over for w in self.activity.waits)):
+            for branch in (work, *self.activity.branches):
                 branch.cancel()
 
     async def _commit(self) -> bool:
@@ -108,8 +110,9 @@ class Run:
         news = await self.journal.catch_up()
         for entry in news:
             self.past.note(entry)
-        for wait in filter(self._is_answered, self.activity.waits):
-            wait.end()
+        for wait in self.activity.waits:
+            if is_over(wait, self.past):
+                wait.end()
         if was_open and self.journal.ended:
             self._cancel()
         return bool(news)
@@ -149,12 +152,14 @@ class Run:
             self.end(TaskState.COMPLETED)
         except BaseException as error:  # a skill's `sys.exit()` must not stop the server
             self._report(error)
-        self._returned = True
-        if self.leaving is None and self._interrupted is not None:
-            # The branches of a cancelled `gather` outlive it, and may have cleanup steps to run.
-            for branch in self._interrupted:
+        self._returned, self._cancel_owed = True, False
+        if self.leaving is None and (self._interrupted is not None or self.activity.branches):
+            # The branches of a `gather` outlive its failure, and may have cleanup steps to run.
+            left = self.activity.branches if self._interrupted is None else self._interrupted
+            for branch in left:
                 if not branch.cancelling():
                     branch.cancel()
+            self._set_deadline(CLEANUP_SECONDS, lambda: self._leave(Leaving.FINISH))
             self.activity.watch()
         else:
             self.leaving = self.leaving or Leaving.FINISH
@@ -191,7 +196,7 @@ class Run:
         if self._main is None:
             self._leave(Leaving.FINISH)
             return
-        self._interrupted = [each for each in self.activity.steps if each is not self._main]
+        self._interrupted = [each for each in self.activity.branches if each is not self._main]
         self._set_deadline(CLEANUP_SECONDS, lambda: self._leave(Leaving.FINISH))
         self._main.cancel()
 
@@ -235,36 +240,14 @@ class Run:
             self.due = None
             return []
         waits = self._parked
-        if not waits or self._held_back or self.journal.ended or any(map(self._is_answered, waits)):
-            self.due = now
+        has_news = self.journal.ended or any(is_over(wait, self.past) for wait in waits)
+        if not waits or self._held_back or has_news:
+            self.due = max(now, self._not_before)
             return []
-        entries = []
-        questions = [wait for wait in waits if wait.question]
-        if questions and not any(map(self.is_open, questions)):
-            entries = self._put(questions[0], now)
-        self.due = min((wait.until for wait in waits if wait.until is not None), default=None)
+        entries, self.due = park(waits, self.journal, now)
+        if entries and entries[0].record:
+            self._stamp(entries[0].record)
         return entries
-
-    def _put(self, wait: Wait, now: float) -> list[Entry]:
-        assert wait.question
-        if wait.until is None and wait.patience is not None:
-            wait.until = now + wait.patience
-        record = Record(key=wait.key, at=now, value=wait.question.message_id, until=wait.until)
-        self._stamp(record)
-        return [Entry(record=record), self.journal.subject.update(wait.state, now, wait.question)]
-
-    def _is_answered(self, wait: Wait) -> bool:
-        return wait.question is not None and wait.question.message_id in self.past.answers
-
-    def is_open(self, wait: Wait) -> bool:
-        """Whether the task's status puts this wait's question."""
-        status = self.journal.status
-        return (
-            status.state.interrupted
-            and status.message is not None
-            and wait.question is not None
-            and status.message.message_id == wait.question.message_id
-        )
 
     # What durable calls are built from.
 
@@ -337,4 +320,16 @@ class Run:
             await self.begin(wait.key)
         if self.journal.ended:
             raise asyncio.CancelledError
-        await self.activity.wait(wait, self.host.clock())
+        if not is_over(wait, self.past):
+            await self.activity.wait(wait, self.host.clock())
+
+    def withdraw(self, question: Message) -> None:
+        """Close a question that has expired or is no longer needed, if it is the open one."""
+        if self.leaving is None and self.journal.is_asking(question):
+            self.journal.set_state(TaskState.WORKING)
+
+    def postpone(self, seconds: float) -> NoReturn:
+        """Leave the cleanup of an ended task, which cannot wait, for a later replay."""
+        self._not_before = self.host.clock() + seconds
+        self._leave(Leaving.RELEASE)
+        raise asyncio.CancelledError

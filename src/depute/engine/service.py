@@ -11,6 +11,7 @@ from depute.engine.listing import list_tasks
 from depute.engine.log import STATUS, Origin, apply, read_log, read_snapshot
 from depute.engine.outcomes import conceal
 from depute.engine.runner import Runner
+from depute.engine.waking import Waking
 from depute.protocol import requests as r
 from depute.protocol.card import AgentExtension
 from depute.protocol.errors import (
@@ -50,6 +51,7 @@ class Service:
     def __init__(self, host: Host, runner: Runner, extensions: Sequence[AgentExtension]) -> None:
         self._host = host
         self._intake = Intake(host, runner)
+        self.waking = Waking(host, self._intake.nudge)
         self._extensions = [each.uri for each in extensions]
         self._required = [each.uri for each in extensions if each.required]
         self._calls: dict[str, Callable[[Any, Scope, Call], Awaitable[Model]]] = {

@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import random
+import uuid
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Executor
 from contextvars import ContextVar
@@ -15,12 +16,15 @@ from depute.engine.outcomes import Fail, Reject, StepError, log, printable, verd
 from depute.engine.output import Try
 from depute.engine.run import Run
 from depute.protocol.errors import A2AError, SetupError
+from depute.protocol.protojson import encode
 from depute.protocol.states import TaskState
 from depute.protocol.values import Codec, codec, to_json
 
 # The try of a step that the current code runs inside.
 current_try: ContextVar[Try | None] = ContextVar("depute.step", default=None)
 
+# Changing this would change the idempotency keys and message ids of stored tasks.
+_STABLE_IDS = uuid.UUID("4f0b7a52-6d1c-4b8e-9a55-3c1f0de9a7b4")
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 30.0
 _VERDICTS = {TaskState.REJECTED.value: Reject, TaskState.FAILED.value: Fail}
 
@@ -33,6 +37,11 @@ class Step:
     result: Codec
     retries: int = 0
     timeout: float | None = None
+
+
+def stable_id(task_id: str, key: Key) -> str:
+    """A UUID for one durable call of one task."""
+    return str(uuid.uuid5(_STABLE_IDS, encode((task_id, key)).decode()))
 
 
 async def perform(run: Run, step: Step) -> Any:

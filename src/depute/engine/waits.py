@@ -9,7 +9,6 @@ from depute.engine.run import Run
 from depute.protocol.errors import ContentTypeNotSupportedError, InvalidParamsError
 from depute.protocol.extensions import SCHEMAS
 from depute.protocol.model import Message, Part
-from depute.protocol.states import TaskState
 
 # A timer with no more than this left is not worth a replay.
 NAP_SECONDS = 1.0
@@ -25,8 +24,7 @@ async def sleep(run: Run, key: Key, seconds: float) -> None:
             await run.record(record)
     assert record.until is not None
     # For a task that has ended, time stands still: a timer that was running then never ends.
-    status = run.journal.status
-    ended_at = status.timestamp.timestamp() if run.journal.ended and status.timestamp else None
+    ended_at = run.journal.ended_at
     left = record.until - (ended_at or run.host.clock())
     if left > NAP_SECONDS or (left > 0 and ended_at):
         await run.wait(Wait(key=key, until=record.until))
@@ -67,8 +65,7 @@ async def answer_to(run: Run, wait: Wait) -> Message | None:
             await run.wait(wait)
         finally:
             # Answered, expired or given up by the skill: in no case does the question stay open.
-            if run.leaving is None and run.is_open(wait):
-                run.journal.set_state(TaskState.WORKING)
+            run.withdraw(wait.question)
         if question_id not in run.past.answers:
             with run.activity.step():
                 await run.record(Record(key=expiry, at=run.host.clock()))

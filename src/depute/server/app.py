@@ -13,6 +13,7 @@ from starlette.routing import Router
 from starlette.types import Receive, Scope, Send
 
 from depute.engine.engine import Definition, Engine, running
+from depute.engine.waking import WAKE_PATH
 from depute.protocol.errors import A2AError, InternalError, SetupError, needs_extra
 from depute.server import jsonrpc, rest
 from depute.server.access import check_address
@@ -71,7 +72,8 @@ class App:
         scope = exchange.scope
         path = scope["path"].removeprefix(scope.get("root_path", "")) or "/"
         # A probe comes from wherever the platform sends it, and learns nothing.
-        if path != "/healthz":
+        # A delegate's webhook has a token of its own.
+        if path not in ("/healthz", WAKE_PATH):
             origin = exchange.header(b"origin") if b"origin" in exchange.headers else None
             peer = scope["client"][0] if scope.get("client") else None
             check_address(exchange.header(b"host"), origin, peer, self.settings)
@@ -80,6 +82,11 @@ class App:
             raise InternalError(_NOT_STARTED)
         if path == "/" and scope["method"] == "POST":
             await jsonrpc.handle(exchange, self._engine.service)
+        elif path == WAKE_PATH and scope["method"] == "POST":
+            waking = self._engine.service.waking
+            parent = waking.parent_of(exchange.header(b"x-a2a-notification-token"))
+            await waking.hear(parent, await exchange.body())
+            await exchange.respond(200, b"{}")
         elif path in self._pages and scope["method"] in ("GET", "HEAD"):
             response = await self._pages[path](Request(scope, receive))
             await response(scope, receive, send)

@@ -1,0 +1,87 @@
+"""The requests that a delegation makes of the other agent, and what it remembers between runs."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from depute.client.client import Client
+from depute.client.following import Following
+from depute.engine.outcomes import log
+from depute.protocol.errors import DeputeError
+from depute.protocol.extensions import DELEGATION, RESUME
+from depute.protocol.model import Message, Part, Task, TaskStatus, TaskStatusUpdateEvent
+from depute.protocol.requests import SendMessageRequest, TaskPushNotificationConfig
+from depute.protocol.states import SETTLED, TaskState
+
+# How long a parent stays attached to a child that has just done something, before it parks.
+ATTACH_SECONDS = 2.0
+
+
+class Seen(Struct, kw_only=True, omit_defaults=True):
+    """What a parent knows of its child's task. Losing it costs no more than a repeated progress."""
+
+    status: str = ""
+    changed_at: float = 0.0
+    # The id of the last event read, from a child that resumes streams.
+    position: str = "1"
+    progress_id: str = ""
+    has_webhook: bool | None = None
+    lost_at: float | None = None
+
+
+def mark_of(status: TaskStatus) -> str:
+    """What tells one status from the next."""
+    return f"{status.state} {status.timestamp} {status.message and status.message.message_id}"
+
+
+class Child:
+    def __init__(self, remote: Client) -> None:
+        self.remote = remote
+        self._connection = remote._connection
+
+    def may_repeat(self, message: Message) -> bool:
+        return self._connection.may_repeat(SendMessageRequest(message=message))
+
+    @property
+    def keeps_results(self) -> bool:
+        """Whether it holds ended tasks back from its retention until told that they are read."""
+        return self._connection.extension(DELEGATION) is not None
+
+    async def attach(
+        self, task_id: str, seen: Seen, ignored: str, on_progress: Callable[[list[Part]], None]
+    ) -> None:
+        """Pass the task's progress on, for a moment or until it ends or asks."""
+        resumes = self._connection.extension(RESUME) is not None
+        following = Following(self._connection, task_id, seen.position if resumes else "")
+        with contextlib.suppress(TimeoutError, DeputeError):
+            async with (
+                asyncio.timeout(ATTACH_SECONDS),
+                contextlib.aclosing(following.batches()) as batches,
+            ):
+                async for batch in batches:
+                    seen.position = following.last_id or seen.position
+                    for event in batch:
+                        if isinstance(event, Task | TaskStatusUpdateEvent):
+                            pass_on(event.status, seen, on_progress)
+                            if event.state in SETTLED and mark_of(event.status) != ignored:
+                                return
+
+    async def add_webhook(self, task_id: str, config: TaskPushNotificationConfig) -> bool:
+        if not (await self.remote.card()).capabilities.push_notifications:
+            return False
+        try:
+            await self.remote.create_push_config(task_id, config)
+        except DeputeError as error:
+            log.info("A delegate takes no webhook from here, and will be polled: %s", error)
+            return False
+        return True
+
+
+def pass_on(status: TaskStatus, seen: Seen, on_progress: Callable[[list[Part]], None]) -> None:
+    message = status.message
+    is_progress = status.state is TaskState.WORKING
+    if message and message.parts and is_progress and message.message_id != seen.progress_id:
+        seen.progress_id = message.message_id
+        on_progress(message.parts)

@@ -1,0 +1,385 @@
+"""`ctx.delegate`: hands work to another agent, and sees it through restarts of either side.
+
+A delegation is a series of recorded phases: begun, sent, and then a round for each question and
+for the end. A phase that has to wait parks the task, and is run again from its start on replay.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from depute.client.client import Client
+from depute.client.retrying import is_passing, never_left
+from depute.engine import steps
+from depute.engine.activity import Wait
+from depute.engine.calling import call
+from depute.engine.child import Child, Seen, mark_of, pass_on
+from depute.engine.log import Entry, Key, Record
+from depute.engine.outcomes import TOO_DEEP, DelegationError, TooDeep, log
+from depute.engine.output import Try
+from depute.engine.run import Run
+from depute.engine.waking import wake_config
+from depute.protocol.errors import DeputeError, UnsupportedOperationError, quoted
+from depute.protocol.extensions import DELEGATION
+from depute.protocol.model import Message, Part, Role, Task
+from depute.protocol.states import SETTLED, TaskState
+from depute.protocol.values import codec, to_json, to_parts
+
+# Without a `timeout`: how long an agent may be away before it has the work, and after.
+_FIRST_PATIENCE, _PATIENCE = 20.0, 24 * 3600.0
+# The pause between looks is a share of the time since the child last did anything, within bounds.
+_POLLING = (0.25, 1.0, 60.0)
+# For a child that will call when something happens, or that is waiting for our own answer.
+_CHECKING = (0.5, 5.0, 900.0)
+_CANCEL_AGAIN_SECONDS = 5.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Errand:
+    key: Key
+    remote: Client
+    message: Message
+    timeout: float | None
+    on_question: Callable[[Message], Any] | None
+
+
+class Outcome(Struct, kw_only=True, omit_defaults=True):
+    """What a phase came to."""
+
+    task: Task | None = None
+    message: Message | None = None
+    failure: str = ""
+
+
+def first_message(
+    run: Run, key: Key, value: Any, skill: str | None, context_id: str | None
+) -> Message:
+    """The message that begins a child's task. Its id is the same on every replay."""
+    depth = _depth_of(run.past.message) + 1
+    if depth > run.host.settings.max_delegation:
+        raise TooDeep(TOO_DEEP)
+    metadata = dict(value.metadata or {}) if isinstance(value, Message) else {}
+    metadata |= {DELEGATION: {"depth": depth}} | ({"skillId": skill} if skill else {})
+    return Message(
+        message_id=steps.stable_id(run.journal.subject.task_id, key),
+        context_id=context_id or "",
+        role=Role.USER,
+        parts=to_parts(value),
+        metadata=metadata,
+    )
+
+
+class Delegation:
+    def __init__(self, run: Run, errand: Errand) -> None:
+        self._run = run
+        self._errand = errand
+        self._child = Child(errand.remote)
+        self._child_id = ""
+        self._began = 0.0
+        self._sending: asyncio.Task[Task | Message] | None = None
+        self._seen: Seen = codec(Seen).read(run.past.notes.get(errand.key, {}))
+        # The question last answered, which a child may go on showing for a moment.
+        self._answered = ""
+
+    async def result(self) -> Task | Message:
+        await self._phase("begun", 1, _nothing)
+        self._began = self._run.past.records[self._key("begun")].at
+        try:
+            outcome = await self._converse()
+        except asyncio.CancelledError:
+            # Parking and shutting down unwind this too, but then the child is to go on.
+            if self._run.leaving is None:
+                await self._phase("dismissed", 1, self._dismiss)
+            raise
+        finally:
+            if self._sending:
+                self._sending.cancel()
+        if self._child_id and outcome.failure:
+            await self._phase("dismissed", 1, self._dismiss)
+        elif self._child_id and self._child.keeps_results:
+            with self._run.activity.napping(), contextlib.suppress(DeputeError):
+                await self._child.remote.cancel(self._child_id)
+        return _result(self._errand.key.name, outcome)
+
+    async def _converse(self) -> Outcome:
+        outcome = await self._phase("sent", 1, self._send)
+        number = 0
+        while (task := outcome.task) and not (outcome.failure or task.state.terminal):
+            self._child_id = task.id
+            number += 1
+            if task.state.interrupted and mark_of(task.status) != self._answered:
+                self._answered = mark_of(task.status)
+                own = await self._own_answer(task, number)
+                outcome = await self._phase(
+                    "round", number, partial(self._answer, task, own, number)
+                )
+            else:
+                outcome = await self._phase("round", number, self._watch)
+        return outcome
+
+    async def _phase(
+        self, name: str, number: int, work: Callable[[], Awaitable[Outcome]]
+    ) -> Outcome:
+        run, key = self._run, self._key(name, number)
+        record = run.recall(key)
+        if record is None:
+            await run.begin(key)
+            outcome = await work()
+            if outcome.task and not outcome.task.state.terminal:
+                outcome.task = replace(outcome.task, artifacts=[], history=[])
+            record = Record(key=key, at=run.host.clock(), value=to_json(outcome))
+            with run.activity.step():
+                await run.record(record)
+            run.past.records[key] = record
+        recorded: Outcome = codec(Outcome).read(record.value)
+        return recorded
+
+    def _key(self, phase: str, number: int = 1) -> Key:
+        return self._errand.key._replace(kind=f"delegate {phase}", attempt=number)
+
+    # Sending.
+
+    async def _send(self) -> Outcome:
+        return await self._deliver(self._errand.message, self._began + _FIRST_PATIENCE)
+
+    async def _deliver(self, message: Message, give_up_at: float) -> Outcome:
+        """Send a message, and again while that is safe and there is time."""
+        while True:
+            self._sending = asyncio.create_task(self._child.remote.send(message, wait=False))
+            try:
+                # Shielded, so that a cancel can still learn which task to pass itself on to.
+                with self._run.activity.step():
+                    result = await asyncio.shield(self._sending)
+            except DeputeError as error:
+                self._sending = None
+                if isinstance(error, UnsupportedOperationError) and message.task_id:
+                    return await self._watch()  # it has ended, and the task says how
+                if not (
+                    is_passing(error) and (never_left(error) or self._child.may_repeat(message))
+                ):
+                    return Outcome(failure=str(error))
+                if failure := await self._outage(error, give_up_at):
+                    return failure
+            else:
+                return Outcome(task=result) if isinstance(result, Task) else Outcome(message=result)
+
+    async def _outage(self, error: DeputeError, give_up_at: float) -> Outcome | None:
+        """Pause after a passing failure, or give up."""
+        now = self._run.host.clock()
+        if self._is_late():
+            return Outcome(failure=f"{self._too_late().failure}: {error}")
+        if self._errand.timeout is None and now > give_up_at:
+            return Outcome(failure=str(error))
+        self._seen.lost_at = self._seen.lost_at or now
+        await self._pause(_POLLING, self._seen.lost_at, self._run.past.nudges)
+        return None
+
+    # Watching.
+
+    async def _watch(self) -> Outcome:
+        """Wait until the child has ended or asks something new."""
+        while True:
+            nudges = self._run.past.nudges
+            match await self._look(attach=True):
+                case Outcome() as failure:
+                    return failure
+                case Task() as task if (
+                    task.state in SETTLED and mark_of(task.status) != self._answered
+                ):
+                    return Outcome(task=task)
+            if self._is_late():
+                return self._too_late()
+            pace = _CHECKING if self._seen.has_webhook else _POLLING
+            await self._pause(pace, self._seen.changed_at, nudges)
+
+    async def _look(self, *, attach: bool) -> Task | Outcome | None:
+        """The child's task; `None` while its agent is away; a failure if it is gone for good."""
+        seen, clock = self._seen, self._run.host.clock
+        try:
+            with self._run.activity.napping():
+                task = await self._child.remote.get(self._child_id)
+                if attach and mark_of(task.status) != seen.status:
+                    task = await self._attach(task)
+        except DeputeError as error:
+            seen.lost_at = seen.lost_at or clock()
+            is_gone = not is_passing(error) or clock() > seen.lost_at + _PATIENCE
+            return Outcome(failure=str(error)) if is_gone else None
+        seen.lost_at = None
+        if mark_of(task.status) != seen.status:
+            seen.status, seen.changed_at = mark_of(task.status), clock()
+        return task
+
+    async def _attach(self, task: Task) -> Task:
+        run, seen, child = self._run, self._seen, self._child
+        # Progress that is passed on is never sent again, as if it came from within a step.
+        within = Try(self._errand.key)
+
+        def on_progress(parts: list[Part]) -> None:
+            run.check()
+            run.output.progress(parts, within)
+
+        await child.attach(task.id, seen, self._answered, on_progress)
+        task = await child.remote.get(task.id)
+        if seen.has_webhook is None and not task.state.terminal:
+            config = wake_config(
+                run.host, run.journal.subject.task_id, self._errand.message.message_id
+            )
+            seen.has_webhook = config is not None and await child.add_webhook(task.id, config)
+            if seen.has_webhook:  # it will not tell of what happened before
+                task = await child.remote.get(task.id)
+        if seen.position == "1":
+            pass_on(task.status, seen, on_progress)
+        return task
+
+    async def _pause(
+        self, pace: tuple[float, float, float], since: float, nudges: int, wait: Wait | None = None
+    ) -> None:
+        """Park until it is time for another look, or the child calls."""
+        run, key = self._run, self._errand.key
+        if (note := to_json(self._seen)) != run.past.notes.get(key):
+            run.check()
+            run.past.notes[key] = note
+            run.journal.append(Entry(note=(key, note)))
+        share, least, most = pace
+        now = run.host.clock()
+        wait = wait or Wait(key=key)
+        wait.nudges = nudges
+        wait.until = now + min(max(share * (now - since), least), most)
+        if self._errand.timeout is not None:
+            wait.until = min(wait.until, self._began + self._errand.timeout)
+        await run.wait(wait)
+
+    def _is_late(self) -> bool:
+        timeout = self._errand.timeout
+        return timeout is not None and self._run.host.clock() >= self._began + timeout
+
+    def _too_late(self) -> Outcome:
+        return Outcome(failure=f"It timed out after {self._errand.timeout:g} s")
+
+    # Questions.
+
+    async def _own_answer(self, task: Task, number: int) -> list[Part] | None:
+        """What `on_question` answers, if anything."""
+        on_question, threads = self._errand.on_question, self._run.host.threads
+        if on_question is None or task.state is not TaskState.INPUT_REQUIRED:
+            return None
+
+        async def answer() -> list[Part] | None:
+            value = await call(threads, on_question, _question_of(task))
+            return None if value is None else to_parts(value)
+
+        step = steps.Step(
+            key=self._key("answer", number), fn=answer, result=codec(list[Part] | None)
+        )
+        parts: list[Part] | None = await steps.perform(self._run, step)
+        return parts
+
+    async def _answer(self, asking: Task, own: list[Part] | None, number: int) -> Outcome:
+        """Put the child's question to our caller, unless we have an answer, and send that down."""
+        run, key = self._run, self._key("question", number)
+        theirs = _question_of(asking)
+        question = run.journal.subject.say(theirs.parts, theirs.metadata)
+        if record := run.recall(key):
+            question.message_id = record.value
+        try:
+            while True:
+                nudges = run.past.nudges
+                answer = run.past.answers.get(question.message_id)
+                parts = own or (answer and answer.parts)
+                # An answer is sent only to its own question, which matters if it was sent before.
+                look = await self._look(attach=False)
+                if isinstance(look, Outcome):
+                    return look
+                if look and mark_of(look.status) != self._answered:
+                    self._seen.status = ""
+                    return Outcome(task=look)
+                if look and parts:
+                    break
+                if self._is_late():
+                    return self._too_late()
+                # Authorization is granted out of band, so only looking shows it.
+                is_idle = asking.state is TaskState.INPUT_REQUIRED or self._seen.has_webhook
+                pace = _CHECKING if is_idle and not parts else _POLLING
+                wait = None if parts else Wait(key=key, question=question, state=asking.state)
+                await self._pause(pace, self._seen.lost_at or self._seen.changed_at, nudges, wait)
+        finally:
+            run.withdraw(question)
+        message = Message(
+            message_id=steps.stable_id(run.journal.subject.task_id, key),
+            task_id=asking.id,
+            context_id=asking.context_id,
+            role=Role.USER,
+            parts=parts,
+        )
+        return await self._deliver(message, float("inf"))
+
+    # Cancelling.
+
+    async def _dismiss(self) -> Outcome:
+        """Cancel the child's task. A parent that has ended comes back to this until it is done."""
+        run = self._run
+        try:
+            with run.activity.step():
+                if child_id := self._child_id or await self._find_child():
+                    await self._child.remote.cancel(child_id)
+        except DeputeError as error:
+            ended_at = run.journal.ended_at
+            if is_passing(error) and ended_at and run.host.clock() < ended_at + _PATIENCE:
+                since = run.host.clock() - ended_at
+                run.postpone(min(max(since / 4, _CANCEL_AGAIN_SECONDS), 900))
+            if is_passing(error):
+                log.warning("The delegate %r was not cancelled: %s", self._errand.key.name, error)
+        return Outcome()
+
+    async def _find_child(self) -> str:
+        """The task of a send that was under way, or that a crash left unrecorded."""
+        if self._sending:
+            result = await self._sending
+        else:
+            await self._child.remote.card()
+            if not self._child.may_repeat(self._errand.message):
+                return ""
+            result = await self._child.remote.send(self._errand.message, wait=False)
+        return result.id if isinstance(result, Task) else ""
+
+
+def _depth_of(message: Message) -> int:
+    """How many delegations lie above the task that this message began."""
+    match (message.metadata or {}).get(DELEGATION):
+        case {"depth": int(depth)}:
+            return max(depth, 0)
+    return 0
+
+
+async def _nothing() -> Outcome:
+    return Outcome()
+
+
+def _question_of(task: Task) -> Message:
+    if task.status.message and task.status.message.parts:
+        return task.status.message
+    wanted = "input" if task.state is TaskState.INPUT_REQUIRED else "authorization"
+    text = f"Another agent needs {wanted} to go on, and does not say which."
+    return Message(message_id="", role=Role.AGENT, parts=[Part(text=text)])
+
+
+def _result(name: str, outcome: Outcome) -> Task | Message:
+    task = outcome.task
+    if outcome.message:
+        return outcome.message
+    if task is None or outcome.failure:
+        raise DelegationError(f"The delegation {name!r} failed: {outcome.failure}")
+    if task.state is TaskState.COMPLETED:
+        return task
+    said = task.status.message.text if task.status.message else ""
+    if said == TOO_DEEP:
+        raise TooDeep(TOO_DEEP, task)
+    raise DelegationError(
+        f"The delegation {name!r} ended {task.state.name}: {quoted(said, 500)}", task
+    )
