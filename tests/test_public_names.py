@@ -17,6 +17,7 @@ PUBLIC = {
         PushNotificationNotSupportedError RateLimitedError TaskNotCancelableError
         TaskNotFoundError TimedOutError UnauthenticatedError UnavailableError UnreachableError
         UnsupportedOperationError VersionNotSupportedError DelegationError
+        AuthenticationInfo TaskPushNotificationConfig
     """,
     "depute.push": "Receiver",
     "depute.testing": "Remote connect",

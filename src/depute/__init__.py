@@ -46,6 +46,7 @@ if TYPE_CHECKING:
         TaskStatus,
         TaskStatusUpdateEvent,
     )
+    from depute.protocol.requests import AuthenticationInfo, TaskPushNotificationConfig
     from depute.protocol.states import TaskState
 
 __all__ = [
@@ -55,6 +56,7 @@ __all__ = [
     "AgentExtension",
     "AgentProvider",
     "Artifact",
+    "AuthenticationInfo",
     "Client",
     "ContentTypeNotSupportedError",
     "Context",
@@ -84,6 +86,7 @@ __all__ = [
     "TaskArtifactUpdateEvent",
     "TaskNotCancelableError",
     "TaskNotFoundError",
+    "TaskPushNotificationConfig",
     "TaskState",
     "TaskStatus",
     "TaskStatusUpdateEvent",
@@ -101,6 +104,7 @@ _HOMES = [
     "protocol.errors",
     "protocol.states",
     "protocol.model",
+    "protocol.requests",
     "protocol.card",
     "net.file",
     "engine.outcomes",

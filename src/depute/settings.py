@@ -106,6 +106,8 @@ HOST = Kind("HOST", "a host name or IP address, without a scheme or port", _host
 PORT = Kind("PORT", "a port from 0 to 65535", lambda text: _within(int(text), 0, 65535))
 URL = Kind("URL", "an http:// or https:// address with no user, query or fragment", _url, True)
 STORE = Kind("STORE", "the address of a store", str, True)
+PATH = Kind("PATH", "the path of a file", str)
+KEYS = Kind("KEY", "a list of keys", _list, secret=True, repeatable=True)
 SWITCH = Kind("", "yes or no", _switch)
 LIST = Kind("ITEM", "a list with commas between its items", _list, repeatable=True)
 PROTOCOLS = Kind("VERSION", "1.0, 0.3 or both", _versions, repeatable=True)
@@ -136,6 +138,12 @@ class Settings:
     store: str = _setting(
         "sqlite:///depute.db", STORE, "Where tasks are kept: sqlite:///PATH or memory."
     )
+    key_file: str | None = _setting(
+        None, PATH, "The keys that seal stored secrets; without it, a file beside the database."
+    )
+    secret_key: tuple[str, ...] = _setting(
+        (), KEYS, "Such a key itself, instead of a file. Repeatable, newest first."
+    )
     allow_anonymous: bool = _setting(
         False, SWITCH, "Answer anyone who can reach the server, not only this machine."
     )
@@ -157,6 +165,9 @@ class Settings:
     grace: float = _setting(8.0, _duration(0), "How long running work may go on after SIGTERM.")
     lease: float = _setting(
         4.0, _duration(0.05), "How long a dead server's tasks wait before another takes them."
+    )
+    retention: float | None = _setting(
+        None, _duration(1), "Remove tasks this long after they end; without it, none is removed."
     )
 
     @classmethod

@@ -81,7 +81,7 @@ async def test_the_card_is_derived_from_the_agent(serve, http):
         ],
         "capabilities": {
             "streaming": True,
-            "pushNotifications": False,
+            "pushNotifications": True,
             "extendedAgentCard": False,
             "extensions": ANY,
         },

@@ -15,7 +15,6 @@ PRECONDITION = "FAILED_PRECONDITION"
 INVALID_PARAMS = ("INVALID_PARAMS", -32602, 400, "INVALID_ARGUMENT")
 NOT_FOUND = ("TASK_NOT_FOUND", -32001, 404, "NOT_FOUND")
 UNSUPPORTED = ("UNSUPPORTED_OPERATION", -32004, 400, PRECONDITION)
-NO_PUSH = ("PUSH_NOTIFICATION_NOT_SUPPORTED", -32003, 400, PRECONDITION)
 
 
 @pytest.fixture
@@ -134,10 +133,14 @@ async def test_the_reply_names_the_active_extensions(bindings, name):
         ("SubscribeToTask", {"id": "none"}, NOT_FOUND),
         ("SendMessage", sending("echo", taskId="none"), NOT_FOUND),
         ("SendStreamingMessage", sending("echo", taskId="none"), NOT_FOUND),
-        ("CreateTaskPushNotificationConfig", {"taskId": "t", "url": "http://127.0.0.1/"}, NO_PUSH),
-        ("GetTaskPushNotificationConfig", {"taskId": "t", "id": "c"}, NO_PUSH),
-        ("ListTaskPushNotificationConfigs", {"taskId": "t"}, NO_PUSH),
-        ("DeleteTaskPushNotificationConfig", {"taskId": "t", "id": "c"}, NO_PUSH),
+        (
+            "CreateTaskPushNotificationConfig",
+            {"taskId": "t", "url": "http://127.0.0.1/"},
+            NOT_FOUND,
+        ),
+        ("GetTaskPushNotificationConfig", {"taskId": "t", "id": "c"}, NOT_FOUND),
+        ("ListTaskPushNotificationConfigs", {"taskId": "t"}, NOT_FOUND),
+        ("DeleteTaskPushNotificationConfig", {"taskId": "t", "id": "c"}, NOT_FOUND),
         ("GetExtendedAgentCard", {}, UNSUPPORTED),
     ],
 )

@@ -16,6 +16,8 @@ COMMANDS = {
     "card": "Read an agent's card.",
     "task": "Get, list, cancel, follow or download tasks.",
     "listen": "Receive webhooks, and print them.",
+    "webhooks": "List and resend the webhooks that an agent gave up.",
+    "key": "Rotate the key that seals an agent's stored secrets.",
     "config": "Show the options in force, and where each comes from.",
     "completion": "Print a completion script for a shell.",
     "help": "Show the help of a command.",

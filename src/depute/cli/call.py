@@ -44,6 +44,8 @@ class Call:
         self.card: AgentCard | None = None
         # The task in hand, as last seen, so that no failure loses its id.
         self.task: Task | None = None
+        # What the command itself was given that must not be shown.
+        self.secrets: list[str] = []
         self._warned: set[str] = set()
 
     def begin(self) -> None:
@@ -173,7 +175,7 @@ class Call:
         # An agent may echo a header's credential without the scheme before it.
         bare = [value.rpartition(" ")[2] for value in values]
         found = [options.bearer, options.api_key, *values, *bare, *in_url, *map(unquote, in_url)]
-        return [each for each in found if each]
+        return [each for each in (*found, *self.secrets) if each]
 
 
 class _Diagnostics(logging.Formatter):

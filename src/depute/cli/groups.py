@@ -12,7 +12,8 @@ _OWN_FLAGS = ("-h", "--help", "-v", "--version")
 class LazyGroup(click.Group):
     """`lines` has each command's line of help.
 
-    `depute task push-config` is the function `task_push_config` in the module of that name.
+    `depute task push-config` is the function `task_push_config` in the module of that name,
+    unless the group has been given the command itself.
     """
 
     def __init__(self, *args: Any, lines: Mapping[str, str], **options: Any) -> None:
@@ -23,8 +24,8 @@ class LazyGroup(click.Group):
         return list(self._lines)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in self._lines:
-            return None
+        if cmd_name in self.commands or cmd_name not in self._lines:
+            return self.commands.get(cmd_name)
         name = (f"{self.name}_{cmd_name}" if ctx.parent else cmd_name).replace("-", "_")
         command: click.Command = getattr(importlib.import_module(f"depute.cli.{name}"), name)
         return command

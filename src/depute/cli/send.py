@@ -8,6 +8,7 @@ from depute.cli.call import Call
 from depute.cli.calling import CallingCommand
 from depute.cli.following import follow, report, settled
 from depute.cli.parts import FLAGS, read_parts, text_part
+from depute.cli.task_push_config import check_offered, config_of, push_flags
 from depute.protocol.errors import SetupError
 from depute.protocol.model import Task
 
@@ -32,6 +33,7 @@ class _InOrder(CallingCommand):
 @click.option("--skill", metavar="ID", help="The skill to ask for.")
 @click.option("--message-id", metavar="ID", help="The message's id; repeat it to retry a send.")
 @click.option("--history", type=click.IntRange(0), metavar="N", help="Show the last N messages.")
+@push_flags("push-")
 async def send(
     call: Call,
     words: tuple[str, ...],
@@ -39,6 +41,9 @@ async def send(
     skill: str | None,
     message_id: str | None,
     history: int | None,
+    push_url: str | None,
+    push_token: str | None,
+    push_auth: str | None,
 ) -> None:
     """Send a message, and wait until its task ends or asks a question.
 
@@ -64,8 +69,12 @@ async def send(
         "message_id": message_id,
         "history_length": history,
     }
+    push = config_of(call, push_url, push_token, push_auth) if push_url else None
     async with call.connect() as remote:
         call.trace("sending", {"parts": parts} | {k: v for k, v in details.items() if v})
+        if push:
+            check_offered(call)
+            details["push"] = push
         if call.stream:
             await follow(call, remote.stream(parts, **details), answering=bool(options.task_id))
             return

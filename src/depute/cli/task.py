@@ -10,6 +10,7 @@ COMMANDS = {
     "cancel": "Cancel a task.",
     "subscribe": "Follow a task until it ends or asks.",
     "download": "Save the artifacts of a task as files.",
+    "push-config": "Create, show and delete the webhooks of a task.",
 }
 
 

@@ -25,12 +25,14 @@ from depute.protocol.card import AgentCard, AgentInterface
 from depute.protocol.card_reader import Finding, binding_named
 from depute.protocol.errors import SetupError, TimedOutError
 from depute.protocol.ids import new_id
-from depute.protocol.model import Event, JsonObject, Message, Role, Task, TaskStatusUpdateEvent
+from depute.protocol.model import Event, JsonObject, Message, Role, Task
 from depute.protocol.states import SETTLED, TaskState
 from depute.protocol.values import to_json, to_parts
 
 T = TypeVar("T")
 PushConfig = r.TaskPushNotificationConfig
+
+_LAG_SECONDS = 0.25
 
 
 class SendOptions(TypedDict, total=False):
@@ -44,6 +46,8 @@ class SendOptions(TypedDict, total=False):
     # The media types that the results may have.
     accept: Iterable[str]
     history_length: int | None
+    # Where the agent is to post the task's updates: a URL, or a whole configuration.
+    push: PushConfig | str | None
 
 
 class Client:
@@ -211,14 +215,14 @@ class Client:
         await self._call("DeleteTaskPushNotificationConfig", request)
 
     async def _settled(self, task_id: str, history_length: int | None) -> Task:
-        async with contextlib.aclosing(Following(self._connection, task_id).batches()) as batches:
-            async for batch in batches:
-                states = (e.state for e in batch if isinstance(e, Task | TaskStatusUpdateEvent))
-                if not SETTLED.isdisjoint(states):
-                    break
         request = r.GetTaskRequest(id=task_id, history_length=history_length)
-        task: Task = await self._connection.call("GetTask", request)
-        return task
+        while True:
+            await Following(self._connection, task_id).until_settled()
+            task: Task = await self._connection.call("GetTask", request)
+            if task.state in SETTLED:
+                return task
+            # An agent's store may lag behind its stream.
+            await asyncio.sleep(_LAG_SECONDS)
 
     async def _events(self, following: Following) -> AsyncGenerator[Event, None]:
         deadline = self._deadline()
@@ -273,7 +277,9 @@ def _request(value: Any, wait: bool, **options: Unpack[SendOptions]) -> r.SendMe
             *map(_id, _several(options.get("references", ()))),
         ],
     )
+    push = options.get("push")
     configuration = r.SendMessageConfiguration(
+        task_push_notification_config=PushConfig(url=push) if isinstance(push, str) else push,
         accepted_output_modes=_several(options.get("accept", ())),
         history_length=options.get("history_length"),
         return_immediately=not wait,

@@ -7,9 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager
 from typing import Any, NamedTuple
 
+from depute.engine.courier import Courier
 from depute.engine.feeds import Feeds
 from depute.engine.host import Host
+from depute.engine.push_configs import PushConfigs
 from depute.engine.remotes import Remotes
+from depute.engine.retention import sweeping
 from depute.engine.routing import Router
 from depute.engine.run import Run
 from depute.engine.runner import Runner
@@ -18,9 +21,11 @@ from depute.engine.skills import Skill
 from depute.net.outbound import Outbound
 from depute.protocol.card import AgentExtension
 from depute.protocol.ids import new_id
+from depute.push.sealing import check_keys
 from depute.settings import Settings
 from depute.store import open_store
 from depute.store.interface import Holder
+from depute.store.keys import Keyring
 
 
 class Definition(NamedTuple):
@@ -37,11 +42,13 @@ class Engine(NamedTuple):
     host: Host
     runner: Runner
     service: Service
+    courier: Courier
 
     async def drain(self) -> None:
         """Stop running tasks, and then tell whoever follows one."""
         await self.runner.drain()
         self.host.feeds.close()
+        await self.courier.drain()
 
 
 @contextlib.asynccontextmanager
@@ -61,6 +68,8 @@ async def running(
         holder = Holder(new_id(), settings.lease, lambda: list(held), clock)
         store = await open_store(settings.store, holder)
         stack.push_async_callback(store.close)
+        keys = Keyring(settings)
+        await check_keys(keys, store.webhooks)
         threads = ThreadPoolExecutor(max(settings.max_running, 32), "depute-skill")
         stack.callback(threads.shutdown, wait=False, cancel_futures=True)
         host = Host(
@@ -70,6 +79,7 @@ async def running(
             state=await stack.enter_async_context(agent.lifespan()),
             settings=settings,
             store=store,
+            keys=keys,
             feeds=Feeds(store),
             outbound=outbound,
             remotes=remotes,
@@ -77,5 +87,8 @@ async def running(
             clock=clock,
             replay=replay,
         )
+        await stack.enter_async_context(sweeping(host))
         runner = Runner(host, held)
-        yield Engine(host, runner, Service(host, runner, agent.extensions))
+        courier = Courier(host)
+        service = Service(host, runner, PushConfigs(host, courier.wake), agent.extensions)
+        yield Engine(host, runner, service, courier)

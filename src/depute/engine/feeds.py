@@ -1,6 +1,7 @@
 """Fan-out: lets any number of readers follow a task's log, each at its own position."""
 
 import asyncio
+from collections.abc import Callable
 from typing import Self
 
 from depute.engine.log import EVERYTHING, Entry, entries_of
@@ -15,11 +16,15 @@ class Feeds:
         self.store = store
         self.followers: dict[str, set[Follower]] = {}
         self.closed = False
+        # Called after every commit to any log.
+        self.on_commit: Callable[[], None] | None = None
 
     def publish(self, task_id: str, segment: Segment, count: int) -> None:
         """Announce a segment of `count` entries that this process has committed."""
         for follower in self.followers.get(task_id, ()):
             follower.offer(segment, segment.seq - count)
+        if self.on_commit:
+            self.on_commit()
 
     def advance(self, task_id: str, seq: int) -> None:
         """Announce that a log reaches `seq`."""

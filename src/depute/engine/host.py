@@ -11,6 +11,7 @@ from depute.net.outbound import Outbound
 from depute.protocol.model import Message
 from depute.settings import Settings
 from depute.store.interface import Store
+from depute.store.keys import Keyring
 
 if TYPE_CHECKING:
     from depute.engine.skills import Skill
@@ -25,6 +26,7 @@ class Host:
     state: Any
     settings: Settings
     store: Store
+    keys: Keyring
     feeds: Feeds
     outbound: Outbound
     remotes: Remotes

@@ -1,6 +1,7 @@
 """Takes a message in: as a new task, as a further message to one, or as a retry of either."""
 
 import asyncio
+import contextlib
 import hashlib
 from typing import NamedTuple
 
@@ -21,15 +22,18 @@ from depute.engine.log import (
     read_snapshot,
     status_at,
 )
+from depute.engine.push_configs import PushConfigs, Wanted
 from depute.engine.routing import choose
 from depute.engine.runner import Runner
 from depute.protocol.errors import (
     InvalidParamsError,
     TaskNotCancelableError,
+    TaskNotFoundError,
     UnavailableError,
     UnsupportedOperationError,
     quoted,
 )
+from depute.protocol.extensions import DELEGATION
 from depute.protocol.ids import is_uuid, new_id
 from depute.protocol.model import Message, Task, TaskStatus
 from depute.protocol.protojson import decode
@@ -52,27 +56,28 @@ class Accepted(NamedTuple):
 
 
 class Intake:
-    def __init__(self, host: Host, runner: Runner) -> None:
+    def __init__(self, host: Host, runner: Runner, configs: PushConfigs) -> None:
         self._host = host
         self._runner = runner
+        self._configs = configs
         # Messages on their way to the store, each with the retries of it that wait behind it.
         self._arriving: dict[bytes, list[asyncio.Future[None]]] = {}
         self._direct_places = asyncio.Semaphore(host.settings.max_running)
         self._direct_calls = 0
 
     async def accept(
-        self, request: SendMessageRequest, scope: Scope, origin: Origin | None
+        self, request: SendMessageRequest, scope: Scope, origin: Origin | None, push: Wanted | None
     ) -> Accepted | Message:
         key = self._key_of(request, scope)
         if key is None:
-            return await self._accept(request, scope, origin, None)
+            return await self._accept(request, scope, origin, None, push)
         while key in self._arriving:
             turn = asyncio.get_running_loop().create_future()
             self._arriving[key].append(turn)
             await turn
         self._arriving[key] = []
         try:
-            return await self._accept(request, scope, origin, key)
+            return await self._accept(request, scope, origin, key, push)
         finally:
             for turn in self._arriving.pop(key):
                 if not turn.done():
@@ -100,24 +105,42 @@ class Intake:
         return hashlib.blake2b(_canonical((scope, message, skill_id)), digest_size=16).digest()
 
     async def _accept(
-        self, request: SendMessageRequest, scope: Scope, origin: Origin | None, key: bytes | None
+        self,
+        request: SendMessageRequest,
+        scope: Scope,
+        origin: Origin | None,
+        key: bytes | None,
+        push: Wanted | None,
     ) -> Accepted | Message:
         store = self._host.store
         # A write is refused when someone else's came first. What they did decides the next round.
         while True:
             if key and (task_id := await store.task_of_message(key)):
-                return Accepted(task_id, *await read_snapshot(store, task_id), [], is_retry=True)
+                # A task that has just been removed has taken the message's key with it.
+                with contextlib.suppress(TaskNotFoundError):
+                    if push:
+                        await self._configs.create(task_id, push)
+                    return Accepted(task_id, *await read_snapshot(store, task_id), [], True)
             if self._runner.draining:
                 raise UnavailableError("The server is stopping. Send the message again.")
             if request.message.task_id:
-                accepted: Accepted | Message | None = await self._add(request.message, scope, key)
+                accepted: Accepted | Message | None = await self._add(
+                    request.message, scope, key, push
+                )
             else:
-                accepted = await self._begin(request, scope, origin, key)
+                accepted = await self._begin(request, scope, origin, key, push)
             if accepted is not None:
+                if push:
+                    self._configs.wake()
                 return accepted
 
     async def _begin(
-        self, request: SendMessageRequest, scope: Scope, origin: Origin | None, key: bytes | None
+        self,
+        request: SendMessageRequest,
+        scope: Scope,
+        origin: Origin | None,
+        key: bytes | None,
+        push: Wanted | None,
     ) -> Accepted | Message | None:
         host = self._host
         now = host.clock()
@@ -143,7 +166,9 @@ class Intake:
         status = status_at(TaskState.SUBMITTED, now)
         task = Task(id=task_id, context_id=context_id, status=status, history=[message])
         opening = [Entry(task=task), Entry(origin=origin)] if origin else [Entry(task=task)]
-        new = NewTask(scope, context_id, skill.id, now)
+        awaited = DELEGATION in (message.metadata or ())
+        webhook = await self._configs.registration(task_id, push) if push else None
+        new = NewTask(scope, context_id, skill.id, now, awaited=awaited, webhook=webhook)
         segment = await self._runner.create(new, skill, arguments, opening, key)
         if segment is None:
             return None
@@ -152,7 +177,9 @@ class Intake:
         assert first.task
         return Accepted(task_id, Snapshot(first.task), position, later)
 
-    async def _add(self, message: Message, scope: Scope, key: bytes | None) -> Accepted | None:
+    async def _add(
+        self, message: Message, scope: Scope, key: bytes | None, push: Wanted | None
+    ) -> Accepted | None:
         row = await self.own_row(message.task_id, scope)
         if message.context_id and message.context_id != row.context_id:
             raise InvalidParamsError(
@@ -174,6 +201,7 @@ class Intake:
             entries.append(_update(row, TaskState.WORKING, self._host.clock()))
         change = change_of(row.id, entries)
         change.message_key = key
+        change.webhook = await self._configs.registration(row.id, push) if push else None
         if is_answer:
             change.if_status_at, change.wake = row.status.at, True
         seq = await self._write(change)
@@ -184,11 +212,14 @@ class Intake:
 
     async def cancel(self, task_id: str, scope: Scope) -> None:
         """End the task at once. Its skill is then stopped, or woken to clean up."""
-        while not (row := await self.own_row(task_id, scope)).status.state.terminal:
+        row = await self.own_row(task_id, scope)
+        await self._host.store.dismiss(task_id)
+        while not row.status.state.terminal:
             change = change_of(task_id, [_update(row, TaskState.CANCELED, self._host.clock())])
             change.wake = True
             if await self._write(change) is not None:
                 return
+            row = await self.own_row(task_id, scope)
         raise TaskNotCancelableError(f"The task has already ended ({row.status.state})")
 
     async def nudge(self, task_id: str) -> None:

@@ -10,6 +10,7 @@ from depute.engine.intake import Accepted, Intake
 from depute.engine.listing import list_tasks
 from depute.engine.log import STATUS, Origin, apply, read_log, read_snapshot
 from depute.engine.outcomes import conceal
+from depute.engine.push_configs import PushConfigs, Wanted
 from depute.engine.runner import Runner
 from depute.engine.waking import Waking
 from depute.protocol import requests as r
@@ -20,7 +21,6 @@ from depute.protocol.errors import (
     InternalError,
     InvalidParamsError,
     PermissionDeniedError,
-    PushNotificationNotSupportedError,
     UnsupportedOperationError,
     quoted,
 )
@@ -29,6 +29,7 @@ from depute.protocol.operations import Operation
 from depute.protocol.states import CLOSES_STREAM, SETTLED, TERMINAL
 from depute.protocol.validation import check_history_length, check_send, require
 from depute.protocol.versions import check_version
+from depute.protocol.webhook_validation import check_push_config
 from depute.store.interface import Row, Scope
 
 # Events with their positions in the task's log. An empty batch says that the stream is alive.
@@ -48,9 +49,12 @@ class Call(NamedTuple):
 
 
 class Service:
-    def __init__(self, host: Host, runner: Runner, extensions: Sequence[AgentExtension]) -> None:
+    def __init__(
+        self, host: Host, runner: Runner, configs: PushConfigs, extensions: Sequence[AgentExtension]
+    ) -> None:
         self._host = host
-        self._intake = Intake(host, runner)
+        self._configs = configs
+        self._intake = Intake(host, runner, configs)
         self.waking = Waking(host, self._intake.nudge)
         self._extensions = [each.uri for each in extensions]
         self._required = [each.uri for each in extensions if each.required]
@@ -59,10 +63,10 @@ class Service:
             "GetTask": self._get_task,
             "ListTasks": self._list_tasks,
             "CancelTask": self._cancel_task,
-            "CreateTaskPushNotificationConfig": _no_push,
-            "GetTaskPushNotificationConfig": _no_push,
-            "ListTaskPushNotificationConfigs": _no_push,
-            "DeleteTaskPushNotificationConfig": _no_push,
+            "CreateTaskPushNotificationConfig": self._create_push_config,
+            "GetTaskPushNotificationConfig": self._get_push_config,
+            "ListTaskPushNotificationConfigs": self._list_push_configs,
+            "DeleteTaskPushNotificationConfig": self._delete_push_config,
             "GetExtendedAgentCard": _no_extended_card,
         }
         self._streams: dict[str, Callable[[Any, Scope, Call], Stream]] = {
@@ -115,13 +119,15 @@ class Service:
     ) -> Accepted | Message:
         check_send(request, self._host.settings.max_parts)
         configuration = request.configuration or _DEFAULTS
-        if configuration.task_push_notification_config:
-            await _no_push()
+        push = None
+        if config := configuration.task_push_notification_config:
+            check_push_config(config, "configuration.taskPushNotificationConfig.")
+            push = Wanted(config, call.version)
         origin = None
         if call.extensions or configuration.accepted_output_modes:
             modes = tuple(configuration.accepted_output_modes)
             origin = Origin(extensions=call.extensions, accepted_output_modes=modes)
-        return await self._intake.accept(request, scope, origin)
+        return await self._intake.accept(request, scope, origin, push)
 
     async def _send_message(
         self, request: r.SendMessageRequest, scope: Scope, call: Call
@@ -236,9 +242,37 @@ class Service:
         snapshot, _ = await read_snapshot(self._host.store, request.id)
         return snapshot.task()
 
+    async def _create_push_config(
+        self, request: r.TaskPushNotificationConfig, scope: Scope, call: Call
+    ) -> r.TaskPushNotificationConfig:
+        await self._check_owner(request.task_id, scope)
+        check_push_config(request)
+        return await self._configs.create(request.task_id, Wanted(request, call.version))
 
-async def _no_push(*_: object) -> NoReturn:
-    raise PushNotificationNotSupportedError("This agent does not send push notifications")
+    async def _get_push_config(
+        self, request: r.GetTaskPushNotificationConfigRequest, scope: Scope, call: Call
+    ) -> r.TaskPushNotificationConfig:
+        require(request.id or call.version == "0.3", "id")
+        await self._check_owner(request.task_id, scope)
+        return await self._configs.get(request.task_id, request.id)
+
+    async def _list_push_configs(
+        self, request: r.ListTaskPushNotificationConfigsRequest, scope: Scope, call: Call
+    ) -> r.ListTaskPushNotificationConfigsResponse:
+        await self._check_owner(request.task_id, scope)
+        return await self._configs.page(request)
+
+    async def _delete_push_config(
+        self, request: r.DeleteTaskPushNotificationConfigRequest, scope: Scope, call: Call
+    ) -> r.Empty:
+        require(request.id, "id")
+        await self._check_owner(request.task_id, scope)
+        await self._host.store.webhooks.delete(request.task_id, request.id)
+        return r.Empty()
+
+    async def _check_owner(self, task_id: str, scope: Scope) -> None:
+        require(task_id, "taskId")
+        await self._intake.own_row(task_id, scope)
 
 
 async def _no_extended_card(*_: object) -> NoReturn:

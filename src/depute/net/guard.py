@@ -50,7 +50,12 @@ class Guard:
 
     def may_allow(self, host: str) -> bool:
         """Whether any address of `host` could pass. If none could, it is not even looked up."""
-        return self._public or bool(self._networks) or _canonical(host) in self._names
+        name = _canonical(host)
+        if self._public or name in self._names:
+            return True
+        # No name but `localhost` is expected to stand for loopback (RFC 6761, 6.3).
+        is_local = name.rpartition(".")[2] == "localhost" or not _HOST_NAME.fullmatch(name)
+        return any(is_local or not network.is_loopback for network in self._networks)
 
     def _add(self, rule: str) -> None:
         try:

@@ -17,11 +17,12 @@ _MAX_REDIRECTS = 5
 
 
 class Outbound:
-    """Owns the guarded HTTP session, which opens at its first use."""
+    """Owns the guarded HTTP session, which opens at its first use. 0 `connections` is no limit."""
 
-    def __init__(self, rules: Iterable[str], max_file: int) -> None:
+    def __init__(self, rules: Iterable[str], max_file: int, connections: int = 100) -> None:
         self.rules = tuple(rules)
         self.max_file = max_file
+        self._connections = connections
         self._guard = Guard(self.rules)
         self._session: aiohttp.ClientSession | None = None
 
@@ -33,7 +34,7 @@ class Outbound:
             from depute.net.connector import GuardedConnector
 
             self._session = aiohttp.ClientSession(
-                connector=GuardedConnector(self._guard),
+                connector=GuardedConnector(self._guard, limit=self._connections),
                 cookie_jar=aiohttp.DummyCookieJar(),
                 trust_env=False,
                 timeout=aiohttp.ClientTimeout(

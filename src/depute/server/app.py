@@ -107,6 +107,7 @@ class App:
                 self._card.grpc_port = await self._grpc.start()
                 stack.push_async_callback(self._grpc.stop)
             await engine.runner.start()
+            engine.courier.start()
             self._engine, self._draining = engine, None
             stack.callback(setattr, self, "_engine", None)
             stack.push_async_callback(self.drain)

@@ -22,7 +22,7 @@ from depute.protocol.card import (
     AgentProvider,
     AgentSkill,
 )
-from depute.protocol.extensions import DEDUPE, RESUME, SCHEMAS
+from depute.protocol.extensions import DEDUPE, DELEGATION, RESUME, SCHEMAS
 from depute.protocol.v03.card import to_json
 from depute.server.address import PROXY_HEADERS, public_url
 from depute.settings import Settings
@@ -69,12 +69,13 @@ def build_card(
         ],
         capabilities=AgentCapabilities(
             streaming=True,
-            push_notifications=False,
+            push_notifications=True,
             extended_agent_card=False,
             extensions=[
                 *profile.extensions,
                 *_schemas_extension(skills),
                 *_promises(skills, settings),
+                *_delegation_extension(settings),
             ],
         ),
         default_input_modes=_union([skill.input_modes for skill in skills]),
@@ -151,6 +152,11 @@ def _promises(skills: list[Skill], settings: Settings) -> list[AgentExtension]:
         params={"except": direct} if direct else None,
     )
     return [resume, dedupe] if settings.dedupe else [resume]
+
+
+def _delegation_extension(settings: Settings) -> list[AgentExtension]:
+    description = "A delegated task outlasts the retention until its parent calls CancelTask"
+    return [AgentExtension(uri=DELEGATION, description=description)] if settings.retention else []
 
 
 def _schemas_extension(skills: list[Skill]) -> list[AgentExtension]:

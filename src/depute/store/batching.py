@@ -2,26 +2,27 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from typing import Generic, TypeVar
 
-from depute.store.interface import Change
-
+C = TypeVar("C")
+R = TypeVar("R")
 Outcome = int | Exception | None
 
 # Keeps a batch within the number of values that one SQL statement can bind.
 _MOST_CHANGES = 256
 
 
-class Batcher:
+class Batcher(Generic[C, R]):
     """Feeds `commit` one batch at a time, and gives each change its own outcome."""
 
-    def __init__(self, commit: Callable[[list[Change]], Awaitable[list[Outcome]]]) -> None:
+    def __init__(self, commit: Callable[[list[C]], Awaitable[list[R | Exception]]]) -> None:
         self._commit = commit
-        self._waiting: list[tuple[Change, asyncio.Future[int | None]]] = []
+        self._waiting: list[tuple[C, asyncio.Future[R]]] = []
         self._pump: asyncio.Task[None] | None = None
 
-    def write(self, change: Change) -> "asyncio.Future[int | None]":
+    def write(self, change: C) -> "asyncio.Future[R]":
         loop = asyncio.get_running_loop()
-        future: asyncio.Future[int | None] = loop.create_future()
+        future: asyncio.Future[R] = loop.create_future()
         self._waiting.append((change, future))
         if self._pump is None:
             self._pump = loop.create_task(self._commit_all())

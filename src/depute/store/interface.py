@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 from msgspec import Struct
 
 from depute.protocol.states import TaskState
+from depute.store.webhooks import Registration, Webhooks
 
 
 class Scope(NamedTuple):
@@ -59,6 +60,10 @@ class NewTask(NamedTuple):
     context_id: str
     skill: str
     created_at: float
+    # Whether a parent will come for the result, and say so through `dismiss`.
+    awaited: bool = False
+    # A push configuration that is stored with the task, and is told of all that follows.
+    webhook: Registration | None = None
 
 
 class Fence(NamedTuple):
@@ -95,6 +100,8 @@ class Change(Struct, kw_only=True):
     due: float | None = None
     # Makes the task due now, unless a runner has it.
     wake: bool = False
+    # A push configuration that is stored with the entries, and begins at their end.
+    webhook: Registration | None = None
     # Starts the count of deaths afresh.
     progress: bool = False
 
@@ -117,6 +124,10 @@ class Query(NamedTuple):
 class Store(Protocol):
     """A database of tasks. Every method raises `UnavailableError` when the database fails."""
 
+    @property
+    def webhooks(self) -> Webhooks:
+        """The push configurations."""
+
     def write(self, change: Change) -> Awaitable[int | None]:
         """Commit a change. Gives the new end of the log, or `None` if the change is refused."""
 
@@ -124,7 +135,10 @@ class Store(Protocol):
         """A task's row, whoever's it is."""
 
     async def log(self, task_id: str, after: int, kinds: int) -> tuple[list[Segment], bool]:
-        """Some segments that end past `after` and hold any of `kinds`, and whether more follow."""
+        """Some segments that end past `after` and hold any of `kinds`, and whether more follow.
+
+        Raises `TaskNotFoundError` once the task has been removed, so no log is taken for whole.
+        """
 
     async def task_of_message(self, message_key: bytes) -> str | None:
         """The id of the task that took the message with this key."""
@@ -152,6 +166,15 @@ class Store(Protocol):
 
     async def heads(self, task_ids: Callable[[], list[str]]) -> dict[str, Fence]:
         """Where tasks stand. May be empty if no other process has written since the last call."""
+
+    async def dismiss(self, task_id: str) -> None:
+        """Note that no parent awaits a task any more."""
+
+    async def remove_ended(self, agent: str, before: float, wanted_before: float) -> None:
+        """Remove the tasks that ended before a time and have nothing due, and free their space.
+
+        One that is awaited, or has webhooks that were given up, goes by `wanted_before` instead.
+        """
 
     async def close(self) -> None:
         """Finish the writes that are under way, and disconnect."""

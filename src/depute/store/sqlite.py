@@ -1,6 +1,7 @@
 """The SQLite driver: which connection and thread each call uses. `memory` is SQLite too."""
 
 import asyncio
+import functools
 import logging
 import sqlite3
 import threading
@@ -11,10 +12,12 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from depute.protocol.errors import UnavailableError
 from depute.store import sqlite_reads as reads
+from depute.store import sqlite_removal as removal
 from depute.store import sqlite_schema as schema
 from depute.store import sqlite_writes as writes
 from depute.store.batching import Batcher, Outcome
 from depute.store.interface import Change, Fence, Holder, Place, Query, Row, Scope, Segment
+from depute.store.sqlite_webhooks import SqliteWebhooks
 
 log = logging.getLogger("depute.store")
 
@@ -63,7 +66,15 @@ class SqliteStore:
             self._scanner = Connection(schema.connect(path))
         self._writing = ThreadPoolExecutor(1, "depute-writer")
         self._scanning = ThreadPoolExecutor(1, "depute-scanner")
-        self._batcher = Batcher(lambda changes: _in(self._writing, self._commit, changes))
+        self._batcher: Batcher[Change, int | None] = Batcher(
+            lambda changes: _in(self._writing, self._commit, changes)
+        )
+        self.webhooks = SqliteWebhooks(
+            holder,
+            self._reader.read,
+            functools.partial(_in, self._scanning, self._scanner.read),
+            functools.partial(_in, self._writing, self._writer.write),
+        )
         self._data_version = 0
         # A thread renews the leases, so that a skill which blocks the loop does not lose its own.
         self._closed = threading.Event()
@@ -140,8 +151,30 @@ class SqliteStore:
         (self._data_version,) = connection.execute("PRAGMA data_version").fetchone()
         return bool(known != self._data_version)
 
+    async def dismiss(self, task_id: str) -> None:
+        if self._reader.read(removal.is_awaited, task_id):
+            await _in(self._writing, self._writer.write, removal.dismiss, task_id)
+
+    async def remove_ended(self, agent: str, before: float, wanted_before: float) -> None:
+        # Each turn on the writer's thread is short, and the commits that wait go in between.
+        values = {"agent": agent, "before": before, "wanted_before": wanted_before}
+        while True:
+            found = await _in(self._scanning, self._scanner.read, removal.expired, values)
+            for start in range(0, len(found), removal.BATCH):
+                batch = writes.json_list(found[start : start + removal.BATCH])
+                await _in(self._writing, self._writer.write, removal.remove, values, batch)
+            while self._reader.read(removal.has_logs_to_trim):
+                await _in(self._writing, self._writer.write, removal.trim_logs)
+            if len(found) < removal.MOST_FOUND:
+                break
+        if self._reader.read(removal.free_pages) >= removal.SPARE_PAGES:
+            while await _in(self._writing, self._writer.read, removal.shrink):
+                pass
+            await _in(self._writing, self._writer.read, removal.checkpoint)
+
     async def close(self) -> None:
         await self._batcher.close()
+        await self.webhooks.batcher.close()
         await asyncio.to_thread(self._disconnect)
 
     def _disconnect(self) -> None:

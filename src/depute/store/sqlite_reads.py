@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from sqlite3 import Connection
 from typing import Any
 
+from depute.protocol.errors import TaskNotFoundError, quoted
 from depute.protocol.states import TERMINAL, TaskState
 from depute.store.interface import Fence, Place, Query, Row, Scope, Segment, Status
 
@@ -36,8 +37,10 @@ def row(connection: Connection, task_id: str) -> Row | None:
 
 
 def log(connection: Connection, task_id: str, after: int, kinds: int) -> tuple[list[Segment], bool]:
+    exists = "SELECT 1 FROM tasks WHERE id = ?1"
     statement = (
-        "SELECT seq, entries FROM log WHERE task_id = ? AND seq > ? AND kinds & ? ORDER BY seq"
+        "SELECT seq, entries FROM log WHERE task_id = ?1 AND seq > ?2 AND kinds & ?3"
+        f" AND EXISTS ({exists}) ORDER BY seq"
     )
     segments: list[Segment] = []
     size = 0
@@ -47,6 +50,8 @@ def log(connection: Connection, task_id: str, after: int, kinds: int) -> tuple[l
             size += len(entries)
             if size > _PAGE_BYTES or len(segments) == _PAGE_SEGMENTS:
                 return segments, True
+    if not (segments or connection.execute(exists, (task_id,)).fetchone()):
+        raise TaskNotFoundError(f"Task {quoted(task_id)} was not found")
     return segments, False
 
 

@@ -66,6 +66,53 @@ MIGRATIONS: list[list[str]] = [
                 ON CONFLICT DO UPDATE SET n = n + 1;
         END""",
     ],
+    [
+        # Whether a parent has yet to record the task's result.
+        "ALTER TABLE tasks ADD COLUMN awaited INTEGER NOT NULL DEFAULT 0",
+        "CREATE INDEX messages_by_task ON messages (task_id)",
+        # Tasks that are gone, and whose logs, which may be long, are going a piece at a time.
+        "CREATE TABLE removed (task_id TEXT PRIMARY KEY) WITHOUT ROWID",
+        """CREATE TRIGGER task_removed AFTER DELETE ON tasks BEGIN
+            INSERT INTO removed VALUES (old.id);
+            DELETE FROM messages WHERE task_id = old.id;
+            DELETE FROM webhooks WHERE task_id = old.id;
+            UPDATE counts SET n = n - 1 WHERE agent = old.agent AND state = old.state
+                AND tenant = old.tenant AND caller = old.caller;
+            DELETE FROM counts WHERE agent = old.agent AND state = old.state
+                AND tenant = old.tenant AND caller = old.caller AND n = 0;
+        END""",
+    ],
+    [
+        # `due` is when to deliver next, or the end of the lease while `runner` holds it. It is
+        # NULL when all has been delivered, or given up. `store/webhooks.py` explains the rest.
+        """CREATE TABLE webhooks (
+            key TEXT PRIMARY KEY,
+            task_id TEXT NOT NULL,
+            id TEXT NOT NULL,
+            slot INTEGER NOT NULL,
+            agent TEXT NOT NULL,
+            version TEXT NOT NULL,
+            origin TEXT NOT NULL,
+            since INTEGER NOT NULL,
+            position INTEGER NOT NULL DEFAULT 0,
+            horizon INTEGER NOT NULL DEFAULT 0,
+            epoch INTEGER NOT NULL DEFAULT 0,
+            runner TEXT,
+            due REAL,
+            failures INTEGER NOT NULL DEFAULT 0,
+            failing_since REAL,
+            given_up REAL,
+            sealed TEXT NOT NULL,
+            attempts BLOB NOT NULL DEFAULT x'',
+            UNIQUE (task_id, slot)
+        )""",
+        "CREATE INDEX webhooks_by_due ON webhooks (agent, due, origin) WHERE due IS NOT NULL",
+        # 6 is the bits of `kinds` that mark status and artifact updates.
+        """CREATE TRIGGER webhooks_owed AFTER INSERT ON log WHEN new.kinds & 6 BEGIN
+            UPDATE webhooks SET due = (SELECT status_at FROM tasks WHERE id = new.task_id)
+                WHERE task_id = new.task_id AND due IS NULL AND given_up IS NULL;
+        END""",
+    ],
 ]
 
 

@@ -9,6 +9,7 @@ import msgspec
 
 from depute.store.interface import FIRST_EPOCH, Change, Holder, Row
 from depute.store.sqlite_reads import ENDED, NUMBERS, ROW, to_row
+from depute.store.sqlite_webhooks import register
 
 _UPDATE = f"""
     UPDATE tasks SET
@@ -36,14 +37,14 @@ _CLAIMABLE = """
 
 
 def apply(connection: Connection, changes: list[Change], holder: Holder) -> list[int | None]:
-    """Apply changes. A message key that is taken raises `IntegrityError`.
+    """Apply changes. A message key or a webhook's slot that is taken raises `IntegrityError`.
 
     New rows go in with one statement a table, because after every statement this thread has to
     win the interpreter's lock back from the event loop.
     """
     now = holder.clock()
     ends: list[int | None] = []
-    tasks, segments, messages = [], [], []
+    tasks, segments, messages, webhooks = [], [], [], []
     for change in changes:
         if change.new:
             tasks.append(_new_row(change, holder, now))
@@ -54,21 +55,27 @@ def apply(connection: Connection, changes: list[Change], holder: Holder) -> list
             segments.append((change.task_id, end, change.kinds, status_at, change.entries))
         if end is not None and change.message_key:
             messages.append((change.message_key, change.task_id))
+        if change.new and change.new.webhook:
+            webhooks.append((change.new.webhook, 1))
+        elif change.webhook and end is not None:
+            webhooks.append((change.webhook, end))
     insert(connection, "messages", messages)
     insert(connection, "tasks", tasks)
     insert(connection, "log", segments)
+    for registration, since in webhooks:
+        register(connection, registration, since, now)
     return ends
 
 
 def _new_row(change: Change, holder: Holder, now: float) -> tuple[Any, ...]:
     assert change.new and change.status
-    scope, context_id, skill, created_at = change.new
+    scope, context_id, skill, created_at, awaited, _ = change.new
     state, status_at, status = change.status
     lease = (None, change.due) if change.release else (holder.id, now + holder.lease)
     counters = (change.count, FIRST_EPOCH, 0)
     return (
         *(change.task_id, *scope, context_id, skill, NUMBERS[state], status_at),
-        *(*counters, created_at, *lease, status),
+        *(*counters, created_at, *lease, status, awaited),
     )
 
 

@@ -4,6 +4,7 @@ import asyncio
 import time
 
 from depute.engine.engine import Engine
+from depute.engine.retention import sweep
 
 # Real seconds that a skip waits for a task to end or wait again. Its step may be one that the test
 # itself is holding up.
@@ -34,13 +35,14 @@ class Clock:
             await _settle(engine, busy)
         self._ahead = goal
         await _settle(engine, busy)
+        await sweep(engine.host)
 
 
 async def _next_timer(engine: Engine) -> float | None:
     host = engine.host
     timers = [at for run in engine.runner.held.values() if run for at in run.activity.alarms]
-    parked = await host.store.next_due(host.agent_id)
-    return min(timers if parked is None else [*timers, parked], default=None)
+    stored = [await each.next_due(host.agent_id) for each in (host.store, host.store.webhooks)]
+    return min([*timers, *filter(None, stored)], default=None)
 
 
 async def _settle(engine: Engine, busy: set[str]) -> None:
@@ -52,11 +54,12 @@ async def _settle(engine: Engine, busy: set[str]) -> None:
     while True:
         await asyncio.sleep(0.002)
         await runner.take_up()
+        await engine.courier.take_up()
         working = {
             task_id
             for task_id, run in runner.held.items()
             if not (run and run.leaving is None and run.activity.is_napping)
-        }
+        } | engine.courier.held.keys()
         if working <= busy or time.monotonic() > give_up:
             busy |= working
             return

@@ -1,0 +1,76 @@
+"""`depute key`: moves a store's secrets to a new key, and then drops the old ones."""
+
+import asyncio
+from typing import Any
+
+import click
+
+from depute.cli.groups import LazyGroup
+from depute.cli.stored import opened, serve_flags
+from depute.protocol.errors import SetupError
+from depute.push.sealing import REMEDY, reseal, unreadable
+from depute.settings import Settings
+from depute.store.keys import Keyring
+from depute.store.webhooks import Webhooks
+
+COMMANDS = {
+    "rotate": "Add a key, and seal the stored secrets under it.",
+    "retire": "Remove the older keys from the key file.",
+}
+_SETTINGS = ("store", "key_file", "secret_key")
+
+
+@click.group(cls=LazyGroup, lines=COMMANDS)
+def key() -> None:
+    """Change the key that seals the secrets in an agent's store. Its server may be running."""
+
+
+@key.command(params=serve_flags(*_SETTINGS))
+@click.option("--drop-unreadable", is_flag=True, help="Delete what was sealed under a lost key.")
+def rotate(drop_unreadable: bool, **given: Any) -> None:
+    """Add a key to the key file, and seal the stored secrets under it.
+
+    With --secret-key no key is added: put a new one first, for every server, and then run this.
+    """
+    asyncio.run(_rotate(Settings.load(**given), drop_unreadable))
+
+
+@key.command(params=serve_flags(*_SETTINGS))
+def retire(**given: Any) -> None:
+    """Remove all but the newest key from the key file, once nothing stored needs them."""
+    asyncio.run(_retire(Settings.load(**given)))
+
+
+async def _rotate(settings: Settings, drop_unreadable: bool) -> None:
+    async with opened(settings) as store:
+        keys = Keyring(settings)
+        if drop_unreadable:
+            for lost in await unreadable(keys, store.webhooks):
+                await store.webhooks.delete(lost.task_id, lost.id)
+                click.echo(f"Deleted the webhook of task {lost.task_id} to {lost.origin}.")
+        await _check_readable(keys, store.webhooks)
+        if keys.path:
+            keys.add()
+            click.echo(f"Added a key to {keys.path}.")
+        count = await reseal(keys, store.webhooks)
+    then = "`depute key retire` removes the others" if keys.path else "the others can go"
+    click.echo(f"Sealed {count} push configuration(s) under the newest key; {then}.")
+
+
+async def _retire(settings: Settings) -> None:
+    async with opened(settings) as store:
+        keys = Keyring(settings)
+        if not keys.path:
+            raise SetupError("There is no key file; take the old keys out of --secret-key.")
+        await _check_readable(keys, store.webhooks)
+        # A server may have been sealing under an old key just as the new one came.
+        await reseal(keys, store.webhooks)
+        click.echo(f"Removed {keys.retire()} old key(s) from {keys.path}.")
+
+
+async def _check_readable(keys: Keyring, store: Webhooks) -> None:
+    if lost := await unreadable(keys, store):
+        raise SetupError(
+            f"No key in {keys.path or '--secret-key'} opens {len(lost)} of the stored push "
+            f"configurations, so nothing was changed. {REMEDY}"
+        )

@@ -1,0 +1,33 @@
+"""Opens a served agent's store, for the commands that work on it directly."""
+
+import contextlib
+import time
+from collections.abc import AsyncIterator
+
+import click
+
+from depute.cli.flags import flags
+from depute.protocol.errors import SetupError
+from depute.protocol.ids import new_id
+from depute.settings import SETTINGS, Settings
+from depute.store import open_store, sqlite_path
+from depute.store.interface import Holder, Store
+
+
+def serve_flags(*names: str) -> list[click.Parameter]:
+    return flags(each for each in SETTINGS if each.name in names)
+
+
+@contextlib.asynccontextmanager
+async def opened(settings: Settings) -> AsyncIterator[Store]:
+    """Servers may be using it meanwhile. A store that is not there is not made."""
+    path = sqlite_path(settings.store)
+    if path is None:
+        raise SetupError("A memory store cannot be reached from outside its server.")
+    if not path.exists():
+        raise SetupError(f"There is no store at {path}; give the server's --store.")
+    store = await open_store(settings.store, Holder(new_id(), settings.lease, list, time.time))
+    try:
+        yield store
+    finally:
+        await store.close()

@@ -1,0 +1,163 @@
+"""Delivers the webhooks that are due: each under a lease, and in an asyncio task of its own."""
+
+import asyncio
+import contextlib
+import logging
+from collections import Counter
+
+from depute.engine.deliveries import deliveries
+from depute.engine.host import Host
+from depute.engine.outcomes import conceal
+from depute.protocol.errors import DeputeError, SetupError, quoted
+from depute.push import attempts
+from depute.push.posting import Outcome, Poster
+from depute.push.sealing import unseal
+from depute.store.keys import WrongKeyError
+from depute.store.webhooks import Progress, Webhook
+
+log = logging.getLogger("depute.push")
+
+# A receiver that hangs can fill its own origin's places, and no others.
+MOST_AT_ONCE, MOST_PER_ORIGIN = 512, 32
+_POLL_SECONDS = 0.25
+_AWAIT_KEY_SECONDS = 30.0
+_LONGEST_DRAIN = 1.0
+
+
+class Courier:
+    """`held` has the key of each webhook under this process's lease, with the task that sends."""
+
+    def __init__(self, host: Host) -> None:
+        self.held: dict[str, asyncio.Task[None]] = {}
+        self._host = host
+        self._store = host.store.webhooks
+        self._poster = Poster(host.settings.allow_outbound)
+        self._origins: Counter[str] = Counter()
+        self._claiming = asyncio.Lock()
+        self._woken = asyncio.Event()
+        self._polling: asyncio.Task[None] | None = None
+
+    def start(self) -> None:
+        self._polling = asyncio.create_task(self._poll())
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    async def _poll(self) -> None:
+        loop = asyncio.get_running_loop()
+        renew_every = self._host.settings.lease / 4
+        renewed = loop.time()
+        while True:
+            self._woken.clear()
+            try:
+                if not self.held:
+                    renewed = loop.time()
+                elif loop.time() - renewed >= renew_every:
+                    renewed = loop.time()
+                    await self._store.renew(list(self.held))
+                await self.take_up()
+            except DeputeError as error:
+                log.warning("%s", error)
+                await asyncio.sleep(1)
+            timer = loop.call_later(min(_POLL_SECONDS, renew_every), self.wake)
+            await self._woken.wait()
+            timer.cancel()
+
+    async def take_up(self) -> None:
+        """Start the deliveries that are due, as far as there are places."""
+        async with self._claiming:
+            places = min(MOST_AT_ONCE - len(self.held), 2 * MOST_PER_ORIGIN)
+            busy = [origin for origin, n in self._origins.items() if n >= MOST_PER_ORIGIN]
+            due = await self._store.due(self._host.agent_id, list(self.held), busy, places)
+            if not due:
+                return
+            # Only from now on, so that an agent without webhooks pays nothing for each commit.
+            self._host.feeds.on_commit = self.wake
+            taken, keys = self._origins.copy(), []
+            for key, origin in due:
+                taken[origin] += 1
+                if taken[origin] <= MOST_PER_ORIGIN:
+                    keys.append(key)
+            for webhook in await self._store.claim(keys):
+                self._origins[webhook.origin] += 1
+                self.held[webhook.key] = asyncio.create_task(self._hold(webhook))
+            if len(due) == places:
+                self.wake()
+
+    async def _hold(self, webhook: Webhook) -> None:
+        """If the work fails, its lease runs out, and it is claimed again as after a crash."""
+        try:
+            leased: Webhook | None = webhook
+            while leased:
+                leased = await self._deliver(leased)
+        except DeputeError as error:
+            log.warning("%s is held up. %s", _named(webhook), error)
+        except Exception as error:
+            conceal(error, _named(webhook))
+        finally:
+            del self.held[webhook.key]
+            self._origins -= Counter([webhook.origin])
+            self.wake()
+
+    async def _deliver(self, webhook: Webhook) -> Webhook | None:
+        """Send what lies before the horizon. Gives the webhook if it is still ours, with more."""
+        host, horizon = self._host, webhook.horizon
+        async with contextlib.aclosing(deliveries(host.store, webhook)) as owed:
+            async for position, body in owed:
+                progress = await self._attempt(webhook, position, body)
+                leased = await self._store.advance(progress)
+                if leased is None or leased.horizon != horizon:
+                    return leased
+                webhook = leased
+        # What is left before the horizon is private to the task.
+        return await self._store.advance(Progress(webhook._replace(position=horizon)))
+
+    async def _attempt(self, webhook: Webhook, position: int, body: bytes) -> Progress:
+        clock = self._host.clock
+        try:
+            config = unseal(self._host.keys, webhook)
+        except (WrongKeyError, SetupError) as error:
+            # The fault is not the receiver's, so it uses up none of the patience.
+            log.error("%s waits for its key. %s", _named(webhook), error)
+            return Progress(webhook, clock() + _AWAIT_KEY_SECONDS)
+        id = f"{webhook.key}_{position}"
+        try:
+            outcome = await self._poster.post(config, webhook.version, id, body, clock())
+        except asyncio.CancelledError:
+            # The next server need not wait for the lease to run out.
+            await self._store.advance(Progress(webhook, clock()))
+            raise
+        progress = attempts.after(webhook, position, outcome, clock())
+        _report(progress.webhook, outcome)
+        return progress
+
+    async def drain(self) -> None:
+        """Give what is due a moment to arrive, and release the rest."""
+        if self._polling is None:
+            return
+        with contextlib.suppress(TimeoutError, DeputeError):
+            async with asyncio.timeout(min(self._host.settings.grace, _LONGEST_DRAIN)):
+                await self.take_up()
+                while self.held:
+                    await asyncio.wait(self.held.values())
+        async with self._claiming:
+            left = [self._polling, *self.held.values()]
+            for task in left:
+                task.cancel()
+        await asyncio.wait(left)
+        await self._poster.close()
+
+
+def _report(webhook: Webhook, outcome: Outcome) -> None:
+    if webhook.given_up:
+        log.error(
+            "%s is given up: %s. To send it again: depute webhooks retry %s",
+            *(_named(webhook), outcome.text, webhook.task_id),
+        )
+    elif webhook.failures:
+        level = logging.WARNING if webhook.failures == 1 else logging.DEBUG
+        log.log(level, "%s failed, and will be tried again: %s", _named(webhook), outcome.text)
+
+
+def _named(webhook: Webhook) -> str:
+    return f"The webhook {quoted(webhook.id)} of task {webhook.task_id} to {webhook.origin}"

@@ -1,0 +1,64 @@
+"""What a push configuration must hold. No error quotes it, since any part may be a secret."""
+
+import re
+from urllib.parse import urlsplit
+
+from depute.protocol.errors import InvalidParamsError
+from depute.protocol.requests import TaskPushNotificationConfig
+from depute.protocol.validation import LONGEST_ID
+
+_LONGEST = 8192
+# RFC 9110, 11.1.
+_SCHEME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]{1,64}")
+_HOST = re.compile(r"[\w.:%-]{1,253}")
+
+
+def check_push_config(config: TaskPushNotificationConfig, place: str = "") -> None:
+    """`place` is the path to the configuration in its request, with a dot at its end."""
+    for field, problem in _problems(config).items():
+        if problem:
+            raise InvalidParamsError(f"{place}{field}: {problem}", field=place + field)
+
+
+def origin_of(url: str) -> str:
+    """The part of a valid URL that may be shown. Many receivers keep a secret in the path."""
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc.lower()}"
+
+
+def _problems(config: TaskPushNotificationConfig) -> dict[str, str]:
+    problems = {"url": _url_problem(config.url), "token": _header_problem(config.token)}
+    if len(config.id) > LONGEST_ID or "/" in config.id or not config.id.isprintable():
+        problems["id"] = f"At most {LONGEST_ID} printable characters are allowed, and no slash"
+    if login := config.authentication:
+        if (login.scheme or login.credentials) and not _SCHEME.fullmatch(login.scheme):
+            problems["authentication.scheme"] = "Must be one word, such as Bearer or Basic"
+        problems["authentication.credentials"] = _header_problem(login.credentials)
+    return problems
+
+
+def _url_problem(url: str) -> str:
+    if not url:
+        return "This field is required"
+    if len(url) > _LONGEST:
+        return f"At most {_LONGEST} characters are allowed"
+    if not url.isprintable() or " " in url or "\\" in url:
+        return "Spaces, backslashes and control characters must be percent-encoded"
+    try:
+        parts = urlsplit(url)
+        is_whole = parts.port != 0 and _HOST.fullmatch(parts.hostname or "")
+    except ValueError:
+        return "Its host or port is not valid"
+    if parts.scheme not in ("http", "https") or not is_whole:
+        return "Must be an http:// or https:// URL with a host"
+    if "@" in parts.netloc:
+        return "Must not hold a user or password; give those in authentication"
+    return ""
+
+
+def _header_problem(value: str) -> str:
+    if len(value) > _LONGEST:
+        return f"At most {_LONGEST} characters are allowed"
+    if not (value.isascii() and value.isprintable()) or value != value.strip():
+        return "Must fit in an HTTP header: printable ASCII, with no space or line end around it"
+    return ""

@@ -1,0 +1,98 @@
+"""Posts one delivery to a receiver, and says what came of it."""
+
+import email.utils
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from depute.net.guard import OutboundError
+from depute.net.outbound import Outbound
+from depute.protocol.requests import TaskPushNotificationConfig
+
+TIMEOUT_SECONDS = 15.0
+# The 4xx statuses that ask for another try.
+_PASSING = (408, 425, 429)
+
+
+class Outcome(NamedTuple):
+    """`text` holds nothing that the receiver wrote, and no secret of the configuration."""
+
+    text: str
+    status: int | None = None
+    is_final: bool = False
+    retry_after: float = 0.0
+
+    @property
+    def arrived(self) -> bool:
+        return self.status is not None and 200 <= self.status < 300
+
+
+class Poster:
+    """Has connections of its own, so that slow receivers hold none that a skill is waiting for."""
+
+    def __init__(self, rules: Iterable[str]) -> None:
+        self._outbound = Outbound(rules, 0, connections=0)
+
+    async def post(
+        self, config: TaskPushNotificationConfig, version: str, id: str, body: bytes, now: float
+    ) -> Outcome:
+        import aiohttp
+        from yarl import URL
+
+        # aiohttp's own texts are not passed on, since they may quote the whole URL.
+        try:
+            async with self._outbound.session().post(
+                # A signed query has to arrive as it was written.
+                URL(config.url, encoded=config.url.isascii()),
+                data=body,
+                headers=_headers(config, version, id),
+                allow_redirects=False,
+                auto_decompress=False,
+                timeout=aiohttp.ClientTimeout(total=TIMEOUT_SECONDS, ceil_threshold=60),
+            ) as response:
+                wait = _seconds(response.headers.get("Retry-After", ""), now)
+                return _answered(response.status, wait)
+        except OutboundError as error:
+            return Outcome(str(error), is_final=True)
+        except TimeoutError:
+            return Outcome(f"no answer within {TIMEOUT_SECONDS:g} s")
+        except aiohttp.ClientSSLError:
+            return Outcome("its certificate or TLS set-up was not accepted")
+        except aiohttp.ClientConnectorError:
+            return Outcome("no connection could be made")
+        except ValueError:
+            return Outcome("the URL is not valid", is_final=True)
+        except (aiohttp.ClientError, OSError) as error:
+            return Outcome(f"the answer was broken or cut short ({type(error).__name__})")
+
+    async def close(self) -> None:
+        await self._outbound.close()
+
+
+def _headers(config: TaskPushNotificationConfig, version: str, id: str) -> dict[str, str]:
+    headers = {
+        "Content-Type": "application/json" if version == "0.3" else "application/a2a+json",
+        "A2A-Version": version,
+        "Webhook-Id": id,
+    }
+    if config.token:
+        headers["X-A2A-Notification-Token"] = config.token
+    if (login := config.authentication) and login.credentials:
+        headers["Authorization"] = f"{login.scheme} {login.credentials}"
+    return headers
+
+
+def _answered(status: int, retry_after: float) -> Outcome:
+    if 300 <= status < 400:
+        return Outcome(f"HTTP {status}, and redirects are not followed", status, is_final=True)
+    is_final = 400 <= status < 500 and status not in _PASSING
+    return Outcome(f"HTTP {status}", status, is_final, retry_after)
+
+
+def _seconds(retry_after: str, now: float) -> float:
+    """RFC 9110, 10.2.3: a number of seconds, or a date."""
+    try:
+        if retry_after.strip().isdecimal():
+            return float(retry_after)
+        return email.utils.parsedate_to_datetime(retry_after).timestamp() - now
+    except (ValueError, OverflowError):
+        return 0.0

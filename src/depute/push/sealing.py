@@ -1,0 +1,65 @@
+"""Keeps push configurations sealed in the store, and moves them from one key to the next."""
+
+from collections.abc import AsyncIterator
+
+from depute.protocol import protojson
+from depute.protocol.errors import SetupError
+from depute.protocol.requests import TaskPushNotificationConfig
+from depute.store.keys import Keyring, WrongKeyError
+from depute.store.webhooks import Webhook, Webhooks
+
+_PAGE = 500
+REMEDY = (
+    "Restore the key, or name it with --key-file or DEPUTE_SECRET_KEY. If it is lost for good, "
+    "`depute key rotate --drop-unreadable` deletes the push configurations that need it."
+)
+
+
+def seal(keys: Keyring, config: TaskPushNotificationConfig) -> str:
+    return keys.seal(protojson.encode(config), _purpose(config.task_id))
+
+
+def unseal(keys: Keyring, webhook: Webhook) -> TaskPushNotificationConfig:
+    plain = keys.open(webhook.sealed, _purpose(webhook.task_id))
+    return protojson.decode(plain, TaskPushNotificationConfig)
+
+
+def _purpose(task_id: str) -> str:
+    return f"webhook of {task_id}"
+
+
+async def check_keys(keys: Keyring, store: Webhooks) -> None:
+    """Refuse to go on under other keys than the store's, which would leave it under two sets."""
+    for webhook in await store.scan("", 1):
+        try:
+            unseal(keys, webhook)
+        except WrongKeyError as error:
+            raise SetupError(f"{error}, so the store's secrets cannot be read. {REMEDY}") from None
+
+
+async def pages(store: Webhooks, *, failing: bool = False) -> AsyncIterator[list[Webhook]]:
+    after = ""
+    while page := await store.scan(after, _PAGE, failing=failing):
+        yield page
+        after = page[-1].key
+
+
+async def unreadable(keys: Keyring, store: Webhooks) -> list[Webhook]:
+    """The configurations that none of the keys opens."""
+    found = []
+    async for page in pages(store):
+        for webhook in page:
+            try:
+                unseal(keys, webhook)
+            except WrongKeyError:
+                found.append(webhook)
+    return found
+
+
+async def reseal(keys: Keyring, store: Webhooks) -> int:
+    """Seal every configuration under the newest key, and give their number."""
+    count = 0
+    async for page in pages(store):
+        await store.reseal([(w.key, w.sealed, seal(keys, unseal(keys, w))) for w in page])
+        count += len(page)
+    return count
