@@ -90,5 +90,6 @@ async def scripted():
     app.router.add_route("*", "/{path:.*}", other._handle)
     async with TestServer(app, host="127.0.0.1") as server:
         other.url = f"http://127.0.0.1:{server.port}"
+        other.stop_listening = next(iter(server.runner.sites)).stop
         other.on(CARD_PATH, other.card())
         yield other

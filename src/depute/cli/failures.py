@@ -32,7 +32,6 @@ _HINTS: dict[type[errors.A2AError], str] = {
     errors.UnavailableError: "Try again later.",
     errors.RateLimitedError: "Try again later.",
 }
-_NO_CARD = ("No agent card was found", "The card file ")
 _DEBUG = "Run it again with --debug to see the exchange."
 
 
@@ -68,7 +67,7 @@ def classify(
         case TimeoutError():
             text = text or f"No result came within the --timeout of {options.timeout:g}s."
             return Failure("A2ACLI_ERR_TIMEOUT", text, follow_up)
-        case errors.SetupError() | errors.InvalidCardError() if text.startswith(_NO_CARD):
+        case errors.CardNotFoundError():
             hint = "Give --agent-card the card's full URL, or its file."
             return Failure("A2ACLI_ERR_CARD_NOT_FOUND", text, hint)
         case errors.SetupError():

@@ -3,8 +3,8 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncGenerator, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 from yarl import URL
@@ -14,7 +14,7 @@ from depute.client.credentials import Credentials
 from depute.client.discovery import Found
 from depute.client.interfaces import SPOKEN, transport_for, usable
 from depute.client.reach import NO_SECRETS, Reach
-from depute.client.retrying import Backoff, is_passing, never_left
+from depute.client.retrying import Backoff, is_passing, log, never_left
 from depute.client.transport import Arrivals, Envelope, Transport
 from depute.protocol.card import AgentInterface
 from depute.protocol.errors import (
@@ -29,7 +29,9 @@ from depute.protocol.ids import is_uuid
 from depute.protocol.model import JsonObject, Model, Task
 from depute.protocol.requests import CancelTaskRequest, GetTaskRequest, SendMessageRequest
 from depute.protocol.states import TaskState
-from depute.protocol.wires import Wire
+
+T = TypeVar("T")
+_Stream = AsyncGenerator[Arrivals, None]
 
 # A read is answered at once by an agent that is well.
 _READ_SECONDS = 60.0
@@ -121,7 +123,8 @@ class Connection:
     async def call(self, name: str, request: Model, *, repeatable: bool = True) -> Any:
         """One operation's response, with as many tries as are safe."""
         backoff = Backoff(self.choices.retries)
-        await self.card()
+        if self.found is None:
+            await self.card()  # which has tries of its own
         while True:
             try:
                 return await self.call_once(name, request)
@@ -149,43 +152,70 @@ class Connection:
 
     async def call_once(self, name: str, request: Model) -> Any:
         silence = None if isinstance(request, SendMessageRequest) else _READ_SECONDS
-        walk = _Walk(await self._interfaces_for(request), name)
-        for interface in walk:
-            with walk:
-                transport, wire, addressed, envelope = self._prepare(interface, name, request)
-                with self._explained(transport):
-                    return await transport.call(wire, addressed, envelope._replace(silence=silence))
-        raise walk.failure()
 
-    async def stream_once(
-        self, name: str, request: Model, after: str
-    ) -> AsyncGenerator[Arrivals, None]:
+        def call(transport: Transport, addressed: Model, envelope: Envelope) -> Awaitable[Model]:
+            wire = transport.wires[name]
+            return transport.call(wire, addressed, envelope._replace(silence=silence))
+
+        return await self._on_first_reached(name, request, call)
+
+    async def stream_once(self, name: str, request: Model, after: str) -> _Stream:
         """One stream, which an agent that resumes begins after the event id `after`."""
-        walk = _Walk(await self._interfaces_for(request), name)
-        for interface in walk:
-            with walk:
-                transport, wire, addressed, envelope = self._prepare(interface, name, request)
-                if (resuming := self.extension(RESUME)) is not None:
-                    envelope = _resuming(envelope, resuming, after)
-                with self._explained(transport):
-                    batches = transport.stream(wire, addressed, envelope)
-                    async with contextlib.aclosing(batches):
-                        async for batch in batches:
-                            yield batch
-                return
-        raise walk.failure()
 
-    def _prepare(
-        self, interface: AgentInterface, name: str, request: Any
-    ) -> tuple[Transport, Wire, Model, Envelope]:
+        async def begin(
+            transport: Transport, addressed: Model, envelope: Envelope
+        ) -> tuple[Arrivals, _Stream]:
+            if (resuming := self.extension(RESUME)) is not None:
+                envelope = _resuming(envelope, resuming, after)
+            batches = transport.stream(transport.wires[name], addressed, envelope)
+            return await anext(batches, []), batches
+
+        first, rest = await self._on_first_reached(name, request, begin)
+        async with contextlib.aclosing(rest):
+            yield first
+            async for batch in rest:
+                yield batch
+
+    async def _on_first_reached(
+        self,
+        name: str,
+        request: Model,
+        attempt: Callable[[Transport, Model, Envelope], Awaitable[T]],
+    ) -> T:
+        """Make an attempt on each interface that has the operation, until one can be reached."""
+        failures: list[UnreachableError] = []
+        for interface in await self._interfaces_for(request):
+            try:
+                transport = self._transport(interface)
+                if name in transport.wires:
+                    with self._explained(transport):
+                        return await attempt(transport, *self._address(interface, request))
+            except UnreachableError as error:
+                if error.sent:
+                    raise
+                log.debug("Passing over a %s interface: %s", interface.protocol_binding, error)
+                failures.append(error)
+                self._try_last(interface)
+        if not failures:
+            raise UnsupportedOperationError(f"A2A 0.3 has no {name} on this binding")
+        kind = type(next(filter(is_passing, failures), failures[0]))
+        raise kind("; ".join(dict.fromkeys(map(str, failures))), sent=False)
+
+    def _try_last(self, interface: AgentInterface) -> None:
+        assert self._chosen
+        found, interfaces = self._chosen
+        self._chosen = (found, sorted(interfaces, key=lambda each: each is interface))
+
+    def _transport(self, interface: AgentInterface) -> Transport:
         assert self.found
-        version = SPOKEN[interface.protocol_version]
-        key = (interface.url, interface.protocol_binding, version)
+        key = (interface.url, interface.protocol_binding, interface.protocol_version)
         if key not in self._transports:
             self._transports[key] = transport_for(interface, self.found.url, self.reach)
-        transport = self._transports[key]
-        if name not in transport.wires:
-            raise _Lacking
+        return self._transports[key]
+
+    def _address(self, interface: AgentInterface, request: Any) -> tuple[Model, Envelope]:
+        assert self.found
+        version = SPOKEN[interface.protocol_version]
         headers = {"a2a-version": version}
         if self.choices.extensions:
             header = "a2a-extensions" if version == "1.0" else "x-a2a-extensions"
@@ -193,8 +223,7 @@ class Connection:
         # Specification 8.3.2: every request echoes its interface's tenant.
         if tenant := self.choices.tenant or interface.tenant:
             request = replace(request, tenant=tenant)
-        envelope = Envelope(headers, self._credentials.secrets(self.found.card))
-        return transport, transport.wires[name], request, envelope
+        return request, Envelope(headers, self._credentials.secrets(self.found.card))
 
     def _explained(self, transport: Transport) -> contextlib.AbstractContextManager[None]:
         withheld = not transport.is_trusted and self._credentials.secrets(None) is not NO_SECRETS
@@ -217,7 +246,7 @@ def has_work(error: Exception) -> bool:
 def _resuming(envelope: Envelope, parameters: JsonObject, after: str) -> Envelope:
     interval = parameters.get("keepAliveSeconds")
     # Three keep-alives missed mean that the connection has died without a word.
-    silence = max(3 * interval, 10) if isinstance(interval, int | float) else None
+    silence = min(max(3 * interval, 10), 3600) if isinstance(interval, int | float) else None
     return Envelope(envelope.headers | {"last-event-id": after}, envelope.secrets, silence)
 
 
@@ -230,40 +259,3 @@ def _withheld() -> Iterator[None]:
             f"{error} (The credentials were not sent, because the card leads to another origin. "
             "Name that origin in `trusted` if it may have them.)"
         ) from None
-
-
-class _Lacking(Exception):
-    """The interface's version does not have the operation."""
-
-
-class _Walk:
-    """Goes through the interfaces. As a context, it passes over one that cannot be reached."""
-
-    def __init__(self, interfaces: list[AgentInterface], operation: str) -> None:
-        self._interfaces = interfaces
-        self._operation = operation
-        self._unreachable: list[tuple[AgentInterface, UnreachableError]] = []
-
-    def __iter__(self) -> Iterator[AgentInterface]:
-        for interface in list(self._interfaces):
-            self._current = interface
-            yield interface
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, _: object, error: BaseException | None, __: object) -> bool:
-        if isinstance(error, UnreachableError) and not error.sent:
-            self._unreachable.append((self._current, error))
-            return True
-        if self._unreachable and not isinstance(error, _Lacking):
-            failed = [interface for interface, _ in self._unreachable]
-            self._interfaces.sort(key=lambda interface: interface in failed)
-        return isinstance(error, _Lacking)
-
-    def failure(self) -> DeputeError:
-        failures = [error for _, error in self._unreachable]
-        if not failures:
-            return UnsupportedOperationError(f"A2A 0.3 has no {self._operation} on this binding")
-        kind = type(next(filter(is_passing, failures), failures[0]))
-        return kind("; ".join(dict.fromkeys(map(str, failures))), sent=False)

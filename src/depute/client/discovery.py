@@ -18,6 +18,8 @@ from depute.protocol import protojson
 from depute.protocol.card import AgentCard
 from depute.protocol.card_reader import Finding, read_card
 from depute.protocol.errors import (
+    CardNotFoundError,
+    InternalError,
     InvalidCardError,
     PermissionDeniedError,
     SetupError,
@@ -46,6 +48,10 @@ class Found:
     validators: dict[str, str] = field(default_factory=dict)
 
 
+class _NoFile(CardNotFoundError, SetupError):
+    """A file is named by the program itself, so its absence is also a mistake in that."""
+
+
 def locate(source: Source) -> URL | Found:
     """The address to look for the card at or, given a card or its file, the card."""
     if isinstance(source, AgentCard | Mapping):
@@ -54,7 +60,7 @@ def locate(source: Source) -> URL | Found:
         try:
             document = path.read_bytes()
         except OSError as error:
-            raise SetupError(f"The card file {path} cannot be read: {error.strerror}.") from None
+            raise _NoFile(f"The card file {path} cannot be read: {error.strerror}.") from None
     else:
         try:
             return web_address(str(source))
@@ -83,12 +89,15 @@ async def discover(reach: Reach, url: URL, secrets: Secrets) -> Found:
                 return found
         except (InvalidCardError, *_TURNED_AWAY) as miss:
             misses[candidate] = miss
+        except InternalError as miss:
+            # Many endpoints fail on a GET, so the other places are still tried.
+            misses[candidate] = UnavailableError(str(miss))
     # Whatever turned the request away, or looked like a card, says more than what was not there.
     for candidate, failure in misses.items():
-        if not isinstance(failure, _Absent):
+        if not isinstance(failure, CardNotFoundError):
             raise type(failure)(f"The card at {shown(str(candidate))}: {failure}")
     tried = "; ".join(f"{shown(str(each))} {failure}" for each, failure in misses.items())
-    raise InvalidCardError(f"No agent card was found: {tried}")
+    raise CardNotFoundError(f"No agent card was found: {tried}")
 
 
 def _candidates(url: URL) -> list[URL]:
@@ -106,10 +115,6 @@ def _lists(card: AgentCard, url: URL) -> bool:
     return any(each.url.rstrip("/").endswith(path) for each in card.supported_interfaces)
 
 
-class _Absent(InvalidCardError):
-    """There is nothing like a card at an address."""
-
-
 async def fetch(reach: Reach, url: URL, secrets: Secrets, known: Found | None = None) -> Found:
     """The card at an address. If it is still the `known` one, that is given back, fresh again."""
     headers = {"accept": "application/json", **(known.validators if known else {})}
@@ -121,9 +126,11 @@ async def fetch(reach: Reach, url: URL, secrets: Secrets, known: Found | None = 
         error = http_error(response, document)
         if isinstance(error, (*_TURNED_AWAY, UnavailableError)):
             raise error
-        raise _Absent(f"answered {response.status}")
+        if response.status >= 500 and response.status != 501:
+            raise InternalError(f"the server failed with HTTP {response.status}")
+        raise CardNotFoundError(f"answered {response.status}")
     elif document.lstrip()[:1] == b"<":
-        raise _Absent("is an HTML page")
+        raise CardNotFoundError("is an HTML page")
     else:
         found = Found(*read_card(document), document, url)
     for theirs, ours in (("ETag", "if-none-match"), ("Last-Modified", "if-modified-since")):

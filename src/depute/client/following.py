@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from depute.client.connection import Connection, has_work
 from depute.client.interfaces import SPOKEN
-from depute.client.retrying import Backoff, is_passing, never_left
+from depute.client.retrying import Backoff, is_passing, log, never_left
 from depute.client.shown import Shown
 from depute.client.transport import Arrivals
 from depute.protocol import requests as r
@@ -17,6 +17,7 @@ from depute.protocol.errors import (
     DeputeError,
     InvalidAgentResponseError,
     UnreachableError,
+    quoted,
 )
 from depute.protocol.extensions import RESUME
 from depute.protocol.model import (
@@ -77,6 +78,13 @@ class Following:
                 backoff.patient |= self._shown is not None or has_work(error)
                 await backoff.pause(error)
 
+    async def until_settled(self) -> None:
+        async with contextlib.aclosing(self.batches()) as batches:
+            async for batch in batches:
+                states = (e.state for e in batch if isinstance(e, Task | TaskStatusUpdateEvent))
+                if not SETTLED.isdisjoint(states):
+                    return
+
     def _may_go_on(self, error: DeputeError) -> bool:
         if self._shown or self._request is None:
             return True
@@ -117,6 +125,7 @@ class Following:
                 self._polls = True
                 return
             self._may_have_gaps = self._shown is not None
+        log.debug("Subscribing to task %s after event %s", quoted(self.task_id), self.last_id or 0)
         request = r.SubscribeToTaskRequest(id=self.task_id)
         try:
             async with contextlib.aclosing(self._read("SubscribeToTask", request)) as batches:
@@ -126,6 +135,7 @@ class Following:
             if is_passing(refusal) or isinstance(refusal, InvalidAgentResponseError):
                 raise
             # Agents have many ways to say that a task has ended, or runs on another replica.
+            log.debug("Polling task %s instead: %s", quoted(self.task_id), refusal)
             self._polls = True
 
     async def _read(self, name: str, request: Model) -> Batches:
@@ -133,14 +143,23 @@ class Following:
         stream = self._connection.stream_once(name, request, self.last_id or "0")
         async with contextlib.aclosing(stream):
             async for arrivals in stream:
+                is_first = arrivals and last is None
+                if is_first and self._may_have_gaps and not isinstance(arrivals[0][1], Task):
+                    # Without a snapshot, nothing says which of these events have been shown.
+                    self._polls = True
+                    return
                 last = arrivals[-1][1] if arrivals else last
                 yield self._take_all(arrivals)
                 if self._polls:
                     return
         state = self._shown.status.state if self._shown else None
+        # It has nothing more to stream, or its subscriptions give a snapshot and no more.
+        is_spent = (self._request and state in SETTLED) or (
+            name == "SubscribeToTask" and isinstance(last, Task)
+        )
         if isinstance(last, Message) or (last and state is TaskState.AUTH_REQUIRED):
             self._is_over = True
-        elif self._request and state in SETTLED and self._connection.extension(RESUME) is None:
+        elif is_spent and self._connection.extension(RESUME) is None:
             self._polls = True
         else:
             raise UnreachableError("The stream closed before its task had ended", sent=True)

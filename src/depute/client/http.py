@@ -15,7 +15,7 @@ from depute.client.refusals import MOST_DEPTH, error_of, http_error, with_delay
 from depute.client.transport import Arrivals, Envelope, read_response
 from depute.protocol.errors import InvalidAgentResponseError, quoted
 from depute.protocol.model import Model, StreamResponse
-from depute.protocol.protojson import nests_deeper
+from depute.protocol.protojson import nests_deeper, parse
 from depute.protocol.wires import Wire, wires
 
 _JSON = "application/json"
@@ -106,7 +106,7 @@ class HttpTransport:
             text = quoted(frame.data[:200].decode(errors="replace"))
             raise InvalidAgentResponseError(f"An event of the stream is not a JSON object: {text}")
         if reply.error is not None or frame.is_error:
-            raise error_of(reply.error or msgspec.json.decode(frame.data))
+            raise error_of(reply.error or parse(frame.data))
         return read_response(wire, reply.result or frame.data)
 
 

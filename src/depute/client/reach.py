@@ -77,14 +77,7 @@ class Reach:
         for _ in range(_MOST_REDIRECTS + 1):
             given = secrets if secrets is not NO_SECRETS and self.trusts(url) else NO_SECRETS
             with _failures(lambda: shown(str(url))):  # noqa: B023
-                async with self._open().request(
-                    verb,
-                    url.update_query(given.query) if given.query else url,
-                    headers=headers | given.headers,
-                    data=body,
-                    allow_redirects=False,
-                    timeout=timeout,
-                ) as response:
+                async with await self._begin(verb, url, headers, given, body, timeout) as response:
                     # After a 303 the request has been acted on, and must not be made again.
                     moved = response.status in (301, 302, 307, 308) or (
                         response.status == 303 and verb == "GET"
@@ -94,6 +87,31 @@ class Reach:
                         return
                     url = _redirected(url, response.headers["Location"])
         raise InvalidAgentResponseError(f"{shown(str(url))} redirects over and over")
+
+    async def _begin(
+        self,
+        verb: str,
+        url: URL,
+        headers: dict[str, str],
+        secrets: Secrets,
+        body: bytes | None,
+        timeout: aiohttp.ClientTimeout,
+    ) -> aiohttp.ClientResponse:
+        if url.raw_user is not None and "authorization" in secrets.headers:
+            url = url.with_user(None)
+        try:
+            return await self._open().request(
+                verb,
+                url.update_query(secrets.query) if secrets.query else url,
+                headers=headers | secrets.headers,
+                data=body,
+                allow_redirects=False,
+                timeout=timeout,
+            )
+        except (aiohttp.ClientSSLError, OutboundError):
+            raise
+        except ValueError:
+            raise Refused(f"The address {shown(str(url))} cannot be used", sent=False) from None
 
     async def read(self, response: aiohttp.ClientResponse) -> bytes:
         chunks, size = [], 0

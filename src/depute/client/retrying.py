@@ -1,11 +1,14 @@
 """When, and after how long, a request is made again."""
 
 import asyncio
+import logging
 import random
 import time
 
 from depute.client.reach import Refused
 from depute.protocol.errors import UnavailableError, UnreachableError
+
+log = logging.getLogger("depute.client")
 
 # How long an agent that has our work may stay away, as it does while it restarts.
 PATIENCE_SECONDS = 30.0
@@ -31,6 +34,7 @@ class Backoff:
         self.patient = patient
         self._retries = retries
         self._failures = 0
+        self._has_left = False
         self._failing_since = self._began = time.monotonic()
 
     def succeeded(self) -> None:
@@ -43,14 +47,19 @@ class Backoff:
         if was_served or not self._failures:
             self._failures, self._failing_since = 0, now
         self._failures += 1
+        self._has_left |= not never_left(error)
         is_waiting = self.patient and self._retries and now - self._failing_since < PATIENCE_SECONDS
         asked = getattr(error, "retry_after", None) or 0.0
         if not (is_waiting or self._failures <= self._retries) or asked > _LONGEST_RETRY_AFTER:
+            if isinstance(error, UnreachableError):
+                error.sent = self._has_left
             raise error
         # A cut is most often a single one, and is mended at once.
         doublings = self._failures - 1 - self.patient
         pause = (
             0.0 if doublings < 0 else min(_FIRST_PAUSE * 2 ** min(doublings, 10), _LONGEST_PAUSE)
         )
-        await asyncio.sleep(max(asked, pause * random.uniform(0.5, 1)))
+        pause = max(asked, pause * random.uniform(0.5, 1))
+        log.debug("Trying again in %.2f s: %s", pause, error)
+        await asyncio.sleep(pause)
         self._began = time.monotonic()

@@ -17,6 +17,10 @@ class InvalidCardError(DeputeError):
     """A document is not an agent card. The text gives the reason."""
 
 
+class CardNotFoundError(InvalidCardError):
+    """There is nothing like a card at an address, or no file to read one from."""
+
+
 class A2AError(DeputeError):
     """An error that crosses the wire. `field` is the place in the request that caused it."""
 
