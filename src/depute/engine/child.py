@@ -20,7 +20,7 @@ ATTACH_SECONDS = 2.0
 
 
 class Seen(Struct, kw_only=True, omit_defaults=True):
-    """What a parent knows of its child's task. Losing it costs no more than a repeated progress."""
+    """What a parent knows of its child's task. It is noted in the log before each pause."""
 
     status: str = ""
     changed_at: float = 0.0
@@ -29,6 +29,8 @@ class Seen(Struct, kw_only=True, omit_defaults=True):
     progress_id: str = ""
     has_webhook: bool | None = None
     lost_at: float | None = None
+    # The first message has never left. This is withdrawn, durably, before each further try.
+    is_unsent: bool = False
 
 
 def mark_of(status: TaskStatus) -> str:

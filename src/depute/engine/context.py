@@ -193,17 +193,17 @@ class Context:
         """
         # Late, so that an agent which calls no other never loads the client.
         from depute.engine import delegation
+        from depute.engine.errand import Errand, first_message
 
         run = self._waiting_run("delegate")
         key = self._key("delegate", name)
-        errand = delegation.Errand(
+        errand = Errand(
             key=key,
-            remote=self._host.remotes.client(agent),
-            message=delegation.first_message(run, key, value, skill, context_id),
+            message=first_message(run, key, value, skill, context_id),
             timeout=None if timeout is None else _seconds(timeout),
             on_question=on_question,
         )
-        return delegation.Delegation(run, errand).result()
+        return delegation.delegate(run, agent, errand)
 
     def conversation(self, limit: int = 50) -> Call[list[Message]]:
         """The messages and text results of the caller's earlier tasks here, oldest first."""

@@ -7,11 +7,8 @@ for the end. A phase that has to wait parks the task, and is run again from its 
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from depute.client.client import Client
@@ -20,19 +17,29 @@ from depute.engine import steps
 from depute.engine.activity import Wait
 from depute.engine.calling import call
 from depute.engine.child import Child, Seen, mark_of, pass_on
+from depute.engine.errand import Errand, Outcome, question_of, result_of
 from depute.engine.log import Entry, Key, Record
-from depute.engine.outcomes import TOO_DEEP, DelegationError, TooDeep, log
+from depute.engine.outcomes import log
 from depute.engine.output import Try
 from depute.engine.run import Run
 from depute.engine.waking import wake_config
-from depute.protocol.errors import DeputeError, UnsupportedOperationError, quoted
-from depute.protocol.extensions import DELEGATION
+from depute.protocol.errors import (
+    DeputeError,
+    InternalError,
+    InvalidAgentResponseError,
+    InvalidCardError,
+    TimedOutError,
+    UnsupportedOperationError,
+)
 from depute.protocol.model import Message, Part, Role, Task
 from depute.protocol.states import SETTLED, TaskState
 from depute.protocol.values import codec, to_json, to_parts
 
 # Without a `timeout`: how long an agent may be away before it has the work, and after.
 _FIRST_PATIENCE, _PATIENCE = 20.0, 24 * 3600.0
+# Errors that a child in trouble gives as well as a broken one, and how long they may go on.
+_STUMBLES = (InternalError, InvalidAgentResponseError, InvalidCardError, TimedOutError)
+_STUMBLING_PATIENCE = 300.0
 # The pause between looks is a share of the time since the child last did anything, within bounds.
 _POLLING = (0.25, 1.0, 60.0)
 # For a child that will call when something happens, or that is waiting for our own answer.
@@ -40,54 +47,28 @@ _CHECKING = (0.5, 5.0, 900.0)
 _CANCEL_AGAIN_SECONDS = 5.0
 
 
-@dataclass(frozen=True, kw_only=True)
-class Errand:
-    key: Key
-    remote: Client
-    message: Message
-    timeout: float | None
-    on_question: Callable[[Message], Any] | None
+async def delegate(run: Run, agent: str | Client, errand: Errand) -> Task | Message:
+    with run.host.remotes.lend(agent) as remote:
+        return await _Delegation(run, Child(remote), errand).result()
 
 
-class Outcome(Struct, kw_only=True, omit_defaults=True):
-    """What a phase came to."""
-
-    task: Task | None = None
-    message: Message | None = None
-    failure: str = ""
-
-
-def first_message(
-    run: Run, key: Key, value: Any, skill: str | None, context_id: str | None
-) -> Message:
-    """The message that begins a child's task. Its id is the same on every replay."""
-    depth = _depth_of(run.past.message) + 1
-    if depth > run.host.settings.max_delegation:
-        raise TooDeep(TOO_DEEP)
-    metadata = dict(value.metadata or {}) if isinstance(value, Message) else {}
-    metadata |= {DELEGATION: {"depth": depth}} | ({"skillId": skill} if skill else {})
-    return Message(
-        message_id=steps.stable_id(run.journal.subject.task_id, key),
-        context_id=context_id or "",
-        role=Role.USER,
-        parts=to_parts(value),
-        metadata=metadata,
-    )
-
-
-class Delegation:
-    def __init__(self, run: Run, errand: Errand) -> None:
+class _Delegation:
+    def __init__(self, run: Run, child: Child, errand: Errand) -> None:
         self._run = run
         self._errand = errand
-        self._child = Child(errand.remote)
+        self._child = child
         self._child_id = ""
         self._began = 0.0
         self._sending: asyncio.Task[Task | Message] | None = None
         self._seen: Seen = codec(Seen).read(run.past.notes.get(errand.key, {}))
+        # Whether every try at the first message that has ended is known not to have left.
+        self._is_unsent = False
         # The question last answered, which a child may go on showing for a moment.
         self._answered = ""
 
     async def result(self) -> Task | Message:
+        is_new = self._key("begun") not in self._run.past.records
+        self._is_unsent = is_new or self._seen.is_unsent
         await self._phase("begun", 1, _nothing)
         self._began = self._run.past.records[self._key("begun")].at
         try:
@@ -105,13 +86,13 @@ class Delegation:
         elif self._child_id and self._child.keeps_results:
             with self._run.activity.napping(), contextlib.suppress(DeputeError):
                 await self._child.remote.cancel(self._child_id)
-        return _result(self._errand.key.name, outcome)
+        return result_of(self._errand.key.name, outcome)
 
     async def _converse(self) -> Outcome:
         outcome = await self._phase("sent", 1, self._send)
+        self._child_id = outcome.task.id if outcome.task else ""
         number = 0
         while (task := outcome.task) and not (outcome.failure or task.state.terminal):
-            self._child_id = task.id
             number += 1
             if task.state.interrupted and mark_of(task.status) != self._answered:
                 self._answered = mark_of(task.status)
@@ -151,13 +132,11 @@ class Delegation:
     async def _deliver(self, message: Message, give_up_at: float) -> Outcome:
         """Send a message, and again while that is safe and there is time."""
         while True:
-            self._sending = asyncio.create_task(self._child.remote.send(message, wait=False))
             try:
-                # Shielded, so that a cancel can still learn which task to pass itself on to.
-                with self._run.activity.step():
-                    result = await asyncio.shield(self._sending)
+                result = await self._send_once(message)
             except DeputeError as error:
                 self._sending = None
+                self._is_unsent = self._seen.is_unsent = self._is_unsent and never_left(error)
                 if isinstance(error, UnsupportedOperationError) and message.task_id:
                     return await self._watch()  # it has ended, and the task says how
                 if not (
@@ -167,7 +146,26 @@ class Delegation:
                 if failure := await self._outage(error, give_up_at):
                     return failure
             else:
+                self._is_unsent = False
+                if result is None:
+                    return self._too_late()
                 return Outcome(task=result) if isinstance(result, Task) else Outcome(message=result)
+
+    async def _send_once(self, message: Message) -> Task | Message | None:
+        """The reply, or `None` if the time-out comes first, as it may with a child that blocks."""
+        run, timeout = self._run, self._errand.timeout
+        with run.activity.step():
+            if self._seen.is_unsent:
+                self._seen.is_unsent = False
+                self._note()
+                await run.journal.flush()
+            # A task of its own, so that a cancel can still learn which task to pass itself on to.
+            self._sending = asyncio.create_task(self._child.remote.send(message, wait=False))
+            wait = Wait(key=self._errand.key)
+            wait.until = None if timeout is None else self._began + timeout
+            self._sending.add_done_callback(lambda _: wait.end())
+            await run.activity.nap(wait, run.host.clock())
+        return self._sending.result() if self._sending.done() else None
 
     async def _outage(self, error: DeputeError, give_up_at: float) -> Outcome | None:
         """Pause after a passing failure, or give up."""
@@ -196,7 +194,7 @@ class Delegation:
             if self._is_late():
                 return self._too_late()
             pace = _CHECKING if self._seen.has_webhook else _POLLING
-            await self._pause(pace, self._seen.changed_at, nudges)
+            await self._pause(pace, self._seen.lost_at or self._seen.changed_at, nudges)
 
     async def _look(self, *, attach: bool) -> Task | Outcome | None:
         """The child's task; `None` while its agent is away; a failure if it is gone for good."""
@@ -208,7 +206,9 @@ class Delegation:
                     task = await self._attach(task)
         except DeputeError as error:
             seen.lost_at = seen.lost_at or clock()
-            is_gone = not is_passing(error) or clock() > seen.lost_at + _PATIENCE
+            patience = _PATIENCE if is_passing(error) else _STUMBLING_PATIENCE
+            may_pass = is_passing(error) or isinstance(error, _STUMBLES)
+            is_gone = not may_pass or clock() > seen.lost_at + patience
             return Outcome(failure=str(error)) if is_gone else None
         seen.lost_at = None
         if mark_of(task.status) != seen.status:
@@ -242,10 +242,7 @@ class Delegation:
     ) -> None:
         """Park until it is time for another look, or the child calls."""
         run, key = self._run, self._errand.key
-        if (note := to_json(self._seen)) != run.past.notes.get(key):
-            run.check()
-            run.past.notes[key] = note
-            run.journal.append(Entry(note=(key, note)))
+        self._note()
         share, least, most = pace
         now = run.host.clock()
         wait = wait or Wait(key=key)
@@ -254,6 +251,14 @@ class Delegation:
         if self._errand.timeout is not None:
             wait.until = min(wait.until, self._began + self._errand.timeout)
         await run.wait(wait)
+
+    def _note(self) -> None:
+        """Put what is known of the child in the log, if it has changed."""
+        run, key = self._run, self._errand.key
+        if (note := to_json(self._seen)) != run.past.notes.get(key):
+            run.check()
+            run.past.notes[key] = note
+            run.journal.append(Entry(note=(key, note)))
 
     def _is_late(self) -> bool:
         timeout = self._errand.timeout
@@ -271,7 +276,7 @@ class Delegation:
             return None
 
         async def answer() -> list[Part] | None:
-            value = await call(threads, on_question, _question_of(task))
+            value = await call(threads, on_question, question_of(task))
             return None if value is None else to_parts(value)
 
         step = steps.Step(
@@ -283,7 +288,7 @@ class Delegation:
     async def _answer(self, asking: Task, own: list[Part] | None, number: int) -> Outcome:
         """Put the child's question to our caller, unless we have an answer, and send that down."""
         run, key = self._run, self._key("question", number)
-        theirs = _question_of(asking)
+        theirs = question_of(asking)
         question = run.journal.subject.say(theirs.parts, theirs.metadata)
         if record := run.recall(key):
             question.message_id = record.value
@@ -317,7 +322,16 @@ class Delegation:
             role=Role.USER,
             parts=parts,
         )
-        return await self._deliver(message, float("inf"))
+        outcome = await self._deliver(message, float("inf"))
+        if outcome.message:
+            # If the task has moved on, the message only acknowledged the answer.
+            look = await self._look(attach=False)
+            if isinstance(look, Outcome):
+                return look
+            if look is None or mark_of(look.status) != self._answered:
+                self._seen.status = ""
+                return Outcome(task=look or asking)
+        return outcome
 
     # Cancelling.
 
@@ -340,7 +354,14 @@ class Delegation:
     async def _find_child(self) -> str:
         """The task of a send that was under way, or that a crash left unrecorded."""
         if self._sending:
-            result = await self._sending
+            try:
+                result = await self._sending
+            except DeputeError as error:
+                if self._is_unsent and never_left(error):
+                    return ""
+                raise
+        elif self._is_unsent:
+            return ""
         else:
             await self._child.remote.card()
             if not self._child.may_repeat(self._errand.message):
@@ -349,37 +370,5 @@ class Delegation:
         return result.id if isinstance(result, Task) else ""
 
 
-def _depth_of(message: Message) -> int:
-    """How many delegations lie above the task that this message began."""
-    match (message.metadata or {}).get(DELEGATION):
-        case {"depth": int(depth)}:
-            return max(depth, 0)
-    return 0
-
-
 async def _nothing() -> Outcome:
     return Outcome()
-
-
-def _question_of(task: Task) -> Message:
-    if task.status.message and task.status.message.parts:
-        return task.status.message
-    wanted = "input" if task.state is TaskState.INPUT_REQUIRED else "authorization"
-    text = f"Another agent needs {wanted} to go on, and does not say which."
-    return Message(message_id="", role=Role.AGENT, parts=[Part(text=text)])
-
-
-def _result(name: str, outcome: Outcome) -> Task | Message:
-    task = outcome.task
-    if outcome.message:
-        return outcome.message
-    if task is None or outcome.failure:
-        raise DelegationError(f"The delegation {name!r} failed: {outcome.failure}")
-    if task.state is TaskState.COMPLETED:
-        return task
-    said = task.status.message.text if task.status.message else ""
-    if said == TOO_DEEP:
-        raise TooDeep(TOO_DEEP, task)
-    raise DelegationError(
-        f"The delegation {name!r} ended {task.state.name}: {quoted(said, 500)}", task
-    )

@@ -1,6 +1,9 @@
 """The clients through which skills delegate, kept so that cards and connections are reused."""
 
-from collections.abc import Iterable
+import asyncio
+import contextlib
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from depute.protocol.errors import SetupError
@@ -14,24 +17,39 @@ _MOST_CLIENTS = 1000
 class Remotes:
     def __init__(self, allow_outbound: Iterable[str]) -> None:
         self._allow_outbound = allow_outbound
+        # The one longest unused comes first.
         self._clients: dict[str, Client] = {}
+        self._users: Counter[str] = Counter()
+        self._closing: set[asyncio.Task[None]] = set()
 
-    def client(self, agent: "str | Client") -> "Client":
+    @contextlib.contextmanager
+    def lend(self, agent: "str | Client") -> Iterator["Client"]:
+        """The client for an agent, which stays open for as long as it is lent."""
         from depute.client.client import Client
 
         if isinstance(agent, Client):
-            return agent
+            yield agent
+            return
         if not isinstance(agent, str):
             raise SetupError(f"A delegate is a URL or a Client, not a {type(agent).__name__}.")
         client = self._clients.pop(agent, None) or Client(
             agent, allow_outbound=self._allow_outbound
         )
         self._clients[agent] = client
-        if len(self._clients) > _MOST_CLIENTS:
-            # The one longest unused. Its idle connections have timed out by themselves.
-            del self._clients[next(iter(self._clients))]
-        return client
+        self._users[agent] += 1
+        try:
+            yield client
+        finally:
+            self._users[agent] -= 1
+            if len(self._clients) > _MOST_CLIENTS:
+                self._drop_one()
+
+    def _drop_one(self) -> None:
+        if idle := next((agent for agent in self._clients if not self._users[agent]), None):
+            del self._users[idle]
+            closing = asyncio.create_task(self._clients.pop(idle).close())
+            self._closing.add(closing)
+            closing.add_done_callback(self._closing.discard)
 
     async def close(self) -> None:
-        for client in self._clients.values():
-            await client.close()
+        await asyncio.gather(*self._closing, *(each.close() for each in self._clients.values()))

@@ -2,13 +2,19 @@
 
 import asyncio
 
+import httpx
 from a2a import types
 from a2a.compat.v0_3 import a2a_v0_3_pb2_grpc
 from a2a.compat.v0_3.grpc_handler import CompatGrpcHandler
 from a2a.server import routes
 from a2a.server.agent_execution import AgentExecutor
 from a2a.server.request_handlers import DefaultRequestHandler, GrpcHandler
-from a2a.server.tasks import InMemoryTaskStore, TaskUpdater
+from a2a.server.tasks import (
+    BasePushNotificationSender,
+    InMemoryPushNotificationConfigStore,
+    InMemoryTaskStore,
+    TaskUpdater,
+)
 from a2a.types import Part, a2a_pb2_grpc
 from starlette.applications import Starlette
 
@@ -52,6 +58,9 @@ class Executor(AgentExecutor):
                 await task.add_artifact([file])
             case ["mirror"]:
                 await task.add_artifact([context.message.parts[1]])
+            case ["report", word]:
+                await task.start_work(task.new_agent_message([Part(text=word)]))
+                await asyncio.Event().wait()
             case ["wait"]:
                 await asyncio.Event().wait()
         await task.complete()
@@ -76,12 +85,16 @@ async def main():
             for version in ("1.0", "0.3")
             for binding, url in urls.items()
         ],
-        capabilities={"streaming": True},
+        capabilities={"streaming": True, "push_notifications": True},
         default_input_modes=["*/*"],
         default_output_modes=["*/*"],
         skills=[{"id": "obey", "name": "Obey", "description": "Obeys", "tags": ["test"]}],
     )
-    handler = DefaultRequestHandler(Executor(), InMemoryTaskStore(), card)
+    configs = InMemoryPushNotificationConfigStore()
+    sender = BasePushNotificationSender(httpx.AsyncClient(trust_env=False), configs)
+    handler = DefaultRequestHandler(
+        Executor(), InMemoryTaskStore(), card, push_config_store=configs, push_sender=sender
+    )
     a2a_pb2_grpc.add_A2AServiceServicer_to_server(GrpcHandler(handler), ports.grpc)
     a2a_v0_3_pb2_grpc.add_A2AServiceServicer_to_server(CompatGrpcHandler(handler), ports.grpc)
     served = [

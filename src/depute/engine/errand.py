@@ -1,0 +1,83 @@
+"""What a delegation is asked to do, and what the skill gets for how it came out."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec import Struct
+
+from depute.engine import steps
+from depute.engine.log import Key
+from depute.engine.outcomes import TOO_DEEP, DelegationError, TooDeep
+from depute.engine.run import Run
+from depute.protocol.errors import quoted
+from depute.protocol.extensions import DELEGATION
+from depute.protocol.model import Message, Part, Role, Task
+from depute.protocol.states import TaskState
+from depute.protocol.values import to_parts
+
+
+@dataclass(frozen=True, kw_only=True)
+class Errand:
+    key: Key
+    message: Message
+    timeout: float | None
+    on_question: Callable[[Message], Any] | None
+
+
+class Outcome(Struct, kw_only=True, omit_defaults=True):
+    """What a phase came to."""
+
+    task: Task | None = None
+    message: Message | None = None
+    failure: str = ""
+
+
+def first_message(
+    run: Run, key: Key, value: Any, skill: str | None, context_id: str | None
+) -> Message:
+    """The message that begins a child's task. Its id is the same on every replay."""
+    depth = _depth_of(run.past.message) + 1
+    if depth > run.host.settings.max_delegation:
+        raise TooDeep(TOO_DEEP)
+    metadata = dict(value.metadata or {}) if isinstance(value, Message) else {}
+    metadata |= {DELEGATION: {"depth": depth}} | ({"skillId": skill} if skill else {})
+    return Message(
+        message_id=steps.stable_id(run.journal.subject.task_id, key),
+        context_id=context_id or "",
+        role=Role.USER,
+        parts=to_parts(value),
+        metadata=metadata,
+    )
+
+
+def _depth_of(message: Message) -> int:
+    """How many delegations lie above the task that this message began."""
+    match (message.metadata or {}).get(DELEGATION):
+        case {"depth": int(depth)}:
+            return max(depth, 0)
+    return 0
+
+
+def question_of(task: Task) -> Message:
+    if task.status.message and task.status.message.parts:
+        return task.status.message
+    wanted = "input" if task.state is TaskState.INPUT_REQUIRED else "authorization"
+    text = f"Another agent needs {wanted} to go on, and does not say which."
+    return Message(message_id="", role=Role.AGENT, parts=[Part(text=text)])
+
+
+def result_of(name: str, outcome: Outcome) -> Task | Message:
+    task = outcome.task
+    if outcome.message:
+        return outcome.message
+    if task is None or outcome.failure:
+        raise DelegationError(f"The delegation {name!r} failed: {outcome.failure}")
+    if task.state is TaskState.COMPLETED:
+        return task
+    said = task.status.message.text if task.status.message else ""
+    if said == TOO_DEEP:
+        raise TooDeep(TOO_DEEP, task)
+    raise DelegationError(
+        f"The delegation {name!r} ended {task.state.name}: {quoted(said, 500)}", task
+    )
