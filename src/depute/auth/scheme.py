@@ -1,0 +1,44 @@
+"""What the server asks of `Agent(auth=...)`, and what it shows it of a request."""
+
+import abc
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from depute.auth.caller import Caller
+from depute.protocol.card import SecurityRequirement, SecurityScheme
+from depute.settings import Settings
+
+
+class Presented(NamedTuple):
+    """What a request brings to the door, on any binding, before its body is read."""
+
+    # A header's value by its lower-case name, or an empty text. gRPC's metadata are its headers.
+    header: Callable[[str], str]
+    # A query parameter's value, or an empty text. gRPC has no query, so it is metadata there too.
+    query: Callable[[str], str]
+    # The IP address that really connected, if there is one.
+    peer: str | None
+    # The client's certificate in DER, if this server's TLS handshake has verified one.
+    certificate: Callable[[], bytes | None]
+    settings: Settings
+
+
+class Auth(abc.ABC):
+    """One declaration, which both writes the card and guards the door."""
+
+    @abc.abstractmethod
+    async def authenticate(self, presented: Presented) -> Caller:
+        """Raises `UnauthenticatedError`, `PermissionDeniedError` or `UnavailableError`.
+
+        The first two carry, in `challenges`, the values of `WWW-Authenticate`.
+        """
+
+    @abc.abstractmethod
+    def declare(self) -> tuple[Mapping[str, SecurityScheme], list[SecurityRequirement]]:
+        """The card's schemes, and its requirements: an OR of ANDs."""
+
+    def check(self, settings: Settings) -> None:  # noqa: B027
+        """Raise `SetupError` if the server, with these settings, cannot enforce this."""
+
+    async def close(self) -> None:  # noqa: B027
+        """Close any connections. It may be used again afterwards."""

@@ -1,0 +1,1 @@
+"""Whom to believe: keys, signatures and policy."""
