@@ -1,6 +1,9 @@
 """Reads a caller's other tasks on a skill's behalf."""
 
+import contextlib
+
 from depute.engine.log import ARTIFACT, HISTORY, read_snapshot
+from depute.protocol.errors import TaskNotFoundError
 from depute.protocol.model import Message, Part, Role, Task
 from depute.store.interface import Scope, Store
 
@@ -13,8 +16,10 @@ async def conversation(
     for task_id in await store.earlier(scope, context_id, before, limit):
         if len(messages) >= limit:
             break
-        snapshot, _ = await read_snapshot(store, task_id, kinds=HISTORY | ARTIFACT)
-        messages[:0] = _as_messages(snapshot.task())
+        # Retention may remove a task at any moment.
+        with contextlib.suppress(TaskNotFoundError):
+            snapshot, _ = await read_snapshot(store, task_id, kinds=HISTORY | ARTIFACT)
+            messages[:0] = _as_messages(snapshot.task())
     return messages[max(0, len(messages) - limit) :]
 
 
@@ -39,6 +44,7 @@ async def referenced(store: Store, scope: Scope, task_ids: list[str]) -> list[Ta
     for task_id in dict.fromkeys(task_ids):
         row = await store.row(task_id)
         if row and row.scope == scope:
-            snapshot, _ = await read_snapshot(store, task_id)
-            tasks.append(snapshot.task())
+            with contextlib.suppress(TaskNotFoundError):
+                snapshot, _ = await read_snapshot(store, task_id)
+                tasks.append(snapshot.task())
     return tasks

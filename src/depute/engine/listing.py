@@ -6,7 +6,7 @@ import hashlib
 import msgspec
 
 from depute.engine.log import ARTIFACT, HISTORY, read_snapshot
-from depute.protocol.errors import InvalidParamsError
+from depute.protocol.errors import InvalidParamsError, TaskNotFoundError
 from depute.protocol.model import Task, TaskStatus
 from depute.protocol.protojson import decode, encode
 from depute.protocol.requests import ListTasksRequest, ListTasksResponse
@@ -34,12 +34,16 @@ async def list_tasks(store: Store, scope: Scope, request: ListTasksRequest) -> L
     after = _place_of(request.page_token, scope) if request.page_token else None
     found = await store.page(query, after, size + 1)
     page: list[tuple[Row, Task]] = []
-    weight = 0
+    weight = passed = 0
     for _, row in found[:size]:
-        page.append((row, task := await _task_of(store, row, request)))
+        passed += 1
+        try:
+            page.append((row, task := await _task_of(store, row, request)))
+        except TaskNotFoundError:
+            continue  # removed since the page was found
         if (weight := weight + len(encode(task))) > _MOST_BYTES:
             break
-    token = _token_of(found[len(page) - 1][0], scope) if len(found) > len(page) else ""
+    token = _token_of(found[passed - 1][0], scope) if len(found) > passed else ""
     page.sort(key=lambda each: each[0].status.at, reverse=True)
     return ListTasksResponse(
         tasks=[task for _, task in page],

@@ -78,7 +78,7 @@ MIGRATIONS: list[list[str]] = [
             DELETE FROM webhooks WHERE task_id = old.id;
             UPDATE counts SET n = n - 1 WHERE agent = old.agent AND state = old.state
                 AND tenant = old.tenant AND caller = old.caller;
-            DELETE FROM counts WHERE agent = old.agent AND state = old.state
+            DELETE FROM counts WHERE agent = old.agent AND state IN (1, 2, 3, 4, 5, 6, 7, 8)
                 AND tenant = old.tenant AND caller = old.caller AND n = 0;
         END""",
     ],
