@@ -71,8 +71,8 @@ class Ledger:
         """Give a token to a task, unless another has come first."""
         return self._database.write(_bind, grant, task_id)
 
-    def has_handled(self, grant: Grant, delivery: bytes) -> bool:
-        return self._database.read(_has_handled, grant, delivery)
+    def has_handled(self, grant: Grant, delivery: bytes | None) -> bool:
+        return delivery is not None and self._database.read(_has_handled, grant, delivery)
 
     def record(self, grant: Grant, delivery: bytes | None, *, ended: bool) -> None:
         self._database.write(_record, grant, delivery, ended and grant.task_id != ANY_TASK)

@@ -105,7 +105,7 @@ class Receiver:
         delivery = _identity(request.headers.get("webhook-id", ""), task_id, event, body)
         # A sender that has lost patience repeats a delivery while the handler is still at it.
         async with self._turns.setdefault((grant.id, task_id), asyncio.Lock()):
-            if delivery and await asyncio.to_thread(self._ledger.has_handled, grant, delivery):
+            if await asyncio.to_thread(self._ledger.has_handled, grant, delivery):
                 return
             await self._handle(event, task_id)
             await asyncio.to_thread(self._ledger.record, grant, delivery, ended=_is_end(event))
