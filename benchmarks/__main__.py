@@ -5,7 +5,6 @@ import os
 import pkgutil
 import platform
 import sqlite3
-import statistics
 from collections.abc import Callable
 from importlib.metadata import version
 from types import ModuleType
@@ -14,7 +13,8 @@ from typing import NamedTuple
 import click
 import uvloop
 
-from benchmarks import calling, clients, measure, scenarios, servers, starting
+from benchmarks import calling, clients, measure, scenarios, servers, starting, studies
+from benchmarks.figures import spread, table
 
 OURS = "depute"
 
@@ -59,14 +59,6 @@ def _contest(name: str, seconds: float) -> Contest:
     )
 
 
-def _spread(values: list[float]) -> str:
-    digits = 0 if min(values) >= 100 else 1
-    middle, least, most = (
-        f"{figure(values):,.{digits}f}" for figure in (statistics.median, min, max)
-    )
-    return f"{middle} ({least} to {most})"
-
-
 def _times_better(column: str, ours: list[float], theirs: list[float]) -> list[float]:
     # Each ratio is of two samples from one round, so that a noisy moment touches both.
     more_is_better = column.endswith("a second")
@@ -75,15 +67,15 @@ def _times_better(column: str, ours: list[float], theirs: list[float]) -> list[f
 
 def _table(columns: tuple[str, str], samples: dict[str, list[tuple[float, float]]]) -> str:
     figures = {name: list(zip(*taken, strict=True)) for name, taken in samples.items()}
-    rows = [("", *columns), ("---",) * 3]
-    rows += [(name, *map(_spread, taken)) for name, taken in figures.items()]
+    rows = [("", *columns)]
+    rows += [(name, *map(spread, taken)) for name, taken in figures.items()]
     for name in [name for name in figures if name != OURS and OURS in figures]:
         ratios = map(_times_better, columns, figures[OURS], figures[name])
-        rows.append((f"times better than {name}", *map(_spread, ratios)))
-    return "\n".join(f"| {a:22} | {b:30} | {c:26} |" for a, b, c in rows)
+        rows.append((f"times better than {name}", *map(spread, ratios)))
+    return table(rows)
 
 
-CONTESTS = (*_names(scenarios), "client", "start")
+CONTESTS = (*_names(scenarios), "client", "start", *_names(studies))
 
 
 @click.command()
@@ -91,7 +83,16 @@ CONTESTS = (*_names(scenarios), "client", "start")
 @click.option("--only", multiple=True, type=click.Choice(_names(servers)), help="Only these.")
 @click.option("--rounds", type=click.IntRange(1), default=5, show_default=True)
 @click.option("--seconds", type=click.FloatRange(0.1), default=3.0, show_default=True)
-def main(chosen: tuple[str, ...], only: tuple[str, ...], rounds: int, seconds: float) -> None:
+@click.option("--tasks", type=click.IntRange(100), default=100_000, show_default=True)
+@click.option("--soak", type=click.FloatRange(1), default=60.0, show_default=True, help="Seconds.")
+def main(
+    chosen: tuple[str, ...],
+    only: tuple[str, ...],
+    rounds: int,
+    seconds: float,
+    tasks: int,
+    soak: float,
+) -> None:
     """Measure depute beside its peers, in the scenarios named or in all."""
     click.echo(
         f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, "
@@ -99,6 +100,11 @@ def main(chosen: tuple[str, ...], only: tuple[str, ...], rounds: int, seconds: f
         f"a2a-sdk {version('a2a-sdk')}. Median (least to most) of {rounds} rounds."
     )
     for name in chosen or CONTESTS:
+        if name in _names(studies):
+            study = _load(studies, name)
+            click.echo(f"\n{name}: {study.__doc__}\n")
+            click.echo(table(uvloop.run(study.run(studies.Scale(rounds, seconds, tasks, soak)))))
+            continue
         contest = _contest(name, seconds)
         samples = {each: [] for each in contest.contenders if each in only or not only}
         click.echo(f"\n{name}: {contest.about}")

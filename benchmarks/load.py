@@ -4,9 +4,11 @@ import uuid
 from typing import NamedTuple
 
 import msgspec
+from aiohttp import ClientSession
 
 HEADERS = {"A2A-Version": "1.0", "Content-Type": "application/json"}
 COMPLETED = "TASK_STATE_COMPLETED"
+INPUT_REQUIRED = "TASK_STATE_INPUT_REQUIRED"
 
 
 class Load(NamedTuple):
@@ -20,15 +22,31 @@ class WrongReply(Exception):
     """A server's reply was not the right one, so its speed means nothing."""
 
 
-def request(method: str, text: str, skill: str) -> bytes:
-    message = {
+def message(text: str, skill: str) -> dict:
+    return {
         "messageId": str(uuid.uuid4()),
         "role": "ROLE_USER",
         "parts": [{"text": text}],
         "metadata": {"skillId": skill},
     }
-    call = {"jsonrpc": "2.0", "id": 1, "method": method, "params": {"message": message}}
-    return msgspec.json.encode(call)
+
+
+def _body(method: str, params: dict) -> bytes:
+    return msgspec.json.encode({"jsonrpc": "2.0", "id": 1, "method": method, "params": params})
+
+
+def request(method: str, text: str, skill: str) -> bytes:
+    return _body(method, {"message": message(text, skill)})
+
+
+async def call(session: ClientSession, url: str, method: str, **params: object) -> dict:
+    async with session.post(url, data=_body(method, params)) as response:
+        return result(await response.read())
+
+
+def expect(task: dict, state: str, text: str = "") -> None:
+    if (task["status"]["state"], text_of(task.get("artifacts", []))) != (state, text):
+        raise WrongReply(task)
 
 
 def result(raw: bytes) -> dict:

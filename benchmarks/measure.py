@@ -6,7 +6,7 @@ import socket
 import subprocess
 import tempfile
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
@@ -29,24 +29,30 @@ class Sample(NamedTuple):
 async def sample(server: ModuleType, scenario: ModuleType, seconds: float) -> Sample:
     async with serving(server) as (url, process), aiohttp.ClientSession(headers=HEADERS) as session:
         await echo.run(session, url, WARM_UP_SECONDS)
-        before = _cpu_seconds(process)
+        before = cpu_seconds(process)
         load = await scenario.run(session, url, seconds)
-        cpu = _cpu_seconds(process) - before
+        cpu = cpu_seconds(process) - before
     return Sample(load.units / load.seconds, cpu / load.units * 1e6)
 
 
+def new_folder() -> tempfile.TemporaryDirectory:
+    # In the checkout, because the temporary folder is often in memory, where a sync is free.
+    return tempfile.TemporaryDirectory(dir=ROOT, prefix=".benchmark-")
+
+
 @asynccontextmanager
-async def serving(server: ModuleType) -> AsyncIterator[tuple[str, psutil.Process]]:
-    """The URL and the process of a new server with an empty store."""
+async def serving(
+    server: ModuleType, *flags: str, folder: str | None = None
+) -> AsyncIterator[tuple[str, psutil.Process]]:
+    """The URL and the process of a new server, with the store in `folder` or an empty one."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     url = f"http://127.0.0.1:{port}/"
     env = {name: value for name, value in os.environ.items() if not name.startswith("DEPUTE_")}
-    # In the checkout, because the temporary folder is often in memory, where a sync is free.
-    with tempfile.TemporaryDirectory(dir=ROOT, prefix=".benchmark-") as folder:
+    with nullcontext(folder) if folder else new_folder() as cwd:
         process = psutil.Popen(
-            server.command(port),
-            cwd=folder,
+            [*server.command(port), *flags],
+            cwd=cwd,
             env=env | {"PYTHONPATH": str(ROOT)},
             stdout=subprocess.DEVNULL,
         )
@@ -58,7 +64,7 @@ async def serving(server: ModuleType) -> AsyncIterator[tuple[str, psutil.Process
             process.wait()
 
 
-def _cpu_seconds(process: psutil.Process) -> float:
+def cpu_seconds(process: psutil.Process) -> float:
     """User and system time of every thread, and of any worker processes."""
     times = [each.cpu_times() for each in (process, *process.children(recursive=True))]
     return sum(each.user + each.system for each in times)
@@ -71,5 +77,5 @@ async def _ready(url: str, process: psutil.Popen) -> None:
                 async with session.get(url + ".well-known/agent-card.json", raise_for_status=True):
                     return
             except aiohttp.ClientConnectionError:
-                await asyncio.sleep(0.05)
+                await asyncio.sleep(0.01)
     raise RuntimeError(f"{process.args} exited before it served")

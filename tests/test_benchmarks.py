@@ -14,6 +14,9 @@ import pytest
         (["chunks", "--only", "depute"], "| depute"),
         (["client"], "| times better than sdk"),
         (["start", "--only", "depute"], "| depute"),
+        (["waiting", "--tasks", "100"], "| Memory"),
+        (["stored", "--tasks", "100"], "| ListTasks"),
+        (["soak", "--soak", "2"], "| Seconds"),
     ],
 )
 def test_the_benchmark_gets_right_replies_and_prints_its_table(arguments, row):

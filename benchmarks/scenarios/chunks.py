@@ -19,16 +19,16 @@ async def run(session: ClientSession, url: str, seconds: float) -> Load:
             received = await response.read()
         spent += time.perf_counter() - start
         streams += 1
-        _check(received)
+        check(received, CHUNKS)
     return Load(streams * CHUNKS, spent)
 
 
-def _check(received: bytes) -> None:
+def check(received: bytes, count: int) -> None:
     events = [result(line[5:]) for line in received.splitlines() if line.startswith(b"data:")]
     updates = [event["artifactUpdate"] for event in events if "artifactUpdate" in event]
     # An empty chunk may carry the mark of the last one.
     texts = [text for update in updates if (text := text_of([update["artifact"]]))]
-    if texts != [f"{number:020}" for number in range(CHUNKS)]:
-        raise WrongReply(f"{len(texts)} chunks are not the {CHUNKS} asked for: {received[-300:]!r}")
+    if texts != [f"{number:020}" for number in range(count)]:
+        raise WrongReply(f"{len(texts)} chunks are not the {count} asked for: {received[-300:]!r}")
     if events[-1].get("statusUpdate", {}).get("status", {}).get("state") != COMPLETED:
         raise WrongReply(events[-1])
