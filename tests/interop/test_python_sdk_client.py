@@ -9,8 +9,10 @@ import pytest
 from a2a import types as a2a
 from a2a.client import ClientConfig, create_client
 from a2a.utils import errors
+from google.protobuf.json_format import Parse
 
 from tests.agents.sampler import sampler
+from tests.support.inbox import receiving
 
 State = a2a.TaskState
 
@@ -22,7 +24,7 @@ def gate():
 
 @pytest.fixture(params=["JSONRPC", "HTTP+JSON", "GRPC"])
 async def connect(request, serve, gate):
-    served = await serve(sampler(gate), grpc_port=0)
+    served = await serve(sampler(gate), grpc_port=0, allow_outbound=["127.0.0.1"])
     clients = []
 
     async def connect(**options):
@@ -140,3 +142,30 @@ async def test_it_recognizes_our_errors(connect):
         await anext(client.subscribe(a2a.SubscribeToTaskRequest(id=done.id)))
     with pytest.raises(errors.InvalidParamsError):
         await send(client, "add", {"a": "one"})
+
+
+async def test_it_registers_webhooks_and_reads_what_they_bring(connect):
+    client = await connect(streaming=False)
+    async with receiving() as inbox:
+        request = request_for("echo")
+        request.configuration.task_push_notification_config.url = inbox.url
+        (sent,) = [event async for event in client.send_message(request)]
+        await inbox.reaches("COMPLETED")
+        events = [Parse(post.body, a2a.StreamResponse()) for post in inbox.posts]
+        assert events[0].task.id == sent.task.id
+        assert chunks(events)[0].artifact == sent.task.artifacts[0]
+        assert events[-1].status_update.status == sent.task.status
+
+        ids = {"task_id": sent.task.id, "id": "late"}
+        login = {"scheme": "Bearer", "credentials": "c"}
+        config = a2a.TaskPushNotificationConfig(url=inbox.url, authentication=login, **ids)
+        assert await client.create_task_push_notification_config(config) == config
+        await inbox.has(len(events) + 1)
+        assert Parse(inbox.posts[-1].body, a2a.StreamResponse()).task == sent.task
+    getting = a2a.GetTaskPushNotificationConfigRequest(**ids)
+    assert await client.get_task_push_notification_config(getting) == config
+    deleting = a2a.DeleteTaskPushNotificationConfigRequest(**ids)
+    await client.delete_task_push_notification_config(deleting)
+    listing = a2a.ListTaskPushNotificationConfigsRequest(task_id=sent.task.id)
+    (left,) = (await client.list_task_push_notification_configs(listing)).configs
+    assert left.id != "late"

@@ -101,6 +101,11 @@ async def test_a_listing_has_pages_and_0_3_may_leave_out_the_id(serve, agent):
     old = {"A2A-Version": "0.3"}
     got = await served.rpc("tasks/pushNotificationConfig/get", {"id": task["taskId"]}, old)
     assert got["pushNotificationConfig"]["id"] == "a"
+    unnamed = task | {"pushNotificationConfig": {"url": NOWHERE}}
+    made = await served.rpc("tasks/pushNotificationConfig/set", unnamed, old)
+    for id in ({}, {"pushNotificationConfigId": "default"}):
+        params = {"id": task["taskId"], **id}
+        assert await served.rpc("tasks/pushNotificationConfig/get", params, old) == made
     with pytest.raises(RpcError, match="id: This field is required"):
         await served.rpc("GetTaskPushNotificationConfig", task | {"id": ""})
 

@@ -92,7 +92,12 @@ class HttpTransport:
         if response.status == 204:
             return read_response(wire, b"{}")
         reply = _open(body) if response.status < 300 else None
-        if reply is None or (self._is_rpc and not reply.result and reply.error is None):
+        if reply is None:
+            raise http_error(response, body)
+        if self._is_rpc and not reply.result and reply.error is None:
+            # In 0.3 the Python SDKs leave out the null result of a deletion.
+            if wire.method == "tasks/pushNotificationConfig/delete":
+                return read_response(wire, b"null")
             raise http_error(response, body)
         if reply.error is not None:
             raise with_delay(error_of(reply.error), response)

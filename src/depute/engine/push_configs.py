@@ -64,15 +64,16 @@ class PushConfigs:
         self.wake()
         return replace(wanted.config, task_id=task_id, id=registration.id)
 
-    async def get(self, task_id: str, id: str) -> r.TaskPushNotificationConfig:
-        """Without an id, which 0.3 allows: the one that was set without, or else the first."""
-        stored = await self._store.of_task(task_id)
-        named = [each for each in stored if each.id == (id or task_id)]
-        if found := named if id else named or stored:
-            return unseal(self._host.keys, found[0])
-        raise TaskNotFoundError(
-            f"The task has no push configuration {quoted(id) if id else ''}".strip()
-        )
+    async def get(self, task_id: str, id: str, version: str) -> r.TaskPushNotificationConfig:
+        stored = {each.id: each for each in await self._store.of_task(task_id)}
+        found = stored.get(id)
+        # 0.3 may leave out the id, and its compatibility kit then says `default`.
+        if not found and version == "0.3" and id in ("", "default"):
+            found = stored.get(task_id) or (None if id else next(iter(stored.values()), None))
+        if found:
+            return unseal(self._host.keys, found)
+        named = f" {quoted(id)}" if id else ""
+        raise TaskNotFoundError(f"The task has no push configuration{named}")
 
     async def page(
         self, request: r.ListTaskPushNotificationConfigsRequest

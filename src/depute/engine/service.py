@@ -254,7 +254,7 @@ class Service:
     ) -> r.TaskPushNotificationConfig:
         require(request.id or call.version == "0.3", "id")
         await self._check_owner(request.task_id, scope)
-        return await self._configs.get(request.task_id, request.id)
+        return await self._configs.get(request.task_id, request.id, call.version)
 
     async def _list_push_configs(
         self, request: r.ListTaskPushNotificationConfigsRequest, scope: Scope, call: Call

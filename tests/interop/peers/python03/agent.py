@@ -3,12 +3,18 @@
 import asyncio
 from base64 import b64decode, b64encode
 
+import httpx
 from a2a import types
 from a2a.grpc import a2a_pb2_grpc
 from a2a.server.agent_execution import AgentExecutor
 from a2a.server.apps import A2ARESTFastAPIApplication, A2AStarletteApplication
 from a2a.server.request_handlers import DefaultRequestHandler, GrpcHandler
-from a2a.server.tasks import InMemoryTaskStore, TaskUpdater
+from a2a.server.tasks import (
+    BasePushNotificationSender,
+    InMemoryPushNotificationConfigStore,
+    InMemoryTaskStore,
+    TaskUpdater,
+)
 from a2a.utils import new_task
 
 from tests.interop.peers.listening import Ports
@@ -69,12 +75,16 @@ async def main():
             {"transport": "HTTP+JSON", "url": f"{ports.origin}/rest"},
             {"transport": "GRPC", "url": ports.grpc_address},
         ],
-        capabilities={"streaming": True},
+        capabilities={"streaming": True, "push_notifications": True},
         default_input_modes=["*/*"],
         default_output_modes=["*/*"],
         skills=[{"id": "obey", "name": "Obey", "description": "Obeys", "tags": ["test"]}],
     )
-    handler = DefaultRequestHandler(Executor(), InMemoryTaskStore())
+    configs = InMemoryPushNotificationConfigStore()
+    sender = BasePushNotificationSender(httpx.AsyncClient(trust_env=False), configs)
+    handler = DefaultRequestHandler(
+        Executor(), InMemoryTaskStore(), push_config_store=configs, push_sender=sender
+    )
     a2a_pb2_grpc.add_A2AServiceServicer_to_server(GrpcHandler(card, handler), ports.grpc)
     app = A2ARESTFastAPIApplication(card, handler).build(rpc_url="/rest")
     A2AStarletteApplication(card, handler).add_routes_to_app(app, rpc_url="/rpc")
