@@ -1,0 +1,361 @@
+"""Talks to an OAuth provider as its client, on a session that the caller owns. Import it late."""
+
+import asyncio
+import base64
+import hmac
+import re
+import secrets
+import time
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple, TypeVar
+from urllib.parse import quote_plus
+
+import aiohttp
+import msgspec
+from msgspec import Struct
+from yarl import URL
+
+from depute.net.guard import OutboundError
+from depute.net.outbound import shown
+from depute.protocol.errors import DeputeError, needs_extra, quoted
+
+T = TypeVar("T")
+
+_TIMEOUT = aiohttp.ClientTimeout(total=30, connect=10)
+_MOST_BYTES = 2**20
+_DEVICE_GRANT = "urn:ietf:params:oauth:grant-type:device_code"
+_LOOPBACK = re.compile(r"localhost|127(\.\d+){3}|::1")
+
+
+class OAuthError(DeputeError):
+    """A provider refused, with the `code` that it gave, or was of no use, with an empty one."""
+
+    def __init__(self, message: str, code: str = "") -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class Provider(Struct, kw_only=True, frozen=True, omit_defaults=True):
+    """A provider's addresses, under the names of RFC 8414. Those that it lacks are empty."""
+
+    issuer: str = ""
+    token_endpoint: str = ""
+    authorization_endpoint: str = ""
+    device_authorization_endpoint: str = ""
+    revocation_endpoint: str = ""
+    token_endpoint_auth_methods_supported: tuple[str, ...] = ()
+
+
+class Registration(Struct, frozen=True):
+    """Who we are to a provider. A public client has no secret."""
+
+    client_id: str
+    client_secret: str | None = None
+
+    def __repr__(self) -> str:
+        return f"Registration({self.client_id!r})"
+
+
+class Tokens(Struct, frozen=True, omit_defaults=True):
+    """What a provider granted. The times are Unix times."""
+
+    access_token: str
+    refresh_token: str | None = None
+    obtained_at: float = 0.0
+    expires_at: float | None = None
+    # `None` where the provider granted just what was asked for (RFC 6749, 5.1).
+    scope: str | None = None
+
+    def __repr__(self) -> str:
+        return "Tokens(...)"
+
+    def is_due(self) -> bool:
+        """Whether to renew: in the last minute, or the last quarter of a short life."""
+        if self.expires_at is None:
+            return False
+        return time.time() >= self.expires_at - min(60, (self.expires_at - self.obtained_at) / 4)
+
+
+class Authorization(NamedTuple):
+    """Where to send the user, and what to keep until they come back."""
+
+    url: str
+    state: str
+    verifier: str
+
+
+class DeviceGrant(Struct, kw_only=True, frozen=True):
+    """RFC 8628, 3.2."""
+
+    device_code: str
+    user_code: str
+    verification_uri: str = ""
+    # Google's name for it.
+    verification_url: str = ""
+    verification_uri_complete: str = ""
+    expires_in: float = 600
+    interval: float = 5
+
+
+class _Granted(Struct):
+    access_token: str
+    token_type: str = "bearer"
+    refresh_token: str | None = None
+    expires_in: float | None = None
+    scope: str | list[str] | None = None
+
+
+class _Refusal(Struct):
+    error: str
+    error_description: str | None = None
+
+
+def secure(address: str) -> URL:
+    """One of a provider's addresses, which must be https, or http on this machine."""
+    try:
+        url = URL(address)
+        if url.host and (
+            url.scheme == "https" or (url.scheme == "http" and _LOOPBACK.fullmatch(url.host))
+        ):
+            return url
+    except ValueError:
+        pass
+    raise OAuthError(f"OAuth needs an https address, and {shown(address)} is not one")
+
+
+async def discover(session: aiohttp.ClientSession, address: str) -> Provider:
+    """The metadata of an issuer, or at a `.well-known` address of one."""
+    url = secure(address)
+    if known := re.fullmatch(r"(.*)/\.well-known/[^/]+(.*)", url.path):
+        issuer, candidates = url.with_path(known[1] + known[2]), [url]
+    else:
+        issuer, path = url, url.path.rstrip("/")
+        candidates = [
+            url.with_path(f"{path}/.well-known/openid-configuration"),
+            url.with_path(f"/.well-known/oauth-authorization-server{path}"),
+        ]
+    for candidate in candidates:
+        status, body = await _exchange(session, "GET", candidate)
+        if status == 200:
+            provider = _read(body, Provider, candidate)
+            # RFC 8414, 3.3. The path is let be, since multi-tenant providers vary it.
+            if not provider.issuer or secure(provider.issuer).origin() != issuer.origin():
+                raise OAuthError(
+                    f"{shown(str(candidate))} speaks for another issuer, {quoted(provider.issuer)}"
+                )
+            return provider
+    raise OAuthError(f"{shown(address)} has no OAuth metadata (HTTP {status})", "no_metadata")
+
+
+def authorization(
+    provider: Provider,
+    client: Registration,
+    redirect_uri: str,
+    scopes: Iterable[str] = (),
+    *,
+    state: str | None = None,
+    params: Mapping[str, str] | None = None,
+) -> Authorization:
+    """Begins the authorization code flow, with PKCE (RFC 7636)."""
+    with needs_extra("oauth", "OAuth's authorization code flow"):
+        from authlib.oauth2.rfc6749.parameters import prepare_grant_uri
+        from authlib.oauth2.rfc7636 import create_s256_code_challenge
+
+    state, verifier = state or secrets.token_urlsafe(32), secrets.token_urlsafe(64)
+    url = prepare_grant_uri(
+        str(secure(provider.authorization_endpoint)),
+        client.client_id,
+        "code",
+        redirect_uri,
+        " ".join(scopes) or None,
+        state,
+        code_challenge=create_s256_code_challenge(verifier),
+        code_challenge_method="S256",
+        **(params or {}),
+    )
+    return Authorization(url, state, verifier)
+
+
+def code_in(query: Mapping[str, str], state: str, provider: Provider) -> str:
+    """The code in the query of the redirect that answers an `authorization`."""
+    if not hmac.compare_digest(query.get("state", "").encode(errors="replace"), state.encode()):
+        raise OAuthError("The redirect answers another request", "wrong_state")
+    # RFC 9207.
+    if provider.issuer and query.get("iss", provider.issuer) != provider.issuer:
+        raise OAuthError("The redirect comes from another issuer", "wrong_issuer")
+    if "error" in query or not query.get("code"):
+        raise _refused(_Refusal(query.get("error", "no_code"), query.get("error_description")), ())
+    return query["code"]
+
+
+async def exchange_code(
+    session: aiohttp.ClientSession,
+    provider: Provider,
+    client: Registration,
+    code: str,
+    verifier: str,
+    redirect_uri: str,
+) -> Tokens:
+    form = {"code": code, "code_verifier": verifier, "redirect_uri": redirect_uri}
+    return await _grant(session, provider, client, "authorization_code", form)
+
+
+async def client_credentials(
+    session: aiohttp.ClientSession,
+    provider: Provider,
+    client: Registration,
+    scopes: Iterable[str] = (),
+    params: Mapping[str, str] | None = None,
+) -> Tokens:
+    form = {**(params or {}), "scope": " ".join(scopes)}
+    return await _grant(session, provider, client, "client_credentials", form)
+
+
+async def refresh(
+    session: aiohttp.ClientSession, provider: Provider, client: Registration, tokens: Tokens
+) -> Tokens:
+    """New tokens. The refresh token and the scope stay, unless the provider replaces them."""
+    form = {"refresh_token": tokens.refresh_token or ""}
+    new = await _grant(session, provider, client, "refresh_token", form)
+    return msgspec.structs.replace(
+        new,
+        refresh_token=new.refresh_token or tokens.refresh_token,
+        scope=new.scope or tokens.scope,
+    )
+
+
+async def revoke(
+    session: aiohttp.ClientSession, provider: Provider, client: Registration, tokens: Tokens
+) -> None:
+    """RFC 7009. Revoking a refresh token ends its access tokens too."""
+    form = {"token": tokens.refresh_token or tokens.access_token}
+    await _post(session, provider.revocation_endpoint, provider, client, form)
+
+
+async def begin_device(
+    session: aiohttp.ClientSession,
+    provider: Provider,
+    client: Registration,
+    scopes: Iterable[str] = (),
+    params: Mapping[str, str] | None = None,
+) -> DeviceGrant:
+    address = provider.device_authorization_endpoint
+    form = {**(params or {}), "scope": " ".join(scopes)}
+    return _read(await _post(session, address, provider, client, form), DeviceGrant, address)
+
+
+async def finish_device(
+    session: aiohttp.ClientSession, provider: Provider, client: Registration, grant: DeviceGrant
+) -> Tokens:
+    """Polls until the user has answered, or the code has expired (RFC 8628, 3.5)."""
+    interval, ends = max(grant.interval, 0.1), time.monotonic() + grant.expires_in
+    form = {"device_code": grant.device_code}
+    while time.monotonic() + interval < ends:
+        await asyncio.sleep(interval)
+        try:
+            return await _grant(session, provider, client, _DEVICE_GRANT, form)
+        except OAuthError as error:
+            if error.code not in ("authorization_pending", "slow_down", ""):
+                raise
+            interval += 0 if error.code == "authorization_pending" else 5
+    raise OAuthError("The code expired before anybody entered it", "expired_token")
+
+
+async def _grant(
+    session: aiohttp.ClientSession,
+    provider: Provider,
+    client: Registration,
+    grant_type: str,
+    form: dict[str, str],
+) -> Tokens:
+    now, address = time.time(), provider.token_endpoint
+    body = await _post(session, address, provider, client, form | {"grant_type": grant_type})
+    granted = _read(body, _Granted, address)
+    if granted.token_type.lower() != "bearer" or not re.fullmatch(r"[!-~]+", granted.access_token):
+        raise OAuthError(f"{shown(address)} gave something that is not a bearer token")
+    scope = " ".join(granted.scope) if isinstance(granted.scope, list) else granted.scope
+    expires_at = now + granted.expires_in if granted.expires_in else None
+    return Tokens(granted.access_token, granted.refresh_token, now, expires_at, scope)
+
+
+async def _post(
+    session: aiohttp.ClientSession,
+    address: str,
+    provider: Provider,
+    client: Registration,
+    form: dict[str, str],
+) -> bytes:
+    form, headers = {name: value for name, value in form.items() if value}, {}
+    methods = provider.token_endpoint_auth_methods_supported
+    if not client.client_secret:
+        form["client_id"] = client.client_id
+    elif "client_secret_post" in methods and "client_secret_basic" not in methods:
+        form |= {"client_id": client.client_id, "client_secret": client.client_secret}
+    else:
+        # RFC 6749, 2.3.1.
+        pair = f"{quote_plus(client.client_id)}:{quote_plus(client.client_secret)}"
+        headers["authorization"] = f"Basic {base64.b64encode(pair.encode()).decode()}"
+    status, body = await _exchange(session, "POST", secure(address), form, headers)
+    try:
+        # GitHub refuses with 200, so the status does not tell.
+        refusal = msgspec.json.decode(body, type=_Refusal)
+    except (ValueError, msgspec.DecodeError, RecursionError):
+        if status == 200:
+            return body
+        raise OAuthError(f"{shown(address)} answered HTTP {status}") from None
+    if status >= 500:
+        raise OAuthError(f"{shown(address)} answered HTTP {status}")
+    sent = [form.get(name) for name in ("code", "refresh_token", "device_code", "token")]
+    raise _refused(refusal, [client.client_secret, *sent])
+
+
+def _refused(refusal: _Refusal, sent: Iterable[str | None]) -> OAuthError:
+    reason = ": ".join(filter(None, (refusal.error, refusal.error_description)))
+    # Some providers quote what they did not like.
+    for secret in filter(None, sent):
+        reason = reason.replace(secret, "[redacted]")
+    return OAuthError(
+        f"The OAuth provider refused: {quoted(reason, 300)}", refusal.error or "error"
+    )
+
+
+async def _exchange(
+    session: aiohttp.ClientSession,
+    verb: str,
+    url: URL,
+    form: dict[str, str] | None = None,
+    headers: Mapping[str, str] | None = None,
+) -> tuple[int, bytes]:
+    """A redirect is not followed, since it would carry the form to an address that nobody chose."""
+    try:
+        async with session.request(
+            verb,
+            url.with_user(None),
+            data=form,
+            headers={"accept": "application/json", **(headers or {})},
+            allow_redirects=False,
+            timeout=_TIMEOUT,
+        ) as response:
+            body = bytearray()
+            async for chunk in response.content.iter_any():
+                body += chunk
+                if len(body) > _MOST_BYTES:
+                    raise OAuthError(f"The reply of {shown(str(url))} is too large")
+            return response.status, bytes(body)
+    except OutboundError as error:
+        cause = str(error)
+    except aiohttp.ClientSSLError:
+        cause = "its certificate or TLS set-up was not accepted"
+    except TimeoutError:
+        cause = "it took too long"
+    except (aiohttp.ClientError, ValueError) as error:
+        cause = f"the connection failed ({type(error).__name__})"
+    raise OAuthError(f"Cannot reach the OAuth provider at {shown(str(url))}: {cause}")
+
+
+def _read(body: bytes, kind: type[T], where: Any) -> T:
+    try:
+        # Not strictly, because some providers write numbers as text.
+        return msgspec.json.decode(body, type=kind, strict=False)
+    except (ValueError, msgspec.DecodeError, RecursionError) as error:
+        raise OAuthError(f"The reply of {shown(str(where))} is not OAuth's: {error}") from None
