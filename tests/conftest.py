@@ -1,5 +1,7 @@
 import pytest
 
+from tests.support.certificates import authority  # noqa: F401
+from tests.support.provider import provider  # noqa: F401
 from tests.support.served import Served
 
 
