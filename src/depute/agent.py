@@ -2,10 +2,12 @@
 
 import contextlib
 import inspect
+import re
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, overload
 
+from depute.auth.scheme import Auth
 from depute.engine.routing import Router
 from depute.engine.skills import Skill
 from depute.protocol import protojson
@@ -33,6 +35,8 @@ class SkillOptions(TypedDict, total=False):
     direct: bool
     resume: bool
     timeout: float | None
+    scopes: Iterable[str]
+    public: bool
 
 
 class Agent:
@@ -40,7 +44,7 @@ class Agent:
 
     Stored tasks belong to the agent's `id`, which is its name unless given: set `id` to the old
     name when you rename an agent. `lifespan` makes a context manager, entered once for each
-    server, whose value is `ctx.state`.
+    server, whose value is `ctx.state`. `tenants` are open to every caller that `auth` ties to none.
     """
 
     def __init__(
@@ -50,7 +54,8 @@ class Agent:
         *,
         version: str = "0.1.0",
         id: str | None = None,
-        auth: None = None,
+        auth: Auth | None = None,
+        tenants: Iterable[str] = (),
         lifespan: Callable[..., Any] | None = None,
         extensions: Iterable[str | AgentExtension | Mapping[str, Any]] = (),
         provider: AgentProvider | Mapping[str, str] | None = None,
@@ -60,8 +65,8 @@ class Agent:
         for what, text in (("name", name), ("description", description), ("version", version)):
             if not isinstance(text, str) or not text.strip():
                 raise SetupError(f"An agent's {what} is a string that is not empty, not {text!r}.")
-        if auth is not None:
-            raise SetupError("This version of depute has no authentication schemes for `auth`.")
+        if not (auth is None or isinstance(auth, Auth)):
+            raise SetupError("auth is a scheme from depute.auth, or several joined by | and &.")
         if lifespan is not None and not callable(lifespan):
             raise SetupError(
                 "lifespan takes the function that makes the context manager, uncalled."
@@ -72,6 +77,8 @@ class Agent:
         self.description = description
         self.version = version
         self.id = id or name
+        self._auth = auth
+        self._tenants = _tenants(tenants)
         self._lifespan = lifespan
         self._extensions = tuple(map(_extension, extensions))
         self._provider = None if provider is None else _model("provider", provider, AgentProvider)
@@ -98,6 +105,10 @@ class Agent:
         if fn is None:
             return lambda fn: self.skill(fn, **options)
         skill = Skill(fn, **options)
+        if self._auth is None and (skill.scopes or not skill.public):
+            raise SetupError(
+                f"Skill {skill.id!r}: scopes and public=False need an agent with auth=."
+            )
         if skill.id in self._skills:
             raise SetupError(
                 f"Two skills have the id {skill.id!r}: rename one, or give it another with id=."
@@ -135,8 +146,12 @@ class Agent:
             icon_url=self._icon_url,
             extensions=self._extensions,
             skills=skills,
+            auth=self._auth,
+            tenants=self._tenants,
         )
-        definition = Definition(self.id, skills, self._router, self._live, self._extensions)
+        definition = Definition(
+            self.id, skills, self._router, self._live, self._extensions, self._tenants
+        )
         return App(definition, profile, settings)
 
     @contextlib.asynccontextmanager
@@ -157,6 +172,15 @@ class Agent:
                 raise SetupError(
                     "lifespan must make a context manager, as @asynccontextmanager does."
                 )
+
+
+def _tenants(given: Iterable[str]) -> tuple[str, ...]:
+    tenants = (given,) if isinstance(given, str) else tuple(given)
+    for each in tenants:
+        # It stands as the first segment of a path.
+        if not re.fullmatch(r"\w[\w.-]*", each) or each in ("v1", "tasks"):
+            raise SetupError(f"A tenant is one word, other than v1 and tasks, not {each!r}.")
+    return tenants
 
 
 def _extension(given: str | AgentExtension | Mapping[str, Any]) -> AgentExtension:

@@ -90,6 +90,20 @@ def _versions(text: str) -> tuple[str, ...]:
     return tuple(version for version in VERSIONS if version in named)
 
 
+def _rate(text: str) -> tuple[int, float]:
+    most, _, period = (each.strip() for each in text.partition("/"))
+    period = {"second": "s", "minute": "m", "hour": "h", "day": "d"}.get(period, period or "s")
+    seconds = _measure(period if period[0].isdigit() else f"1{period}", _SECONDS)
+    return int(_within(int(most), 1)), _within(seconds, 0.001)
+
+
+def _origins(text: str) -> tuple[str, ...]:
+    origins = tuple(each if each == "*" else _url(each).lower() for each in _list(text))
+    if any(urlsplit(each).path for each in origins if each != "*"):
+        raise ValueError(text)
+    return origins
+
+
 def _count(least: int) -> Kind:
     return Kind("N", f"a whole number from {least} up", lambda text: _within(int(text), least))
 
@@ -111,6 +125,8 @@ KEYS = Kind("KEY", "a list of keys", _list, secret=True, repeatable=True)
 SWITCH = Kind("", "yes or no", _switch)
 LIST = Kind("ITEM", "a list with commas between its items", _list, repeatable=True)
 PROTOCOLS = Kind("VERSION", "1.0, 0.3 or both", _versions, repeatable=True)
+RATE = Kind("RATE", "a rate such as 10/s or 300/min", _rate)
+ORIGINS = Kind("ORIGIN", "origins such as https://app.example.com, or *", _origins, repeatable=True)
 SIZE = Kind(
     "SIZE",
     "a size such as 65536, 512KiB or 16MiB",
@@ -158,6 +174,15 @@ class Settings:
     max_running: int = _setting(1000, _count(1), "The most tasks that run at once.")
     max_queued: int = _setting(10_000, _count(0), "The most tasks that wait their turn to run.")
     max_delegation: int = _setting(8, _count(0), "The longest chain of delegations.")
+    max_per_caller: int | None = _setting(
+        None, _count(1), "The most tasks that one caller may have under way in a tenant."
+    )
+    rate_limit: tuple[int, float] | None = _setting(
+        None, RATE, "The most requests of one caller, such as 10/s or 300/min."
+    )
+    cors_origin: tuple[str, ...] = _setting(
+        (), ORIGINS, "A web origin whose pages may call the agent, or *. Repeatable."
+    )
     max_file: int = _setting(64 * 2**20, SIZE, "The most that File.read() fetches from a URL.")
     keep_alive: float = _setting(
         15.0, _duration(0.001), "How often a silent stream gets a keep-alive comment."

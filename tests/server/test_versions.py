@@ -190,7 +190,7 @@ async def test_the_header_must_fit_the_method(http, method, header, code, advice
 
 async def test_v1_is_not_a_tenant(http):
     assert (await http.get("/v1/tasks", headers={"A2A-Version": "1.0"})).status_code == 404
-    assert "no tenant 'acme'" in (await http.get("/acme/v1/tasks/x")).json()["message"]
+    assert "'acme' is not a tenant" in (await http.get("/acme/v1/tasks/x")).json()["message"]
 
 
 @pytest.mark.parametrize(

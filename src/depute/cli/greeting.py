@@ -21,10 +21,10 @@ if TYPE_CHECKING:
     from depute.server.app import App
 
 
-def greeting(agent: "Agent", app: "App", bound: str, port: int) -> str:
+def greeting(agent: "Agent", app: "App", bound: str, port: int, path: str = "") -> str:
     is_everywhere = ipaddress.ip_address(bound).is_unspecified
     host = local_host(bound)
-    url = f"http://{host}:{port}"
+    url = f"http://{host}:{port}{path}"
     rows = {
         "HTTP": f"{url} (JSON-RPC and HTTP+JSON)" + ", and on every other address" * is_everywhere,
         "gRPC": app.grpc_port and f"{host}:{app.grpc_port}",

@@ -18,6 +18,7 @@ import uvicorn
 
 if TYPE_CHECKING:
     from depute.server.app import App
+    from depute.server.fleet import Fleet
 
 log = logging.getLogger("depute")
 
@@ -33,7 +34,7 @@ _ECHO_SECONDS = 0.2
 class _Server(uvicorn.Server):
     """Leaves signals to `host`, and answers reads and streams until the drain is over."""
 
-    def __init__(self, app: "App", on_start: Callable[[], None]) -> None:
+    def __init__(self, app: "App | Fleet", on_start: Callable[[], None]) -> None:
         super().__init__(
             uvicorn.Config(
                 app,
@@ -73,7 +74,7 @@ class _Server(uvicorn.Server):
         await self._app.drain()
 
 
-def host(app: "App", listener: socket.socket, on_start: Callable[[], None]) -> None:
+def host(app: "App | Fleet", listener: socket.socket, on_start: Callable[[], None]) -> None:
     """Serves until SIGTERM or SIGINT. `on_start` is called once requests are being answered."""
     server = _Server(app, on_start)
     # A SimpleQueue, because little else is safe to use in a signal handler.

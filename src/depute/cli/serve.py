@@ -30,9 +30,11 @@ RELOAD = Setting("reload", False, SWITCH, "Restart when a Python file in the fol
 
 
 @click.command(params=flags((*SETTINGS, LOG_LEVEL, RELOAD)))
-@click.argument("source", metavar="FILE.py[:name] | module[:name]")
-def serve(source: str, **given: Any) -> None:
+@click.argument("sources", metavar="FILE.py[:name] | module[:name] ...", nargs=-1, required=True)
+def serve(sources: tuple[str, ...], **given: Any) -> None:
     """Serve an agent from a file or a module.
+
+    Of several agents, each is served under a path made of its id, and takes the next gRPC port.
 
     Each flag has a variable, and wins over it. SIGTERM or Ctrl-C lets running work go on for the
     grace period and keeps the rest for the next start; a second signal exits at once.
@@ -40,18 +42,18 @@ def serve(source: str, **given: Any) -> None:
     level, reload = str(LOG_LEVEL.choose(given)), RELOAD.choose(given)
     del given[LOG_LEVEL.name], given[RELOAD.name]
     settings = Settings.load(**given)
-    target = Target.parse(source)
+    targets = [Target.parse(source) for source in sources]
     with listen(settings) as listener:
         if not reload:
-            _serve(target, given, level, listener)
+            _serve(targets, given, level, listener)
             return
         import watchfiles
 
         # The port stays with this process, so a request made during a restart waits for it.
         watchfiles.run_process(
-            target.folder,
+            *{target.folder for target in targets},
             target=_serve,
-            args=(target, given, level, listener),
+            args=(targets, given, level, listener),
             watch_filter=watchfiles.PythonFilter(),
             callback=lambda _: click.echo("A file changed; restarting.", err=True),
             sigint_timeout=int(settings.grace) + 5,
@@ -60,14 +62,7 @@ def serve(source: str, **given: Any) -> None:
 
 
 def listen(settings: Settings) -> socket.socket:
-    """The HTTP socket, once it is clear that these settings may and can be served."""
-    from depute.server.access import is_loopback
-
-    if not (is_loopback(settings.host) or settings.allow_anonymous):
-        raise SetupError(
-            f"On {settings.host} anyone who can reach this machine could use the agent, which has "
-            "no authentication; add --allow-anonymous if you mean that, or use --host 127.0.0.1."
-        )
+    """The HTTP socket, once it is clear that these settings can be served."""
     if settings.grpc_port:
         # Left to find out for itself, gRPC would print an error of its own before ours.
         _listen(settings.host, settings.grpc_port, "--grpc-port").close()
@@ -94,19 +89,29 @@ def _listen(host: str, port: int, flag: str) -> socket.socket:
         ) from None
 
 
-def _serve(target: Target, given: dict[str, Any], level: str, listener: socket.socket) -> None:
+def _serve(
+    targets: list[Target], given: dict[str, Any], level: str, listener: socket.socket
+) -> None:
     """The life of one server. Under --reload it is a process of its own, and reports itself."""
     from depute.cli.greeting import greeting
     from depute.cli.hosting import host
+    from depute.cli.layout import apps_of
+    from depute.server.fleet import Fleet
 
     try:
-        agent = target.load()
+        agents = [target.load() for target in targets]
         # After the user's file, so that logging which it sets up is left alone.
         logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
         logging.getLogger("depute").setLevel(level.upper())
-        app = agent.app(**given)
+        served = apps_of(agents, Settings.load(**given))
         bound, port = listener.getsockname()[:2]
-        host(app, listener, lambda: click.echo(greeting(agent, app, bound, port)))
+
+        def greet() -> None:
+            for path, (agent, app) in served.items():
+                click.echo(greeting(agent, app, bound, port, path))
+
+        apps = {path: app for path, (_, app) in served.items()}
+        host(apps.get("") or Fleet(apps), listener, greet)
     except SetupError as error:
         click.ClickException(str(error)).show()
         sys.exit(1)

@@ -49,7 +49,7 @@ class Context:
         """Empty in a direct skill."""
         self.context_id = message.context_id
         self.tenant = scope.tenant
-        self.caller: Any = None
+        self.caller = origin.caller
         """Who sent the message; `None` for an anonymous caller."""
         self.extensions = frozenset(origin.extensions)
         """The URIs of the extensions that the first request activated."""

@@ -36,6 +36,7 @@ class Definition(NamedTuple):
     router: Router | None
     lifespan: Callable[[], AbstractAsyncContextManager[Any]]
     extensions: Sequence[AgentExtension]
+    tenants: Sequence[str]
 
 
 class Engine(NamedTuple):
@@ -76,6 +77,7 @@ async def running(
             agent_id=agent.id,
             skills=agent.skills,
             router=agent.router,
+            tenants=agent.tenants,
             state=await stack.enter_async_context(agent.lifespan()),
             settings=settings,
             store=store,

@@ -1,6 +1,6 @@
 """What every part of the engine shares while one agent is being served."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -22,6 +22,8 @@ class Host:
     agent_id: str
     skills: Mapping[str, "Skill"]
     router: Callable[[Message], Any] | None
+    # Those that the card offers.
+    tenants: Sequence[str]
     # What the agent's lifespan yielded.
     state: Any
     settings: Settings

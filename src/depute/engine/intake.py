@@ -8,6 +8,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from depute.engine.entitlement import check_scopes
 from depute.engine.host import Host
 from depute.engine.invocation import answer_directly, with_context
 from depute.engine.log import (
@@ -23,6 +24,7 @@ from depute.engine.log import (
     status_at,
 )
 from depute.engine.push_configs import PushConfigs, Wanted
+from depute.engine.quota import Quota
 from depute.engine.routing import choose
 from depute.engine.runner import Runner
 from depute.protocol.errors import (
@@ -64,6 +66,8 @@ class Intake:
         self._arriving: dict[bytes, list[asyncio.Future[None]]] = {}
         self._direct_places = asyncio.Semaphore(host.settings.max_running)
         self._direct_calls = 0
+        most = host.settings.max_per_caller
+        self._quota = Quota(host.store, most) if most else None
 
     async def accept(
         self, request: SendMessageRequest, scope: Scope, origin: Origin | None, push: Wanted | None
@@ -125,8 +129,11 @@ class Intake:
                 raise UnavailableError("The server is stopping. Send the message again.")
             if request.message.task_id:
                 accepted: Accepted | Message | None = await self._add(
-                    request.message, scope, key, push
+                    request.message, scope, origin, key, push
                 )
+            elif self._quota:
+                async with self._quota.place(scope):
+                    accepted = await self._begin(request, scope, origin, key, push)
             else:
                 accepted = await self._begin(request, scope, origin, key, push)
             if accepted is not None:
@@ -143,9 +150,9 @@ class Intake:
         push: Wanted | None,
     ) -> Accepted | Message | None:
         host = self._host
-        now = host.clock()
+        now, caller = host.clock(), origin.caller if origin else None
         context_id = request.message.context_id or new_id()
-        skill, arguments = await choose(host.skills, host.router, request, host.outbound)
+        skill, arguments = await choose(host.skills, host.router, request, host.outbound, caller)
         task_id = "" if skill.direct else new_id()
         message = replace(request.message, task_id=task_id, context_id=context_id)
         # A replay reads the stored message, which has both ids; so must the first run.
@@ -178,9 +185,17 @@ class Intake:
         return Accepted(task_id, Snapshot(first.task), position, later)
 
     async def _add(
-        self, message: Message, scope: Scope, key: bytes | None, push: Wanted | None
+        self,
+        message: Message,
+        scope: Scope,
+        origin: Origin | None,
+        key: bytes | None,
+        push: Wanted | None,
     ) -> Accepted | None:
         row = await self.own_row(message.task_id, scope)
+        # An answer drives the skill as its first message did, so it needs the same scopes.
+        if skill := self._host.skills.get(row.skill):
+            check_scopes(skill, origin.caller if origin else None)
         if message.context_id and message.context_id != row.context_id:
             raise InvalidParamsError(
                 f"message.contextId: {quoted(message.context_id)} is not the context of this task",

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Struct, field
 
+from depute.auth.caller import Caller
 from depute.protocol.errors import TaskNotFoundError, quoted
 from depute.protocol.ids import new_id
 from depute.protocol.model import (
@@ -61,6 +62,7 @@ class Origin(Struct, kw_only=True, omit_defaults=True):
 
     extensions: tuple[str, ...] = ()
     accepted_output_modes: tuple[str, ...] = ()
+    caller: Caller | None = None
 
 
 class Entry(Struct, kw_only=True, omit_defaults=True, rename="camel"):

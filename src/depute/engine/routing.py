@@ -4,6 +4,8 @@ import inspect
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
+from depute.auth.caller import Caller
+from depute.engine.entitlement import check_scopes, visible_skills
 from depute.engine.inputs import json_in
 from depute.engine.skills import Skill
 from depute.net.outbound import Outbound
@@ -28,19 +30,26 @@ async def choose(
     router: Router | None,
     request: SendMessageRequest,
     outbound: Outbound,
+    caller: Caller | None = None,
 ) -> tuple[Skill, dict[str, Any]]:
     """The skill and its arguments: the one named, else the router's, else the first that fits."""
+    declared, skills = skills, visible_skills(skills, caller)
     skill = _named(skills, request) if request.message.metadata or request.metadata else None
     if skill is None and router is not None:
-        skill = await _routed(skills, router, request.message)
+        routed = await _routed(declared, router, request.message)
+        skill = routed and skills.get(routed.id)
     if skill is not None:
+        check_scopes(skill, caller)
         return skill, _fit(skill, request, outbound)
     misfits: dict[str, A2AError] = {}
     for skill in skills.values():
         try:
-            return skill, _fit(skill, request, outbound)
+            arguments = _fit(skill, request, outbound)
         except (InvalidParamsError, ContentTypeNotSupportedError) as error:
             misfits[skill.id] = error
+        else:
+            check_scopes(skill, caller)
+            return skill, arguments
     raise _most_helpful(skills, misfits, request.message)
 
 

@@ -2,8 +2,10 @@
 
 import contextlib
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
+from depute.auth.caller import Caller, identity
+from depute.engine.entitlement import tenant_of
 from depute.engine.feeds import Follower
 from depute.engine.host import Host
 from depute.engine.intake import Accepted, Intake
@@ -14,15 +16,13 @@ from depute.engine.push_configs import PushConfigs, Wanted
 from depute.engine.runner import Runner
 from depute.engine.waking import Waking
 from depute.protocol import requests as r
-from depute.protocol.card import AgentExtension
+from depute.protocol.card import AgentCard, AgentExtension
 from depute.protocol.errors import (
     A2AError,
     ExtensionSupportRequiredError,
     InternalError,
     InvalidParamsError,
-    PermissionDeniedError,
     UnsupportedOperationError,
-    quoted,
 )
 from depute.protocol.model import Message, Model, StreamResponse, Task
 from depute.protocol.operations import Operation
@@ -46,6 +46,9 @@ class Call(NamedTuple):
     # Where a stream should go on from. `docs/extensions.md` specifies this under "Resuming".
     last_event_id: str | None = None
     version: str = "1.0"
+    caller: Caller | None = None
+    # Makes the card for a caller and a tenant, with the addresses that this request came to.
+    extended_card: Callable[[Caller, str], AgentCard] | None = None
 
 
 class Service:
@@ -67,15 +70,18 @@ class Service:
             "GetTaskPushNotificationConfig": self._get_push_config,
             "ListTaskPushNotificationConfigs": self._list_push_configs,
             "DeleteTaskPushNotificationConfig": self._delete_push_config,
-            "GetExtendedAgentCard": _no_extended_card,
+            "GetExtendedAgentCard": _extended_card,
         }
         self._streams: dict[str, Callable[[Any, Scope, Call], Stream]] = {
             "SendStreamingMessage": self._send_streaming_message,
             "SubscribeToTask": self._subscribe_to_task,
         }
 
-    def admit(self, header: str, shape: str | None, extensions: Iterable[str]) -> Call:
-        """Check a request's `A2A-Version` against its shape, and its `A2A-Extensions`."""
+    def admit(self, header: str, shape: str | None, extensions: Iterable[str], known: Call) -> Call:
+        """Check a request's `A2A-Version` against its shape, and its `A2A-Extensions`.
+
+        `known` has what the binding has found out already.
+        """
         version = check_version(header, shape, self._host.settings.protocol)
         wanted = {uri.strip() for value in extensions for uri in value.split(",")}
         for uri in self._required:
@@ -84,12 +90,13 @@ class Service:
                     f"This agent requires the extension {uri}. Name it in A2A-Extensions.",
                     metadata={"extension": uri},
                 )
-        return Call(tuple([uri for uri in self._extensions if uri in wanted]), version=version)
+        active = tuple([uri for uri in self._extensions if uri in wanted])
+        return Call(active, known.last_event_id, version, known.caller, known.extended_card)
 
     async def call(self, operation: Operation, request: Model, call: Call) -> Model:
         """Perform an operation that has one response. Raises only `A2AError`."""
         try:
-            return await self._calls[operation.name](request, self._scope(request), call)
+            return await self._calls[operation.name](request, self._scope(request, call), call)
         except A2AError:
             raise
         except Exception as error:
@@ -98,7 +105,7 @@ class Service:
     async def stream(self, operation: Operation, request: Model, call: Call) -> Stream:
         """Perform an operation that streams. Raises only `A2AError`."""
         try:
-            batches = self._streams[operation.name](request, self._scope(request), call)
+            batches = self._streams[operation.name](request, self._scope(request, call), call)
             async with contextlib.aclosing(batches):
                 async for batch in batches:
                     yield batch
@@ -107,12 +114,12 @@ class Service:
         except Exception as error:
             raise InternalError(conceal(error, operation.name)) from None
 
-    def _scope(self, request: Any) -> Scope:
-        if request.tenant:
-            raise PermissionDeniedError(
-                f"tenant: This agent has no tenant {quoted(request.tenant)}", field="tenant"
-            )
-        return Scope(self._host.agent_id, "", "")
+    def _scope(self, request: Any, call: Call) -> Scope:
+        host = self._host
+        # The extended card is how a caller of several tenants may first learn of the agent.
+        is_exempt = isinstance(request, r.GetExtendedAgentCardRequest) and not request.tenant
+        tenant = "" if is_exempt else tenant_of(request.tenant, call.caller, host.tenants)
+        return Scope(host.agent_id, tenant, identity(call.caller))
 
     async def _accept(
         self, request: r.SendMessageRequest, scope: Scope, call: Call
@@ -124,9 +131,11 @@ class Service:
             check_push_config(config, "configuration.taskPushNotificationConfig.")
             push = Wanted(config, call.version)
         origin = None
-        if call.extensions or configuration.accepted_output_modes:
+        if call.caller or call.extensions or configuration.accepted_output_modes:
             modes = tuple(configuration.accepted_output_modes)
-            origin = Origin(extensions=call.extensions, accepted_output_modes=modes)
+            origin = Origin(
+                extensions=call.extensions, accepted_output_modes=modes, caller=call.caller
+            )
         return await self._intake.accept(request, scope, origin, push)
 
     async def _send_message(
@@ -275,5 +284,7 @@ class Service:
         await self._intake.own_row(task_id, scope)
 
 
-async def _no_extended_card(*_: object) -> NoReturn:
-    raise UnsupportedOperationError("This agent has no extended card")
+async def _extended_card(_: r.GetExtendedAgentCardRequest, scope: Scope, call: Call) -> AgentCard:
+    if call.extended_card is None or call.caller is None:
+        raise UnsupportedOperationError("This agent has no extended card")
+    return call.extended_card(call.caller, scope.tenant)

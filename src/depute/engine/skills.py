@@ -25,6 +25,8 @@ from depute.protocol.errors import (
 from depute.protocol.model import Artifact, JsonObject, Message, Part
 from depute.protocol.values import codec, embed
 
+# RFC 6749, 3.3.
+_SCOPE = re.compile(r"[!#-\[\]-~]+")
 _MEDIA_TYPE = re.compile(r"[\w.+*-]+/[\w.+*-]+\s*(;.*)?")
 
 
@@ -45,6 +47,8 @@ class Skill:
         direct: bool = False,
         resume: bool = True,
         timeout: float | None = None,
+        scopes: Iterable[str] | None = None,
+        public: bool = True,
     ) -> None:
         if not callable(fn) or inspect.isclass(fn):
             raise SetupError(
@@ -61,6 +65,7 @@ class Skill:
             self.tags = _strings("tags", tags) or [self.id]
             self.examples = _strings("examples", examples)
             self.direct, self.resume, self.timeout = direct, resume, timeout
+            self.scopes, self.public = _strings("scopes", scopes), public
             self._read_signature(fn, input_modes, output_modes)
             self._check_options()
         except SetupError as error:
@@ -123,9 +128,11 @@ class Skill:
         ]
 
     def _check_options(self) -> None:
-        for option in ("direct", "resume"):
+        for option in ("direct", "resume", "public"):
             if not isinstance(getattr(self, option), bool):
                 raise SetupError(f"{option} is True or False")
+        if not all(_SCOPE.fullmatch(scope) for scope in self.scopes):
+            raise SetupError("a scope is one word of ASCII, without quotes or backslashes")
         if self.id == "<lambda>":
             raise SetupError("a lambda has no name, so give it an id")
         timeout = self.timeout

@@ -24,6 +24,9 @@ class CardNotFoundError(InvalidCardError):
 class A2AError(DeputeError):
     """An error that crosses the wire. `field` is the place in the request that caused it."""
 
+    # For a refusal of credentials: the values of `WWW-Authenticate`.
+    challenges: tuple[str, ...] = ()
+
     def __init__(
         self, message: str, *, field: str = "", metadata: dict[str, str] | None = None
     ) -> None:

@@ -4,21 +4,25 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
+from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Router
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from depute.engine.engine import Definition, Engine, running
+from depute.engine.entitlement import tenants_of
 from depute.engine.waking import WAKE_PATH
 from depute.protocol.errors import A2AError, InternalError, SetupError, needs_extra
 from depute.server import jsonrpc, rest
-from depute.server.access import check_address
 from depute.server.card import CardRoute, Profile
+from depute.server.door import Door
 from depute.server.exchange import Exchange, HungUp
+from depute.server.routes import Route, Rule, page
 from depute.server.signals import on_shutdown_signal
 from depute.settings import Settings
 
@@ -42,11 +46,18 @@ class App:
         self._clock: Callable[[], float] = time.time
         self._replay = False
         self._card = CardRoute(profile, settings)
-        self._pages: dict[str, Callable[[Request], Awaitable[Response]]] = {
-            "/.well-known/agent-card.json": self._card,
-            "/.well-known/agent.json": self._card,
-            "/healthz": _healthz,
+        self._door = Door(profile.auth, settings)
+        self._routes = {
+            "/healthz": page(Rule.PROBE, _healthz),
+            WAKE_PATH: Route(("POST",), Rule.OWN_SECRET, self._wake),
         }
+        for tenant in ("", *profile.tenants):
+            card = page(Rule.PUBLIC, partial(self._card, tenant=tenant))
+            for name in ("agent-card.json", "agent.json"):
+                self._routes[f"{tenant and '/'}{tenant}/.well-known/{name}"] = card
+        self._http = _with_cors(self._answer, settings.cors_origin)
+        if profile.auth:
+            profile.auth.check(settings)
         self._engine: Engine | None = None
         self._grpc: GrpcServer | None = None
         self._draining: asyncio.Task[None] | None = None
@@ -60,38 +71,54 @@ class App:
         if scope["type"] != "http":
             await Router(lifespan=self.lifespan)(scope, receive, send)
             return
+        await self._http(scope, receive, send)
+
+    async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
         exchange = Exchange(scope, receive, send, self.settings)
+        path = scope["path"].removeprefix(scope.get("root_path", "")) or "/"
+        route = self._routes.get(path)
         try:
-            await self._route(exchange, receive, send)
+            if route and scope["method"] in route.verbs:
+                if route.rule is Rule.PUBLIC:
+                    self._door.check_address(
+                        exchange.header(b"host"), exchange.origin, exchange.peer
+                    )
+                self._running()
+                await route.handler(exchange)
+            else:
+                await self._operate(exchange, path)
         except A2AError as error:
-            await rest.refuse(exchange, error)
+            if path == "/" and scope["method"] == "POST" and error.codes.http < 500:
+                await jsonrpc.refuse(exchange, error)
+            else:
+                await rest.refuse(exchange, error, "0.3" if "/v1/" in path else "1.0")
         except HungUp:
             pass
 
-    async def _route(self, exchange: Exchange, receive: Receive, send: Send) -> None:
-        scope = exchange.scope
-        path = scope["path"].removeprefix(scope.get("root_path", "")) or "/"
-        # A probe comes from wherever the platform sends it, and learns nothing.
-        # A delegate's webhook has a token of its own.
-        if path not in ("/healthz", WAKE_PATH):
-            origin = exchange.header(b"origin") if b"origin" in exchange.headers else None
-            peer = scope["client"][0] if scope.get("client") else None
-            check_address(exchange.header(b"host"), origin, peer, self.settings)
+    async def _operate(self, exchange: Exchange, path: str) -> None:
+        """Everything that is not one of `_routes` comes through here, and so through the door."""
+        host = exchange.header(b"host")
+        exchange.caller = await self._door.enter(exchange.presented(), host, exchange.origin)
+        if self._card.has_extended:
+            exchange.extended_card = partial(self._card.extended, exchange.scope)
+        service, tenant = self._running().service, path.strip("/")
+        is_endpoint = not tenant or tenant in tenants_of(exchange.caller, self._definition.tenants)
+        if is_endpoint and exchange.scope["method"] == "POST":
+            await jsonrpc.handle(exchange, service, tenant)
+        else:
+            await rest.handle(exchange, service, path)
+
+    async def _wake(self, exchange: Exchange) -> None:
+        waking = self._running().service.waking
+        parent = waking.parent_of(exchange.header(b"x-a2a-notification-token"))
+        await waking.hear(parent, await exchange.body())
+        await exchange.respond(200, b"{}")
+
+    def _running(self) -> Engine:
         if self._engine is None:
             log.error(_NOT_STARTED)
             raise InternalError(_NOT_STARTED)
-        if path == "/" and scope["method"] == "POST":
-            await jsonrpc.handle(exchange, self._engine.service)
-        elif path == WAKE_PATH and scope["method"] == "POST":
-            waking = self._engine.service.waking
-            parent = waking.parent_of(exchange.header(b"x-a2a-notification-token"))
-            await waking.hear(parent, await exchange.body())
-            await exchange.respond(200, b"{}")
-        elif path in self._pages and scope["method"] in ("GET", "HEAD"):
-            response = await self._pages[path](Request(scope, receive))
-            await response(scope, receive, send)
-        else:
-            await rest.handle(exchange, self._engine.service, path)
+        return self._engine
 
     @contextlib.asynccontextmanager
     async def lifespan(self, host: object = None) -> AsyncIterator[None]:
@@ -99,11 +126,13 @@ class App:
         if self._engine is not None:
             raise SetupError("This app is running already; call agent.app() again for another.")
         async with contextlib.AsyncExitStack() as stack:
+            if self._door.auth:
+                stack.push_async_callback(self._door.auth.close)
             engine = await stack.enter_async_context(
                 running(self._definition, self.settings, self._clock, self._replay)
             )
             if self.settings.grpc_port is not None:
-                self._grpc = _grpc_server(engine, self.settings)
+                self._grpc = _grpc_server(engine, self._door, self._card, self.settings)
                 self._card.grpc_port = await self._grpc.start()
                 stack.push_async_callback(self._grpc.stop)
             await engine.runner.start()
@@ -127,11 +156,25 @@ class App:
             self._draining = asyncio.create_task(self._engine.drain())
 
 
+def _with_cors(app: ASGIApp, origins: tuple[str, ...]) -> ASGIApp:
+    if not origins:
+        return app
+    return CORSMiddleware(
+        app,
+        allow_origins=origins,
+        allow_methods=["GET", "POST", "DELETE"],
+        allow_headers=["*"],
+        # Cookies and certificates go only with pages whose origins are named.
+        allow_credentials="*" not in origins,
+        expose_headers=["A2A-Extensions", "X-A2A-Extensions", "Retry-After", "WWW-Authenticate"],
+    )
+
+
 async def _healthz(request: Request) -> Response:
     return JSONResponse({"status": "ok"})
 
 
-def _grpc_server(engine: Engine, settings: Settings) -> "GrpcServer":
+def _grpc_server(engine: Engine, door: Door, card: CardRoute, settings: Settings) -> "GrpcServer":
     with needs_extra("grpc", "gRPC"):
         from depute.server.grpc import GrpcServer
-    return GrpcServer(engine.service, settings)
+    return GrpcServer(engine.service, door, card, settings)

@@ -7,10 +7,15 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from email.utils import formatdate
+from urllib.parse import quote
 
 from starlette.requests import Request
 from starlette.responses import Response
+from starlette.types import Scope
 
+from depute.auth.caller import Caller
+from depute.auth.scheme import Auth
+from depute.engine.entitlement import visible_skills
 from depute.engine.modes import TEXT
 from depute.engine.skills import Skill
 from depute.protocol import protojson
@@ -21,6 +26,9 @@ from depute.protocol.card import (
     AgentInterface,
     AgentProvider,
     AgentSkill,
+    SecurityRequirement,
+    SecurityScheme,
+    StringList,
 )
 from depute.protocol.extensions import DEDUPE, DELEGATION, RESUME, SCHEMAS
 from depute.protocol.v03.card import to_json
@@ -43,16 +51,24 @@ class Profile:
     icon_url: str | None
     extensions: tuple[AgentExtension, ...]
     skills: Mapping[str, Skill]
+    auth: Auth | None = None
+    tenants: tuple[str, ...] = ()
 
 
 def build_card(
-    profile: Profile, settings: Settings, url: str, grpc_address: str | None
+    profile: Profile,
+    settings: Settings,
+    url: str,
+    grpc_address: str | None,
+    tenant: str = "",
+    caller: Caller | None = None,
 ) -> AgentCard:
-    """The card of an agent that is served at `url`."""
+    """The card of an agent that is served at `url`: the public one, or a caller's extended one."""
     base = url.rstrip("/")
     # JSON-RPC gets the final slash because a host app answers its bare prefix with a redirect.
     addresses = {"JSONRPC": f"{base}/", "HTTP+JSON": base, "GRPC": grpc_address}
-    skills = list(profile.skills.values())
+    skills = list(visible_skills(profile.skills, caller).values())
+    schemes, requirements = profile.auth.declare() if profile.auth else ({}, [])
     return AgentCard(
         name=profile.name,
         description=profile.description,
@@ -61,16 +77,16 @@ def build_card(
         documentation_url=profile.documentation_url,
         icon_url=profile.icon_url,
         supported_interfaces=[
-            AgentInterface(url=address, protocol_binding=binding, protocol_version=version)
+            _interface(address, binding, version, tenant)
             # 1.0 comes first, because callers take the first interface that they can use.
             for version in settings.protocol
             for binding, address in addresses.items()
-            if address
+            if address and not (tenant and (binding, version) == ("GRPC", "0.3"))
         ],
         capabilities=AgentCapabilities(
             streaming=True,
             push_notifications=True,
-            extended_agent_card=False,
+            extended_agent_card=not all(skill.public for skill in profile.skills.values()),
             extensions=[
                 *profile.extensions,
                 *_schemas_extension(skills),
@@ -78,6 +94,8 @@ def build_card(
                 *_delegation_extension(settings),
             ],
         ),
+        security_schemes=dict(schemes),
+        security_requirements=requirements,
         default_input_modes=_union([skill.input_modes for skill in skills]),
         default_output_modes=_union([skill.output_modes for skill in skills]),
         skills=[
@@ -89,10 +107,38 @@ def build_card(
                 examples=skill.examples,
                 input_modes=skill.input_modes,
                 output_modes=skill.output_modes,
+                security_requirements=[
+                    _with_scopes(each, skill.scopes, schemes)
+                    for each in requirements
+                    if skill.scopes
+                ],
             )
             for skill in skills
         ],
     )
+
+
+def _interface(address: str, binding: str, version: str, tenant: str) -> AgentInterface:
+    if tenant and version == "0.3":  # which has no field for it
+        address, tenant = f"{address.rstrip('/')}/{quote(tenant, safe='')}", ""
+    return AgentInterface(
+        url=address, protocol_binding=binding, protocol_version=version, tenant=tenant
+    )
+
+
+def _with_scopes(
+    requirement: SecurityRequirement, scopes: list[str], schemes: Mapping[str, SecurityScheme]
+) -> SecurityRequirement:
+    """A requirement that asks for more of its OAuth scheme or, lacking one, of its first."""
+    listed = requirement.schemes
+    oauth = (
+        name
+        for name in listed
+        if schemes[name].oauth2_security_scheme or schemes[name].open_id_connect_security_scheme
+    )
+    name = next(oauth, next(iter(listed)))
+    wanted = StringList(list=list(dict.fromkeys([*listed[name].list, *scopes])))
+    return SecurityRequirement(schemes=listed | {name: wanted})
 
 
 class CardRoute:
@@ -100,14 +146,21 @@ class CardRoute:
 
     def __init__(self, profile: Profile, settings: Settings) -> None:
         self.grpc_port: int | None = None
+        self.has_extended = not all(skill.public for skill in profile.skills.values())
         self._profile = profile
+        # A gRPC call does not show where HTTP is served, but the public card's requests do.
+        self._local_url = f"http://localhost:{settings.port}"
         self._settings = settings
         self._url = settings.url
         self._modified = formatdate(time.time(), usegmt=True)
-        self._rendered = functools.lru_cache(maxsize=16)(self._render)
+        self._rendered = functools.lru_cache(maxsize=16 + len(profile.tenants))(self._render)
 
-    async def __call__(self, request: Request) -> Response:
-        body, etag = self._rendered(self._url or public_url(request), self.grpc_port)
+    async def __call__(self, request: Request, tenant: str = "") -> Response:
+        body, etag = self._rendered(self._url or public_url(request), self.grpc_port, tenant)
+        if self.has_extended and (server := request.scope.get("server")):
+            host = f"[{server[0]}]" if ":" in server[0] else server[0]
+            prefix = request.scope.get("root_path", "")
+            self._local_url = f"{request.scope['scheme']}://{host}:{server[1]}{prefix}"
         headers = {
             "ETag": etag,
             "Last-Modified": self._modified,
@@ -119,10 +172,21 @@ class CardRoute:
             return Response(status_code=304, headers=headers)
         return Response(body, headers=headers, media_type="application/json")
 
-    def _render(self, url: str, grpc_port: int | None) -> tuple[bytes, str]:
+    def extended(self, scope: Scope | None, caller: Caller, tenant: str) -> AgentCard:
+        """A caller's card, for a request over HTTP or, without a `scope`, over gRPC."""
+        url = self._url or (public_url(Request(scope)) if scope else self._local_url)
+        return self._build(url, self.grpc_port, tenant, caller)
+
+    def _build(
+        self, url: str, grpc_port: int | None, tenant: str, caller: Caller | None = None
+    ) -> AgentCard:
+        """Every card that is served, public or extended, is made here."""
         host = _HOST_OF_URL.search(url)
         grpc_address = f"{host[1]}:{grpc_port}" if host and grpc_port else None
-        card = build_card(self._profile, self._settings, url, grpc_address)
+        return build_card(self._profile, self._settings, url, grpc_address, tenant, caller)
+
+    def _render(self, url: str, grpc_port: int | None, tenant: str) -> tuple[bytes, str]:
+        card = self._build(url, grpc_port, tenant)
         body = protojson.encode(to_json(card))
         return body, f'"{hashlib.sha256(body).hexdigest()[:32]}"'
 

@@ -3,14 +3,21 @@
 import asyncio
 import codecs
 import contextlib
-from collections.abc import Callable
+import math
+import ssl
+from collections.abc import Awaitable, Callable
 from types import TracebackType
 from urllib.parse import parse_qsl
 
 from msgspec import Raw
+from starlette.requests import Request
+from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
+from depute.auth.caller import Caller
+from depute.auth.scheme import Presented
 from depute.engine.service import Call, Service, Stream
+from depute.protocol.card import AgentCard
 from depute.protocol.errors import (
     A2AError,
     BodyTypeError,
@@ -43,6 +50,11 @@ class Exchange:
     def __init__(self, scope: Scope, receive: Receive, send: Send, settings: Settings) -> None:
         self.scope = scope
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
+        self.origin = self.header(b"origin") if b"origin" in self.headers else None
+        self.peer: str | None = scope["client"][0] if scope.get("client") else None
+        # Set once the request has passed the door.
+        self.caller: Caller | None = None
+        self.extended_card: Callable[[Caller, str], AgentCard] | None = None
         self._receive = receive
         self._send = send
         self._settings = settings
@@ -54,6 +66,27 @@ class Exchange:
     def query(self) -> dict[str, str]:
         return dict(parse_qsl(self.scope["query_string"].decode("latin-1")))
 
+    def presented(self) -> Presented:
+        return Presented(self._named, self._queried, self.peer, self._certificate, self._settings)
+
+    def _named(self, name: str) -> str:
+        # Joined, so that of two headers with one name neither can pass for the only one.
+        wanted, separator = name.encode(), b"; " if name == "cookie" else b", "
+        values = [value for each, value in self.scope["headers"] if each == wanted]
+        return separator.join(values).decode("latin-1")
+
+    def _queried(self, name: str) -> str:
+        return self.query().get(name, "")
+
+    def _certificate(self) -> bytes | None:
+        tls = (self.scope.get("extensions") or {}).get("tls") or {}
+        chain = () if tls.get("client_cert_error") else tls.get("client_cert_chain")
+        return next(map(ssl.PEM_cert_to_DER_cert, chain or ()), None)
+
+    async def answer_with(self, endpoint: Callable[[Request], Awaitable[Response]]) -> None:
+        response = await endpoint(Request(self.scope, self._receive))
+        await response(self.scope, self._receive, self._send)
+
     def admit(self, service: Service, wire: Wire | None) -> Call:
         version = self.header(b"a2a-version") or next(
             (value for name, value in self.query().items() if name.lower() == "a2a-version"), ""
@@ -63,9 +96,9 @@ class Exchange:
             for name, value in self.scope["headers"]
             if name in (b"a2a-extensions", b"x-a2a-extensions")
         ]
-        call = service.admit(version, wire.version if wire else None, extensions)
-        if b"last-event-id" in self.headers:
-            call = call._replace(last_event_id=self.header(b"last-event-id"))
+        last_event_id = self.header(b"last-event-id") if b"last-event-id" in self.headers else None
+        known = Call((), last_event_id, "", self.caller, self.extended_card)
+        call = service.admit(version, wire.version if wire else None, extensions, known)
         if call.extensions:
             for name in EXTENSION_HEADERS[call.version]:
                 self.add_header(name.encode(), ",".join(call.extensions).encode())
@@ -119,7 +152,9 @@ class Exchange:
 
     async def refuse(self, error: A2AError, status: int, body: bytes, media_type: bytes) -> None:
         if isinstance(error, UnavailableError):
-            self._reply_headers.append((b"retry-after", b"1"))
+            self.add_header(b"retry-after", b"%d" % math.ceil(error.retry_after or 1))
+        for challenge in error.challenges:
+            self.add_header(b"www-authenticate", challenge.encode())
         await self.respond(status, body, media_type)
 
     def add_header(self, name: bytes, value: bytes) -> None:

@@ -1,6 +1,8 @@
 """The gRPC binding (specification 10), with reflection and the health service."""
 
 import asyncio
+import math
+import ssl
 from contextlib import aclosing
 from functools import partial
 from typing import Any, NoReturn
@@ -12,15 +14,23 @@ from google.rpc import error_details_pb2, status_pb2  # noqa: F401 (registers th
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
+from depute.auth.scheme import Presented
 from depute.engine.outcomes import conceal
 from depute.engine.service import Call, Service
 from depute.protocol import descriptors
-from depute.protocol.errors import A2AError, InternalError, SetupError, TooLargeError
+from depute.protocol.errors import (
+    A2AError,
+    InternalError,
+    SetupError,
+    TooLargeError,
+    UnavailableError,
+)
 from depute.protocol.extensions import RESUME
 from depute.protocol.model import Model
 from depute.protocol.versions import EXTENSION_HEADERS, VERSIONS
 from depute.protocol.wires import Wire, wires
-from depute.server.access import check_address
+from depute.server.card import CardRoute
+from depute.server.door import Door
 from depute.settings import Settings
 
 _Context = grpc.aio.ServicerContext[bytes, bytes]
@@ -34,8 +44,10 @@ _LAST_WRITES_SECONDS = 1.0
 class GrpcServer:
     """Serves the operations on a port of their own."""
 
-    def __init__(self, service: Service, settings: Settings) -> None:
+    def __init__(self, service: Service, door: Door, card: CardRoute, settings: Settings) -> None:
         self._service = service
+        self._door = door
+        self._card = card
         self._settings = settings
         self._health = health.aio.HealthServicer()
         self._draining: asyncio.Task[None] | None = None
@@ -130,25 +142,32 @@ class GrpcServer:
 
     async def _admit(self, wire: Wire, body: bytes, context: _Context) -> tuple[Model, Call]:
         settings = self._settings
+        metadata: dict[str, str] = {}
+        for key, value in context.invocation_metadata() or ():
+            metadata[key] = f"{metadata[key]},{value!s}" if key in metadata else str(value)
+
+        def named(name: str) -> str:
+            return metadata.get(name.lower(), "")
+
+        peer = _peer_host(context.peer())
+        presented = Presented(named, named, peer, partial(_certificate, context), settings)
         # A web page cannot speak gRPC, so there is no Host or Origin to distrust.
-        check_address("localhost", None, _peer_host(context.peer()), settings)
+        caller = await self._door.enter(presented, "localhost", None)
         if len(body) > settings.max_body:
             raise TooLargeError(f"The request is larger than {settings.max_body} bytes (max_body)")
-        version, extensions, last_event_id = "", [], None
-        for key, value in context.invocation_metadata() or ():
-            if key == "a2a-version":
-                version = str(value)
-            elif key in ("a2a-extensions", "x-a2a-extensions"):
-                extensions.append(str(value))
-            elif key == "last-event-id":
-                last_event_id = str(value)
-        call = self._service.admit(version, wire.version, extensions)._replace(
-            last_event_id=last_event_id
-        )
+        extended_card = partial(self._card.extended, None) if self._card.has_extended else None
+        known = Call((), metadata.get("last-event-id"), "", caller, extended_card)
+        extensions = [named("a2a-extensions"), named("x-a2a-extensions")]
+        call = self._service.admit(named("a2a-version"), wire.version, extensions, known)
         if call.extensions:
             names, active = EXTENSION_HEADERS[call.version], ",".join(call.extensions)
             await context.send_initial_metadata([(name, active) for name in names])
         return wire.read_request(body, settings.max_depth, settings.max_parts), call
+
+
+def _certificate(context: _Context) -> bytes | None:
+    verified = next(iter(context.auth_context().get("x509_pem_cert", ())), None)
+    return ssl.PEM_cert_to_DER_cert(verified.decode()) if verified else None
 
 
 def _peer_host(peer: str) -> str:
@@ -167,4 +186,10 @@ async def _refuse(context: _Context, error: Exception, version: str) -> NoReturn
         {"code": code.value[0], "message": message, "details": error.details()},
         status_pb2.Status(),
     )
-    await context.abort(code, message, (("grpc-status-details-bin", status.SerializeToString()),))
+    trailers: list[tuple[str, str | bytes]] = [
+        ("grpc-status-details-bin", status.SerializeToString()),
+        *(("www-authenticate", challenge) for challenge in error.challenges),
+    ]
+    if isinstance(error, UnavailableError):
+        trailers.append(("retry-after", str(math.ceil(error.retry_after or 1))))
+    await context.abort(code, message, tuple(trailers))

@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
+from msgspec.structs import replace
 
 from depute.engine.service import Service
 from depute.protocol import protojson
@@ -36,7 +37,8 @@ _decode_envelope = msgspec.json.Decoder(_Envelope).decode
 _WIRES = {wire.method: wire for each in VERSIONS for wire in wires("JSONRPC", each).values()}
 
 
-async def handle(exchange: Exchange, service: Service) -> None:
+async def handle(exchange: Exchange, service: Service, tenant: str = "") -> None:
+    """`tenant` is the one in the path, which comes before one in the parameters."""
     request_id: Id = None
     wire: Wire | None = None
     try:
@@ -52,6 +54,8 @@ async def handle(exchange: Exchange, service: Service) -> None:
             raise MethodNotFoundError(f"There is no method {quoted(envelope.method)}")
         operation, write = wire.operation, wire.write_response
         request = exchange.read(_params(envelope), wire)
+        if tenant:
+            request = replace(request, tenant=tenant)
         head = b'{"jsonrpc":"2.0","id":%b,"result":' % protojson.encode(request_id)
 
         def render(result: Model) -> bytes:
@@ -64,11 +68,19 @@ async def handle(exchange: Exchange, service: Service) -> None:
             else:
                 await exchange.respond(200, render(await service.call(operation, request, call)))
     except A2AError as error:
-        body, media_type = _error(error, request_id), JSON
-        # The Python SDK 0.3 loses the code of a stream's error unless it comes as an event.
-        if wire and wire.version == "0.3" and wire.operation.streams:
-            body, media_type = sse.error_frame(body), b"text/event-stream"
-        await exchange.refuse(error, 200, body, media_type)
+        await refuse(exchange, error, request_id, wire)
+
+
+async def refuse(
+    exchange: Exchange, error: A2AError, request_id: Id = None, wire: Wire | None = None
+) -> None:
+    body, media_type = _error(error, request_id), JSON
+    # HTTP clients act on these statuses. Any other error is a reply like a result.
+    status = error.codes.http if error.codes.http in (401, 403, 429) else 200
+    # The Python SDK 0.3 loses the code of a stream's error unless it comes as an event.
+    if status == 200 and wire and wire.version == "0.3" and wire.operation.streams:
+        body, media_type = sse.error_frame(body), b"text/event-stream"
+    await exchange.refuse(error, status, body, media_type)
 
 
 def _open(body: bytes) -> _Envelope:

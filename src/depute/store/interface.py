@@ -155,6 +155,9 @@ class Store(Protocol):
     async def queued(self, agent: str) -> int:
         """How many of an agent's tasks have yet to start."""
 
+    async def under_way(self, scope: Scope) -> int:
+        """How many of a caller's tasks are submitted or working."""
+
     async def claim(self, agent: str, skills: Collection[str], limit: int) -> list[Row]:
         """Lease tasks that are due, at a new epoch. Taking one from a dead runner is a death."""
 

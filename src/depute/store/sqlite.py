@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from depute.protocol.errors import UnavailableError
+from depute.protocol.states import TaskState
 from depute.store import sqlite_reads as reads
 from depute.store import sqlite_removal as removal
 from depute.store import sqlite_schema as schema
@@ -127,6 +128,10 @@ class SqliteStore:
 
     async def queued(self, agent: str) -> int:
         return self._reader.read(reads.queued, agent)
+
+    async def under_way(self, scope: Scope) -> int:
+        states = (TaskState.SUBMITTED, TaskState.WORKING)
+        return sum(self._reader.read(reads.count, Query(scope, state=each)) for each in states)
 
     async def claim(self, agent: str, skills: Collection[str], limit: int) -> list[Row]:
         values = writes.claim_values(self._holder, agent, skills, limit)

@@ -1,0 +1,53 @@
+"""What a caller may name: which tenant, and which skills."""
+
+from collections.abc import Collection, Mapping
+
+from depute.auth.caller import Caller
+from depute.engine.skills import Skill
+from depute.protocol.errors import InvalidParamsError, PermissionDeniedError, quoted
+
+
+def tenants_of(caller: Caller | None, on_card: Collection[str]) -> Collection[str]:
+    """Those that `auth` gives the caller or, if it gives none, those that the card offers."""
+    return caller.tenants if caller and caller.tenants else on_card
+
+
+def tenant_of(named: str, caller: Caller | None, on_card: Collection[str]) -> str:
+    """The tenant that a request is for."""
+    if named:
+        if named not in tenants_of(caller, on_card):
+            raise PermissionDeniedError(
+                f"tenant: {quoted(named)} is not a tenant that you may name", field="tenant"
+            )
+        return named
+    if not (caller and caller.tenants):
+        return ""
+    # A caller that belongs to tenants never acts outside them.
+    if len(caller.tenants) > 1:
+        raise InvalidParamsError(
+            f"tenant: Required, because you belong to several: {', '.join(caller.tenants)}",
+            field="tenant",
+        )
+    return caller.tenants[0]
+
+
+def visible_skills(skills: Mapping[str, Skill], caller: Caller | None) -> Mapping[str, Skill]:
+    """The skills that exist as far as a caller can tell."""
+    return {
+        skill.id: skill
+        for skill in skills.values()
+        if skill.public or (caller is not None and caller.scopes.issuperset(skill.scopes))
+    }
+
+
+def check_scopes(skill: Skill, caller: Caller | None) -> None:
+    if missing := [scope for scope in skill.scopes if not caller or scope not in caller.scopes]:
+        refusal = PermissionDeniedError(
+            f"The skill {skill.id!r} needs the scope {' '.join(missing)}",
+            metadata={"scopes": " ".join(skill.scopes)},
+        )
+        # RFC 6750, 3.1.
+        refusal.challenges = (
+            f'Bearer error="insufficient_scope", scope="{" ".join(skill.scopes)}"',
+        )
+        raise refusal
