@@ -33,6 +33,8 @@ OTHER_ROUTES = {
     "/healthz": Rule.PROBE,
     "/.well-known/agent-card.json": Rule.PUBLIC,
     "/.well-known/agent.json": Rule.PUBLIC,
+    "/oauth/callback": Rule.OWN_SECRET,
+    "/.well-known/jwks.json": Rule.PUBLIC,
     "/delegations/wake": Rule.OWN_SECRET,
 }
 

@@ -18,6 +18,14 @@ def execute(path, statement):
         return connection.execute(statement).fetchall()
 
 
+@pytest.fixture
+def later():
+    """The list of migrations, to add those of a later release to."""
+    count = len(sqlite_schema.MIGRATIONS)
+    yield sqlite_schema.MIGRATIONS
+    del sqlite_schema.MIGRATIONS[count:]
+
+
 async def with_waiting_task(serve):
     served = await serve(agent_of(ask))
     task = await served.send("go")
@@ -25,20 +33,18 @@ async def with_waiting_task(serve):
     return task
 
 
-async def test_an_older_file_is_migrated_with_its_tasks(serve, tmp_path, monkeypatch):
+async def test_an_older_file_is_migrated_with_its_tasks(serve, tmp_path, later):
     task = await with_waiting_task(serve)
-    later = [*sqlite_schema.MIGRATIONS, ["CREATE TABLE later (x)"]]
-    monkeypatch.setattr(sqlite_schema, "MIGRATIONS", later)
+    later.append(["CREATE TABLE later (x)"])
     assert texts(await (await serve(agent_of(ask))).answer(task, "whole")) == ["whole"]
     assert execute(tmp_path / "depute.db", "PRAGMA user_version") == [(len(later),)]
     assert execute(tmp_path / "depute.db", "SELECT * FROM later") == []
 
 
-async def test_a_migration_that_fails_leaves_the_file_as_it_was(serve, tmp_path, monkeypatch):
+async def test_a_migration_that_fails_leaves_the_file_as_it_was(serve, tmp_path, later):
     await with_waiting_task(serve)
     before = (tmp_path / "depute.db").read_bytes()
-    broken = [*sqlite_schema.MIGRATIONS, ["DROP TABLE log", "NOT SQL"]]
-    monkeypatch.setattr(sqlite_schema, "MIGRATIONS", broken)
+    later.append(["DROP TABLE log", "NOT SQL"])
     with pytest.raises(SetupError):
         await serve(agent_of(ask))
     assert (tmp_path / "depute.db").read_bytes() == before

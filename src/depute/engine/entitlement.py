@@ -7,15 +7,11 @@ from depute.engine.skills import Skill
 from depute.protocol.errors import InvalidParamsError, PermissionDeniedError, quoted
 
 
-def tenants_of(caller: Caller | None, on_card: Collection[str]) -> Collection[str]:
-    """Those that `auth` gives the caller or, if it gives none, those that the card offers."""
-    return caller.tenants if caller and caller.tenants else on_card
-
-
 def tenant_of(named: str, caller: Caller | None, on_card: Collection[str]) -> str:
     """The tenant that a request is for."""
     if named:
-        if named not in tenants_of(caller, on_card):
+        # Those that `auth` gives the caller or, if it gives none, those that the card offers.
+        if named not in (caller.tenants if caller and caller.tenants else on_card):
             raise PermissionDeniedError(
                 f"tenant: {quoted(named)} is not a tenant that you may name", field="tenant"
             )

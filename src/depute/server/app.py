@@ -6,7 +6,7 @@ import logging
 import time
 from collections.abc import AsyncIterator, Callable
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request
@@ -15,13 +15,15 @@ from starlette.routing import Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from depute.engine.engine import Definition, Engine, running
-from depute.engine.entitlement import tenants_of
+from depute.engine.grants import Grants, grants_in_store
+from depute.engine.links import REDIRECT_PATH
 from depute.engine.waking import WAKE_PATH
 from depute.protocol.errors import A2AError, InternalError, SetupError, needs_extra
 from depute.server import jsonrpc, rest
 from depute.server.card import CardRoute, Profile
 from depute.server.door import Door
 from depute.server.exchange import Exchange, HungUp
+from depute.server.redirect import landing, loopback_url
 from depute.server.routes import Route, Rule, page
 from depute.server.signals import on_shutdown_signal
 from depute.settings import Settings
@@ -50,6 +52,7 @@ class App:
         self._routes = {
             "/healthz": page(Rule.PROBE, _healthz),
             WAKE_PATH: Route(("POST",), Rule.OWN_SECRET, self._wake),
+            REDIRECT_PATH: Route(("GET",), Rule.OWN_SECRET, self._land),
         }
         for tenant in ("", *profile.tenants):
             card = page(Rule.PUBLIC, partial(self._card, tenant=tenant))
@@ -58,6 +61,8 @@ class App:
         self._http = _with_cors(self._answer, settings.cors_origin)
         if profile.auth:
             profile.auth.check(settings)
+        # Learnt from the first request, since only that shows the port and the prefix for sure.
+        self._reached_at: str | None = None
         self._engine: Engine | None = None
         self._grpc: GrpcServer | None = None
         self._draining: asyncio.Task[None] | None = None
@@ -66,6 +71,24 @@ class App:
     def grpc_port(self) -> int | None:
         """The port that gRPC listens on, once the app has started."""
         return self._card.grpc_port
+
+    async def grant(self, task_id: str, credential: Any) -> None:
+        """Give a task what its `ctx.authorize` is waiting for: text, or any other JSON.
+
+        The app need not be running, if it has the store and the key of one that is.
+        """
+        async with self._grants() as grants:
+            await grants.grant(task_id, credential)
+
+    async def deny(self, task_id: str) -> None:
+        """Have the `ctx.authorize` that a task is waiting in raise `AuthorizationDeniedError`."""
+        async with self._grants() as grants:
+            await grants.deny(task_id)
+
+    def _grants(self) -> contextlib.AbstractAsyncContextManager[Grants]:
+        if self._engine:
+            return contextlib.nullcontext(self._engine.service.grants)
+        return grants_in_store(self._definition.id, self.settings, self._clock)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -99,10 +122,13 @@ class App:
         """Everything that is not one of `_routes` comes through here, and so through the door."""
         host = exchange.header(b"host")
         exchange.caller = await self._door.enter(exchange.presented(), host, exchange.origin)
+        if self._reached_at is None:
+            self._reached_at = loopback_url(exchange.scope)
         if self._card.has_extended:
             exchange.extended_card = partial(self._card.extended, exchange.scope)
         service, tenant = self._running().service, path.strip("/")
-        is_endpoint = not tenant or tenant in tenants_of(exchange.caller, self._definition.tenants)
+        has_tenants = exchange.caller or self._definition.tenants
+        is_endpoint = not tenant or (has_tenants and "/" not in tenant and not rest.knows(path))
         if is_endpoint and exchange.scope["method"] == "POST":
             await jsonrpc.handle(exchange, service, tenant)
         else:
@@ -113,6 +139,14 @@ class App:
         parent = waking.parent_of(exchange.header(b"x-a2a-notification-token"))
         await waking.hear(parent, await exchange.body())
         await exchange.respond(200, b"{}")
+
+    async def _land(self, exchange: Exchange) -> None:
+        await exchange.answer_with(partial(landing, self._running().service.redirects))
+
+    def _local_url(self) -> str:
+        if self._reached_at is None:
+            return loopback_url({"server": (self.settings.host, self.settings.port)})
+        return self._reached_at
 
     def _running(self) -> Engine:
         if self._engine is None:
@@ -129,7 +163,7 @@ class App:
             if self._door.auth:
                 stack.push_async_callback(self._door.auth.close)
             engine = await stack.enter_async_context(
-                running(self._definition, self.settings, self._clock, self._replay)
+                running(self._definition, self.settings, self._clock, self._replay, self._local_url)
             )
             if self.settings.grpc_port is not None:
                 self._grpc = _grpc_server(engine, self._door, self._card, self.settings)

@@ -55,6 +55,10 @@ async def refuse(exchange: Exchange, error: A2AError, version: str = "1.0") -> N
     await exchange.refuse(error, error.codes.http, _error(version, error), _media_type(exchange))
 
 
+def knows(path: str) -> bool:
+    return any(pattern.fullmatch(path) for pattern, _ in _ROUTES)
+
+
 def _route(exchange: Exchange, path: str) -> tuple[Wire, dict[str, str]]:
     verb = exchange.scope["method"]
     allowed: list[str] = ["POST"] if path == "/" else []
