@@ -113,6 +113,19 @@ MIGRATIONS: list[list[str]] = [
                 WHERE task_id = new.task_id AND due IS NULL AND given_up IS NULL;
         END""",
     ],
+    [
+        """CREATE TABLE secrets (
+            name TEXT PRIMARY KEY,
+            task_id TEXT NOT NULL,
+            sealed TEXT NOT NULL
+        )""",
+        "CREATE INDEX secrets_by_task ON secrets (task_id)",
+        # 3, 4, 5 and 7 are the terminal states. Until nothing is due, cleanup steps may yet run.
+        """CREATE TRIGGER secrets_spent AFTER UPDATE OF due ON tasks
+        WHEN new.due IS NULL AND new.state IN (3, 4, 5, 7) BEGIN
+            DELETE FROM secrets WHERE task_id = new.id;
+        END""",
+    ],
 ]
 
 
@@ -129,7 +142,7 @@ def connect(path: Path | None) -> sqlite3.Connection:
 
 
 def prepare(
-    path: Path | None, migrations: list[list[str]] = MIGRATIONS, ours: int = APPLICATION_ID
+    path: Path | None, migrations: list[list[str]] | None = None, ours: int = APPLICATION_ID
 ) -> sqlite3.Connection:
     """The first connection to a store. A file that is not ours to change is left as it is."""
     if sqlite3.sqlite_version_info < (3, 35):
@@ -140,7 +153,7 @@ def prepare(
                 path.touch(mode=0o600, exist_ok=False)
         with contextlib.ExitStack() as on_failure:
             connection = on_failure.enter_context(contextlib.closing(connect(path)))
-            _migrate(connection, path, migrations, ours)
+            _migrate(connection, path, migrations or MIGRATIONS, ours)
             on_failure.pop_all()
     except (sqlite3.Error, OSError) as error:
         cause = error.strerror if isinstance(error, OSError) else error
