@@ -8,7 +8,13 @@ if TYPE_CHECKING:
     from depute.client.client import Client
     from depute.client.sync import SyncClient
     from depute.engine.context import Context
-    from depute.engine.outcomes import DelegationError, Fail, Reject, StepError
+    from depute.engine.outcomes import (
+        AuthorizationDeniedError,
+        DelegationError,
+        Fail,
+        Reject,
+        StepError,
+    )
     from depute.net.file import File
     from depute.protocol.card import AgentCard, AgentExtension, AgentProvider
     from depute.protocol.errors import (
@@ -57,6 +63,7 @@ __all__ = [
     "AgentProvider",
     "Artifact",
     "AuthenticationInfo",
+    "AuthorizationDeniedError",
     "Client",
     "ContentTypeNotSupportedError",
     "Context",

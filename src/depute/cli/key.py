@@ -8,10 +8,11 @@ import click
 from depute.cli.groups import LazyGroup
 from depute.cli.stored import opened, serve_flags
 from depute.protocol.errors import SetupError
-from depute.push.sealing import REMEDY, reseal, unreadable
+from depute.push.sealing import reseal, unreadable
 from depute.settings import Settings
+from depute.store import sealing
+from depute.store.interface import Store
 from depute.store.keys import Keyring
-from depute.store.webhooks import Webhooks
 
 COMMANDS = {
     "rotate": "Add a key, and seal the stored secrets under it.",
@@ -48,13 +49,20 @@ async def _rotate(settings: Settings, drop_unreadable: bool) -> None:
             for lost in await unreadable(keys, store.webhooks):
                 await store.webhooks.delete(lost.task_id, lost.id)
                 click.echo(f"Deleted the webhook of task {lost.task_id} to {lost.origin}.")
-        await _check_readable(keys, store.webhooks)
+            for secret in await sealing.unreadable(keys, store.secrets):
+                await store.secrets.delete(secret.name)
+                click.echo(f"Deleted a credential or an OAuth link of task {secret.task_id}.")
+        await _check_readable(keys, store)
         if keys.path:
             keys.add()
             click.echo(f"Added a key to {keys.path}.")
         count = await reseal(keys, store.webhooks)
+        kept = await sealing.reseal(keys, store.secrets)
     then = "`depute key retire` removes the others" if keys.path else "the others can go"
-    click.echo(f"Sealed {count} push configuration(s) under the newest key; {then}.")
+    click.echo(
+        f"Sealed {count} push configuration(s) and {kept} credential(s) or OAuth link(s) under the "
+        f"newest key; {then}."
+    )
 
 
 async def _retire(settings: Settings) -> None:
@@ -62,15 +70,17 @@ async def _retire(settings: Settings) -> None:
         keys = Keyring(settings)
         if not keys.path:
             raise SetupError("There is no key file; take the old keys out of --secret-key.")
-        await _check_readable(keys, store.webhooks)
+        await _check_readable(keys, store)
         # A server may have been sealing under an old key just as the new one came.
         await reseal(keys, store.webhooks)
+        await sealing.reseal(keys, store.secrets)
         click.echo(f"Removed {keys.retire()} old key(s) from {keys.path}.")
 
 
-async def _check_readable(keys: Keyring, store: Webhooks) -> None:
-    if lost := await unreadable(keys, store):
+async def _check_readable(keys: Keyring, store: Store) -> None:
+    lost = [*await unreadable(keys, store.webhooks), *await sealing.unreadable(keys, store.secrets)]
+    if lost:
         raise SetupError(
             f"No key in {keys.path or '--secret-key'} opens {len(lost)} of the stored push "
-            f"configurations, so nothing was changed. {REMEDY}"
+            f"configurations and credentials, so nothing was changed. {sealing.REMEDY}"
         )

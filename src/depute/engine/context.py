@@ -5,7 +5,9 @@ import math
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
-from depute.engine import conversation, steps, waits
+from depute.auth.oauth_app import OAuthApp
+from depute.engine import authorizing, conversation, steps, waits
+from depute.engine.grants import REQUEST
 from depute.engine.host import Host
 from depute.engine.log import Key, Origin
 from depute.engine.run import Run
@@ -167,6 +169,22 @@ class Context:
             name = question if isinstance(question, str) else encode(parts).decode()
         patience = None if timeout is None else _seconds(timeout)
         return waits.ask(run, self._key("ask", name), parts, into, patience)
+
+    def authorize(
+        self, reason: Any, *, name: str | None = None, oauth: OAuthApp | None = None
+    ) -> Call[Any]:
+        """Wait, as AUTH_REQUIRED, for a credential that comes out of band.
+
+        It is what `app.grant` was given or, after `oauth`'s redirect, the access token. A denial
+        raises `AuthorizationDeniedError`.
+        """
+        run = self._waiting_run("authorize")
+        if not isinstance(oauth, OAuthApp | None):
+            raise SetupError(f"`oauth` takes a depute.auth.OAuthApp, not a {type(oauth).__name__}.")
+        parts = to_parts(reason)
+        if name is None:
+            name = reason if isinstance(reason, str) else encode(parts).decode()
+        return authorizing.authorize(run, self._key(REQUEST, name), parts, oauth)
 
     def sleep(self, seconds: float, *, name: str | None = None) -> Call[None]:
         """Wait on a timer that survives restarts."""

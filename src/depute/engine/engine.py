@@ -23,7 +23,7 @@ from depute.protocol.card import AgentExtension
 from depute.protocol.ids import new_id
 from depute.push.sealing import check_keys
 from depute.settings import Settings
-from depute.store import open_store
+from depute.store import open_store, sealing
 from depute.store.interface import Holder
 from depute.store.keys import Keyring
 
@@ -58,6 +58,7 @@ async def running(
     settings: Settings,
     clock: Callable[[], float] = time.time,
     replay: bool = False,
+    local_url: Callable[[], str] = str,
 ) -> AsyncIterator[Engine]:
     """An engine that has yet to take tasks from the store: `runner.start()` begins that."""
     async with contextlib.AsyncExitStack() as stack:
@@ -71,6 +72,7 @@ async def running(
         stack.push_async_callback(store.close)
         keys = Keyring(settings)
         await check_keys(keys, store.webhooks)
+        await sealing.check_keys(keys, store.secrets)
         threads = ThreadPoolExecutor(max(settings.max_running, 32), "depute-skill")
         stack.callback(threads.shutdown, wait=False, cancel_futures=True)
         host = Host(
@@ -80,6 +82,7 @@ async def running(
             tenants=agent.tenants,
             state=await stack.enter_async_context(agent.lifespan()),
             settings=settings,
+            local_url=local_url,
             store=store,
             keys=keys,
             feeds=Feeds(store),

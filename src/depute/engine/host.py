@@ -27,6 +27,8 @@ class Host:
     # What the agent's lifespan yielded.
     state: Any
     settings: Settings
+    # The agent's address on loopback, for when the settings have no `url`; empty if it has none.
+    local_url: Callable[[], str]
     store: Store
     keys: Keyring
     feeds: Feeds

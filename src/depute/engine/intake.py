@@ -219,7 +219,7 @@ class Intake:
         change.webhook = await self._configs.registration(row.id, push) if push else None
         if is_answer:
             change.if_status_at, change.wake = row.status.at, True
-        seq = await self._write(change)
+        seq = await self.write(change)
         if seq is None:
             return None
         snapshot, _ = await read_snapshot(self._host.store, row.id, until=seq)
@@ -232,7 +232,7 @@ class Intake:
         while not row.status.state.terminal:
             change = change_of(task_id, [_update(row, TaskState.CANCELED, self._host.clock())])
             change.wake = True
-            if await self._write(change) is not None:
+            if await self.write(change) is not None:
                 return
             row = await self.own_row(task_id, scope)
         raise TaskNotCancelableError(f"The task has already ended ({row.status.state})")
@@ -241,7 +241,7 @@ class Intake:
         """Have a task look again at what it is waiting for."""
         change = change_of(task_id, [Entry(nudge=True)])
         change.wake = True
-        await self._write(change)
+        await self.write(change)
 
     async def own_row(self, task_id: str, scope: Scope) -> Row:
         """A task's row. Another's task looks exactly like a missing one."""
@@ -250,7 +250,8 @@ class Intake:
             raise not_found(task_id)
         return row
 
-    async def _write(self, change: Change) -> int | None:
+    async def write(self, change: Change) -> int | None:
+        """Commit a change to a task from outside its run."""
         # Shielded, so that the task's runner and followers are told even if the caller hangs up.
         written = asyncio.ensure_future(self._host.store.write(change))
         written.add_done_callback(lambda _: self._announce(change, written))

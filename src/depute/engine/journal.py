@@ -4,6 +4,7 @@ import asyncio
 
 from depute.engine.host import Host
 from depute.engine.log import Entry, Subject, change_of, read_log
+from depute.engine.veil import Veil
 from depute.protocol.model import Message, TaskStatus
 from depute.protocol.protojson import encode
 from depute.protocol.states import TERMINAL, TRANSITIONS, TaskState
@@ -27,6 +28,8 @@ class Journal:
         # Until the first commit: the task to create, and the key of the message that made it.
         self.new: NewTask | None = None
         self.message_key: bytes | None = None
+        # Only a task that has waited can have credentials, so a first run has none.
+        self.veil: Veil | None = None
         self._host = host
         self._entries: list[Entry] = []
         self._lines: list[bytes] = []
@@ -57,6 +60,8 @@ class Journal:
         return self._entries[-1] if self._entries else None
 
     def append(self, entry: Entry) -> None:
+        if self.veil:
+            entry = self.veil.over(entry)
         line = encode(entry)
         self._entries.append(entry)
         self._lines.append(line)
@@ -102,6 +107,8 @@ class Journal:
         With `closing`, those entries come last, and the lease is released until `due`.
         """
         queued, flushes = len(self._entries), len(self._flushes)
+        if closing and self.veil:
+            closing = [self.veil.over(entry) for entry in closing]
         entries = self._entries + (closing or [])
         segment = Segment(self.fence.seq, b"")
         if entries or closing is not None:

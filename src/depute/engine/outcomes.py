@@ -46,6 +46,10 @@ class DelegationError(DeputeError):
         self.task = task
 
 
+class AuthorizationDeniedError(DeputeError, Reject):
+    """A request of `ctx.authorize` was denied. Uncaught, it ends the task REJECTED."""
+
+
 TOO_DEEP = (
     "The chain of delegations is deeper than an agent in it allows (max_delegation). "
     "The agents may be calling each other in a loop."

@@ -4,6 +4,7 @@ from depute.engine.activity import Wait
 from depute.engine.journal import Journal
 from depute.engine.log import Entry, Record
 from depute.engine.past import Past
+from depute.protocol.states import TaskState
 
 
 def is_over(wait: Wait, past: Past) -> bool:
@@ -22,4 +23,7 @@ def park(waits: list[Wait], journal: Journal, now: float) -> tuple[list[Entry], 
             wait.until = now + wait.patience
         record = Record(key=wait.key, at=now, value=question.message_id, until=wait.until)
         entries = [Entry(record=record), journal.subject.update(wait.state, now, question)]
+    elif not asking and journal.status.state.interrupted:
+        # The replay never came to the open question: its branch was given up, or the code changed.
+        entries = [journal.subject.update(TaskState.WORKING, now)]
     return entries, min((wait.until for wait in waits if wait.until is not None), default=None)

@@ -268,6 +268,8 @@ class Run:
     def key(self, kind: str, name: str) -> Key:
         """The key for the next use of a name."""
         self.check()
+        if self.journal.veil:
+            name = self.journal.veil.in_name(name)
         flow = asyncio.current_task()
         uses, user = self._names.get((kind, name), (0, flow))
         if user is not flow:
@@ -282,6 +284,8 @@ class Run:
         """What an earlier run recorded for a call."""
         self.check()
         record = self.past.records.get(key)
+        if record and self.journal.veil:
+            self.journal.veil.lift(record)
         self.output.passed(key, record)
         if self._cancel_owed and record is self.past.last:
             self.activity.watch()

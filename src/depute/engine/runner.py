@@ -5,6 +5,7 @@ import contextlib
 from collections.abc import Coroutine
 from typing import Any
 
+from depute.engine.grants import veil_for
 from depute.engine.host import Host
 from depute.engine.invocation import Arguments, invoke, with_context
 from depute.engine.journal import Journal, LeaseLost
@@ -13,6 +14,7 @@ from depute.engine.outcomes import Fail, conceal, log
 from depute.engine.past import Past, read_past
 from depute.engine.run import UNWIND_SECONDS, Run
 from depute.engine.skills import Skill
+from depute.engine.veil import current_veil
 from depute.protocol.errors import A2AError, InternalError, UnavailableError
 from depute.protocol.model import TaskStatus
 from depute.protocol.protojson import decode
@@ -164,6 +166,8 @@ class Runner:
         past = await read_past(host.store, row.id, row.seq)
         status = decode(row.status.json, TaskStatus)
         journal = Journal(host, Subject(row.id, row.context_id), status, Fence(row.epoch, row.seq))
+        journal.veil = await veil_for(host, row.id, past)
+        current_veil.set(journal.veil)
         failure = _reason_not_to_run(row, skill)
         # Only what has been recorded can need cleaning up after.
         if failure or self.draining or (journal.ended and not past.records):

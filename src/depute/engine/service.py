@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 from depute.auth.caller import Caller, identity
 from depute.engine.entitlement import tenant_of
 from depute.engine.feeds import Follower
+from depute.engine.grants import Grants
 from depute.engine.host import Host
 from depute.engine.intake import Accepted, Intake
+from depute.engine.links import Redirects
 from depute.engine.listing import list_tasks
 from depute.engine.log import STATUS, Origin, apply, read_log, read_snapshot
 from depute.engine.outcomes import conceal
@@ -59,6 +61,8 @@ class Service:
         self._configs = configs
         self._intake = Intake(host, runner, configs)
         self.waking = Waking(host, self._intake.nudge)
+        self.grants = Grants(host.agent_id, host.store, host.keys, host.clock, self._intake.write)
+        self.redirects = Redirects(host, self.grants, self._intake.nudge)
         self._extensions = [each.uri for each in extensions]
         self._required = [each.uri for each in extensions if each.required]
         self._calls: dict[str, Callable[[Any, Scope, Call], Awaitable[Model]]] = {

@@ -6,13 +6,10 @@ from depute.protocol import protojson
 from depute.protocol.errors import SetupError
 from depute.protocol.requests import TaskPushNotificationConfig
 from depute.store.keys import Keyring, WrongKeyError
+from depute.store.sealing import REMEDY
 from depute.store.webhooks import Webhook, Webhooks
 
 _PAGE = 500
-REMEDY = (
-    "Restore the key, or name it with --key-file or DEPUTE_SECRET_KEY. If it is lost for good, "
-    "`depute key rotate --drop-unreadable` deletes the push configurations that need it."
-)
 
 
 def seal(keys: Keyring, config: TaskPushNotificationConfig) -> str:

@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 from msgspec import Struct
 
 from depute.protocol.states import TaskState
+from depute.store.secrets import Secret, Secrets
 from depute.store.webhooks import Registration, Webhooks
 
 
@@ -102,6 +103,8 @@ class Change(Struct, kw_only=True):
     wake: bool = False
     # A push configuration that is stored with the entries, and begins at their end.
     webhook: Registration | None = None
+    # A secret that is stored with the entries, under a name that is not taken.
+    secret: Secret | None = None
     # Starts the count of deaths afresh.
     progress: bool = False
 
@@ -127,6 +130,10 @@ class Store(Protocol):
     @property
     def webhooks(self) -> Webhooks:
         """The push configurations."""
+
+    @property
+    def secrets(self) -> Secrets:
+        """What tasks keep sealed, outside their logs."""
 
     def write(self, change: Change) -> Awaitable[int | None]:
         """Commit a change. Gives the new end of the log, or `None` if the change is refused."""

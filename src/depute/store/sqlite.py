@@ -18,6 +18,7 @@ from depute.store import sqlite_schema as schema
 from depute.store import sqlite_writes as writes
 from depute.store.batching import Batcher, Outcome
 from depute.store.interface import Change, Fence, Holder, Place, Query, Row, Scope, Segment
+from depute.store.sqlite_secrets import SqliteSecrets
 from depute.store.sqlite_webhooks import SqliteWebhooks
 
 log = logging.getLogger("depute.store")
@@ -75,6 +76,9 @@ class SqliteStore:
             self._reader.read,
             functools.partial(_in, self._scanning, self._scanner.read),
             functools.partial(_in, self._writing, self._writer.write),
+        )
+        self.secrets = SqliteSecrets(
+            self._reader.read, functools.partial(_in, self._writing, self._writer.write)
         )
         self._data_version = 0
         # A thread renews the leases, so that a skill which blocks the loop does not lose its own.

@@ -44,7 +44,7 @@ def apply(connection: Connection, changes: list[Change], holder: Holder) -> list
     """
     now = holder.clock()
     ends: list[int | None] = []
-    tasks, segments, messages, webhooks = [], [], [], []
+    tasks, segments, messages, webhooks, secrets = [], [], [], [], []
     for change in changes:
         if change.new:
             tasks.append(_new_row(change, holder, now))
@@ -55,6 +55,8 @@ def apply(connection: Connection, changes: list[Change], holder: Holder) -> list
             segments.append((change.task_id, end, change.kinds, status_at, change.entries))
         if end is not None and change.message_key:
             messages.append((change.message_key, change.task_id))
+        if end is not None and change.secret:
+            secrets.append(change.secret)
         if change.new and change.new.webhook:
             webhooks.append((change.new.webhook, 1))
         elif change.webhook and end is not None:
@@ -62,6 +64,7 @@ def apply(connection: Connection, changes: list[Change], holder: Holder) -> list
     insert(connection, "messages", messages)
     insert(connection, "tasks", tasks)
     insert(connection, "log", segments)
+    insert(connection, "secrets", secrets)
     for registration, since in webhooks:
         register(connection, registration, since, now)
     return ends

@@ -49,7 +49,7 @@ class Loopback(uvicorn.Server):
         try:
             await self._cut()
             await self._life.aclose()
-            self.app = app
+            self.app, app._reached_at = app, self.url
             await self._life.enter_async_context(_living(app))
         finally:
             self._ready.set()
@@ -84,7 +84,12 @@ class Loopback(uvicorn.Server):
             raise SetupError(f"Port {port} is not free; leave `port` out to get one.") from None
         with listener:
             listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+            if app.settings.uses_tls:
+                from depute.server.tls import use_tls
+
+                use_tls(self.config, app.settings)
+            scheme = "https" if app.settings.uses_tls else "http"
+            self.url = f"{scheme}://127.0.0.1:{listener.getsockname()[1]}"
             async with self._life:
                 await self.replace(app)
                 accepting = asyncio.create_task(self.serve([listener]))

@@ -1,0 +1,167 @@
+"""Decides a task's request for authorization from outside its run, and keeps what was granted.
+
+The log gets only a note that the request was granted or denied. The credential is a secret of the
+same commit, named for the task and the request.
+"""
+
+import contextlib
+import secrets
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any
+
+import msgspec
+
+from depute.engine.host import Host
+from depute.engine.log import (
+    HISTORY,
+    PRIVATE,
+    STATUS,
+    Entry,
+    Key,
+    Subject,
+    change_of,
+    not_found,
+    read_log,
+)
+from depute.engine.past import Past
+from depute.engine.steps import stable_id
+from depute.engine.veil import Credential, Veil
+from depute.protocol.errors import SetupError, UnsupportedOperationError, quoted
+from depute.protocol.ids import new_id
+from depute.protocol.states import TaskState
+from depute.protocol.values import to_json
+from depute.settings import Settings
+from depute.store import open_store, sealing, sqlite_path
+from depute.store.interface import Change, Holder, Row, Store
+from depute.store.keys import Keyring, WrongKeyError
+
+# The kinds of the keys under which a request is put, and decided.
+REQUEST, DECISION = "authorize", "decision"
+
+
+def decision_of(request: Key) -> Key:
+    """The key of the note that decides a request, however often that has been put."""
+    return Key(DECISION, request.name, request.occurrence)
+
+
+class Grants:
+    def __init__(
+        self,
+        agent_id: str,
+        store: Store,
+        keys: Keyring,
+        clock: Callable[[], float],
+        write: Callable[[Change], Awaitable[int | None]],
+    ) -> None:
+        self._agent_id = agent_id
+        self._store = store
+        self._keys = keys
+        self._clock = clock
+        self._write = write
+
+    async def grant(self, task_id: str, value: Any, decision: Key | None = None) -> None:
+        """Grant the request that is open now or, with `decision`, that one only."""
+        try:
+            credential = Credential(to_json(value), secrets.token_hex(16))
+        except TypeError:
+            kind = type(value).__name__
+            raise SetupError(f"A credential is text or other JSON; this {kind} is not.") from None
+        await self._decide(task_id, credential, decision)
+
+    async def deny(self, task_id: str, decision: Key | None = None) -> None:
+        await self._decide(task_id, None, decision)
+
+    async def _decide(self, task_id: str, credential: Credential | None, key: Key | None) -> None:
+        # A write is refused if the status has changed meanwhile. The request may be open still.
+        while True:
+            row, key = await self.open_request(task_id, key)
+            # Later than the status that it replaces, so that of two decisions only one finds that.
+            now = max(self._clock(), row.status.at + 1e-5)
+            entries = [
+                Entry(note=(key, credential is not None), nudge=True),
+                Subject(row.id, row.context_id).update(TaskState.WORKING, now),
+            ]
+            change = change_of(task_id, entries)
+            change.if_status_at, change.wake = row.status.at, True
+            if credential:
+                plain = msgspec.json.encode(credential)
+                change.secret = sealing.seal(self._keys, stable_id(task_id, key), task_id, plain)
+            if await self._write(change) is not None:
+                return
+
+    async def open_request(self, task_id: str, wanted: Key | None) -> tuple[Row, Key]:
+        """A task's row, and the key that decides what it waits for. Raises unless it does wait."""
+        row = await self._store.row(task_id)
+        if row is None or row.scope.agent != self._agent_id:
+            raise not_found(task_id)
+        key = None if row.status.state.terminal else await _undecided(self._store, row)
+        if key is not None and wanted in (None, key):
+            return row, key
+        if wanted is None and row.status.state is TaskState.AUTH_REQUIRED:
+            why = "It passes on the request of an agent that it delegated to: decide it there"
+        else:
+            why = "That request is not open" if wanted else f"It is {row.status.state.name}"
+        raise UnsupportedOperationError(
+            f"Task {quoted(task_id)} is not waiting for an authorization of its own. {why}."
+        )
+
+
+async def _undecided(store: Store, row: Row) -> Key | None:
+    requests: dict[str, Key] = {}
+    decided: set[Key] = set()
+    asked = answered = ""
+    async for page in read_log(store, row.id, kinds=HISTORY | STATUS | PRIVATE):
+        for entry in (entry for position, entry in page if position <= row.seq):
+            if entry.record and entry.record.key.kind == REQUEST:
+                requests[entry.record.value] = decision_of(entry.record.key)
+            elif entry.note:
+                decided.add(entry.note[0])
+            elif entry.answers:
+                answered = entry.answers
+            elif (status := entry.status) and status.state.interrupted and status.message:
+                asked = status.message.message_id
+    # A message makes the task WORKING until the request has been put again. It stays open.
+    is_open = row.status.state is TaskState.AUTH_REQUIRED or asked == answered
+    key = requests.get(asked)
+    return key if is_open and key not in decided else None
+
+
+@contextlib.asynccontextmanager
+async def grants_in_store(
+    agent_id: str, settings: Settings, clock: Callable[[], float]
+) -> AsyncIterator[Grants]:
+    """For a process that runs no tasks. The servers find its writes as they find each other's."""
+    path = sqlite_path(settings.store)
+    if settings.store == "memory" or (path and not path.exists()):
+        raise SetupError(
+            f"This app is not running, and {path or 'a memory store'} is not a store that it could "
+            "share. Give agent.app() the server's `store`."
+        )
+    store = await open_store(settings.store, Holder(new_id(), settings.lease, list, clock))
+    try:
+        keys = Keyring(settings)
+        await sealing.check_keys(keys, store.secrets)
+        yield Grants(agent_id, store, keys, clock, store.write)
+    finally:
+        await store.close()
+
+
+async def read_credential(host: Host, name: str) -> Credential | None:
+    """Raises `WrongKeyError` if it is there, but none of this process's keys opens it."""
+    secret = await host.store.secrets.get(name)
+    if secret is None:
+        return None
+    return msgspec.json.decode(sealing.unseal(host.keys, secret), type=Credential)
+
+
+async def veil_for(host: Host, task_id: str, past: Past) -> Veil:
+    """A veil that knows what a task has been granted, before its replay reads the first record."""
+    veil = Veil()
+    for key, is_granted in past.notes.items():
+        if key.kind == DECISION and is_granted:
+            name = stable_id(task_id, key)
+            # `ctx.authorize` will meet the same error, and knows what to do.
+            with contextlib.suppress(WrongKeyError):
+                if credential := await read_credential(host, name):
+                    veil.learn(name, credential)
+    return veil

@@ -1,0 +1,65 @@
+"""Seals a task's secrets, each for its own task and name, and moves them to the next key."""
+
+from collections.abc import AsyncIterator
+
+from depute.protocol.errors import SetupError
+from depute.store.keys import Keyring, WrongKeyError
+from depute.store.secrets import Secret, Secrets
+
+_PAGE = 500
+REMEDY = (
+    "Restore the key, or name it with --key-file or DEPUTE_SECRET_KEY. If it is lost for good, "
+    "`depute key rotate --drop-unreadable` deletes the push configurations and credentials that "
+    "need it."
+)
+
+
+def seal(keys: Keyring, name: str, task_id: str, plain: bytes) -> Secret:
+    return Secret(name, task_id, keys.seal(plain, _purpose(name, task_id)))
+
+
+def unseal(keys: Keyring, secret: Secret) -> bytes:
+    return keys.open(secret.sealed, _purpose(secret.name, secret.task_id))
+
+
+def _purpose(name: str, task_id: str) -> str:
+    return f"secret {name} of {task_id}"
+
+
+async def check_keys(keys: Keyring, store: Secrets) -> None:
+    """Refuse to go on under other keys than the store's."""
+    for secret in await store.scan("", 1):
+        try:
+            unseal(keys, secret)
+        except WrongKeyError as error:
+            raise SetupError(f"{error}, so the store's secrets cannot be read. {REMEDY}") from None
+
+
+async def unreadable(keys: Keyring, store: Secrets) -> list[Secret]:
+    """The secrets that none of the keys opens."""
+    found = []
+    async for page in _pages(store):
+        for secret in page:
+            try:
+                unseal(keys, secret)
+            except WrongKeyError:
+                found.append(secret)
+    return found
+
+
+async def reseal(keys: Keyring, store: Secrets) -> int:
+    """Seal every secret under the newest key, and give their number."""
+    count = 0
+    async for page in _pages(store):
+        await store.reseal(
+            [(old, seal(keys, old.name, old.task_id, unseal(keys, old)).sealed) for old in page]
+        )
+        count += len(page)
+    return count
+
+
+async def _pages(store: Secrets) -> AsyncIterator[list[Secret]]:
+    after = ""
+    while page := await store.scan(after, _PAGE):
+        yield page
+        after = page[-1].name

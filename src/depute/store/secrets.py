@@ -1,0 +1,28 @@
+"""What the engine asks of a database for the secrets that a task keeps outside its log."""
+
+from collections.abc import Collection
+from typing import NamedTuple, Protocol
+
+
+class Secret(NamedTuple):
+    """Sealed text of one task's. Its name is unique in the store."""
+
+    name: str
+    task_id: str
+    sealed: str
+
+
+class Secrets(Protocol):
+    """A secret comes with a `Change`, and goes when its task has ended and has nothing due."""
+
+    async def get(self, name: str) -> Secret | None:
+        """The secret of that name, whichever task's it is."""
+
+    async def scan(self, after: str, limit: int) -> list[Secret]:
+        """Secrets in the order of their names."""
+
+    async def reseal(self, changes: Collection[tuple[Secret, str]]) -> None:
+        """Give new sealed texts to those that are still as they were read."""
+
+    async def delete(self, name: str) -> None:
+        """Remove a secret, if it is there."""
