@@ -17,6 +17,7 @@ import pytest
         (["waiting", "--tasks", "100"], "| Memory"),
         (["stored", "--tasks", "100"], "| ListTasks"),
         (["soak", "--soak", "2"], "| Seconds"),
+        (["bearer"], "| % added"),
     ],
 )
 def test_the_benchmark_gets_right_replies_and_prints_its_table(arguments, row):

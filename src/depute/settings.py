@@ -1,6 +1,7 @@
 """The settings of a served agent: each is a keyword, a flag and a `DEPUTE_*` variable."""
 
 import difflib
+import ipaddress
 import math
 import os
 import re
@@ -83,6 +84,16 @@ def _list(text: str) -> tuple[str, ...]:
     return tuple(item for each in re.split(r"[,\s]+", text) if (item := _bare(each)))
 
 
+def _networks(text: str) -> tuple[str, ...]:
+    return tuple(str(ipaddress.ip_network(each, strict=False)) for each in _list(text))
+
+
+def _header(text: str) -> str:
+    if not re.fullmatch(r"[\w-]+", text, re.ASCII):
+        raise ValueError(text)
+    return text
+
+
 def _versions(text: str) -> tuple[str, ...]:
     named = {major_minor(each.lower().removeprefix("v")) for each in _list(text)}
     if not named or not named.issubset(VERSIONS):
@@ -124,6 +135,9 @@ PATH = Kind("PATH", "the path of a file", str)
 KEYS = Kind("KEY", "a list of keys", _list, secret=True, repeatable=True)
 SWITCH = Kind("", "yes or no", _switch)
 LIST = Kind("ITEM", "a list with commas between its items", _list, repeatable=True)
+KEY_PATH = Kind("PATH", "the path of a file", str, secret=True)
+HEADER = Kind("HEADER", "the name of a header", _header)
+NETWORKS = Kind("RANGE", "IP addresses or ranges, such as 10.0.0.0/8", _networks, repeatable=True)
 PROTOCOLS = Kind("VERSION", "1.0, 0.3 or both", _versions, repeatable=True)
 RATE = Kind("RATE", "a rate such as 10/s or 300/min", _rate)
 ORIGINS = Kind("ORIGIN", "origins such as https://app.example.com, or *", _origins, repeatable=True)
@@ -160,6 +174,17 @@ class Settings:
     secret_key: tuple[str, ...] = _setting(
         (), KEYS, "Such a key itself, instead of a file. Repeatable, newest first."
     )
+    tls_cert: str | None = _setting(None, PATH, "Serve TLS, with this certificate and its chain.")
+    tls_key: str | None = _setting(None, KEY_PATH, "Its private key, if that is in another file.")
+    tls_client_ca: str | None = _setting(
+        None, PATH, "The authorities whose client certificates MutualTLS believes."
+    )
+    trusted_proxy: tuple[str, ...] = _setting(
+        (), NETWORKS, "A proxy that verifies client certificates for MutualTLS. Repeatable."
+    )
+    client_cert_header: str | None = _setting(
+        None, HEADER, "The header in which that proxy passes the certificate on."
+    )
     allow_anonymous: bool = _setting(
         False, SWITCH, "Answer anyone who can reach the server, not only this machine."
     )
@@ -194,6 +219,10 @@ class Settings:
     retention: float | None = _setting(
         None, _duration(1), "Remove tasks this long after they end; without it, none is removed."
     )
+
+    @property
+    def uses_tls(self) -> bool:
+        return bool(self.tls_cert or self.tls_key or self.tls_client_ca)
 
     @classmethod
     def load(cls, variables: Mapping[str, str] = os.environ, /, **given: object) -> "Settings":

@@ -7,6 +7,7 @@ never activate, so it is for a run of its own.
 import asyncio
 
 from depute import Agent, AgentExtension, Context, Message, Part, Reject
+from depute.auth import ApiKey, Bearer
 
 _FILE = {"filename": "output.txt", "media_type": "text/plain"}
 # Longer prefixes come before those that they extend.
@@ -69,3 +70,5 @@ def build(**options):
 
 agent = build()
 demanding = build(extensions=[AgentExtension(uri="urn:a2a:tck:required-extension", required=True)])
+guarded = build(auth=Bearer({"kit-token": "kit"}) | ApiKey({"kit-key": "kit"}))
+guarded.skill(reply, id="private", direct=True, public=False)

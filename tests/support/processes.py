@@ -93,7 +93,7 @@ class Process:
     async def ready(self):
         await until(lambda: "curl " in self.output or self.popen.poll() is not None)
         assert self.popen.poll() is None, (await self.exit_code(), self.output)
-        self.url = re.search(r"http://\S+:\d+", self.output)[0]
+        self.url = re.search(r"https?://\S+:\d+", self.output)[0]
         return self
 
     async def exit_code(self, patience=PATIENCE):

@@ -23,6 +23,7 @@ T = TypeVar("T")
 
 _TIMEOUT = aiohttp.ClientTimeout(total=30, connect=10)
 _MOST_BYTES = 2**20
+_LONGEST_SECONDS = 10 * 365 * 86400
 _DEVICE_GRANT = "urn:ietf:params:oauth:grant-type:device_code"
 _LOOPBACK = re.compile(r"localhost|127(\.\d+){3}|::1")
 
@@ -43,7 +44,10 @@ class Provider(Struct, kw_only=True, frozen=True, omit_defaults=True):
     authorization_endpoint: str = ""
     device_authorization_endpoint: str = ""
     revocation_endpoint: str = ""
+    introspection_endpoint: str = ""
+    jwks_uri: str = ""
     token_endpoint_auth_methods_supported: tuple[str, ...] = ()
+    scopes_supported: tuple[str, ...] = ()
 
 
 class Registration(Struct, frozen=True):
@@ -103,6 +107,10 @@ class _Granted(Struct):
     refresh_token: str | None = None
     expires_in: float | None = None
     scope: str | list[str] | None = None
+
+
+class _KeySet(Struct):
+    keys: list[dict[str, Any]]
 
 
 class _Refusal(Struct):
@@ -169,7 +177,7 @@ def authorization(
         redirect_uri,
         " ".join(scopes) or None,
         state,
-        code_challenge=create_s256_code_challenge(verifier),
+        code_challenge=create_s256_code_challenge(verifier),  # type: ignore[no-untyped-call]
         code_challenge_method="S256",
         **(params or {}),
     )
@@ -232,6 +240,24 @@ async def revoke(
     await _post(session, provider.revocation_endpoint, provider, client, form)
 
 
+async def introspect(
+    session: aiohttp.ClientSession, provider: Provider, client: Registration, token: str
+) -> dict[str, Any]:
+    """RFC 7662."""
+    address = provider.introspection_endpoint
+    form = {"token": token, "token_type_hint": "access_token"}
+    return _read(await _post(session, address, provider, client, form), dict[str, Any], address)
+
+
+async def published_keys(
+    session: aiohttp.ClientSession, provider: Provider
+) -> list[dict[str, Any]]:
+    status, body = await _exchange(session, "GET", secure(provider.jwks_uri))
+    if status != 200:
+        raise OAuthError(f"{shown(provider.jwks_uri)} answered HTTP {status}")
+    return _read(body, _KeySet, provider.jwks_uri).keys
+
+
 async def begin_device(
     session: aiohttp.ClientSession,
     provider: Provider,
@@ -274,7 +300,8 @@ async def _grant(
     if granted.token_type.lower() != "bearer" or not re.fullmatch(r"[!-~]+", granted.access_token):
         raise OAuthError(f"{shown(address)} gave something that is not a bearer token")
     scope = " ".join(granted.scope) if isinstance(granted.scope, list) else granted.scope
-    expires_at = now + granted.expires_in if granted.expires_in else None
+    life = granted.expires_in or 0
+    expires_at = now + min(life, _LONGEST_SECONDS) if life > 0 else None
     return Tokens(granted.access_token, granted.refresh_token, now, expires_at, scope)
 
 

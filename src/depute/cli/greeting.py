@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from depute.cli.credential_options import credential_options
 from depute.cli.sample import FORMATS, sample
 from depute.engine.skills import Skill
 from depute.net.outbound import Outbound
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 def greeting(agent: "Agent", app: "App", bound: str, port: int, path: str = "") -> str:
     is_everywhere = ipaddress.ip_address(bound).is_unspecified
     host = local_host(bound)
-    url = f"http://{host}:{port}{path}"
+    url = f"http{'s' * app.settings.uses_tls}://{host}:{port}{path}"
     rows = {
         "HTTP": f"{url} (JSON-RPC and HTTP+JSON)" + ", and on every other address" * is_everywhere,
         "gRPC": app.grpc_port and f"{host}:{app.grpc_port}",
@@ -39,7 +40,8 @@ def greeting(agent: "Agent", app: "App", bound: str, port: int, path: str = "") 
         required = [each.uri for each in agent._extensions if each.required]
         outbound = Outbound(app.settings.allow_outbound, app.settings.max_file)
         message = _message(skill, outbound, is_alone=len(agent.skills) == 1)
-        lines += ["Try it:", f"  {_curl(url, message, required)}"]
+        credentials = credential_options(app._door.auth)
+        lines += ["Try it:", f"  {_curl(url, message, required, credentials)}"]
     return "\n".join(lines)
 
 
@@ -50,13 +52,13 @@ def local_host(bound: str) -> str:
     return f"[{bound}]" if ":" in bound else bound
 
 
-def _curl(url: str, message: Message, extensions: list[str]) -> str:
+def _curl(url: str, message: Message, extensions: list[str], credentials: list[str]) -> str:
     headers = ["A2A-Version: 1.0", "Content-Type: application/json"]
     if extensions:
         headers.append(f"A2A-Extensions: {','.join(extensions)}")
     body = json.dumps({"message": msgspec.to_builtins(message)}, separators=(",", ":"))
     options = [word for header in headers for word in ("-H", header)]
-    return shlex.join(["curl", f"{url}/message:send", *options, "-d", body])
+    return shlex.join(["curl", f"{url}/message:send", *credentials, *options, "-d", body])
 
 
 def _message(skill: Skill, outbound: Outbound, *, is_alone: bool) -> Message:

@@ -52,6 +52,10 @@ class _Server(uvicorn.Server):
                 timeout_graceful_shutdown=1,
             )
         )
+        if app.settings.uses_tls:
+            from depute.server.tls import use_tls
+
+            use_tls(self.config, app.settings)
         self._app = app
         self._on_start = on_start
 

@@ -82,7 +82,10 @@ class GrpcServer:
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
         address = f"{host}:{settings.grpc_port or 0}"
         try:
-            port = server.add_insecure_port(address)
+            if settings.uses_tls:
+                port = server.add_secure_port(address, _tls(settings))
+            else:
+                port = server.add_insecure_port(address)
         except RuntimeError:
             raise SetupError(
                 f"gRPC cannot listen on {address}: the port is in use, or the address is not "
@@ -163,6 +166,15 @@ class GrpcServer:
             names, active = EXTENSION_HEADERS[call.version], ",".join(call.extensions)
             await context.send_initial_metadata([(name, active) for name in names])
         return wire.read_request(body, settings.max_depth, settings.max_parts), call
+
+
+def _tls(settings: Settings) -> grpc.ServerCredentials:
+    from depute.server.tls_files import read_tls
+
+    files = read_tls(settings)
+    # grpcio either demands a client certificate or never asks for one.
+    pair, demands = (files.key_pem(), files.chain), bool(files.client_ca)
+    return grpc.ssl_server_credentials([pair], files.client_ca, require_client_auth=demands)
 
 
 def _certificate(context: _Context) -> bytes | None:

@@ -1,0 +1,96 @@
+"""Checks access tokens by signature or by introspection, and remembers the good ones."""
+
+import asyncio
+import math
+import time
+from collections import OrderedDict
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from depute.auth.caller import Caller
+from depute.auth.issuer import Issuer, unavailable
+from depute.auth.issuer_keys import Keys
+from depute.auth.lookup import fingerprint
+from depute.auth.shared_secrets import invalid_token
+from depute.auth.token_claims import Expected
+
+_MOST_REMEMBERED = 10_000
+# How long a revoked opaque token may still be believed.
+_INTROSPECTED_SECONDS = 30.0
+_MOST_INTROSPECTIONS = 100
+
+
+class _Good(NamedTuple):
+    caller: Caller
+    until: float
+    # The key that signed it, if it was not introspected.
+    key: bytes | None
+
+
+class TokenCheck:
+    """Without `algorithms`, even a JWT is introspected."""
+
+    def __init__(
+        self, issuer: Issuer, expected: Expected, algorithms: Collection[str], *, introspects: bool
+    ) -> None:
+        self._issuer, self._expected = issuer, expected
+        self._keys = Keys(issuer, algorithms)
+        self._verifies, self._introspects = bool(algorithms), introspects
+        self._good: OrderedDict[bytes, _Good] = OrderedDict()
+        self._asking: dict[bytes, asyncio.Task[dict[str, Any] | None]] = {}
+
+    async def caller(self, token: str) -> Caller:
+        name = fingerprint(token)
+        if good := self._good.get(name):
+            if time.time() < good.until and (not good.key or await self._keys.holds(good.key)):
+                return good.caller
+            self._good.pop(name, None)
+        self._good[name] = good = await self._check(token, name)
+        if len(self._good) > _MOST_REMEMBERED:
+            self._good.popitem(last=False)
+        return good.caller
+
+    async def close(self) -> None:
+        asking = list(self._asking.values())
+        for each in asking:
+            each.cancel()
+        await asyncio.gather(*asking, return_exceptions=True)
+        await self._keys.close()
+        await self._issuer.close()
+
+    async def _check(self, token: str, name: bytes) -> _Good:
+        if jwt := self._keys.read(token):
+            signed, claims = jwt
+            # First, so that another issuer's token causes no fetch and is not shown to this one.
+            self._expected.check_issuer(claims.get("iss"))
+            # RFC 8725, 3.11: such as a logout token.
+            kind = str(signed.headers().get("typ")).lower().removeprefix("application/")
+            if kind.endswith("+jwt") and kind != "at+jwt":
+                raise invalid_token("it is not an access token")
+            if self._verifies:
+                key = await self._keys.verify(signed)
+                caller, until = self._expected.caller(claims)
+                if until == math.inf:
+                    raise invalid_token("it has no expiry (exp)")
+                return _Good(caller, until, key)
+        if not self._introspects:
+            raise invalid_token("it is not a signed JWT")
+        claims = await self._introspect(token, name)
+        if claims.get("active") is not True:
+            raise invalid_token("its issuer says that it is not active")
+        if any("refresh" in str(claims.get(each)).lower() for each in ("token_type", "token_use")):
+            raise invalid_token("it is not an access token")
+        caller, until = self._expected.caller(claims)
+        return _Good(caller, min(until, time.time() + _INTROSPECTED_SECONDS), None)
+
+    async def _introspect(self, token: str, name: bytes) -> dict[str, Any]:
+        """Requests that bring the same token share one question."""
+        if (asking := self._asking.get(name)) is None:
+            if len(self._asking) >= _MOST_INTROSPECTIONS:
+                raise unavailable()
+            asking = self._asking[name] = asyncio.create_task(self._issuer.introspect(token))
+            asking.add_done_callback(lambda _: self._asking.pop(name))
+        await asyncio.wait([asking])
+        if asking.cancelled() or (answer := asking.result()) is None:
+            raise unavailable()
+        return answer
