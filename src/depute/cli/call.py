@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import os
 import re
 import shlex
 import sys
@@ -19,16 +20,25 @@ from depute.cli.options import OPTIONS
 from depute.cli.page import Page, json_text
 from depute.cli.transcript import Transcript
 from depute.protocol.card import AgentCard
-from depute.protocol.errors import SetupError
+from depute.protocol.errors import PermissionDeniedError, SetupError, UnauthenticatedError
 from depute.protocol.model import Task
 
 if TYPE_CHECKING:
     from depute import Client
+    from depute.auth.credentials import Credential
 
 log = logging.getLogger("depute.cli")
 
 # The flags that a further command needs in order to reach the same task.
-_ADDRESSING = ("agent_card", "config", "tenant", "a2a_version")
+_ADDRESSING = (
+    "agent_card",
+    "config",
+    "tenant",
+    "a2a_version",
+    "client_cert",
+    "client_key",
+    "ca_cert",
+)
 
 
 class Call:
@@ -46,6 +56,8 @@ class Call:
         self.task: Task | None = None
         # What the command itself was given that must not be shown.
         self.secrets: list[str] = []
+        self.is_signed_in = False
+        self._auth: list[Credential] = []
         self._warned: set[str] = set()
 
     def begin(self) -> None:
@@ -57,9 +69,12 @@ class Call:
             self.warn(warning)
 
     @contextlib.asynccontextmanager
-    async def connect(self, *, card_only: bool = False) -> AsyncIterator["Client"]:
+    async def connect(
+        self, *, card_only: bool = False, signed_in: bool = True
+    ) -> AsyncIterator["Client"]:
         """A client that has read the card. `--timeout` bounds the whole block."""
         options = self.options
+        self._auth = [*self._certificate(), *(self._login() if signed_in else ())]
         if options.insecure:
             exposed = ", and anyone on the way can take your credentials" * bool(self._secrets())
             self.warn(f"--insecure: TLS certificates are NOT verified{exposed}.")
@@ -77,6 +92,41 @@ class Call:
                 if interface.protocol_version.startswith("0.") and not options.a2a_version:
                     self.warn("Speaking A2A 0.3, as the card asks; --a2a-version 1.0 forbids it.")
             yield remote
+
+    @property
+    def verify(self) -> bool | str:
+        authority = self.options.ca_cert
+        return not self.options.insecure and (os.path.expanduser(authority) if authority else True)
+
+    def _certificate(self) -> list["Credential"]:
+        from depute.auth.credentials import WithCertificate
+
+        certificate, key = self.options.client_cert, self.options.client_key
+        if key and not certificate:
+            raise SetupError("--client-key needs --client-cert.")
+        password = self.options.client_key_password
+        return [WithCertificate(certificate, key, password)] if certificate else []
+
+    def _login(self) -> list["Credential"]:
+        """What `auth login` has kept for this origin, unless the options give a token."""
+        from depute.cli import logins
+        from depute.cli.signed_in import SignedIn
+
+        options = self.options
+        has_header = any(name.lower() == "authorization" for name, _ in options.svc_param)
+        if options.bearer or has_header or not options.agent_card:
+            return []
+        origin = logins.origin_of(options.agent_card)
+        if not (origin and (login := logins.load(origin))):
+            return []
+        self.is_signed_in = True
+        return [SignedIn(self, origin, login)]
+
+    async def card_document(self) -> bytes:
+        """The public card, byte for byte as it came."""
+        async with self.connect(card_only=True) as remote:
+            assert remote._connection.found
+            return remote._connection.found.document
 
     def _negotiated(self, card: AgentCard) -> tuple[tuple[str, ...], str | None]:
         """The bindings and the version to ask for (CLI specification 13.1 and 13.2)."""
@@ -104,6 +154,7 @@ class Call:
             options.agent_card,
             binding=list(bindings) or None,
             protocol_version=version,
+            auth=self._auth,
             token=options.bearer,
             api_key=options.api_key,
             headers=headers,
@@ -111,7 +162,7 @@ class Call:
             tenant=options.tenant,
             trusted=options.allow_origin,
             allow_outbound=options.allow_outbound,
-            verify=not options.insecure,
+            verify=self.verify,
             # Someone is waiting, and a mistyped port should be reported within a second or two.
             retries=2,
         )
@@ -148,7 +199,11 @@ class Call:
             follow_up = f"The task goes on: {self.command('task get', '--wait', self.task.id)}"
             if not self.is_json:
                 self.transcript.heading(self.task)
-        self.exit(classify(error, self.options, self.card, follow_up))
+        failure = classify(error, self.options, self.card, follow_up)
+        if self.is_signed_in and isinstance(error, UnauthenticatedError | PermissionDeniedError):
+            again = f"Sign in again, with any --scope that is lacking: {self.command('auth login')}"
+            failure = failure._replace(code="A2ACLI_ERR_AUTH_FAILED", hint=again.strip())
+        self.exit(failure)
 
     def exit(self, failure: Failure) -> NoReturn:
         if self.is_json:
@@ -174,7 +229,15 @@ class Call:
         in_url = re.findall(r"[^/:]+(?=@)|(?<==)[^&]{6,}", options.agent_card or "")
         # An agent may echo a header's credential without the scheme before it.
         bare = [value.rpartition(" ")[2] for value in values]
-        found = [options.bearer, options.api_key, *values, *bare, *in_url, *map(unquote, in_url)]
+        found = [
+            options.bearer,
+            options.api_key,
+            options.client_key_password,
+            *values,
+            *bare,
+            *in_url,
+            *map(unquote, in_url),
+        ]
         return [each for each in (*found, *self.secrets) if each]
 
 

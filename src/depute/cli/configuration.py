@@ -13,7 +13,7 @@ from depute.cli.options import OPTIONS, Options
 from depute.protocol.errors import SetupError, quoted
 
 _VARIABLES = {each.variable: each.name for each in OPTIONS.values()}
-_CREDENTIALS = {"bearer", "api_key"}
+_CREDENTIALS = {"bearer", "api_key", "client_key_password"}
 
 # For each option's name, what was written and where.
 _Layer = dict[str, tuple[object, str]]

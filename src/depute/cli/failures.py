@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from depute.cli.options import Options
 from depute.protocol import errors
-from depute.protocol.card import AgentCard
+from depute.protocol.card import AgentCard, SecurityScheme
 
 _EXITS = {
     "A2ACLI_ERR_USAGE": 2,
@@ -79,7 +79,7 @@ def classify(
         case errors.UnauthenticatedError() | errors.PermissionDeniedError():
             names = {name.lower() for name, _ in options.svc_param}
             has_header = any(word in name for name in names for word in ("auth", "key", "token"))
-            if options.bearer or options.api_key or has_header:
+            if options.bearer or options.api_key or options.client_cert or has_header:
                 return Failure("A2ACLI_ERR_AUTH_FAILED", text, None, error.codes.http)
             return Failure("A2ACLI_ERR_CREDENTIALS_MISSING", text, _asked(card), error.codes.http)
         case errors.A2AError():
@@ -94,5 +94,15 @@ def classify(
 
 def _asked(card: AgentCard | None) -> str:
     schemes = card.security_schemes.values() if card else ()
-    wanted = {"A2ACLI_API_KEY" if s.api_key_security_scheme else "A2ACLI_BEARER" for s in schemes}
-    return f"Set {' or '.join(sorted(wanted or ('A2ACLI_BEARER', 'A2ACLI_API_KEY')))}."
+    wanted = set(map(_variable, schemes)) or {"A2ACLI_BEARER", "A2ACLI_API_KEY"}
+    is_oauth = any(s.oauth2_security_scheme or s.open_id_connect_security_scheme for s in schemes)
+    return f"Set {' or '.join(sorted(wanted))}{', or run `depute auth login`' * is_oauth}."
+
+
+def _variable(scheme: SecurityScheme) -> str:
+    http = scheme.http_auth_security_scheme
+    if http and http.scheme.lower() != "bearer":
+        return "A2ACLI_SVC_PARAM to an Authorization header"
+    if scheme.mtls_security_scheme:
+        return "A2ACLI_CLIENT_CERT"
+    return "A2ACLI_API_KEY" if scheme.api_key_security_scheme else "A2ACLI_BEARER"

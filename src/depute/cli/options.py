@@ -114,6 +114,12 @@ class Options:
         None, _TOKEN, "A bearer token. Other users can see a flag: prefer A2ACLI_BEARER."
     )
     api_key: str | None = _option(None, _KEY, "An API key. Prefer A2ACLI_API_KEY.")
+    client_cert: str | None = _option(None, _text("PATH"), "A PEM certificate, for mutual TLS.")
+    client_key: str | None = _option(None, _text("PATH"), "Its key, unless that file holds it.")
+    client_key_password: str | None = _option(
+        None, _text("TEXT", secret=True), "The key's password. Prefer A2ACLI_CLIENT_KEY_PASSWORD."
+    )
+    ca_cert: str | None = _option(None, _text("PATH"), "The authorities to trust, in PEM.")
     svc_param: tuple[tuple[str, str], ...] = _option(
         (), _PARAMETER, "An HTTP header, or gRPC metadata."
     )

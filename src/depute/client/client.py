@@ -6,13 +6,13 @@ import contextlib
 import os
 from collections.abc import AsyncGenerator, Awaitable, Iterable, Mapping
 from datetime import UTC, datetime
-from typing import Any, Self, TypedDict, TypeVar, Unpack, cast
+from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar, Unpack, cast
 
 from msgspec.structs import replace
 from yarl import URL
 
 from depute.client.connection import Choices, Connection
-from depute.client.credentials import Credentials
+from depute.client.credentials import Credentials, Given
 from depute.client.discovery import Found, Source, locate
 from depute.client.following import Following, result_of
 from depute.client.interfaces import SPOKEN, address
@@ -28,6 +28,10 @@ from depute.protocol.ids import new_id
 from depute.protocol.model import Event, JsonObject, Message, Role, Task
 from depute.protocol.states import SETTLED, TaskState
 from depute.protocol.values import to_json, to_parts
+
+if TYPE_CHECKING:
+    from depute.client.vetting import Vetting
+    from depute.trust import Trust
 
 T = TypeVar("T")
 PushConfig = r.TaskPushNotificationConfig
@@ -60,11 +64,13 @@ class Client:
         binding: str | Iterable[str] | None = None,
         protocol_version: str | None = None,
         timeout: float | None = None,
+        auth: Given = None,
         token: str | None = None,
         api_key: str | None = None,
         headers: Mapping[str, str] | None = None,
         extensions: Iterable[str] = (),
         tenant: str | None = None,
+        trust: "Trust | None" = None,
         trusted: Iterable[str] = (),
         allow_outbound: Iterable[str] = ("public",),
         retries: int = 4,
@@ -72,7 +78,9 @@ class Client:
         max_reply: int = 64 * 2**20,
     ) -> None:
         source = locate(url)
-        origins = [*_addresses_in(source), *map(_trusted_origin, _several(trusted))]
+        # Under a policy, the addresses in a card count only once they are known to be signed.
+        named = [] if trust and isinstance(source, Found) else _addresses_in(source)
+        origins = [*named, *map(_trusted_origin, _several(trusted))]
         authority = verify if isinstance(verify, bool) else os.fspath(verify)
         reach = Reach(origins, _several(allow_outbound), authority, max_reply)
         choices = Choices(
@@ -82,8 +90,9 @@ class Client:
             extensions=_several(extensions),
             retries=retries,
         )
-        credentials = Credentials(token, api_key, headers or {})
-        self._connection = Connection(source, reach, credentials, choices)
+        credentials = Credentials(reach, auth, token, api_key, headers or {})
+        vetting = None if trust is None else _vetting(trust, reach)
+        self._connection = Connection(source, reach, credentials, choices, vetting)
         self._outbound = Outbound(reach.rules, max_reply)
         self._timeout = timeout
 
@@ -98,13 +107,10 @@ class Client:
         await self._outbound.close()
 
     async def card(self, *, extended: bool = False) -> AgentCard:
-        """The agent's card in the shape of 1.0, or the one that it keeps for known callers."""
+        """The agent's card in 1.0's shape: the extended one if asked, or once authenticated."""
         if extended:
-            card: AgentCard = await self._call(
-                "GetExtendedAgentCard", r.GetExtendedAgentCardRequest()
-            )
-            return card
-        return (await self._in_time(self._connection.card())).card
+            return await self._in_time(self._connection.extended_card())
+        return await self._in_time(self._connection.fullest_card())
 
     @property
     def findings(self) -> builtins.list[Finding]:
@@ -304,6 +310,12 @@ def _addresses_in(source: URL | Found) -> list[URL]:
         with contextlib.suppress(ValueError):
             addresses.append(address(interface, None))
     return addresses
+
+
+def _vetting(trust: "Trust", reach: Reach) -> "Vetting":
+    from depute.client.vetting import Vetting
+
+    return Vetting(trust, reach)
 
 
 def _trusted_origin(text: str) -> URL:

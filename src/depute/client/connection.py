@@ -3,8 +3,8 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 from yarl import URL
@@ -12,23 +12,34 @@ from yarl import URL
 from depute.client import discovery
 from depute.client.credentials import Credentials
 from depute.client.discovery import Found
+from depute.client.extended import ExtendedCard
 from depute.client.interfaces import SPOKEN, transport_for, usable
-from depute.client.reach import NO_SECRETS, Reach
+from depute.client.reach import Reach, Secrets
 from depute.client.retrying import Backoff, is_passing, log, never_left
 from depute.client.transport import Arrivals, Envelope, Transport
-from depute.protocol.card import AgentInterface
+from depute.protocol.card import AgentCard, AgentInterface
 from depute.protocol.errors import (
     DeputeError,
+    PermissionDeniedError,
     TaskNotCancelableError,
     UnauthenticatedError,
     UnreachableError,
     UnsupportedOperationError,
+    UntrustedCardError,
 )
 from depute.protocol.extensions import DEDUPE, RESUME
 from depute.protocol.ids import is_uuid
 from depute.protocol.model import JsonObject, Model, Task
-from depute.protocol.requests import CancelTaskRequest, GetTaskRequest, SendMessageRequest
+from depute.protocol.requests import (
+    CancelTaskRequest,
+    GetExtendedAgentCardRequest,
+    GetTaskRequest,
+    SendMessageRequest,
+)
 from depute.protocol.states import TaskState
+
+if TYPE_CHECKING:
+    from depute.client.vetting import Vetting
 
 T = TypeVar("T")
 _Stream = AsyncGenerator[Arrivals, None]
@@ -49,41 +60,107 @@ class Choices(NamedTuple):
 
 class Connection:
     def __init__(
-        self, source: URL | Found, reach: Reach, credentials: Credentials, choices: Choices
+        self,
+        source: URL | Found,
+        reach: Reach,
+        credentials: Credentials,
+        choices: Choices,
+        vetting: "Vetting | None" = None,
     ) -> None:
         self.reach = reach
         self.choices = choices
-        self.found = source if isinstance(source, Found) else None
+        # The card as it came, and as it is used: under a `Trust`, only what is signed of it.
+        self._fetched = source if isinstance(source, Found) else None
+        self.found = None if vetting else self._fetched
+        self._vetting = vetting
         self._source = source
         self._credentials = credentials
+        self._extended = ExtendedCard()
+        self._has_authenticated = False
+        self._card_is_guarded = False
         self._fetching = asyncio.Lock()
         # The interfaces of the card that they were chosen from, with the last that worked first.
         self._chosen: tuple[Found, list[AgentInterface]] | None = None
         self._transports: dict[tuple[str, str, str], Transport] = {}
 
     async def card(self) -> Found:
-        """The card, fetched or revalidated if need be."""
-        if self.found and time.monotonic() < self.found.fresh_until:
-            return self.found
+        """The card, fetched, revalidated and verified if need be."""
+        found = self._fetched
+        if found is None or time.monotonic() >= found.fresh_until:
+            found = await self._fetch_card()
+        try:
+            self.found = await self._vetting.public(found) if self._vetting else found
+        except UntrustedCardError:
+            if found.url:  # so that the next call asks for it again
+                self._fetched = None
+            raise
+        return self.found
+
+    async def _fetch_card(self) -> Found:
         async with self._fetching:
             backoff = Backoff(self.choices.retries)
-            while self.found is None:
+            while self._fetched is None:
                 assert isinstance(self._source, URL)
                 try:
-                    secrets = self._credentials.secrets(None)
-                    self.found = await discovery.discover(self.reach, self._source, secrets)
-                    return self.found
+                    secrets = await self._secrets_for_card(None)
+                    self._fetched = await discovery.discover(self.reach, self._source, secrets)
+                    return self._fetched
                 except DeputeError as error:
+                    is_refusal = isinstance(error, UnauthenticatedError | PermissionDeniedError)
+                    if is_refusal and self._credentials.has_choices and not self._card_is_guarded:
+                        self._card_is_guarded = True
+                        continue
                     if not is_passing(error):
                         raise
                     await backoff.pause(error)
-            stale = self.found
+            stale = self._fetched
             if stale.url and time.monotonic() >= stale.fresh_until:
                 # While the card cannot be had, the one that is known serves (RFC 9111, 4.2.4).
                 with contextlib.suppress(DeputeError):
-                    secrets = self._credentials.secrets(stale.card)
-                    self.found = await discovery.fetch(self.reach, stale.url, secrets, stale)
-            return self.found
+                    secrets = await self._secrets_for_card(self.found.card if self.found else None)
+                    self._fetched = await discovery.fetch(self.reach, stale.url, secrets, stale)
+            return self._fetched or stale
+
+    async def _secrets_for_card(self, known: AgentCard | None) -> Secrets:
+        if self._card_is_guarded:
+            return await self._credentials.secrets(known)
+        return self._credentials.standing(known)
+
+    async def fullest_card(self) -> AgentCard:
+        """The extended card once the agent has accepted the credentials, else the public one."""
+        found = await self.card()
+        if self._has_authenticated:
+            await self._extended.seek(found, self._fetch_extended)
+        return self._extended.instead_of(found)
+
+    async def extended_card(self) -> AgentCard:
+        card: AgentCard = await self.call("GetExtendedAgentCard", GetExtendedAgentCardRequest())
+        card = await self._vetting.extended(card) if self._vetting else card
+        self._extended.keep(await self.card(), card)
+        return card
+
+    async def _fetch_extended(self) -> AgentCard:
+        card: AgentCard = await self.call_once(
+            "GetExtendedAgentCard", GetExtendedAgentCardRequest()
+        )
+        return await self._vetting.extended(card) if self._vetting else card
+
+    async def _card_for(self, request: Model) -> tuple[AgentCard, str | None]:
+        """The card that says what a request needs, and the skill that the request is for."""
+        assert self.found
+        found = self.found
+        card = self._extended.instead_of(found)
+        if not isinstance(request, SendMessageRequest):
+            return card, None
+        skill = (request.message.metadata or {}).get("skillId")
+        if not isinstance(skill, str):
+            return card, card.skills[0].id if len(card.skills) == 1 else None
+        may_be_hidden = self._credentials and self._extended.is_due(found)
+        if may_be_hidden and all(each.id != skill for each in card.skills):
+            # A person who must sign in is not to be hurried by the wait for a card.
+            await self._credentials.secrets(card)
+            await self._extended.seek(found, self._fetch_extended)
+        return self._extended.instead_of(found), skill
 
     async def interfaces(self) -> list[AgentInterface]:
         found = await self.card()
@@ -104,7 +181,7 @@ class Connection:
 
     def extension(self, uri: str) -> JsonObject | None:
         """The parameters of an extension on the card that was last read, if it is there."""
-        listed = self.found.card.capabilities.extensions if self.found else []
+        listed = self._extended.instead_of(self.found).capabilities.extensions if self.found else []
         return next((each.params or {} for each in listed if each.uri == uri), None)
 
     def may_repeat(self, request: Model) -> bool:
@@ -181,25 +258,44 @@ class Connection:
         name: str,
         request: Model,
         attempt: Callable[[Transport, Model, Envelope], Awaitable[T]],
+        may_renew: bool = True,
     ) -> T:
         """Make an attempt on each interface that has the operation, until one can be reached."""
         failures: list[UnreachableError] = []
-        for interface in await self._interfaces_for(request):
+        interfaces = await self._interfaces_for(request)
+        card, skill = await self._card_for(request)
+        secrets = await self._credentials.secrets(card, skill)
+        for interface in interfaces:
             try:
                 transport = self._transport(interface)
-                if name in transport.wires:
-                    with self._explained(transport):
-                        return await attempt(transport, *self._address(interface, request))
+                if name not in transport.wires:
+                    continue
+                addressed, envelope = self._address(interface, request, secrets)
+                try:
+                    result = await attempt(transport, addressed, envelope)
+                except UnauthenticatedError as error:
+                    # What was turned away has not been acted on, so even a send may be repeated.
+                    if (
+                        may_renew
+                        and transport.is_trusted
+                        and self._credentials.refused(card, skill, secrets)
+                    ):
+                        break
+                    raise self._explained(error, transport, card, skill) from None
+                self._has_authenticated |= transport.is_trusted and bool(self._credentials)
+                return result
             except UnreachableError as error:
                 if error.sent:
                     raise
                 log.debug("Passing over a %s interface: %s", interface.protocol_binding, error)
                 failures.append(error)
                 self._try_last(interface)
-        if not failures:
-            raise UnsupportedOperationError(f"A2A 0.3 has no {name} on this binding")
-        kind = type(next(filter(is_passing, failures), failures[0]))
-        raise kind("; ".join(dict.fromkeys(map(str, failures))), sent=False)
+        else:
+            if not failures:
+                raise UnsupportedOperationError(f"A2A 0.3 has no {name} on this binding")
+            kind = type(next(filter(is_passing, failures), failures[0]))
+            raise kind("; ".join(dict.fromkeys(map(str, failures))), sent=False)
+        return await self._on_first_reached(name, request, attempt, may_renew=False)
 
     def _try_last(self, interface: AgentInterface) -> None:
         assert self._chosen
@@ -213,8 +309,9 @@ class Connection:
             self._transports[key] = transport_for(interface, self.found.url, self.reach)
         return self._transports[key]
 
-    def _address(self, interface: AgentInterface, request: Any) -> tuple[Model, Envelope]:
-        assert self.found
+    def _address(
+        self, interface: AgentInterface, request: Any, secrets: Secrets
+    ) -> tuple[Model, Envelope]:
         version = SPOKEN[interface.protocol_version]
         headers = {"a2a-version": version}
         if self.choices.extensions:
@@ -223,11 +320,21 @@ class Connection:
         # Specification 8.3.2: every request echoes its interface's tenant.
         if tenant := self.choices.tenant or interface.tenant:
             request = replace(request, tenant=tenant)
-        return request, Envelope(headers, self._credentials.secrets(self.found.card))
+        return request, Envelope(headers, secrets)
 
-    def _explained(self, transport: Transport) -> contextlib.AbstractContextManager[None]:
-        withheld = not transport.is_trusted and self._credentials.secrets(None) is not NO_SECRETS
-        return _withheld() if withheld else contextlib.nullcontext()
+    def _explained(
+        self, error: UnauthenticatedError, transport: Transport, card: AgentCard, skill: str | None
+    ) -> UnauthenticatedError:
+        if self._credentials and not transport.is_trusted:
+            why = (
+                "The credentials were not sent, because the card leads to another origin. "
+                "Name that origin in `trusted` if it may have them."
+            )
+        elif lack := self._credentials.lack(card, skill):
+            why = f"The card asks for {lack}."
+        else:
+            return error
+        return UnauthenticatedError(f"{error} ({why})", metadata=error.metadata)
 
     async def close(self) -> None:
         transports, self._transports = self._transports, {}
@@ -248,14 +355,3 @@ def _resuming(envelope: Envelope, parameters: JsonObject, after: str) -> Envelop
     # Three keep-alives missed mean that the connection has died without a word.
     silence = min(max(3 * interval, 10), 3600) if isinstance(interval, int | float) else None
     return Envelope(envelope.headers | {"last-event-id": after}, envelope.secrets, silence)
-
-
-@contextlib.contextmanager
-def _withheld() -> Iterator[None]:
-    try:
-        yield
-    except UnauthenticatedError as error:
-        raise UnauthenticatedError(
-            f"{error} (The credentials were not sent, because the card leads to another origin. "
-            "Name that origin in `trusted` if it may have them.)"
-        ) from None

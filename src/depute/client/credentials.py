@@ -1,17 +1,48 @@
-"""Puts what the user has given where the agent's card asks for it."""
+"""Chooses among what the user has given, and puts it where the agent's card asks for it."""
 
+import base64
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-from depute.client.reach import NO_SECRETS, Secrets
-from depute.protocol.card import AgentCard
+from depute.auth.credentials import (
+    Credential,
+    OAuthCredential,
+    WithCertificate,
+    WithKey,
+    WithPassword,
+    WithToken,
+)
+from depute.client.reach import NO_SECRETS, Reach, Secrets
+from depute.client.requirements import Requirement, alternatives, in_words, takes_token
+from depute.client.tokens import TokenSource
+from depute.protocol.card import AgentCard, SecurityScheme
 from depute.protocol.errors import SetupError
 
+Given = str | Credential | Sequence[str | Credential] | None
+
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
+# A card may not have a key put where it would change how the request is routed or framed.
+_NO_PLACE_FOR_KEYS = ("host", "content-length", "transfer-encoding", "connection")
+
+
+class _Use(NamedTuple):
+    credential: str | Credential
+    scheme: SecurityScheme | None = None
+    scopes: frozenset[str] = frozenset()
 
 
 class Credentials:
-    def __init__(self, token: str | None, api_key: str | None, headers: Mapping[str, str]) -> None:
+    """`token`, `api_key` and `headers` go with every request; of `auth`, what the card asks for."""
+
+    def __init__(
+        self,
+        reach: Reach,
+        auth: Given,
+        token: str | None,
+        api_key: str | None,
+        headers: Mapping[str, str],
+    ) -> None:
         self._api_key = api_key and _header_value("api_key", api_key)
         self._headers = {}
         for name, value in headers.items():
@@ -19,29 +50,192 @@ class Credentials:
                 raise SetupError("A header's name has a character that HTTP does not allow.")
             self._headers[name.lower()] = _header_value(f"The header {name}", value)
         if token:
-            bare = re.sub(r"(?i)^bearer\s+", "", _header_value("token", token))
-            self._headers["authorization"] = f"Bearer {bare}"
+            self._headers["authorization"] = _bearer(_header_value("token", token))
+        listed = auth if isinstance(auth, list | tuple) else [] if auth is None else [auth]
+        self._given = [_checked(each, reach) for each in listed]
+        certificates = [each for each in self._given if isinstance(each, WithCertificate)]
+        if len(certificates) > 1:
+            raise SetupError("`auth` takes one certificate, since TLS shows only one.")
+        if certificates:
+            reach.present(certificates[0])
+        self._held = [
+            *([WithToken(token)] if token else []),
+            *([WithKey(self._api_key)] if self._api_key else []),
+            *self._given,
+        ]
+        self._plans: tuple[AgentCard | None, dict[str | None, list[_Use] | None]] = (None, {})
 
-    def secrets(self, card: AgentCard | None) -> Secrets:
-        """For requests to the agent of a card, or for the card itself."""
-        headers, query = dict(self._headers), {}
+    def __bool__(self) -> bool:
+        return bool(self._headers or self._held)
+
+    @property
+    def has_choices(self) -> bool:
+        """Whether there is more to send than goes with every request."""
+        return any(not isinstance(each, WithCertificate) for each in self._given)
+
+    def standing(self, card: AgentCard | None) -> Secrets:
+        """What goes with every request, that for the card included."""
+        if not (self._headers or self._api_key):
+            return NO_SECRETS
+        secrets = Secrets(dict(self._headers), {})
         if self._api_key:
-            location, name = _place_of_key(card)
-            if location == "query":
-                query[name] = self._api_key
-            elif location == "cookie":
-                cookies = (headers.get("cookie"), f"{name}={self._api_key}")
-                headers["cookie"] = "; ".join(filter(None, cookies))
-            else:
-                headers[name.lower()] = self._api_key
-        return Secrets(headers, query) if headers or query else NO_SECRETS
+            schemes = card.security_schemes.values() if card else ()
+            scheme = next((s for s in schemes if _fits(WithKey(self._api_key), s)), None)
+            _put_key(secrets, WithKey(self._api_key), scheme)
+        return secrets
+
+    async def secrets(self, card: AgentCard | None, skill: str | None = None) -> Secrets:
+        """For a request to the agent of a card, or for a card that is not served without."""
+        if not self._given:
+            return self.standing(card)
+        secrets = Secrets({}, {})
+        for credential, scheme, scopes in self._plan(card, skill) or ():
+            match credential:
+                case WithKey() if credential.key == self._api_key:
+                    pass  # which is among the standing ones
+                case WithKey():
+                    _put_key(secrets, credential, scheme)
+                case str() if scheme and scheme.api_key_security_scheme:
+                    _put_key(secrets, WithKey(credential), scheme)
+                case str(token) | WithToken(token):
+                    secrets.headers["authorization"] = _bearer(token.strip())
+                case WithPassword(user, password):
+                    pair = base64.b64encode(f"{user}:{password}".encode()).decode()
+                    secrets.headers["authorization"] = f"Basic {pair}"
+                case TokenSource():
+                    token = await credential.token(scopes, scheme)
+                    secrets.headers["authorization"] = f"Bearer {token}"
+        standing = self.standing(card)
+        cookies = [
+            each.headers["cookie"] for each in (standing, secrets) if "cookie" in each.headers
+        ]
+        headers = secrets.headers | standing.headers
+        if cookies:
+            headers["cookie"] = "; ".join(cookies)
+        return Secrets(headers, secrets.query | standing.query)
+
+    def refused(self, card: AgentCard | None, skill: str | None, sent: Secrets) -> bool:
+        """Notes a 401, and says whether a new token might do better."""
+        token = sent.headers.get("authorization", "").removeprefix("Bearer ")
+        return any(
+            use.credential.refused(token)
+            for use in self._plan(card, skill) or ()
+            if isinstance(use.credential, TokenSource)
+        )
+
+    def lack(self, card: AgentCard, skill: str | None) -> str:
+        """What the card asks for, if nothing that was given meets it."""
+        is_met = self._best(card, alternatives(card, skill)) is not None
+        return "" if is_met else in_words(card, skill)
+
+    def _plan(self, card: AgentCard | None, skill: str | None) -> list[_Use] | None:
+        if card is None or not card.security_schemes:
+            # With nothing to go by, the first is sent in its usual place.
+            return [_Use(each) for each in self._given if not isinstance(each, WithCertificate)][:1]
+        if self._plans[0] is not card:
+            self._plans = (card, {})
+        plans = self._plans[1]
+        if skill not in plans:
+            plans[skill] = self._best(card, alternatives(card, skill))
+        return self._plan(card, None) if plans[skill] is None and skill else plans[skill]
+
+    def _best(self, card: AgentCard, wanted: list[Requirement]) -> list[_Use] | None:
+        plans = [plan for each in wanted if (plan := self._meet(card, each)) is not None]
+        return min(plans, key=lambda plan: max(map(_cost, plan), default=9), default=None)
+
+    def _meet(self, card: AgentCard, requirement: Requirement) -> list[_Use] | None:
+        free = list(self._held)
+        plan: list[_Use] = []
+        for name, scopes in requirement.items():
+            if (scheme := card.security_schemes.get(name)) is None:
+                return None
+            # A request has one Authorization header, so one token must serve all that want one.
+            at = next((at for at, use in enumerate(plan) if _authorizes(use.scheme)), None)
+            if at is not None and _authorizes(scheme):
+                if not _fits(plan[at].credential, scheme):
+                    return None
+                plan[at] = plan[at]._replace(scopes=plan[at].scopes | scopes)
+                continue
+            uses = [_Use(each, scheme, scopes) for each in free if _fits(each, scheme)]
+            if not uses:
+                return None
+            plan.append(min(uses, key=_cost))
+            free.remove(plan[-1].credential)
+        return plan
 
 
-def _place_of_key(card: AgentCard | None) -> tuple[str, str]:
-    for scheme in card.security_schemes.values() if card else ():
-        if (key := scheme.api_key_security_scheme) and _HEADER_NAME.fullmatch(key.name):
-            return key.location.lower(), key.name
-    return "header", "X-API-Key"
+def _cost(use: _Use) -> int:
+    """What is at hand goes before a token that must be got, and that before asking a person."""
+    match use.credential:
+        case TokenSource() as source:
+            is_named = use.scheme is not None and source.is_named_by(use.scheme)
+            return 2 + 2 * source.asks_a_person + (not is_named)
+        case WithKey(name=str()):
+            return -1
+    return int(isinstance(use.credential, str))
+
+
+def _fits(credential: str | Credential, scheme: SecurityScheme) -> bool:
+    if key := scheme.api_key_security_scheme:
+        name = key.name.lower()
+        if not _HEADER_NAME.fullmatch(name) or name in _NO_PLACE_FOR_KEYS:
+            return False
+        if isinstance(credential, WithKey):
+            return (credential.name or name).lower() == name
+        return isinstance(credential, str)
+    if takes_token(scheme):
+        return isinstance(credential, str | WithToken | TokenSource)
+    if http := scheme.http_auth_security_scheme:
+        return isinstance(credential, WithPassword) and http.scheme.lower() == "basic"
+    return isinstance(credential, WithCertificate) and scheme.mtls_security_scheme is not None
+
+
+def _authorizes(scheme: SecurityScheme | None) -> bool:
+    return bool(scheme and (takes_token(scheme) or scheme.http_auth_security_scheme))
+
+
+def _put_key(secrets: Secrets, given: WithKey, scheme: SecurityScheme | None) -> None:
+    key = scheme.api_key_security_scheme if scheme else None
+    location, name = (key.location.lower(), key.name) if key else ("", given.name or "X-API-Key")
+    if location == "query":
+        secrets.query[name] = given.key
+    elif location == "cookie":
+        cookies = (secrets.headers.get("cookie"), f"{name}={given.key}")
+        secrets.headers["cookie"] = "; ".join(filter(None, cookies))
+    else:
+        secrets.headers[name.lower()] = given.key
+
+
+def _checked(given: object, reach: Reach) -> str | Credential:
+    match given:
+        case str():
+            return _secret("`auth`", given)
+        case WithToken():
+            return WithToken(_secret("The token", given.token))
+        case WithKey(name=str(name)) if not _HEADER_NAME.fullmatch(name):
+            raise SetupError("A key's name has a character that HTTP does not allow.")
+        case WithKey():
+            return WithKey(_secret("The key", given.key), given.name)
+        case WithPassword() if ":" in given.user:
+            raise SetupError("HTTP Basic allows no colon in a user's name.")
+        case OAuthCredential():
+            return TokenSource(given, reach.rules, reach.verify)
+        case Credential():
+            return given
+    raise SetupError(
+        "A client's `auth` is a string, a credential such as depute.auth.WithToken, or a list of "
+        f"those, not {type(given).__name__}."
+    )
+
+
+def _secret(what: str, value: object) -> str:
+    if not (isinstance(value, str) and value.strip()):
+        raise SetupError(f"{what} is empty; is the variable that holds it set?")
+    return _header_value(what, value)
+
+
+def _bearer(token: str) -> str:
+    return "Bearer " + re.sub(r"(?i)^bearer\s+", "", token)
 
 
 def _header_value(what: str, value: str) -> str:

@@ -15,6 +15,7 @@ from yarl import URL
 
 from depute.client.reach import CONNECT_SECONDS, Reach, Refused
 from depute.client.refusals import error_of, retry_after, tidy
+from depute.client.tls import pem_pair
 from depute.client.transport import Arrivals, Envelope, read_response
 from depute.protocol import errors
 from depute.protocol.errors import A2AError, UnreachableError, quoted
@@ -91,7 +92,10 @@ class GrpcTransport:
                         await channel.wait_for_state_change(state)
             # A new channel looks the name up again, and has no back-off of its own to wait out.
             await self.close()
-            raise UnreachableError(f"Cannot connect to {self._where}", sent=False)
+            # gRPC does not say whether it was the handshake that failed.
+            tls = "; if it is up, check its CA, and whether it demands a client certificate"
+            hint = tls * (self._url.scheme == "https")
+            raise UnreachableError(f"Cannot connect to {self._where}{hint}", sent=False)
 
     async def _open(self) -> grpc.aio.Channel:
         options = [
@@ -106,7 +110,10 @@ class GrpcTransport:
         verify = self._reach.verify
         roots = None if isinstance(verify, bool) else Path(verify).read_bytes()
         options.append(("grpc.ssl_target_name_override", self._url.raw_host))
-        return grpc.aio.secure_channel(target, grpc.ssl_channel_credentials(roots), options)
+        own = self._reach.certificate if self.is_trusted else None
+        key, chain = pem_pair(own) if own else (None, None)
+        credentials = grpc.ssl_channel_credentials(roots, key, chain)
+        return grpc.aio.secure_channel(target, credentials, options)
 
     async def _target(self) -> str:
         """The addresses that the guard allows, so that gRPC does no looking up of its own."""

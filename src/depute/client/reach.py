@@ -9,10 +9,12 @@ from typing import NamedTuple
 import aiohttp
 from yarl import URL
 
+from depute.auth.credentials import WithCertificate
+from depute.client.tls import agent_context
 from depute.net.connector import GuardedConnector
 from depute.net.guard import Guard, OutboundError
 from depute.net.outbound import shown
-from depute.protocol.errors import InvalidAgentResponseError, SetupError, UnreachableError
+from depute.protocol.errors import InvalidAgentResponseError, UnreachableError
 
 CONNECT_SECONDS = 10.0
 _MOST_REDIRECTS = 5
@@ -48,11 +50,23 @@ class Reach:
     ) -> None:
         self.max_reply = max_reply
         self.verify = verify
-        self._origins = {Origin.of(url) for url in trusted}
-        hosts = {origin.host for origin in self._origins if origin.host}
-        self.rules = (*rules, *hosts, *(_LOOPBACK if "localhost" in hosts else ()))
-        self.guard = Guard(self.rules)
+        self._origins: set[Origin] = set()
+        self._given_rules = tuple(rules)
+        self.add(trusted)
         self._session: aiohttp.ClientSession | None = None
+        self.certificate: WithCertificate | None = None
+        self._presenting: ssl.SSLContext | None = None
+
+    def add(self, trusted: Iterable[URL]) -> None:
+        """Trust further origins. The guard is fixed by the first request."""
+        self._origins |= {Origin.of(url) for url in trusted}
+        hosts = {origin.host for origin in self._origins if origin.host}
+        self.rules = (*self._given_rules, *hosts, *(_LOOPBACK if "localhost" in hosts else ()))
+        self.guard = Guard(self.rules)
+
+    def present(self, certificate: WithCertificate) -> None:
+        """Show this certificate to the trusted origins, if they ask for one."""
+        self.certificate, self._presenting = certificate, agent_context(self.verify, certificate)
 
     def trusts(self, url: URL) -> bool:
         return Origin.of(url) in self._origins
@@ -107,6 +121,8 @@ class Reach:
                 data=body,
                 allow_redirects=False,
                 timeout=timeout,
+                # `True` leaves it to the connector.
+                ssl=self._presenting if self._presenting and self.trusts(url) else True,
             )
         except (aiohttp.ClientSSLError, OutboundError):
             raise
@@ -134,18 +150,13 @@ class Reach:
     def _open(self) -> aiohttp.ClientSession:
         if self._session is None:
             self._session = aiohttp.ClientSession(
-                connector=GuardedConnector(self.guard, limit=0, ssl=self._tls()),
+                connector=GuardedConnector(self.guard, limit=0, ssl=self.tls()),
                 cookie_jar=aiohttp.DummyCookieJar(),
             )
         return self._session
 
-    def _tls(self) -> ssl.SSLContext | bool:
-        if isinstance(self.verify, bool):
-            return self.verify
-        try:
-            return ssl.create_default_context(cafile=self.verify)
-        except OSError as error:
-            raise SetupError(f"The CA file {self.verify} cannot be used: {error}.") from None
+    def tls(self) -> ssl.SSLContext | bool:
+        return self.verify if isinstance(self.verify, bool) else agent_context(self.verify)
 
 
 def web_address(text: str) -> URL:

@@ -1,0 +1,189 @@
+"""Keeps one login for each origin: in a file that only its owner can read, or in the keyring."""
+
+import asyncio
+import contextlib
+import os
+import sys
+import tempfile
+from collections.abc import AsyncIterator, Iterator
+from pathlib import Path
+from typing import Any, Literal
+from urllib.parse import quote, unquote
+
+import msgspec
+from msgspec import Struct
+from yarl import URL
+
+from depute.auth.oauth import Provider, Tokens
+from depute.client.discovery import locate
+from depute.client.interfaces import address
+from depute.client.reach import Origin
+from depute.protocol.errors import SetupError, needs_extra
+
+Flow = Literal["device", "browser", "client-credentials"]
+
+_SERVICE = "depute"
+# The whole file of a login in the keyring, which spares other agents' commands a look in there.
+_IN_KEYRING = b'{"keyring": true}'
+
+
+class Login(Struct, kw_only=True):
+    flow: Flow
+    issuer: str
+    provider: Provider
+    client_id: str
+    client_secret: str | None
+    params: dict[str, str]
+    scopes: list[str]
+    # Whether the user named the scopes, so that a card may not add to them.
+    are_scopes_chosen: bool
+    tokens: Tokens
+
+
+def origin_of(agent: str) -> str | None:
+    """A card's file has an origin only if all its addresses agree, since each gets the token."""
+    source = locate(agent)
+    if isinstance(source, URL):
+        return _spelled(Origin.of(source))
+    try:
+        listed = [
+            (Origin.of(address(each, None)), each.protocol_binding == "GRPC")
+            for each in source.card.supported_interfaces
+        ]
+    except ValueError:
+        return None
+    web = {origin for origin, is_grpc in listed if not is_grpc} or {each for each, _ in listed}
+    is_one = len(web) == 1 and len({(each.scheme, each.host) for each, _ in listed}) == 1
+    return _spelled(web.pop()) if is_one else None
+
+
+def origins() -> list[str]:
+    return sorted(unquote(path.stem) for path in folder().glob("*.json"))
+
+
+def folder() -> Path:
+    return Path(
+        os.getenv("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"), "depute/logins"
+    )
+
+
+def file_of(origin: str) -> Path:
+    return folder() / f"{quote(origin, safe='')}.json"
+
+
+def is_in_keyring(origin: str) -> bool:
+    return _read(origin) == _IN_KEYRING
+
+
+def load(origin: str) -> Login | None:
+    document: bytes | str | None = _read(origin)
+    if document == _IN_KEYRING:
+        with _keyring() as keyring:
+            document = keyring.get_password(_SERVICE, origin)
+    try:
+        return None if document is None else msgspec.json.decode(document, type=Login)
+    except (ValueError, msgspec.DecodeError):
+        raise SetupError(
+            f"The login in {file_of(origin)} is damaged; run `depute auth login` or `logout`."
+        ) from None
+
+
+def save(origin: str, login: Login, *, keyring: bool) -> None:
+    document = msgspec.json.encode(login)
+    if keyring:
+        with _keyring() as system:
+            system.set_password(_SERVICE, origin, document.decode())
+    elif is_in_keyring(origin):
+        forget(origin)
+    with _files():
+        # Made with mode 0600, and then renamed, so that it is never open to others or half there.
+        descriptor, name = tempfile.mkstemp(dir=_made_folder())
+        with open(descriptor, "wb") as file:
+            file.write(_IN_KEYRING if keyring else document)
+            file.flush()
+            os.fsync(descriptor)
+        os.replace(name, file_of(origin))
+
+
+def forget(origin: str) -> None:
+    if is_in_keyring(origin):
+        with _keyring() as keyring:
+            if keyring.get_password(_SERVICE, origin) is not None:
+                keyring.delete_password(_SERVICE, origin)
+    with _files():
+        file_of(origin).unlink(missing_ok=True)
+
+
+def check_keyring() -> None:
+    """Fails now, rather than after somebody has signed in."""
+    with _keyring() as keyring:
+        keyring.get_password(_SERVICE, "")
+
+
+@contextlib.asynccontextmanager
+async def locked(origin: str) -> AsyncIterator[None]:
+    """A refresh token often works only once, so commands take turns with it."""
+    with _files():
+        descriptor = os.open(_made_folder() / f"{file_of(origin).stem}.lock", os.O_CREAT, 0o600)
+    try:
+        while not _took_lock(descriptor):
+            await asyncio.sleep(0.05)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _took_lock(descriptor: int) -> bool:
+    try:
+        if sys.platform == "win32":
+            import msvcrt
+
+            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+        else:
+            import fcntl
+
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except (BlockingIOError, PermissionError):
+        return False
+    return True
+
+
+def _spelled(origin: Origin) -> str:
+    return str(URL.build(scheme=origin.scheme, host=origin.host, port=origin.port))
+
+
+def _read(origin: str) -> bytes | None:
+    # Where the folder cannot even be looked into, as with another user's home, there is no login.
+    if not os.path.isfile(path := file_of(origin)):
+        return None
+    with _files():
+        return path.read_bytes()
+
+
+def _made_folder() -> Path:
+    folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder()
+
+
+@contextlib.contextmanager
+def _files() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise SetupError(
+            f"Logins cannot be kept in {folder()} ({error.strerror}); XDG_STATE_HOME moves them."
+        ) from None
+
+
+@contextlib.contextmanager
+def _keyring() -> Iterator[Any]:
+    with needs_extra("keyring", "The system's keyring"):
+        import keyring
+        from keyring.errors import KeyringError
+    try:
+        yield keyring
+    except KeyringError as error:
+        raise SetupError(
+            f"The system's keyring cannot be used ({type(error).__name__}); unlock it, or sign in "
+            "without --keyring."
+        ) from None

@@ -1,0 +1,195 @@
+"""Gets OAuth tokens from the issuer that the user has named, and keeps them fresh."""
+
+import asyncio
+import contextlib
+import dataclasses
+import math
+import time
+from collections.abc import Iterable
+
+import aiohttp
+from msgspec.structs import asdict
+from yarl import URL
+
+from depute.auth import oauth
+from depute.auth.credentials import (
+    Credential,
+    OAuthCredential,
+    WithAuthorizationCode,
+    WithClientCredentials,
+    WithDeviceCode,
+)
+from depute.auth.oauth import OAuthError, Provider, Registration, Tokens
+from depute.client import signin
+from depute.client.reach import Origin, Refused, web_address
+from depute.client.tls import provider_context
+from depute.net.connector import GuardedConnector
+from depute.net.guard import Guard
+from depute.net.outbound import shown
+from depute.protocol.card import SecurityScheme
+from depute.protocol.errors import DeputeError, SetupError, UnauthenticatedError, UnreachableError
+
+# An agent that refuses a token as new as this would refuse the next, so nobody is asked again.
+_JUST_SIGNED_IN_SECONDS = 60
+
+
+class TokenSource(Credential):
+    """One token at a time, with every scope that has been needed so far."""
+
+    def __init__(self, given: OAuthCredential, rules: Iterable[str], verify: bool | str) -> None:
+        try:
+            self.issuer = oauth.secure(str(web_address(given.issuer)))
+        except (ValueError, OAuthError):
+            raise SetupError("An issuer is an https address, or http on this machine.") from None
+        # Whatever is read from a file tends to end in a line break.
+        secret = given.client_secret and given.client_secret.strip()
+        if isinstance(given, WithClientCredentials) and not secret:
+            raise SetupError("The client secret is empty; is the variable that holds it set?")
+        self.given = given = dataclasses.replace(given, client_secret=secret)
+        self.client = Registration(given.client_id, secret)
+        self.provider: Provider | None = None
+        self.tokens: Tokens | None = None
+        self.scopes: frozenset[str] = frozenset()
+        chosen = given.scopes.split() if isinstance(given.scopes, str) else given.scopes
+        self._chosen = None if chosen is None else frozenset(chosen)
+        is_local = Origin.of(self.issuer).host == "localhost"
+        local = ("localhost", "127.0.0.1", "::1") if is_local else ()
+        self._guard = Guard([*rules, self.issuer.raw_host or "", *local])
+        self._verify = verify
+        self._refused = ""
+        self._renewing = asyncio.Lock()
+        self._failure: tuple[frozenset[str], DeputeError] | None = None
+
+    @property
+    def asks_a_person(self) -> bool:
+        return isinstance(self.given, WithDeviceCode | WithAuthorizationCode)
+
+    def is_named_by(self, scheme: SecurityScheme) -> bool:
+        return any(map(self._is_issuers, asdict(provider_on(scheme)).values()))
+
+    async def token(self, scopes: frozenset[str], scheme: SecurityScheme | None) -> str:
+        scopes = scopes if self._chosen is None else self._chosen
+        if not self._serves(scopes):
+            failure = self._failure
+            async with self._renewing:
+                # Calls that waited for one renewal share its outcome, good or bad.
+                if self._failure and self._failure is not failure and self._failure[0] == scopes:
+                    error: DeputeError | None = self._failure[1]
+                else:
+                    error = None if self._serves(scopes) else await self._attempt(scopes, scheme)
+            if error and not self._serves(scopes, to_the_end=True):
+                raise error
+        assert self.tokens
+        return self.tokens.access_token
+
+    def refused(self, token: str) -> bool:
+        """Notes that an agent refused a token, and says whether another may be had."""
+        tokens = self.tokens
+        if tokens is None or token != tokens.access_token:
+            return True
+        is_new = time.time() - tokens.obtained_at < _JUST_SIGNED_IN_SECONDS
+        if self.asks_a_person and is_new and not tokens.refresh_token:
+            return False
+        self._refused = token
+        return True
+
+    def session(self) -> aiohttp.ClientSession:
+        return aiohttp.ClientSession(
+            connector=GuardedConnector(self._guard, ssl=provider_context(self._verify)),
+            cookie_jar=aiohttp.DummyCookieJar(),
+        )
+
+    async def renew(self, scopes: frozenset[str], scheme: SecurityScheme | None) -> None:
+        async with self.session() as session:
+            provider = self.provider = self.provider or await self.find(session, scheme)
+            if self.tokens and self.tokens.refresh_token and scopes <= self.scopes:
+                try:
+                    self.tokens = await oauth.refresh(session, provider, self.client, self.tokens)
+                    return
+                except OAuthError as error:
+                    if not error.code:
+                        raise
+            scopes |= self.scopes
+            self.tokens, self.scopes = await self.obtain(session, provider, sorted(scopes)), scopes
+
+    async def obtain(
+        self, session: aiohttp.ClientSession, provider: Provider, scopes: list[str]
+    ) -> Tokens:
+        if self.asks_a_person and self._chosen is None:
+            # Without these, many providers sign nobody in, or give no refresh token.
+            usual = {"openid", "offline_access"}.intersection(provider.scopes_supported)
+            scopes = sorted({*scopes, *usual})
+        match given := self.given:
+            case WithDeviceCode():
+                self._needs(provider.device_authorization_endpoint, "device code")
+                return await signin.by_device(session, provider, given, scopes)
+            case WithAuthorizationCode():
+                self._needs(provider.authorization_endpoint, "authorization code")
+                return await signin.by_browser(session, provider, given, scopes)
+        return await oauth.client_credentials(session, provider, self.client, scopes, given.params)
+
+    async def find(self, session: aiohttp.ClientSession, scheme: SecurityScheme | None) -> Provider:
+        """The issuer's word on its addresses or, if it has none, the card's on that origin."""
+        try:
+            return await oauth.discover(session, str(self.issuer))
+        except OAuthError as error:
+            if error.code != "no_metadata":
+                raise
+        listed = asdict(provider_on(scheme))
+        own = {name: url for name, url in listed.items() if self._is_issuers(url)}
+        if "token_endpoint" not in own:
+            raise SetupError(
+                f"The issuer {shown(str(self.issuer))} publishes no metadata, and the card names "
+                "no token URL at that origin; check the issuer."
+            )
+        own.pop("issuer", None)
+        return Provider(**own)
+
+    async def _attempt(
+        self, scopes: frozenset[str], scheme: SecurityScheme | None
+    ) -> DeputeError | None:
+        try:
+            await self.renew(scopes, scheme)
+        except OAuthError as error:
+            self._failure = (scopes, as_seen(error, may_repeat=not self.asks_a_person))
+            return self._failure[1]
+        self._refused = ""
+        return None
+
+    def _serves(self, scopes: frozenset[str], *, to_the_end: bool = False) -> bool:
+        tokens = self.tokens
+        if tokens is None or tokens.access_token == self._refused or not scopes <= self.scopes:
+            return False
+        return time.time() < (tokens.expires_at or math.inf) if to_the_end else not tokens.is_due()
+
+    def _is_issuers(self, address: object) -> bool:
+        with contextlib.suppress(ValueError):
+            return isinstance(address, str) and Origin.of(URL(address)) == Origin.of(self.issuer)
+        return False
+
+    def _needs(self, endpoint: str, flow: str) -> None:
+        if not endpoint:
+            raise SetupError(f"The issuer {shown(str(self.issuer))} offers no {flow} flow.")
+
+
+def as_seen(error: OAuthError, *, may_repeat: bool = False) -> DeputeError:
+    """A provider's failure as one of the client's own errors."""
+    if error.code:
+        return UnauthenticatedError(str(error))
+    return (UnreachableError if may_repeat else Refused)(str(error), sent=False)
+
+
+def provider_on(scheme: SecurityScheme | None) -> Provider:
+    """What a card says of a provider, which is a stranger's word."""
+    if scheme and (oidc := scheme.open_id_connect_security_scheme):
+        return Provider(issuer=oidc.open_id_connect_url)
+    if not (scheme and (declared := scheme.oauth2_security_scheme)):
+        return Provider()
+    code, device = declared.flows.authorization_code, declared.flows.device_code
+    flow = code or device or declared.flows.client_credentials
+    return Provider(
+        issuer=declared.oauth2_metadata_url,
+        token_endpoint=flow.token_url if flow else "",
+        authorization_endpoint=code.authorization_url if code else "",
+        device_authorization_endpoint=device.device_authorization_url if device else "",
+    )
