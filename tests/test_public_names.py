@@ -17,9 +17,15 @@ PUBLIC = {
         PushNotificationNotSupportedError RateLimitedError TaskNotCancelableError
         TaskNotFoundError TimedOutError UnauthenticatedError UnavailableError UnreachableError
         UnsupportedOperationError VersionNotSupportedError DelegationError
-        AuthenticationInfo TaskPushNotificationConfig
+        AuthorizationDeniedError AuthenticationInfo TaskPushNotificationConfig
+    """,
+    "depute.auth": """
+        ApiKey Basic Bearer Caller MutualTLS OAuth2 OAuthApp OIDC
+        WithAuthorizationCode WithCertificate WithClientCredentials WithDeviceCode WithKey
+        WithPassword WithToken
     """,
     "depute.push": "Receiver",
+    "depute.trust": "Trust UntrustedCardError",
     "depute.testing": "Remote connect",
 }
 

@@ -194,12 +194,14 @@ def test_a_mistake_in_the_credentials_is_named_without_the_secret(authority):
         "holds no PEM private key": WithCertificate(one.cert),
         "holds no PEM certificate": WithCertificate(one.key, one.cert),
         "is not that of": WithCertificate(one.cert, other.key),
+        "not contents": WithCertificate(one.cert, one.key.read_text()),
         "Cannot read": WithCertificate("absent.pem"),
     }
     for sentence, given in mistakes.items():
         with pytest.raises(SetupError, match=sentence) as raised:
             Client("localhost", auth=given)
-        assert "s3cret" not in str(raised.value) + ("" if isinstance(given, str) else repr(given))
+        assert "s3cret" not in str(raised.value) and "BEGIN" not in str(raised.value)
+        assert isinstance(given, str) or "s3cret" not in repr(given)
 
 
 @pytest.mark.parametrize("binding", BINDINGS)

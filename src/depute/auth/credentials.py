@@ -38,7 +38,7 @@ class WithCertificate(Credential):
     """PEM files for mutual TLS. Without `key`, the certificate's file holds the key too."""
 
     certificate: str | os.PathLike[str]
-    key: str | os.PathLike[str] | None = None
+    key: str | os.PathLike[str] | None = field(default=None, repr=False)
     password: str | None = field(default=None, repr=False)
 
 

@@ -7,6 +7,8 @@ from pathlib import Path
 from depute.auth.credentials import WithCertificate
 from depute.protocol.errors import SetupError
 
+_PEM = "It must be PEM, in UTF-8, with LF or CRLF line ends."
+
 
 def agent_context(verify: bool | str, own: WithCertificate | None = None) -> ssl.SSLContext:
     context = _trusting(verify) if isinstance(verify, str) else ssl.create_default_context()
@@ -17,7 +19,9 @@ def agent_context(verify: bool | str, own: WithCertificate | None = None) -> ssl
         try:
             context.load_cert_chain(*_paths(own), lambda: own.password or "")
         except OSError as error:
-            raise SetupError(f"The certificate {own.certificate} cannot be used: {error}") from None
+            raise SetupError(
+                f"The certificate {own.certificate} cannot be used: {error}. {_PEM}"
+            ) from None
     return context
 
 
@@ -66,7 +70,7 @@ def _trusting(authority: str) -> ssl.SSLContext:
     try:
         return ssl.create_default_context(cafile=authority)
     except OSError as error:
-        raise SetupError(f"The CA file {authority} cannot be used: {error}.") from None
+        raise SetupError(f"The CA file {authority} cannot be used: {error}. {_PEM}") from None
 
 
 def _paths(own: WithCertificate) -> tuple[str, str]:
@@ -77,4 +81,9 @@ def _read(path: str) -> bytes:
     try:
         return Path(path).read_bytes()
     except OSError as error:
+        # What was given may be the key itself, which no error may show.
+        if "-----" in path or len(path) > 200:
+            raise SetupError(
+                "A certificate and its key are paths of files, not contents."
+            ) from None
         raise SetupError(f"Cannot read {path}: {error.strerror}.") from None
