@@ -94,6 +94,10 @@ def _header(text: str) -> str:
     return text
 
 
+def _files(text: str) -> tuple[str, ...]:
+    return tuple(item for each in text.split(",") if (item := _bare(each)))
+
+
 def _versions(text: str) -> tuple[str, ...]:
     named = {major_minor(each.lower().removeprefix("v")) for each in _list(text)}
     if not named or not named.issubset(VERSIONS):
@@ -132,6 +136,7 @@ PORT = Kind("PORT", "a port from 0 to 65535", lambda text: _within(int(text), 0,
 URL = Kind("URL", "an http:// or https:// address with no user, query or fragment", _url, True)
 STORE = Kind("STORE", "the address of a store", str, True)
 PATH = Kind("PATH", "the path of a file", str)
+FILES = Kind("FILE", "a list of files with commas between them", _files, repeatable=True)
 KEYS = Kind("KEY", "a list of keys", _list, secret=True, repeatable=True)
 SWITCH = Kind("", "yes or no", _switch)
 LIST = Kind("ITEM", "a list with commas between its items", _list, repeatable=True)
@@ -184,6 +189,9 @@ class Settings:
     )
     client_cert_header: str | None = _setting(
         None, HEADER, "The header in which that proxy passes the certificate on."
+    )
+    signing_key: tuple[str, ...] = _setting(
+        (), FILES, "A private key that signs the card; needs --url. Repeatable."
     )
     allow_anonymous: bool = _setting(
         False, SWITCH, "Answer anyone who can reach the server, not only this machine."
@@ -274,7 +282,8 @@ class Setting(NamedTuple):
     def read(self, value: object, source: str) -> object:
         """The parsed value, or `None` for an empty one. An error names `source`."""
         if self.kind.repeatable and isinstance(value, Iterable) and not isinstance(value, str):
-            value = ",".join(_list(",".join(map(str, value))))
+            items = _files if self.kind is FILES else _list
+            value = ",".join(items(",".join(map(str, value))))
             if not value and self.kind is LIST:
                 return ()
         text = "" if value is None else _bare(str(value))

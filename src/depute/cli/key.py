@@ -23,7 +23,10 @@ _SETTINGS = ("store", "key_file", "secret_key")
 
 @click.group(cls=LazyGroup, lines=COMMANDS)
 def key() -> None:
-    """Change the key that seals the secrets in an agent's store. Its server may be running."""
+    """Change the key that seals the secrets in an agent's store. Its server may be running.
+
+    For the keys that sign cards, see `depute keys`.
+    """
 
 
 @key.command(params=serve_flags(*_SETTINGS))

@@ -21,6 +21,10 @@ class CardNotFoundError(InvalidCardError):
     """There is nothing like a card at an address, or no file to read one from."""
 
 
+class UntrustedCardError(InvalidCardError):
+    """No signature on a card satisfies the `Trust`. The text gives the reason for each."""
+
+
 class A2AError(DeputeError):
     """An error that crosses the wire. `field` is the place in the request that caused it."""
 

@@ -14,6 +14,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from depute.auth.mutual_tls import warn_of_certificate_gaps
 from depute.engine.engine import Definition, Engine, running
 from depute.engine.grants import Grants, grants_in_store
 from depute.engine.links import REDIRECT_PATH
@@ -58,9 +59,12 @@ class App:
             card = page(Rule.PUBLIC, partial(self._card, tenant=tenant))
             for name in ("agent-card.json", "agent.json"):
                 self._routes[f"{tenant and '/'}{tenant}/.well-known/{name}"] = card
+        if signer := self._card.signer:
+            self._routes[signer.path] = page(Rule.PUBLIC, signer.publish)
         self._http = _with_cors(self._answer, settings.cors_origin)
         if profile.auth:
             profile.auth.check(settings)
+        warn_of_certificate_gaps(profile.name, profile.auth, settings)
         # Learnt from the first request, since only that shows the port and the prefix for sure.
         self._reached_at: str | None = None
         self._engine: Engine | None = None

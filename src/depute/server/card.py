@@ -7,6 +7,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from email.utils import formatdate
+from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from starlette.requests import Request
@@ -34,6 +35,9 @@ from depute.protocol.extensions import DEDUPE, DELEGATION, RESUME, SCHEMAS
 from depute.protocol.v03.card import to_json
 from depute.server.address import PROXY_HEADERS, public_url
 from depute.settings import Settings
+
+if TYPE_CHECKING:
+    from depute.server.signing import CardSigner
 
 _MAX_AGE_SECONDS = 300
 _HOST_OF_URL = re.compile(r"//(?:[^/@]*@)?(\[[^\]]*\]|[^:/]*)")
@@ -148,8 +152,9 @@ class CardRoute:
         self.grpc_port: int | None = None
         self.has_extended = not all(skill.public for skill in profile.skills.values())
         self._profile = profile
+        self.signer = _signer(settings) if settings.signing_key else None
         # A gRPC call does not show where HTTP is served, but the public card's requests do.
-        self._local_url = f"http://localhost:{settings.port}"
+        self._local_url = f"http{'s' * settings.uses_tls}://localhost:{settings.port}"
         self._settings = settings
         self._url = settings.url
         self._modified = formatdate(time.time(), usegmt=True)
@@ -175,7 +180,8 @@ class CardRoute:
     def extended(self, scope: Scope | None, caller: Caller, tenant: str) -> AgentCard:
         """A caller's card, for a request over HTTP or, without a `scope`, over gRPC."""
         url = self._url or (public_url(Request(scope)) if scope else self._local_url)
-        return self._build(url, self.grpc_port, tenant, caller)
+        card = self._build(url, self.grpc_port, tenant, caller)
+        return self.signer.signed(card) if self.signer else card
 
     def _build(
         self, url: str, grpc_port: int | None, tenant: str, caller: Caller | None = None
@@ -188,14 +194,29 @@ class CardRoute:
     def _render(self, url: str, grpc_port: int | None, tenant: str) -> tuple[bytes, str]:
         card = self._build(url, grpc_port, tenant)
         body = protojson.encode(to_json(card))
-        return body, f'"{hashlib.sha256(body).hexdigest()[:32]}"'
+        if self.signer is None:
+            return body, _tag(body)
+        # Signatures are randomized, so the tag is weak, and stands for the card and the keys.
+        signed = protojson.encode(to_json(self.signer.signed(card)))
+        return signed, f"W/{_tag(body + self.signer.key_set)}"
 
     def _is_fresh(self, request: Request, etag: str) -> bool:
         # RFC 9110 13.1.3: the date counts only where no tag is given.
         if tags := request.headers.get("if-none-match"):
-            return any(tag.strip().removeprefix("W/") in (etag, "*") for tag in tags.split(","))
+            ours = (etag.removeprefix("W/"), "*")
+            return any(tag.strip().removeprefix("W/") in ours for tag in tags.split(","))
         # Only our own date: a later one may be that of a newer version, since rolled back.
         return request.headers.get("if-modified-since") == self._modified
+
+
+def _tag(content: bytes) -> str:
+    return f'"{hashlib.sha256(content).hexdigest()[:32]}"'
+
+
+def _signer(settings: Settings) -> "CardSigner":
+    from depute.server.signing import CardSigner
+
+    return CardSigner(settings)
 
 
 def _union(lists: list[list[str]]) -> list[str]:

@@ -1,1 +1,6 @@
-"""Whom to believe: keys, signatures and policy."""
+"""Signatures, keys, and the policy that says whom to believe."""
+
+from depute.protocol.errors import UntrustedCardError
+from depute.trust.policy import Trust
+
+__all__ = ["Trust", "UntrustedCardError"]

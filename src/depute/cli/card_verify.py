@@ -1,0 +1,90 @@
+"""`depute card verify`: fails, with the reason, unless a trusted key has signed a card."""
+
+import json
+import math
+from typing import Any
+
+import click
+from msgspec.structs import replace
+
+from depute.cli.call import Call
+from depute.cli.calling import CallingCommand
+from depute.cli.failures import Failed
+from depute.protocol.card_reader import read_card
+from depute.protocol.errors import UntrustedCardError
+from depute.trust.forms import plain, uncovered
+from depute.trust.issuers import KeySets
+from depute.trust.policy import Trust, is_url
+from depute.trust.signatures import entries_of, moment
+from depute.trust.verifying import Proof, verify
+
+_UNTRUSTED = "DEPUTE_ERR_CARD_UNTRUSTED"
+_SOURCE: dict[str, Any] = {"metavar": "FILE_OR_URL", "multiple": True}
+
+
+@click.command("verify", cls=CallingCommand)
+@click.option("--jwks", **_SOURCE, help="Keys to trust, or their issuer's origin. Repeatable.")
+@click.option("--countersigner", **_SOURCE, help="Keys that must have countersigned. Repeatable.")
+@click.option("--revoked", metavar="KID", multiple=True, help="A key to refuse. Repeatable.")
+@click.option("--require-expiry", is_flag=True, help="Refuse a signature that never expires.")
+@click.option(
+    "--allow-card-keys", is_flag=True, help="Accept a key that the card names, whoever's it is."
+)
+async def card_verify(
+    call: Call, jwks: tuple[str, ...], countersigner: tuple[str, ...], **rules: Any
+) -> None:
+    """Check a card's signatures. The exit status is 0 only if a key that you trust signed it."""
+    document = plain(await call.card_document())
+    if not entries_of(document):
+        raise Failed(_UNTRUSTED, "The card is not signed.")
+    if not (jwks or rules["allow_card_keys"]):
+        raise Failed(
+            _UNTRUSTED,
+            "The card is signed, but no key is trusted: one that it names itself proves nothing.",
+            "Give --jwks the signer's public key, key set or origin.",
+        )
+    trust = Trust(
+        keys=[each for each in jwks if not is_url(each)],
+        issuers=list(filter(is_url, jwks)),
+        countersigners=countersigner,
+        **rules,
+    )
+    sets = KeySets(call.options.allow_outbound, tls=not call.options.insecure)
+    try:
+        verified = await verify(trust, document, sets)
+    except UntrustedCardError as error:
+        raise Failed(_UNTRUSTED, str(error)) from None
+    signer, form = verified.signer, verified.signer.form
+    unsigned = list(uncovered(document, json.loads(form.payload)))
+    expires = moment(verified.expires) if verified.expires < math.inf else None
+    if call.is_json:
+        call.json(
+            {
+                "verified": True,
+                "signer": _described(signer),
+                "countersigners": list(map(_described, verified.countersigners)),
+                "form": form.name,
+                "expires": expires,
+                "unsigned": unsigned,
+                "card": verified.card,
+            }
+        )
+    else:
+        call.page.field("Verified", verified.card.name)
+        for proof in (signer, *verified.countersigners):
+            label = "Signer" if proof is signer else "Countersigner"
+            call.page.field(label, "{kid} ({alg}, {source})".format_map(_described(proof)))
+        call.page.field("Form", form.name)
+        call.page.field("Expires", expires or "never")
+        call.page.field("Unsigned", ", ".join(unsigned))
+    if replace(read_card(document)[0], signatures=[]) != form.card():
+        call.warn("Unsigned fields change what this card says. -o json has the signed card alone.")
+
+
+def _described(proof: Proof) -> dict[str, str]:
+    return {
+        "kid": proof.key.kid,
+        "thumbprint": proof.key.thumbprint,
+        "alg": proof.signature.header["alg"],
+        "source": proof.source,
+    }
