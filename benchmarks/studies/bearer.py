@@ -1,11 +1,11 @@
 """What a bearer JWT that has been seen before adds to the echo."""
 
 import os
+import sys
 
 import psutil
 from aiohttp import ClientSession
 
-from benchmarks import guarded
 from benchmarks.figures import spread
 from benchmarks.load import HEADERS, WrongReply
 from benchmarks.measure import WARM_UP_SECONDS, Sample, cpu_seconds, serving
@@ -15,13 +15,17 @@ from benchmarks.studies import Scale
 from tests.support.provider import Provider
 
 
+def command(port: int) -> list[str]:
+    return [sys.executable, "-m", "depute", "serve", "benchmarks.guarded", "--port", str(port)]
+
+
 async def run(scale: Scale) -> list[tuple[str, ...]]:
     provider = Provider()
     try:
         provider.rotate(rsa=True)
         provider.lifetime = 86400
         os.environ["BENCHMARK_ISSUER"] = provider.issuer
-        token = provider.token(scope="echo", aud=guarded.AUDIENCE, email="caller@example.com")
+        token = provider.token(scope="echo", aud="benchmark", email="caller@example.com")
         bare, checked = await _rounds(token, scale)
     finally:
         provider.stop()
@@ -38,7 +42,7 @@ async def _rounds(token: str, scale: Scale) -> tuple[list[Sample], list[Sample]]
     """Both servers stay up and take turns, so that a noisy moment touches both."""
     async with (
         serving(depute) as bare,
-        serving(guarded) as checked,
+        serving(sys.modules[__name__]) as checked,
         ClientSession(headers=HEADERS) as nobody,
         ClientSession(headers=HEADERS | {"Authorization": f"Bearer {token}"}) as bearer,
     ):
