@@ -67,6 +67,9 @@ class Expected(NamedTuple):
             raise invalid_token("it names nobody (sub)")
         scopes = frozenset(words(claims.scope or ()) + words(claims.scp or ()))
         tenants = _texts(given.get(self.tenant_claim)) if self.tenant_claim else ()
+        if self.tenant_claim and not tenants:
+            # A caller that is tied to no tenant may name any on the card.
+            raise invalid_token(f"it names no tenant ({self.tenant_claim})")
         kept = {each: given[each] for each in _HARMLESS + self.kept if each in given}
         return Caller(name, self.issuer, scopes, tenants, kept), expires_at
 
