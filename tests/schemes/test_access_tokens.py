@@ -57,7 +57,7 @@ async def test_a_token_gives_a_caller_with_only_harmless_claims(behind, provider
         "tenants": ["acme"],
         "claims": claims,
     }
-    assert (await call(provider.token())).status == 401
+    assert (await call(provider.token())).caller is None
 
 
 async def test_a_token_from_the_providers_own_flow_holds_on_every_binding(serve, provider):

@@ -16,7 +16,7 @@ HEADERS = [
 
 
 def frames(batch: Batch, render: Render) -> bytes:
-    """A batch of events, each with its position as its id, or a comment to keep a silent stream open."""
+    """Events, each with its position as its id, or a comment to keep a silent stream open."""
     events = [b"id: %d\ndata: %b\n\n" % (position, render(event)) for position, event in batch]
     return b"".join(events) or b": keep-alive\n\n"
 
