@@ -13,7 +13,7 @@ from depute import Agent, Context, Message, Part, Role, TaskNotCancelableError, 
 from depute.protocol.extensions import DELEGATION
 from depute.protocol.ids import new_id
 from depute.protocol.requests import TaskPushNotificationConfig
-from depute.store.sqlite import SqliteStore
+from depute.store.sqlite.store import SqliteStore
 from depute.testing import connect
 from tests.support.served import eventually
 

@@ -4,7 +4,7 @@ import sqlite3
 import pytest
 
 from depute import Context, SetupError
-from depute.store import sqlite_schema
+from depute.store.sqlite import schema as sqlite_schema
 from tests.support.served import RpcError, texts
 from tests.support.skills import agent_of
 

@@ -15,7 +15,7 @@ from depute.engine.skills import Skill
 from depute.net.outbound import Outbound
 from depute.protocol.errors import A2AError
 from depute.protocol.model import Message, Part, Role
-from depute.store import sqlite_path
+from depute.store import is_memory, shown
 
 if TYPE_CHECKING:
     from depute import Agent
@@ -26,12 +26,13 @@ def greeting(agent: "Agent", app: "App", bound: str, port: int, path: str = "") 
     is_everywhere = ipaddress.ip_address(bound).is_unspecified
     host = local_host(bound)
     url = f"http{'s' * app.settings.uses_tls}://{host}:{port}{path}"
+    store = app.settings.store
     rows = {
         "HTTP": f"{url} (JSON-RPC and HTTP+JSON)" + ", and on every other address" * is_everywhere,
         "gRPC": app.grpc_port and f"{host}:{app.grpc_port}",
         "Public": app.settings.url,
         "Card": f"{app.settings.url or url}/.well-known/agent-card.json",
-        "Store": sqlite_path(app.settings.store) or "memory (tasks are lost when the server stops)",
+        "Store": shown(store) + " (tasks are lost when the server stops)" * is_memory(store),
         "Skills": ", ".join(agent.skills),
     }
     lines = [f"Serving {agent.name}"]

@@ -10,7 +10,7 @@ from depute.cli.flags import flags
 from depute.protocol.errors import SetupError
 from depute.protocol.ids import new_id
 from depute.settings import SETTINGS, Settings
-from depute.store import open_store, sqlite_path
+from depute.store import is_memory, open_store, sqlite_path
 from depute.store.interface import Holder, Store
 
 
@@ -22,9 +22,9 @@ def serve_flags(*names: str) -> list[click.Parameter]:
 async def opened(settings: Settings) -> AsyncIterator[Store]:
     """Servers may be using it meanwhile. A store that is not there is not made."""
     path = sqlite_path(settings.store)
-    if path is None:
+    if is_memory(settings.store):
         raise SetupError("A memory store cannot be reached from outside its server.")
-    if not path.exists():
+    if path and not path.exists():
         raise SetupError(f"There is no store at {path}; give the server's --store.")
     store = await open_store(settings.store, Holder(new_id(), settings.lease, list, time.time))
     try:

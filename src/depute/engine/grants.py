@@ -31,7 +31,7 @@ from depute.protocol.ids import new_id
 from depute.protocol.states import TaskState
 from depute.protocol.values import to_json
 from depute.settings import Settings
-from depute.store import open_store, sealing, sqlite_path
+from depute.store import is_memory, open_store, sealing, sqlite_path
 from depute.store.interface import Change, Holder, Row, Store
 from depute.store.keys import Keyring, WrongKeyError
 
@@ -132,7 +132,7 @@ async def grants_in_store(
 ) -> AsyncIterator[Grants]:
     """For a process that runs no tasks. The servers find its writes as they find each other's."""
     path = sqlite_path(settings.store)
-    if settings.store == "memory" or (path and not path.exists()):
+    if is_memory(settings.store) or (path and not path.exists()):
         raise SetupError(
             f"This app is not running, and {path or 'a memory store'} is not a store that it could "
             "share. Give agent.app() the server's `store`."

@@ -7,8 +7,8 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from depute.store.sqlite import Connection
-from depute.store.sqlite_schema import prepare
+from depute.store.sqlite.database import Connection
+from depute.store.sqlite.schema import prepare
 
 # "dpur", in the header of the file.
 _APPLICATION_ID = 0x64707572

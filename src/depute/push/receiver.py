@@ -24,7 +24,7 @@ from depute.protocol.requests import AuthenticationInfo, TaskPushNotificationCon
 from depute.protocol.webhook_bodies import read_webhook
 from depute.push.ledger import ANY_TASK, Grant, Ledger
 from depute.settings import SIZE, URL, Setting, Settings
-from depute.store import sqlite_path
+from depute.store import kind_of, shown, sqlite_path
 
 log = logging.getLogger("depute.push")
 
@@ -55,6 +55,8 @@ class Receiver:
         self._max_body = int(str(Setting("max_body", 0, SIZE, "").read(max_body, "`max_body`")))
         name = os.fspath(store)
         is_url = "://" in name or name.lower() == "memory"
+        if is_url and kind_of(name) != "sqlite":
+            raise SetupError(f"A receiver's store is a SQLite file or memory, not {shown(name)}.")
         self._ledger = Ledger(sqlite_path(name) if is_url else Path(name).expanduser().absolute())
         weakref.finalize(self, self._ledger.close)
         self._turns = weakref.WeakValueDictionary[tuple[bytes, str], asyncio.Lock]()

@@ -138,6 +138,9 @@ class Store(Protocol):
     def write(self, change: Change) -> Awaitable[int | None]:
         """Commit a change. Gives the new end of the log, or `None` if the change is refused."""
 
+    async def ping(self) -> None:
+        """Return if the database answers. It fails within a few seconds if not."""
+
     async def row(self, task_id: str) -> Row | None:
         """A task's row, whoever's it is."""
 

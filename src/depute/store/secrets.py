@@ -21,6 +21,9 @@ class Secrets(Protocol):
     async def scan(self, after: str, limit: int) -> list[Secret]:
         """Secrets in the order of their names."""
 
+    async def add(self, secret: Secret) -> None:
+        """Store a secret of no task's. Raises `TakenError` if its name is taken."""
+
     async def reseal(self, changes: Collection[tuple[Secret, str]]) -> None:
         """Give new sealed texts to those that are still as they were read."""
 

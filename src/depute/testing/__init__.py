@@ -15,7 +15,7 @@ from depute.protocol.card_reader import binding_named
 from depute.protocol.errors import SetupError
 from depute.server.app import App
 from depute.settings import Settings
-from depute.store import sqlite_path
+from depute.store import is_memory
 from depute.testing.clock import Clock
 from depute.testing.loopback import Loopback
 
@@ -75,7 +75,7 @@ class Remote(Client):
         """Stop the agent with no grace, and start it or another version on the same store."""
         async with self._steering:
             old = self._server.app
-            if sqlite_path(old.settings.store) is None:
+            if is_memory(old.settings.store):
                 raise SetupError("A restart would empty a memory store; leave `store` out.")
             settings = dataclasses.replace(old.settings, grpc_port=old.grpc_port)
             agent = self._served_agent if agent is None else agent

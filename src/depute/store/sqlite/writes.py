@@ -1,15 +1,13 @@
 """The statements that change tasks in SQLite. Each function runs inside a transaction."""
 
 import functools
-from collections.abc import Collection
 from sqlite3 import Connection
 from typing import Any
 
-import msgspec
-
-from depute.store.interface import FIRST_EPOCH, Change, Holder, Row
-from depute.store.sqlite_reads import ENDED, NUMBERS, ROW, to_row
-from depute.store.sqlite_webhooks import register
+from depute.store.interface import FIRST_EPOCH, Change, Holder
+from depute.store.sql.rows import ENDED, NUMBERS
+from depute.store.sql.webhooks import register
+from depute.store.sqlite.database import execute_all
 
 _UPDATE = f"""
     UPDATE tasks SET
@@ -25,14 +23,6 @@ _UPDATE = f"""
         ELSE state NOT IN ({ENDED}) AND status_at = coalesce(:if_status_at, status_at)
     END
     RETURNING seq
-"""
-
-_CLAIMABLE = """
-    SELECT id FROM tasks
-    WHERE agent = :agent AND due <= :now
-        AND skill IN (SELECT value FROM json_each(:skills))
-        AND id NOT IN (SELECT value FROM json_each(:held))
-    ORDER BY due LIMIT :limit
 """
 
 
@@ -66,7 +56,7 @@ def apply(connection: Connection, changes: list[Change], holder: Holder) -> list
     insert(connection, "log", segments)
     insert(connection, "secrets", secrets)
     for registration, since in webhooks:
-        register(connection, registration, since, now)
+        execute_all(connection, register(registration, since, now))
     return ends
 
 
@@ -113,43 +103,3 @@ def insert(connection: Connection, table: str, rows: list[Any]) -> None:
 def _insert_statement(table: str, columns: int, rows: int) -> str:
     row = f"({','.join('?' * columns)})"
     return f"INSERT INTO {table} VALUES {','.join([row] * rows)}"
-
-
-def claim_values(holder: Holder, agent: str, skills: Collection[str], limit: int) -> dict[str, Any]:
-    return {
-        "agent": agent,
-        "now": holder.clock(),
-        "skills": json_list(skills),
-        "held": json_list(holder.tasks()),
-        "limit": limit,
-        "runner": holder.id,
-        "lease": holder.lease,
-    }
-
-
-def claimable(connection: Connection, values: dict[str, Any]) -> bool:
-    """Whether `claim` would find anything. This only reads, so that an idle server never writes."""
-    return bool(connection.execute(_CLAIMABLE, {**values, "limit": 1}).fetchall())
-
-
-def claim(connection: Connection, values: dict[str, Any], holder: Holder) -> list[Row]:
-    statement = f"""
-        UPDATE tasks SET
-            deaths = deaths + (runner IS NOT NULL), epoch = epoch + 1,
-            runner = :runner, due = :now + :lease
-        WHERE id IN ({_CLAIMABLE})
-        RETURNING {ROW}
-    """
-    claimed = connection.execute(statement, {**values, "now": holder.clock()})
-    return [to_row(columns) for columns in claimed]
-
-
-def renew(connection: Connection, holder: Holder) -> None:
-    connection.execute(
-        "UPDATE tasks SET due = ? WHERE id IN (SELECT value FROM json_each(?)) AND runner = ?",
-        (holder.clock() + holder.lease, json_list(holder.tasks()), holder.id),
-    )
-
-
-def json_list(values: Collection[str]) -> str:
-    return msgspec.json.encode(list(values)).decode()

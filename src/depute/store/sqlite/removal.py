@@ -4,54 +4,22 @@ Each does a bounded amount of work, in few statements, because writes wait behin
 """
 
 from sqlite3 import Connection
-from typing import Any
 
-import msgspec
+from depute.store.sql.database import Values
+from depute.store.sql.store import EXPIRED
+from depute.store.sqlite.database import execute
+from depute.store.sqlite.schema import BUSY_SECONDS
 
-from depute.store.sqlite_reads import ENDED
-from depute.store.sqlite_schema import BUSY_SECONDS
-
-MOST_FOUND = 10_000
-BATCH = 100
 # Fewer free pages than this are left for new tasks to use.
 SPARE_PAGES = 64
 _MOST_SEGMENTS = 1000
 _MOST_BYTES = 4 * 2**20
 _MOST_PAGES = 256
 
-_EXPIRED = f"""
-    tasks.state IN ({ENDED}) AND status_at < :before AND tasks.due IS NULL
-    AND (NOT awaited OR status_at < :wanted_before)
-    AND NOT EXISTS (
-        SELECT 1 FROM webhooks WHERE task_id = tasks.id AND (
-            webhooks.due IS NOT NULL OR given_up IS NOT NULL AND status_at >= :wanted_before
-        )
-    )
-"""
 
-
-def expired(connection: Connection, values: dict[str, Any]) -> list[str]:
-    # The counts name every scope, so the index of listings serves, and writes keep up no other.
-    (ids,) = connection.execute(
-        f"""
-        SELECT json_group_array(id) FROM (
-            SELECT id FROM counts CROSS JOIN tasks INDEXED BY tasks_by_status
-                USING (agent, tenant, caller, state)
-            WHERE counts.agent = :agent AND counts.state IN ({ENDED}) AND {_EXPIRED}
-            LIMIT {MOST_FOUND}
-        )
-        """,
-        values,
-    ).fetchone()
-    return msgspec.json.decode(ids, type=list[str])
-
-
-def remove(connection: Connection, values: dict[str, Any], task_ids: str) -> None:
-    """Remove those of these tasks that are still expired. Triggers see to their other rows."""
-    connection.execute(
-        f"DELETE FROM tasks WHERE id IN (SELECT value FROM json_each(:ids)) AND {_EXPIRED}",
-        {**values, "ids": task_ids},
-    )
+def remove(connection: Connection, values: Values) -> None:
+    """Remove those of the tasks `:ids` that are still expired. Triggers see to their other rows."""
+    execute(connection, f"DELETE FROM $tasks WHERE id IN :ids AND {EXPIRED}", values)
     trim_logs(connection)
 
 
@@ -96,12 +64,3 @@ def checkpoint(connection: Connection) -> None:
         connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
     finally:
         connection.execute(f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000:.0f}")
-
-
-def is_awaited(connection: Connection, task_id: str) -> bool:
-    statement = "SELECT 1 FROM tasks WHERE id = ? AND awaited"
-    return connection.execute(statement, (task_id,)).fetchone() is not None
-
-
-def dismiss(connection: Connection, task_id: str) -> None:
-    connection.execute("UPDATE tasks SET awaited = 0 WHERE id = ?", (task_id,))

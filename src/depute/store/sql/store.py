@@ -1,0 +1,216 @@
+"""The part of a store that is the same on every database. A driver adds the rest."""
+
+import abc
+from collections.abc import Awaitable, Callable, Collection
+from typing import Any
+
+from depute.protocol.errors import TaskNotFoundError, quoted
+from depute.protocol.states import TaskState
+from depute.store.batching import Batcher, Outcome
+from depute.store.interface import Change, Fence, Holder, Place, Query, Row, Scope, Segment
+from depute.store.sql import listing
+from depute.store.sql.database import Database, Values
+from depute.store.sql.rows import ENDED, IN_SCOPE, NUMBERS, ROW, to_row
+from depute.store.sql.secrets import SqlSecrets
+from depute.store.sql.webhooks import SqlWebhooks
+
+# How much of a log is read at once, which bounds what a slow reader holds in memory.
+PAGE_BYTES = 256 * 1024
+PAGE_SEGMENTS = 500
+_MOST_EXPIRED = 10_000
+_REMOVED_AT_ONCE = 100
+
+_ROW = f"SELECT {ROW} FROM $tasks WHERE id = :id"
+
+# Gives no row for a missing task, and a row of NULLs for a log that has nothing more.
+_LOG = f"""
+    SELECT page.seq, entries FROM $tasks LEFT JOIN (
+        SELECT seq, sum(size) OVER (ORDER BY seq) - size AS earlier FROM (
+            SELECT seq, length(entries) AS size FROM $log
+            WHERE task_id = :id AND seq > :after AND kinds & :kinds != 0
+            ORDER BY seq LIMIT {PAGE_SEGMENTS}
+        ) AS sizes
+    ) AS page ON earlier <= {PAGE_BYTES}
+    LEFT JOIN $log ON task_id = :id AND $log.seq = page.seq
+    WHERE id = :id ORDER BY page.seq
+"""
+
+# Other agents are known from the counts alone. Of this one's tasks only those that are due are
+# looked at, so that starting costs no more with many tasks waiting for answers.
+_STRANDED = f"""
+    SELECT agent, '', sum(n) FROM $counts WHERE agent != :agent AND state NOT IN ({ENDED})
+        GROUP BY agent HAVING sum(n) > 0
+    UNION ALL
+    SELECT agent, skill, count(*) FROM (
+        SELECT agent, skill FROM $tasks WHERE agent = :agent AND due IS NOT NULL
+        ORDER BY due LIMIT 1000
+    ) AS soonest WHERE skill NOT IN :skills GROUP BY agent, skill
+"""
+
+CLAIMABLE = """
+    SELECT id FROM $tasks
+    WHERE agent = :agent AND $is_due AND skill IN :skills AND id NOT IN :held
+    ORDER BY due LIMIT :limit
+"""
+
+# What a claim sets. Taking a task from a runner that did not release it is a death.
+LEASED = """
+    deaths = deaths + CASE WHEN runner IS NULL THEN 0 ELSE 1 END,
+    epoch = epoch + 1, runner = :runner, due = $clock + :lease
+"""
+
+RENEW = "UPDATE $tasks SET due = $clock + :lease WHERE id IN :held AND runner = :runner"
+
+EXPIRED = f"""
+    $tasks.state IN ({ENDED}) AND status_at < :before AND $tasks.due IS NULL
+    AND (NOT awaited OR status_at < :wanted_before)
+    AND NOT EXISTS (
+        SELECT 1 FROM $webhooks WHERE task_id = $tasks.id AND (
+            $webhooks.due IS NOT NULL OR given_up IS NOT NULL AND status_at >= :wanted_before
+        )
+    )
+"""
+
+# The counts name every scope, so the index of listings serves, and writes keep up no other.
+_FIND_EXPIRED = f"""
+    SELECT id FROM (
+        SELECT DISTINCT tenant, caller, state FROM $counts
+        WHERE agent = :agent AND state IN ({ENDED})
+    ) AS scopes CROSS JOIN $tasks $by_status
+    WHERE agent = :agent AND $tasks.tenant = scopes.tenant AND $tasks.caller = scopes.caller
+        AND $tasks.state = scopes.state AND {EXPIRED}
+    LIMIT {_MOST_EXPIRED}
+"""
+
+
+class SqlStore(abc.ABC):
+    """A `Store` but for its writes to tasks, which each database does best in its own way.
+
+    The table `counts` may have several rows for one scope and state; their sum is what holds.
+    """
+
+    def __init__(self, database: Database, holder: Holder) -> None:
+        self.database = database
+        self.holder = holder
+        self.webhooks = SqlWebhooks(database, holder)
+        self.secrets = SqlSecrets(database)
+        self._batcher: Batcher[Change, int | None] = Batcher(self._commit)
+
+    @abc.abstractmethod
+    async def _commit(self, changes: list[Change]) -> list[Outcome]:
+        """Apply changes in order, and give each its outcome.
+
+        The same commit keeps `counts`, makes webhooks due for status and artifact updates, and
+        deletes the secrets of a task that has ended and has nothing due.
+        """
+
+    @abc.abstractmethod
+    async def _claim(self, values: Values) -> list[Row]:
+        """Make the `CLAIMABLE` tasks `LEASED`."""
+
+    @abc.abstractmethod
+    async def _remove(self, values: Values) -> None:
+        """Remove those of the tasks `:ids` that are still `EXPIRED`, with all their rows."""
+
+    @abc.abstractmethod
+    async def _disconnect(self) -> None: ...
+
+    def write(self, change: Change) -> Awaitable[int | None]:
+        return self._batcher.write(change)
+
+    async def ping(self) -> None:
+        await self.database.read(_ROW, {"id": ""})
+
+    async def row(self, task_id: str) -> Row | None:
+        found = await self.database.read(_ROW, {"id": task_id})
+        return to_row(found[0]) if found else None
+
+    async def log(self, task_id: str, after: int, kinds: int) -> tuple[list[Segment], bool]:
+        found = await self.database.read(_LOG, {"id": task_id, "after": after, "kinds": kinds})
+        if not found:
+            raise TaskNotFoundError(f"Task {quoted(task_id)} was not found")
+        segments = [Segment(seq, entries) for seq, entries in found if seq]
+        size = sum(len(each.entries) for each in segments)
+        return segments, size > PAGE_BYTES or len(segments) == PAGE_SEGMENTS
+
+    async def task_of_message(self, message_key: bytes) -> str | None:
+        statement = "SELECT task_id FROM $messages WHERE $key = :key"
+        found = await self.database.read(statement, {"key": message_key})
+        return found[0][0] if found else None
+
+    async def page(self, query: Query, after: Place | None, limit: int) -> list[tuple[Place, Row]]:
+        found = await self.database.scan(*listing.page(query, after, limit))
+        as_of = after.as_of if after else found[0][0] if found else 0.0
+        return [(Place(as_of, at, columns[0]), to_row(columns)) for at, *columns in found]
+
+    async def count(self, query: Query) -> int:
+        return int((await self.database.scan(*listing.count(query)))[0][0])
+
+    async def earlier(self, scope: Scope, context_id: str, before: float, limit: int) -> list[str]:
+        found = await self.database.read(
+            f"SELECT id FROM $tasks $by_context WHERE {IN_SCOPE} AND context_id = :context_id"
+            " AND created_at < :before ORDER BY created_at DESC LIMIT :limit",
+            {**scope._asdict(), "context_id": context_id, "before": before, "limit": limit},
+        )
+        return [task_id for (task_id,) in found]
+
+    async def queued(self, agent: str) -> int:
+        condition = f"agent = :agent AND state = {NUMBERS[TaskState.SUBMITTED]}"
+        return await self._counted(condition, {"agent": agent})
+
+    async def under_way(self, scope: Scope) -> int:
+        states = f"{NUMBERS[TaskState.SUBMITTED]}, {NUMBERS[TaskState.WORKING]}"
+        return await self._counted(f"{IN_SCOPE} AND state IN ({states})", scope._asdict())
+
+    async def _counted(self, condition: str, values: Values) -> int:
+        found = await self.database.read(f"SELECT sum(n) FROM $counts WHERE {condition}", values)
+        return int(found[0][0] or 0)
+
+    async def claim(self, agent: str, skills: Collection[str], limit: int) -> list[Row]:
+        values = self._leases() | {"agent": agent, "skills": list(skills), "limit": limit}
+        # Only read at first, so that an idle server never writes.
+        if not await self.database.read(CLAIMABLE, values | {"limit": 1}):
+            return []
+        return await self._claim(values)
+
+    def _leases(self) -> dict[str, Any]:
+        """The values of `LEASED` and `RENEW`."""
+        it = self.holder
+        return {"runner": it.id, "lease": it.lease, "now": it.clock(), "held": it.tasks()}
+
+    async def next_due(self, agent: str) -> float | None:
+        found = await self.database.read(
+            "SELECT min(due) FROM $tasks WHERE agent = :agent AND due > :now AND runner IS NULL",
+            {"agent": agent, "now": self.holder.clock()},
+        )
+        due: float | None = found[0][0]
+        return due
+
+    async def stranded(self, agent: str, skills: Collection[str]) -> list[tuple[str, str, int]]:
+        found = await self.database.read(_STRANDED, {"agent": agent, "skills": list(skills)})
+        return [(whose, skill, int(count)) for whose, skill, count in found]
+
+    async def heads(self, task_ids: Callable[[], list[str]]) -> dict[str, Fence]:
+        statement = "SELECT id, epoch, seq FROM $tasks WHERE id IN :ids"
+        found = await self.database.read(statement, {"ids": task_ids()})
+        return {task_id: Fence(epoch, seq) for task_id, epoch, seq in found}
+
+    async def dismiss(self, task_id: str) -> None:
+        values = {"id": task_id}
+        if await self.database.read("SELECT 1 FROM $tasks WHERE id = :id AND awaited", values):
+            await self.database.write(("UPDATE $tasks SET awaited = FALSE WHERE id = :id", values))
+
+    async def remove_ended(self, agent: str, before: float, wanted_before: float) -> None:
+        # Each transaction is short, and the commits that wait go in between.
+        values = {"agent": agent, "before": before, "wanted_before": wanted_before}
+        while True:
+            found = [task_id for (task_id,) in await self.database.scan(_FIND_EXPIRED, values)]
+            for start in range(0, len(found), _REMOVED_AT_ONCE):
+                await self._remove({**values, "ids": found[start : start + _REMOVED_AT_ONCE]})
+            if len(found) < _MOST_EXPIRED:
+                return
+
+    async def close(self) -> None:
+        await self._batcher.close()
+        await self.webhooks.batcher.close()
+        await self._disconnect()

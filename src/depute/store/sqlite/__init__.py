@@ -1,0 +1,1 @@
+"""The SQLite driver. `memory` is SQLite too."""

@@ -1,0 +1,114 @@
+"""Runs statements on SQLite: which connection and thread each uses."""
+
+import asyncio
+import functools
+import re
+import sqlite3
+import threading
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+import msgspec
+
+from depute.protocol.errors import UnavailableError
+from depute.store.sql.database import Dialect, Rows, Statement, TakenError, Values
+from depute.store.sqlite import schema
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Statements = Callable[Concatenate[sqlite3.Connection, P], T]
+
+_DIALECT = Dialect(
+    prefix="",
+    key="key",
+    clock=":now",
+    for_update="",
+    by_context="INDEXED BY tasks_by_context",
+    by_status="INDEXED BY tasks_by_status",
+)
+_LIST = re.compile(r"IN :(\w+)")
+
+
+class Connection:
+    """A connection that one thread uses at a time, and whose failures are `UnavailableError`."""
+
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._connection = connection
+        self._lock = threading.Lock()
+
+    def read(self, statements: Statements[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        try:
+            with self._lock:
+                return statements(self._connection, *args, **kwargs)
+        except sqlite3.Error as error:
+            raise UnavailableError(f"The task store cannot be read: {error}") from error
+
+    def write(self, statements: Statements[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        try:
+            with self._lock, self._connection:
+                self._connection.execute("BEGIN IMMEDIATE")
+                return statements(self._connection, *args, **kwargs)
+        except sqlite3.Error as error:
+            kind = TakenError if isinstance(error, sqlite3.IntegrityError) else UnavailableError
+            raise kind(f"The task store cannot be written: {error}") from error
+
+    def close(self) -> None:
+        with self._lock:
+            self._connection.close()
+
+
+class SqliteDatabase:
+    """Writes go through one thread. Reads of bounded size run on the event loop, where they cost
+    less than a hand-over to a thread would; those that may scan have a thread of their own.
+    """
+
+    def __init__(self, path: Path | None) -> None:
+        self.writer = self.reader = self._scanner = Connection(schema.prepare(path))
+        if path is not None:
+            self.reader = Connection(schema.connect(path))
+            self._scanner = Connection(schema.connect(path))
+        self._writing = ThreadPoolExecutor(1, "depute-writer")
+        self._scanning = ThreadPoolExecutor(1, "depute-scanner")
+
+    async def read(self, statement: str, values: Values) -> Rows:
+        return self.reader.read(execute, statement, values)
+
+    async def scan(self, statement: str, values: Values) -> Rows:
+        query = functools.partial(self._scanner.read, execute, statement, values)
+        return await asyncio.get_running_loop().run_in_executor(self._scanning, query)
+
+    async def write(self, *statements: Statement) -> Rows:
+        return await self.in_turn(self.writer.write, execute_all, statements)
+
+    def in_turn(self, function: Callable[..., T], *args: Any) -> Awaitable[T]:
+        """Call a function on the writer's thread."""
+        return asyncio.get_running_loop().run_in_executor(self._writing, function, *args)
+
+    def close(self) -> None:
+        self._scanning.shutdown()
+        self._writing.shutdown()
+        for connection in (self._scanner, self.reader, self.writer):
+            connection.close()
+
+
+def execute(connection: sqlite3.Connection, statement: str, values: Values) -> Rows:
+    """Run a shared statement."""
+    text, lists = _spelled(statement)
+    if lists:
+        values = {**values, **{name: msgspec.json.encode(values[name]).decode() for name in lists}}
+    return connection.execute(text, values).fetchall()
+
+
+def execute_all(connection: sqlite3.Connection, statements: list[Statement]) -> Rows:
+    rows: Rows = []
+    for statement in statements:
+        rows = execute(connection, *statement)
+    return rows
+
+
+@functools.cache
+def _spelled(statement: str) -> tuple[str, list[str]]:
+    text = _DIALECT.spell(statement)
+    return _LIST.sub(r"IN (SELECT value FROM json_each(:\1))", text), _LIST.findall(text)

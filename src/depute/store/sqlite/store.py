@@ -1,0 +1,121 @@
+"""What a store does in its own way on SQLite."""
+
+import asyncio
+import contextlib
+import logging
+import sqlite3
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+from depute.protocol.errors import TaskNotFoundError, UnavailableError, quoted
+from depute.store.batching import Outcome
+from depute.store.interface import Change, Fence, Holder, Row, Segment
+from depute.store.sql.database import Rows, TakenError, Values
+from depute.store.sql.rows import ROW, to_row
+from depute.store.sql.store import CLAIMABLE, LEASED, PAGE_BYTES, PAGE_SEGMENTS, RENEW, SqlStore
+from depute.store.sqlite import removal, writes
+from depute.store.sqlite.database import SqliteDatabase, execute
+
+log = logging.getLogger("depute.store")
+
+_CLAIM = f"UPDATE $tasks SET {LEASED} WHERE id IN ({CLAIMABLE}) RETURNING {ROW}"
+
+
+class SqliteStore(SqlStore):
+    database: SqliteDatabase
+
+    def __init__(self, path: Path | None, holder: Holder) -> None:
+        super().__init__(SqliteDatabase(path), holder)
+        self._reader, self._writer = self.database.reader, self.database.writer
+        self._in_turn = self.database.in_turn
+        self._data_version = 0
+        # A thread renews the leases, so that a skill which blocks the loop does not lose its own.
+        self._closed = threading.Event()
+        self._renewer = threading.Thread(target=self._renew, name="depute-leases", daemon=True)
+        self._renewer.start()
+
+    async def _commit(self, changes: list[Change]) -> list[Outcome]:
+        return await self._in_turn(self._apply, changes)
+
+    def _apply(self, changes: list[Change]) -> list[Outcome]:
+        try:
+            return [*self._writer.write(writes.apply, changes, self.holder)]
+        except UnavailableError as error:
+            locked = getattr(error.__cause__, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
+            if len(changes) > 1 and not locked:
+                # One change's fault must not fail the others that shared its commit.
+                middle = len(changes) // 2
+                return self._apply(changes[:middle]) + self._apply(changes[middle:])
+            if isinstance(error, TakenError):
+                return [None]
+            log.error("%s", error)
+            return [UnavailableError(error.message) for _ in changes]
+
+    def _renew(self) -> None:
+        while not self._closed.wait(self.holder.lease / 4):
+            if self.holder.tasks():
+                try:
+                    self._writer.write(lambda it: execute(it, RENEW, self._leases()))
+                except UnavailableError as error:
+                    log.warning("Leases were not renewed. %s", error)
+
+    async def log(self, task_id: str, after: int, kinds: int) -> tuple[list[Segment], bool]:
+        return self._reader.read(_log, task_id, after, kinds)
+
+    async def _claim(self, values: Values) -> list[Row]:
+        def claim(connection: sqlite3.Connection) -> Rows:
+            # The leases run from now, however long the lock was in coming.
+            return execute(connection, _CLAIM, {**values, "now": self.holder.clock()})
+
+        return [to_row(columns) for columns in await self._in_turn(self._writer.write, claim)]
+
+    async def heads(self, task_ids: Callable[[], list[str]]) -> dict[str, Fence]:
+        if not await self._in_turn(self._writer.read, self._others_wrote):
+            return {}
+        return await super().heads(task_ids)
+
+    def _others_wrote(self, connection: sqlite3.Connection) -> bool:
+        # A connection's own commits leave its `data_version` as it is.
+        known = self._data_version
+        (self._data_version,) = connection.execute("PRAGMA data_version").fetchone()
+        return bool(known != self._data_version)
+
+    async def _remove(self, values: Values) -> None:
+        await self._in_turn(self._writer.write, removal.remove, values)
+
+    async def remove_ended(self, agent: str, before: float, wanted_before: float) -> None:
+        await super().remove_ended(agent, before, wanted_before)
+        while self._reader.read(removal.has_logs_to_trim):
+            await self._in_turn(self._writer.write, removal.trim_logs)
+        if self._reader.read(removal.free_pages) >= removal.SPARE_PAGES:
+            while await self._in_turn(self._writer.read, removal.shrink):
+                pass
+            await self._in_turn(self._writer.read, removal.checkpoint)
+
+    async def _disconnect(self) -> None:
+        self._closed.set()
+        await asyncio.to_thread(self._renewer.join)
+        await asyncio.to_thread(self.database.close)
+
+
+def _log(
+    connection: sqlite3.Connection, task_id: str, after: int, kinds: int
+) -> tuple[list[Segment], bool]:
+    """A cursor can stop where the page is full, so nothing need be measured beforehand."""
+    exists = "SELECT 1 FROM tasks WHERE id = ?1"
+    statement = (
+        "SELECT seq, entries FROM log WHERE task_id = ?1 AND seq > ?2 AND kinds & ?3"
+        f" AND EXISTS ({exists}) ORDER BY seq"
+    )
+    segments: list[Segment] = []
+    size = 0
+    with contextlib.closing(connection.execute(statement, (task_id, after, kinds))) as found:
+        for seq, entries in found:
+            segments.append(Segment(seq, entries))
+            size += len(entries)
+            if size > PAGE_BYTES or len(segments) == PAGE_SEGMENTS:
+                return segments, True
+    if not (segments or connection.execute(exists, (task_id,)).fetchone()):
+        raise TaskNotFoundError(f"Task {quoted(task_id)} was not found")
+    return segments, False
