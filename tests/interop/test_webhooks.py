@@ -7,6 +7,7 @@ from starlette.applications import Starlette
 
 from depute import A2AError, Client, Task, TaskState, TaskStatusUpdateEvent
 from depute.push import Receiver
+from depute.settings import Settings
 from depute.testing.loopback import Loopback
 from tests.interop.running import BINDINGS
 from tests.support.served import eventually
@@ -29,7 +30,7 @@ async def remote(request, peers):
 @pytest.fixture
 async def receiver():
     host, server, events = Starlette(), Loopback(), []
-    host.lifespan = contextlib.nullcontext
+    host.lifespan, host.settings = contextlib.nullcontext, Settings()
     async with server.serving(host):
         receiver = Receiver(events.append, url=f"{server.url}/hooks", store="memory")
         host.mount("/hooks", receiver)

@@ -5,6 +5,7 @@ import functools
 
 import grpc
 import pytest
+from joserfc.jwk import ECKey
 from msgspec.structs import replace
 
 from depute import Agent, Client, Context, Message, Part, Role
@@ -31,6 +32,8 @@ WIRES = [
 # Every route that is not an operation, and so does not pass the door.
 OTHER_ROUTES = {
     "/healthz": Rule.PROBE,
+    "/readyz": Rule.PROBE,
+    "/metrics": Rule.OPERATOR,
     "/.well-known/agent-card.json": Rule.PUBLIC,
     "/.well-known/agent.json": Rule.PUBLIC,
     "/oauth/callback": Rule.OWN_SECRET,
@@ -155,8 +158,9 @@ async def test_nobody_the_wrong_caller_and_the_wrong_tenant_get_nothing(serve, b
         assert (await alice.get(task), await alice.list_push_configs(task)) == before
 
 
-async def test_every_other_route_has_a_rule_and_whatever_has_none_is_shut(serve):
-    served = await serve(agent)
+async def test_every_other_route_has_a_rule_and_whatever_has_none_is_shut(serve, tmp_path):
+    (tmp_path / "key.pem").write_bytes(ECKey.generate_key("P-256").as_pem(private=True))
+    served = await serve(agent, signing_key=str(tmp_path / "key.pem"), url="http://localhost")
     routes = served.app._routes
     assert {path: route.rule for path, route in routes.items()} == OTHER_ROUTES
     for path in [*routes, "/", "/nothing", "/acme/", "/v1/nothing"]:
