@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from depute.cli.serve import LOG_LEVEL, RELOAD
+from depute.cli.serve import OWN_SETTINGS
 from depute.protocol.errors import SetupError
 from depute.settings import SETTINGS, Settings
 
@@ -118,5 +118,5 @@ def test_the_reference_lists_every_setting_as_it_is_declared():
     rows = re.findall(r"^\| `(--[\w-]+)[^|]*\| `(\w+)` \| `?(.*?)`? ?\| (.*) \|$", page, re.M)
     assert sorted(rows) == sorted(
         (each.flag, each.variable, each.shown_default, each.help)
-        for each in (*SETTINGS, LOG_LEVEL, RELOAD)
+        for each in (*SETTINGS, *OWN_SETTINGS)
     )

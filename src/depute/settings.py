@@ -94,6 +94,12 @@ def _header(text: str) -> str:
     return text
 
 
+def _token(text: str) -> str:
+    if not re.fullmatch(r"[!-~]{16,}", text):
+        raise ValueError
+    return text
+
+
 def _files(text: str) -> tuple[str, ...]:
     return tuple(item for each in text.split(",") if (item := _bare(each)))
 
@@ -138,6 +144,8 @@ STORE = Kind("STORE", "the address of a store", str, True)
 PATH = Kind("PATH", "the path of a file", str)
 FILES = Kind("FILE", "a list of files with commas between them", _files, repeatable=True)
 KEYS = Kind("KEY", "a list of keys", _list, secret=True, repeatable=True)
+TOKEN = Kind("TOKEN", "16 or more ASCII characters, with no spaces", _token, secret=True)
+COUNT = _count(1)
 SWITCH = Kind("", "yes or no", _switch)
 LIST = Kind("ITEM", "a list with commas between its items", _list, repeatable=True)
 KEY_PATH = Kind("PATH", "the path of a file", str, secret=True)
@@ -192,6 +200,9 @@ class Settings:
     )
     signing_key: tuple[str, ...] = _setting(
         (), FILES, "A private key that signs the card; needs --url. Repeatable."
+    )
+    metrics_token: str | None = _setting(
+        None, TOKEN, "The bearer token for /metrics; without it, only this machine may read them."
     )
     allow_anonymous: bool = _setting(
         False, SWITCH, "Answer anyone who can reach the server, not only this machine."

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from depute.server.app import App
 
 
-def greeting(agent: "Agent", app: "App", bound: str, port: int, path: str = "") -> str:
+def greeting(agent: "Agent", app: "App", bound: str, port: int, path: str, workers: int) -> str:
     is_everywhere = ipaddress.ip_address(bound).is_unspecified
     host = local_host(bound)
     url = f"http{'s' * app.settings.uses_tls}://{host}:{port}{path}"
@@ -33,6 +33,7 @@ def greeting(agent: "Agent", app: "App", bound: str, port: int, path: str = "") 
         "Public": app.settings.url,
         "Card": f"{app.settings.url or url}/.well-known/agent-card.json",
         "Store": shown(store) + " (tasks are lost when the server stops)" * is_memory(store),
+        "Workers": workers > 1 and workers,
         "Skills": ", ".join(agent.skills),
     }
     lines = [f"Serving {agent.name}"]

@@ -26,9 +26,9 @@ log = logging.getLogger("depute")
 # close first and never send a request into a connection that is closing.
 _IDLE_SECONDS = 75
 # After the grace period: for releasing tasks, the last replies and the user's own clean-up.
-_WIND_UP_SECONDS = 3
+WIND_UP_SECONDS = 3
 # One Ctrl-C arrives twice where a parent, such as that of --reload, passes its own on.
-_ECHO_SECONDS = 0.2
+ECHO_SECONDS = 0.2
 
 
 class _Server(uvicorn.Server):
@@ -78,12 +78,21 @@ class _Server(uvicorn.Server):
         await self._app.drain()
 
 
-def host(app: "App | Fleet", listener: socket.socket, on_start: Callable[[], None]) -> None:
-    """Serves until SIGTERM or SIGINT. `on_start` is called once requests are being answered."""
+def host(
+    app: "App | Fleet",
+    listener: socket.socket,
+    on_start: Callable[[], None],
+    *,
+    is_worker: bool = False,
+) -> None:
+    """Serves until SIGTERM or SIGINT. `on_start` is called once requests are being answered.
+
+    A worker leaves a second signal to its parent, whose own may come at any time after the first.
+    """
     server = _Server(app, on_start)
     # A SimpleQueue, because little else is safe to use in a signal handler.
     stopping: queue.SimpleQueue[None] = queue.SimpleQueue()
-    patience = app.settings.grace + _WIND_UP_SECONDS
+    patience = app.settings.grace + WIND_UP_SECONDS
     threading.Thread(target=_bound_exit, args=(stopping, patience), daemon=True).start()
     first_at = 0.0
 
@@ -92,7 +101,7 @@ def host(app: "App | Fleet", listener: socket.socket, on_start: Callable[[], Non
         if not server.should_exit:
             server.should_exit, first_at = True, time.monotonic()
             stopping.put(None)
-        elif time.monotonic() - first_at > _ECHO_SECONDS:
+        elif not is_worker and time.monotonic() - first_at > ECHO_SECONDS:
             os._exit(128 + number)
 
     for number in (signal.SIGTERM, signal.SIGINT):

@@ -1,35 +1,43 @@
 """`depute serve`: checks the flags, takes the port and serves an agent on it."""
 
+import contextlib
 import errno
-import logging
 import socket
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from depute.cli.flags import flags
 from depute.cli.target import Target
 from depute.protocol.errors import SetupError
-from depute.settings import SETTINGS, SWITCH, Kind, Setting, Settings
+from depute.settings import COUNT, SETTINGS, SWITCH, Kind, Setting, Settings
 
-_LEVELS = ("debug", "info", "warning", "error")
+if TYPE_CHECKING:
+    from depute.cli.serving import Plan
 
 
-def _level(text: str) -> str:
-    return _LEVELS[_LEVELS.index(text.lower())]
+def _one_of(metavar: str, *words: str) -> Kind:
+    wanted = f"{', '.join(words[:-1])} or {words[-1]}"
+    return Kind(metavar, wanted, lambda text: words[words.index(text.lower())])
 
 
 LOG_LEVEL = Setting(
     "log_level",
     "info",
-    Kind("LEVEL", "debug, info, warning or error", _level),
+    _one_of("LEVEL", "debug", "info", "warning", "error"),
     "How much to log: debug, info, warning or error.",
 )
 RELOAD = Setting("reload", False, SWITCH, "Restart when a Python file in the folder changes.")
+LOG_FORMAT = Setting(
+    "log_format", "text", _one_of("FORMAT", "text", "json"), "How to write the log: text or json."
+)
+WORKERS = Setting("workers", 1, COUNT, "How many processes serve, on one port and one store.")
+# Those that `agent.app()` does not take, since there the process is someone else's.
+OWN_SETTINGS = (WORKERS, LOG_LEVEL, LOG_FORMAT, RELOAD)
 
 
-@click.command(params=flags((*SETTINGS, LOG_LEVEL, RELOAD)))
+@click.command(params=flags((*SETTINGS, *OWN_SETTINGS)))
 @click.argument("sources", metavar="FILE.py[:name] | module[:name] ...", nargs=-1, required=True)
 def serve(sources: tuple[str, ...], **given: Any) -> None:
     """Serve an agent from a file or a module.
@@ -39,13 +47,24 @@ def serve(sources: tuple[str, ...], **given: Any) -> None:
     Each flag has a variable, and wins over it. SIGTERM or Ctrl-C lets running work go on for the
     grace period and keeps the rest for the next start; a second signal exits at once.
     """
-    level, reload = str(LOG_LEVEL.choose(given)), RELOAD.choose(given)
-    del given[LOG_LEVEL.name], given[RELOAD.name]
+    from depute.cli.serving import Plan, serve_with_workers
+
+    workers, level, style, reload = (
+        each.choose({each.name: given.pop(each.name)}) for each in OWN_SETTINGS
+    )
+    assert isinstance(workers, int)
     settings = Settings.load(**given)
     targets = [Target.parse(source) for source in sources]
-    with listen(settings) as listener:
+    if workers > 1:
+        _check_workers(settings, reload)
+    with listen(settings) as listener, contextlib.ExitStack() as held:
+        plan = Plan(targets, given, str(level), str(style), listener)
+        if workers > 1:
+            ports = [_hold_grpc_port(settings, number, held) for number in range(len(targets))]
+            serve_with_workers(plan, workers, ports)
+            return
         if not reload:
-            _serve(targets, given, level, listener)
+            _serve(plan)
             return
         import watchfiles
 
@@ -53,7 +72,7 @@ def serve(sources: tuple[str, ...], **given: Any) -> None:
         watchfiles.run_process(
             *{target.folder for target in targets},
             target=_serve,
-            args=(targets, given, level, listener),
+            args=(plan,),
             watch_filter=watchfiles.PythonFilter(),
             callback=lambda _: click.echo("A file changed; restarting.", err=True),
             sigint_timeout=int(settings.grace) + 5,
@@ -89,29 +108,42 @@ def _listen(host: str, port: int, flag: str) -> socket.socket:
         ) from None
 
 
-def _serve(
-    targets: list[Target], given: dict[str, Any], level: str, listener: socket.socket
-) -> None:
-    """The life of one server. Under --reload it is a process of its own, and reports itself."""
-    from depute.cli.greeting import greeting
-    from depute.cli.hosting import host
-    from depute.cli.layout import apps_of
-    from depute.server.fleet import Fleet
+def _hold_grpc_port(settings: Settings, number: int, held: contextlib.ExitStack) -> int | None:
+    """Keeps an agent's gRPC port for the workers, each of which listens on it for itself."""
+    if settings.grpc_port is None:
+        return None
+    wanted = settings.grpc_port and settings.grpc_port + number
+    # Taken alone at first, or the workers could come to share it with another server's.
+    with _listen(settings.host, wanted, "--grpc-port") as alone:
+        family, address = alone.family, alone.getsockname()
+    holder = held.enter_context(socket.socket(family))
+    for option in (socket.SO_REUSEADDR, socket.SO_REUSEPORT):
+        holder.setsockopt(socket.SOL_SOCKET, option, 1)
+    holder.bind(address)
+    return int(address[1])
+
+
+def _check_workers(settings: Settings, reload: object) -> None:
+    from depute.store import is_memory
+
+    if reload:
+        raise SetupError("--reload restarts one process, so it cannot go with --workers; drop one.")
+    if is_memory(settings.store):
+        raise SetupError(
+            "Workers cannot share a memory store; drop --workers, or use --store sqlite:///PATH."
+        )
+    if not hasattr(socket, "SO_REUSEPORT"):
+        raise SetupError(
+            "--workers needs Linux or macOS; here, run a server on each of some ports."
+        )
+
+
+def _serve(plan: "Plan") -> None:
+    """Under --reload this is a process of its own, and so reports its own mistakes."""
+    from depute.cli.serving import serve_alone
 
     try:
-        agents = [target.load() for target in targets]
-        # After the user's file, so that logging which it sets up is left alone.
-        logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
-        logging.getLogger("depute").setLevel(level.upper())
-        served = apps_of(agents, Settings.load(**given))
-        bound, port = listener.getsockname()[:2]
-
-        def greet() -> None:
-            for path, (agent, app) in served.items():
-                click.echo(greeting(agent, app, bound, port, path))
-
-        apps = {path: app for path, (_, app) in served.items()}
-        host(apps.get("") or Fleet(apps), listener, greet)
+        serve_alone(plan)
     except SetupError as error:
         click.ClickException(str(error)).show()
         sys.exit(1)

@@ -5,6 +5,7 @@ import contextlib
 import logging
 from collections import Counter
 
+from depute.engine.concern import concern
 from depute.engine.deliveries import deliveries
 from depute.engine.host import Host
 from depute.engine.outcomes import conceal
@@ -86,6 +87,7 @@ class Courier:
 
     async def _hold(self, webhook: Webhook) -> None:
         """If the work fails, its lease runs out, and it is claimed again as after a crash."""
+        concern.set((self._host.agent_id, webhook.task_id, ""))
         try:
             leased: Webhook | None = webhook
             while leased:

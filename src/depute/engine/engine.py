@@ -18,6 +18,7 @@ from depute.engine.run import Run
 from depute.engine.runner import Runner
 from depute.engine.service import Service
 from depute.engine.skills import Skill
+from depute.engine.tally import Tally
 from depute.net.outbound import Outbound
 from depute.protocol.card import AgentExtension
 from depute.protocol.ids import new_id
@@ -59,6 +60,7 @@ async def running(
     clock: Callable[[], float] = time.time,
     replay: bool = False,
     local_url: Callable[[], str] = str,
+    tally: Tally | None = None,
 ) -> AsyncIterator[Engine]:
     """An engine that has yet to take tasks from the store: `runner.start()` begins that."""
     async with contextlib.AsyncExitStack() as stack:
@@ -88,6 +90,7 @@ async def running(
             feeds=Feeds(store),
             outbound=outbound,
             remotes=remotes,
+            tally=tally or Tally(),
             threads=threads,
             clock=clock,
             replay=replay,

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from depute.engine.feeds import Feeds
 from depute.engine.remotes import Remotes
+from depute.engine.tally import Tally
 from depute.net.outbound import Outbound
 from depute.protocol.model import Message
 from depute.settings import Settings
@@ -34,6 +35,7 @@ class Host:
     feeds: Feeds
     outbound: Outbound
     remotes: Remotes
+    tally: Tally
     # Where plain functions run.
     threads: Executor
     clock: Callable[[], float]

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import hashlib
+from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 import msgspec
@@ -42,7 +43,7 @@ from depute.protocol.protojson import decode
 from depute.protocol.requests import SendMessageRequest
 from depute.protocol.snapshot import Snapshot
 from depute.protocol.states import TaskState
-from depute.store.interface import Change, NewTask, Row, Scope, Segment
+from depute.store.interface import Change, NewTask, Row, Scope, Segment, Store
 
 _canonical = msgspec.json.Encoder(order="deterministic").encode
 
@@ -228,14 +229,7 @@ class Intake:
     async def cancel(self, task_id: str, scope: Scope) -> None:
         """End the task at once. Its skill is then stopped, or woken to clean up."""
         row = await self.own_row(task_id, scope)
-        await self._host.store.dismiss(task_id)
-        while not row.status.state.terminal:
-            change = change_of(task_id, [_update(row, TaskState.CANCELED, self._host.clock())])
-            change.wake = True
-            if await self.write(change) is not None:
-                return
-            row = await self.own_row(task_id, scope)
-        raise TaskNotCancelableError(f"The task has already ended ({row.status.state})")
+        await cancel(self._host.store, row, self._host.clock, self.write)
 
     async def nudge(self, task_id: str) -> None:
         """Have a task look again at what it is waiting for."""
@@ -261,6 +255,27 @@ class Intake:
         if not written.cancelled() and not written.exception() and (seq := written.result()):
             self._host.feeds.publish(change.task_id, Segment(seq, change.entries), change.count)
             self._runner.notice(change.task_id)
+            if change.status:
+                self._host.tally.reached(change.status.state)
+
+
+async def cancel(
+    store: Store,
+    row: Row,
+    clock: Callable[[], float],
+    write: Callable[[Change], Awaitable[int | None]],
+) -> None:
+    """Needs no lease and no skill, so any process that has the store can do it."""
+    await store.dismiss(row.id)
+    while not row.status.state.terminal:
+        change = change_of(row.id, [_update(row, TaskState.CANCELED, clock())])
+        change.wake = True
+        if await write(change) is not None:
+            return
+        if (latest := await store.row(row.id)) is None:
+            raise not_found(row.id)
+        row = latest
+    raise TaskNotCancelableError(f"The task has already ended ({row.status.state})")
 
 
 def _update(row: Row, state: TaskState, now: float) -> Entry:

@@ -9,6 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from depute.engine.calling import call, iterate
+from depute.engine.concern import concern
 from depute.engine.context import Context
 from depute.engine.host import Host
 from depute.engine.log import Subject
@@ -61,6 +62,7 @@ async def answer_directly(
 ) -> Message:
     """Run a direct skill. With no task to end, its failures are errors."""
     limit = asyncio.timeout(skill.timeout)
+    before = concern.set((host.agent_id, "", context_id))
     try:
         async with limit:
             value = await call(host.threads, skill.fn, **arguments)
@@ -79,6 +81,8 @@ async def answer_directly(
         if limit.expired():
             raise InternalError(f"The skill timed out after {skill.timeout:g} s.") from None
         raise InternalError(conceal(error, f"Skill {skill.id!r}")) from None
+    finally:
+        concern.reset(before)
     return reply
 
 

@@ -1,6 +1,7 @@
 """A runner's side of its task's log: entries queue here, and go to the store in batches."""
 
 import asyncio
+import time
 
 from depute.engine.host import Host
 from depute.engine.log import Entry, Subject, change_of, read_log
@@ -119,10 +120,14 @@ class Journal:
             change.progress = change.release or any(entry.record for entry in entries)
             # What is being written must not be rewritten, so it leaves the queue meanwhile.
             self._entries, self._lines, self._size = [], [], 0
+            began = time.monotonic()
             seq = await self._host.store.write(change)
+            self._host.tally.commit(time.monotonic() - began)
             if seq is None:
                 self._requeue(entries[:queued] + self._entries, lines[:queued] + self._lines)
                 return None
+            if change.status:
+                self._host.tally.reached(change.status.state)
             self.new = self.message_key = None
             self.fence = Fence(self.fence.epoch, seq)
             segment = Segment(seq, change.entries)

@@ -5,6 +5,7 @@ import contextlib
 from collections.abc import Coroutine
 from typing import Any
 
+from depute.engine.concern import concern
 from depute.engine.grants import veil_for
 from depute.engine.host import Host
 from depute.engine.invocation import Arguments, invoke, with_context
@@ -162,6 +163,9 @@ class Runner:
 
     async def _resume(self, row: Row) -> None:
         host = self._host
+        concern.set((host.agent_id, row.id, row.context_id))
+        if row.deaths:
+            host.tally.takeover()
         skill = host.skills[row.skill]
         past = await read_past(host.store, row.id, row.seq)
         status = decode(row.status.json, TaskStatus)
@@ -186,6 +190,7 @@ class Runner:
         self, run: Run, skill: Skill, scope: Scope, created_at: float, arguments: Arguments | None
     ) -> None:
         host, past = self._host, run.past
+        concern.set((host.agent_id, *run.journal.subject))
 
         async def call_skill() -> None:
             given = _read_again(host, skill, past) if arguments is None else arguments

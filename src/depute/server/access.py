@@ -19,9 +19,9 @@ def check_address(host: str, origin: str | None, peer: str | None, settings: Set
         return
     if peer is not None and _is_remote(peer):
         problem = "to this machine"
-    elif not _names_loopback(host):
+    elif not names_loopback(host):
         problem = f"to a loopback Host, not {quoted(host)}"
-    elif origin is not None and not _names_loopback(origin):
+    elif origin is not None and not names_loopback(origin):
         problem = f"to pages from this machine, not from {quoted(origin)}"
     else:
         return
@@ -43,7 +43,7 @@ def _is_remote(peer: str) -> bool:
 
 
 @functools.lru_cache(maxsize=64)
-def _names_loopback(authority: str) -> bool:
+def names_loopback(authority: str) -> bool:
     match = _HOST.fullmatch(authority)
     return match is not None and is_loopback(match[1] or match[2] or "")
 

@@ -4,26 +4,30 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
+from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from depute.auth.mutual_tls import warn_of_certificate_gaps
 from depute.engine.engine import Definition, Engine, running
 from depute.engine.grants import Grants, grants_in_store
+from depute.engine.host import Host
 from depute.engine.links import REDIRECT_PATH
+from depute.engine.tally import Tally
 from depute.engine.waking import WAKE_PATH
 from depute.protocol.errors import A2AError, InternalError, SetupError, needs_extra
 from depute.server import jsonrpc, rest
 from depute.server.card import CardRoute, Profile
 from depute.server.door import Door
 from depute.server.exchange import Exchange, HungUp
+from depute.server.operator import check_operator
+from depute.server.readiness import READY, Readiness
 from depute.server.redirect import landing, loopback_url
 from depute.server.routes import Route, Rule, page
 from depute.server.signals import on_shutdown_signal
@@ -33,6 +37,9 @@ if TYPE_CHECKING:
     from depute.server.grpc import GrpcServer
 
 log = logging.getLogger("depute")
+
+# In a request's scope: the apps that /readyz and /metrics speak for, if not just the one asked.
+APPS = "depute.apps"
 
 _NOT_STARTED = (
     "The agent has not been started. An app that mounts it must run its lifespan, as in "
@@ -52,6 +59,8 @@ class App:
         self._door = Door(profile.auth, settings)
         self._routes = {
             "/healthz": page(Rule.PROBE, _healthz),
+            "/readyz": page(Rule.PROBE, self._readyz),
+            "/metrics": page(Rule.OPERATOR, self._metrics),
             WAKE_PATH: Route(("POST",), Rule.OWN_SECRET, self._wake),
             REDIRECT_PATH: Route(("GET",), Rule.OWN_SECRET, self._land),
         }
@@ -67,6 +76,10 @@ class App:
         warn_of_certificate_gaps(profile.name, profile.auth, settings)
         # Learnt from the first request, since only that shows the port and the prefix for sure.
         self._reached_at: str | None = None
+        if settings.metrics_token:
+            _metrics_of()
+        self._tally = Tally()
+        self._workers_grpc_port: int | None = None
         self._engine: Engine | None = None
         self._grpc: GrpcServer | None = None
         self._draining: asyncio.Task[None] | None = None
@@ -94,6 +107,10 @@ class App:
             return contextlib.nullcontext(self._engine.service.grants)
         return grants_in_store(self._definition.id, self.settings, self._clock)
 
+    def _join_workers(self, tally: Tally, grpc_port: int | None) -> None:
+        """Before the start: count, and listen for gRPC, together with the other workers."""
+        self._tally, self._workers_grpc_port = tally, grpc_port
+
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             await Router(lifespan=self.lifespan)(scope, receive, send)
@@ -104,12 +121,15 @@ class App:
         exchange = Exchange(scope, receive, send, self.settings)
         path = scope["path"].removeprefix(scope.get("root_path", "")) or "/"
         route = self._routes.get(path)
+        began = time.monotonic()
         try:
             if route and scope["method"] in route.verbs:
                 if route.rule is Rule.PUBLIC:
                     self._door.check_address(
                         exchange.header(b"host"), exchange.origin, exchange.peer
                     )
+                elif route.rule is Rule.OPERATOR:
+                    check_operator(exchange, self.settings.metrics_token)
                 self._running()
                 await route.handler(exchange)
             else:
@@ -121,10 +141,15 @@ class App:
                 await rest.refuse(exchange, error, "0.3" if "/v1/" in path else "1.0")
         except HungUp:
             pass
+        finally:
+            if exchange.binding:
+                took = time.monotonic() - began
+                self._tally.request(exchange.binding, exchange.operation, exchange.outcome, took)
 
     async def _operate(self, exchange: Exchange, path: str) -> None:
         """Everything that is not one of `_routes` comes through here, and so through the door."""
         host = exchange.header(b"host")
+        exchange.binding = "JSONRPC" if path == "/" else "HTTP+JSON"
         exchange.caller = await self._door.enter(exchange.presented(), host, exchange.origin)
         if self._reached_at is None:
             self._reached_at = loopback_url(exchange.scope)
@@ -134,9 +159,23 @@ class App:
         has_tenants = exchange.caller or self._definition.tenants
         is_endpoint = not tenant or (has_tenants and "/" not in tenant and not rest.knows(path))
         if is_endpoint and exchange.scope["method"] == "POST":
+            exchange.binding = "JSONRPC"
             await jsonrpc.handle(exchange, service, tenant)
         else:
             await rest.handle(exchange, service, path)
+
+    async def _readyz(self, request: Request) -> Response:
+        for app in request.scope.get(APPS, [self]):
+            if (status := await app._readiness.status()) != READY:
+                return JSONResponse({"status": status}, 503)
+        return JSONResponse({"status": READY})
+
+    async def _metrics(self, request: Request) -> Response:
+        try:
+            metrics_of = _metrics_of()
+        except SetupError as error:
+            return PlainTextResponse(str(error), 501)
+        return await metrics_of([app._running().host for app in request.scope.get(APPS, [self])])
 
     async def _wake(self, exchange: Exchange) -> None:
         waking = self._running().service.waking
@@ -167,11 +206,19 @@ class App:
             if self._door.auth:
                 stack.push_async_callback(self._door.auth.close)
             engine = await stack.enter_async_context(
-                running(self._definition, self.settings, self._clock, self._replay, self._local_url)
+                running(
+                    self._definition,
+                    self.settings,
+                    self._clock,
+                    self._replay,
+                    self._local_url,
+                    self._tally,
+                )
             )
+            self._readiness = Readiness(engine)
             if self.settings.grpc_port is not None:
                 self._grpc = _grpc_server(engine, self._door, self._card, self.settings)
-                self._card.grpc_port = await self._grpc.start()
+                self._card.grpc_port = await self._grpc.start(self._workers_grpc_port)
                 stack.push_async_callback(self._grpc.stop)
             await engine.runner.start()
             engine.courier.start()
@@ -212,7 +259,13 @@ async def _healthz(request: Request) -> Response:
     return JSONResponse({"status": "ok"})
 
 
+def _metrics_of() -> Callable[[list[Host]], Awaitable[Response]]:
+    with needs_extra("metrics", "/metrics"):
+        from depute.server.metrics import metrics_of
+    return metrics_of
+
+
 def _grpc_server(engine: Engine, door: Door, card: CardRoute, settings: Settings) -> "GrpcServer":
     with needs_extra("grpc", "gRPC"):
         from depute.server.grpc import GrpcServer
-    return GrpcServer(engine.service, door, card, settings)
+    return GrpcServer(engine.service, door, card, settings, engine.host.tally)

@@ -17,6 +17,7 @@ from starlette.types import Receive, Scope, Send
 from depute.auth.caller import Caller
 from depute.auth.scheme import Presented
 from depute.engine.service import Call, Service, Stream
+from depute.engine.tally import HUNG_UP, OK, UNKNOWN
 from depute.protocol.card import AgentCard
 from depute.protocol.errors import (
     A2AError,
@@ -55,6 +56,8 @@ class Exchange:
         # Set once the request has passed the door.
         self.caller: Caller | None = None
         self.extended_card: Callable[[Caller, str], AgentCard] | None = None
+        # For the metrics. A request that is never answered to its end keeps this outcome.
+        self.binding, self.operation, self.outcome = "", UNKNOWN, HUNG_UP
         self._receive = receive
         self._send = send
         self._settings = settings
@@ -88,6 +91,8 @@ class Exchange:
         await response(self.scope, self._receive, self._send)
 
     def admit(self, service: Service, wire: Wire | None) -> Call:
+        if wire:
+            self.operation = wire.operation.name
         version = self.header(b"a2a-version") or next(
             (value for name, value in self.query().items() if name.lower() == "a2a-version"), ""
         )
@@ -149,6 +154,7 @@ class Exchange:
         headers = [(b"content-type", media_type), (b"content-length", b"%d" % len(body))]
         await self._start(status, headers)
         await self._send({"type": "http.response.body", "body": body})
+        self.outcome = OK
 
     async def refuse(self, error: A2AError, status: int, body: bytes, media_type: bytes) -> None:
         if isinstance(error, UnavailableError):
@@ -156,6 +162,7 @@ class Exchange:
         for challenge in error.challenges:
             self.add_header(b"www-authenticate", challenge.encode())
         await self.respond(status, body, media_type)
+        self.outcome = error.codes.reason
 
     def add_header(self, name: bytes, value: bytes) -> None:
         self._reply_headers.append((name, value))
@@ -169,13 +176,14 @@ class Exchange:
             await self._start(200, sse.HEADERS)
             await self._write(first)
             del first
-            last = b""
+            last, outcome = b"", OK
             try:
                 async for batch in batches:
                     await self._write(sse.frames(batch, render))
             except A2AError as error:
-                last = sse.error_frame(render_error(error))
+                last, outcome = sse.error_frame(render_error(error)), error.codes.reason
             await self._send({"type": "http.response.body", "body": last})
+            self.outcome = outcome
 
     async def _start(self, status: int, headers: list[tuple[bytes, bytes]]) -> None:
         headers = headers + self._reply_headers

@@ -8,7 +8,9 @@ from starlette.responses import PlainTextResponse
 from starlette.routing import Mount, Route, Router
 from starlette.types import Receive, Scope, Send
 
-from depute.server.app import App
+from depute.server.app import APPS, App
+
+_FOR_ALL = ("/healthz", "/readyz", "/metrics")
 
 
 class Fleet:
@@ -18,7 +20,7 @@ class Fleet:
         self.apps = apps
         first = next(iter(apps.values()))
         self.settings = first.settings
-        probes = [Route(path, first) for path in ("/healthz", "/readyz")]
+        probes = [Route(path, first) for path in _FOR_ALL]
         mounts = [Mount(path, app) for path, app in apps.items()]
         hint = PlainTextResponse("Each agent here is under a path of its own.", 404)
         self._router = Router([*probes, *mounts], default=hint)
@@ -26,6 +28,8 @@ class Fleet:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["path"] in self.apps:  # which Starlette would redirect
             scope = {**scope, "path": scope["path"] + "/"}
+        elif scope["path"] in _FOR_ALL:
+            scope = {**scope, APPS: self.apps.values()}
         await self._router(scope, receive, send)
 
     @contextlib.asynccontextmanager

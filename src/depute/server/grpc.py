@@ -3,6 +3,7 @@
 import asyncio
 import math
 import ssl
+import time
 from contextlib import aclosing
 from functools import partial
 from typing import Any, NoReturn
@@ -17,6 +18,7 @@ from grpc_reflection.v1alpha import reflection, reflection_pb2
 from depute.auth.scheme import Presented
 from depute.engine.outcomes import conceal
 from depute.engine.service import Call, Service
+from depute.engine.tally import HUNG_UP, OK, Tally
 from depute.protocol import descriptors
 from depute.protocol.errors import (
     A2AError,
@@ -44,7 +46,10 @@ _LAST_WRITES_SECONDS = 1.0
 class GrpcServer:
     """Serves the operations on a port of their own."""
 
-    def __init__(self, service: Service, door: Door, card: CardRoute, settings: Settings) -> None:
+    def __init__(
+        self, service: Service, door: Door, card: CardRoute, settings: Settings, tally: Tally
+    ) -> None:
+        self._tally = tally
         self._service = service
         self._door = door
         self._card = card
@@ -53,14 +58,14 @@ class GrpcServer:
         self._draining: asyncio.Task[None] | None = None
         self._server: grpc.aio.Server | None = None
 
-    async def start(self) -> int:
-        """Listen, and return the port."""
+    async def start(self, workers_port: int | None = None) -> int:
+        """Listen, on the port that the workers share if there is one, and return the port."""
         settings = self._settings
         server = grpc.aio.server(
             handlers=[self._handlers(version) for version in VERSIONS],
             options=[
-                # With it, a second server would silently share the port and half of the calls.
-                ("grpc.so_reuseport", 0),
+                # Else a second server would silently share the port and half of the calls.
+                ("grpc.so_reuseport", int(workers_port is not None)),
                 (
                     "grpc.max_receive_message_length",
                     min(settings.max_body + _OVERSIZE_MARGIN, 2**31 - 1),
@@ -80,7 +85,7 @@ class GrpcServer:
         reflection.enable_server_reflection(names, server, pool=descriptors.POOL)
 
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
-        address = f"{host}:{settings.grpc_port or 0}"
+        address = f"{host}:{workers_port or settings.grpc_port or 0}"
         try:
             if settings.uses_tls:
                 port = server.add_secure_port(address, _tls(settings))
@@ -121,14 +126,21 @@ class GrpcServer:
         )
 
     async def _unary(self, wire: Wire, body: bytes, context: _Context) -> bytes:
+        began, outcome = time.monotonic(), HUNG_UP
         try:
             request, call = await self._admit(wire, body, context)
-            return wire.write_response(await self._service.call(wire.operation, request, call))
+            reply = wire.write_response(await self._service.call(wire.operation, request, call))
+            outcome = OK
+            return reply
         except Exception as error:
+            outcome = _reason(error)
             await _refuse(context, error, wire.version)
+        finally:
+            self._tally.request("GRPC", wire.operation.name, outcome, time.monotonic() - began)
 
     async def _stream(self, wire: Wire, body: bytes, context: _Context) -> None:
         # Written, not yielded: gRPC does not close a generator whose caller has gone.
+        began, outcome = time.monotonic(), HUNG_UP
         try:
             request, call = await self._admit(wire, body, context)
             async with aclosing(self._service.stream(wire.operation, request, call)) as batches:
@@ -138,10 +150,14 @@ class GrpcServer:
                             # gRPC has no ids for events, so they go in the metadata.
                             inner.metadata = (inner.metadata or {}) | {RESUME: str(position)}
                         await context.write(wire.write_response(event))
+            outcome = OK
         except grpc.aio.InternalError:
             return  # A write found that the caller has gone.
         except Exception as error:
+            outcome = _reason(error)
             await _refuse(context, error, wire.version)
+        finally:
+            self._tally.request("GRPC", wire.operation.name, outcome, time.monotonic() - began)
 
     async def _admit(self, wire: Wire, body: bytes, context: _Context) -> tuple[Model, Call]:
         settings = self._settings
@@ -185,6 +201,10 @@ def _certificate(context: _Context) -> bytes | None:
 def _peer_host(peer: str) -> str:
     """The host in gRPC's `ipv4:127.0.0.1:5000` or `ipv6:%5B::1%5D:5000`."""
     return unquote(peer).partition(":")[2].rpartition(":")[0].strip("[]")
+
+
+def _reason(error: Exception) -> str:
+    return (error if isinstance(error, A2AError) else InternalError("")).codes.reason
 
 
 async def _refuse(context: _Context, error: Exception, version: str) -> NoReturn:

@@ -19,6 +19,8 @@ class Rule(enum.Enum):
     PUBLIC = enum.auto()
     # Whoever has a secret that the agent gave out for it, which the handler checks.
     OWN_SECRET = enum.auto()
+    # Whoever has the metrics token or, if none is set, is on this machine. No caller's credential.
+    OPERATOR = enum.auto()
 
 
 class Route(NamedTuple):

@@ -1,0 +1,80 @@
+"""The server's log, as text or as JSON. In neither can a stranger's text pass for a line."""
+
+import json
+import logging
+import math
+import sys
+from datetime import UTC, datetime
+
+from depute.cli.escapes import safe_text
+from depute.engine.concern import concern
+from depute.engine.veil import current_veil
+
+# Whatever else a record has was given to it as `extra`.
+_STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime", "color_message"}
+
+
+def _masked(text: str) -> str:
+    veil = current_veil.get()
+    return veil.mask(text) if veil else text
+
+
+class _Text(logging.Formatter):
+    """Only a record begins at the margin. Its further lines, such as a traceback's, have a bar."""
+
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        task_id = concern.get()[1]
+        source = f"{record.name} [{task_id}]" if task_id else record.name
+        return f"{self.formatTime(record)} {record.levelname} {source}: {record.message}"
+
+    def format(self, record: logging.LogRecord) -> str:
+        return safe_text(_masked(super().format(record))).replace("\n", "\n  | ")
+
+
+class _Json(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        ids = zip(("agent", "task_id", "context_id"), concern.get(), strict=True)
+        line: dict[str, object] = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname,
+            "logger": record.name,
+            "message": record.getMessage(),
+            "pid": record.process,
+            **{name: value for name, value in ids if value},
+        }
+        if record.exc_info:
+            line["exception"] = self.formatException(record.exc_info)
+        if record.stack_info:
+            line["stack"] = record.stack_info
+        for name, value in vars(record).items():
+            if name not in _STANDARD:
+                line.setdefault(str(name), value)
+        # In ASCII, so that nothing in it is a line break or a control to any reader.
+        return json.dumps({name: _plain(value) for name, value in line.items()})
+
+
+def _plain(value: object) -> object:
+    is_number = isinstance(value, int) or (isinstance(value, float) and math.isfinite(value))
+    return value if value is None or is_number else _masked(str(value))
+
+
+def set_up_logging(level: str, style: str) -> None:
+    """Handlers that the user's file has set up are kept, and reformatted only if JSON is asked."""
+    root, number = logging.getLogger(), logging.getLevelNamesMapping()[level.upper()]
+    if not root.handlers:
+        # The debug lines of other libraries are many, and may hold what a request carried.
+        logging.basicConfig(level=max(number, logging.INFO))
+        root.handlers[0].setFormatter(_Text())
+    if style == "json":
+        logging.captureWarnings(True)
+        for handler in root.handlers:
+            handler.setFormatter(_Json())
+    logging.getLogger("depute").setLevel(number)
+
+
+def announce(text: str, style: str) -> None:
+    """The start-up message. A collector of JSON lines reads standard output too."""
+    if style == "json":
+        text = _Json().format(logging.LogRecord("depute", logging.INFO, "", 0, text, None, None))
+    sys.stdout.write(text + "\n")
+    sys.stdout.flush()

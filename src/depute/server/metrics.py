@@ -1,0 +1,120 @@
+"""What agents have counted, and what their stores hold, in the text format of Prometheus."""
+
+import asyncio
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
+from prometheus_client.exposition import generate_latest
+from prometheus_client.registry import Collector
+from starlette.responses import Response
+
+from depute.engine import tally
+from depute.engine.host import Host
+from depute.protocol.errors import UnavailableError
+from depute.protocol.states import TaskState
+from depute.store.census import Census, take_census
+
+_MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+_STORE_SECONDS = 3.0
+_BUCKETS = [*(str(float(bound)) for bound in tally.BOUNDS), "+Inf"]
+
+
+class _Reading(NamedTuple):
+    agent: str
+    totals: list[float]
+    # `None` while the store is away, which is when the rest is needed most.
+    census: Census | None
+
+
+async def metrics_of(hosts: Iterable[Host]) -> Response:
+    readings = await asyncio.gather(*map(_read, hosts))
+    return Response(generate_latest(_Readings(readings)), media_type=_MEDIA_TYPE)
+
+
+async def _read(host: Host) -> _Reading:
+    try:
+        async with asyncio.timeout(_STORE_SECONDS):
+            census = await take_census(host.store, host.agent_id)
+    except (UnavailableError, TimeoutError):
+        census = None
+    return _Reading(host.agent_id, host.tally.totals(), census)
+
+
+class _Readings(Collector):
+    def __init__(self, readings: Sequence[_Reading]) -> None:
+        self._readings = readings
+
+    def collect(self) -> list[Metric]:
+        return [*_counted(self._readings), *_stored(self._readings)]
+
+
+def _counted(readings: Sequence[_Reading]) -> list[Metric]:
+    requests = CounterMetricFamily(
+        "depute_requests",
+        "Requests that have ended.",
+        labels=["agent", "binding", "operation", "outcome"],
+    )
+    durations = HistogramMetricFamily(
+        "depute_request_seconds", "How long requests took.", labels=["agent", "operation"]
+    )
+    commits = HistogramMetricFamily(
+        "depute_commit_seconds", "How long tasks waited for their commits.", labels=["agent"]
+    )
+    ended = CounterMetricFamily(
+        "depute_tasks_ended", "Tasks that this server has ended.", labels=["agent", "state"]
+    )
+    takeovers = CounterMetricFamily(
+        "depute_takeovers", "Tasks taken from a runner whose lease ran out.", labels=["agent"]
+    )
+    for agent, totals, _ in readings:
+        for (binding, operation, outcome), cell in tally.REQUESTS.items():
+            if totals[cell]:
+                requests.add_metric([agent, binding, operation, outcome], totals[cell])
+        for operation, cell in tally.REQUEST_SECONDS.items():
+            counts, seconds = tally.histogram(totals, cell)
+            if counts[-1]:
+                durations.add_metric([agent, operation], _buckets(counts), seconds)
+        counts, seconds = tally.histogram(totals, tally.COMMIT_SECONDS)
+        commits.add_metric([agent], _buckets(counts), seconds)
+        for state, cell in tally.ENDED.items():
+            ended.add_metric([agent, state.name], totals[cell])
+        takeovers.add_metric([agent], totals[tally.TAKEOVERS])
+    return [requests, durations, commits, ended, takeovers]
+
+
+def _buckets(counts: list[float]) -> list[tuple[str, float]]:
+    return list(zip(_BUCKETS, counts, strict=True))
+
+
+# Each with the field of `Census` that it shows.
+_GAUGES = {
+    "depute_tasks_running": ("running", "Tasks under a live lease."),
+    "depute_queue_depth": ("queued", "Tasks that are due, and wait for a runner."),
+    "depute_queue_age_seconds": ("queue_age", "How long the first of those has been due."),
+    "depute_webhook_backlog": ("webhooks_owed", "Webhooks with updates yet to be delivered."),
+    "depute_webhooks_given_up": ("webhooks_given_up", "Webhooks that were given up."),
+}
+
+
+def _stored(readings: Sequence[_Reading]) -> Iterator[Metric]:
+    up = GaugeMetricFamily("depute_store_up", "Whether the store answered.", labels=["agent"])
+    for agent, _, census in readings:
+        up.add_metric([agent], census is not None)
+    yield up
+    known = [(agent, census) for agent, _, census in readings if census]
+    tasks = GaugeMetricFamily("depute_tasks", "Tasks in the store.", labels=["agent", "state"])
+    for agent, census in known:
+        for state in list(TaskState)[1:]:
+            tasks.add_metric([agent, state.name], census.states.get(state, 0))
+    yield tasks
+    for name, (field, meaning) in _GAUGES.items():
+        gauge = GaugeMetricFamily(name, meaning, labels=["agent"])
+        for agent, census in known:
+            gauge.add_metric([agent], getattr(census, field))
+        yield gauge
