@@ -1,0 +1,1 @@
+"""Bridges from depute to other systems, each behind an extra."""

@@ -1,0 +1,32 @@
+"""Temporal workflows as skills: `as_skill` for the agent, and the rest for the workflow."""
+
+from typing import TYPE_CHECKING
+
+try:
+    from temporalio import workflow as _workflow
+except ModuleNotFoundError as error:
+    from depute import SetupError
+
+    raise SetupError(
+        f"Temporal needs the extra depute[temporal] ({error.name} is missing): "
+        "run pip install '.[temporal]' in depute's checkout, or add [temporal] after "
+        "depute in its git requirement."
+    ) from None
+
+# The sandbox imports this file again for every workflow, but need not import what it names.
+with _workflow.unsafe.imports_passed_through():
+    from depute.integrations.temporal.reporting import Fail, Reject, ask, progress
+
+__all__ = ["Fail", "Reject", "as_skill", "ask", "progress"]
+
+if TYPE_CHECKING:
+    from depute.integrations.temporal.skill import as_skill
+else:
+
+    def __getattr__(name):
+        # Late, so that a worker never loads the engine.
+        if name == "as_skill":
+            from depute.integrations.temporal.skill import as_skill
+
+            return as_skill
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,231 @@
+"""The calls to Temporal about one workflow. Each is safe to repeat, and outlasts an outage."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Awaitable, Callable, Iterator
+from datetime import timedelta
+from typing import Any
+
+import msgspec
+from temporalio import exceptions
+from temporalio.client import (
+    Client,
+    WorkflowFailureError,
+    WorkflowHandle,
+    WorkflowHistoryEventFilterType,
+    WorkflowQueryFailedError,
+    WorkflowQueryRejectedError,
+)
+from temporalio.common import WorkflowIDReusePolicy
+from temporalio.service import RPCError, RPCStatusCode
+
+from depute import Fail, Reject
+from depute.integrations.temporal.questions import Question
+from depute.integrations.temporal.reporting import ANSWER, FAIL, REJECT, REPORT
+
+log = logging.getLogger("depute")
+
+_CALL = timedelta(seconds=10)
+# Just under the minute that a cancelled task has for cleaning up.
+_CANCEL_SECONDS = 55
+_MOST_RUNS_AT_ONCE = 50
+_GONE = (RPCStatusCode.NOT_FOUND,)
+# At the start these are mistakes. Later they are waited out: a key may be about to be renewed.
+_REFUSED = (
+    *_GONE,
+    RPCStatusCode.INVALID_ARGUMENT,
+    RPCStatusCode.FAILED_PRECONDITION,
+    RPCStatusCode.PERMISSION_DENIED,
+    RPCStatusCode.UNAUTHENTICATED,
+)
+_VERDICTS = {REJECT: Reject, FAIL: Fail}
+
+
+class Sighting(msgspec.Struct, omit_defaults=True):
+    """How far a workflow has been followed."""
+
+    run_id: str
+    # The length of the run's history at its last report, which cannot change until that does.
+    events: int = 0
+    count: int = 0
+    questions: list[Question] = []
+    ended: bool = False
+
+
+class _Report(msgspec.Struct):
+    count: int = 0
+    progress: list[Any] | None = None
+    questions: list[Question] | None = None
+
+
+class Execution:
+    """A method gives `None` if it is to be called again later."""
+
+    def __init__(self, client: Client, workflow_id: str) -> None:
+        self._client = client
+        self._id = workflow_id
+
+    async def start(self, name: str, args: list[Any], options: dict[str, Any]) -> Sighting | None:
+        """Start the workflow, unless it has been, whether or not it has closed since."""
+        with self._unless_away(_REFUSED):
+            try:
+                handle = await self._client.start_workflow(
+                    name,
+                    args=args,
+                    id=self._id,
+                    id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
+                    rpc_timeout=_CALL,
+                    **options,
+                )
+            except exceptions.WorkflowAlreadyStartedError:
+                described = await self._run().describe(rpc_timeout=_CALL)
+                return Sighting(described.raw_info.first_run_id or described.run_id)
+            return Sighting(handle.result_run_id or "")
+        return None
+
+    async def look(
+        self, last: Sighting, tell: Callable[[Any], Awaitable[None]] | None = None
+    ) -> Sighting | None:
+        """What has changed, if anything. New progress goes to `tell`."""
+        now = last
+        for _ in range(_MOST_RUNS_AT_ONCE):
+            run_id = now.run_id
+            with self._unless_away(_GONE):
+                now = await self._look_at_run(now, tell)
+            if now.run_id == run_id:
+                break
+        return None if now == last else now
+
+    async def _look_at_run(
+        self, last: Sighting, tell: Callable[[Any], Awaitable[None]] | None
+    ) -> Sighting:
+        current = await self._run().describe(rpc_timeout=_CALL)
+        following = None
+        if current.run_id != last.run_id:
+            following = await self._successor(last.run_id) or current.run_id
+        is_open = current.close_time is None
+        if is_open and not following and current.history_length == last.events:
+            return last
+        report = await self._report(last)
+        if report and tell:
+            for value in report.progress or ():
+                await tell(value)
+        if following:
+            return Sighting(following)
+        if not is_open:
+            return Sighting(last.run_id, ended=True)
+        if report is None:
+            return last
+        return Sighting(last.run_id, current.history_length, report.count, report.questions or [])
+
+    async def _successor(self, run_id: str) -> str | None:
+        """The run that continued or retried this one. One that was reset or purged names none."""
+        try:
+            async for event in self._run(run_id).fetch_history_events(
+                event_filter_type=WorkflowHistoryEventFilterType.CLOSE_EVENT, rpc_timeout=_CALL
+            ):
+                attributes = getattr(event, event.WhichOneof("attributes") or "")
+                return getattr(attributes, "new_execution_run_id", None)
+        except RPCError as error:
+            if error.status not in _GONE:
+                raise
+        return None
+
+    async def _report(self, last: Sighting) -> _Report | None:
+        """A query needs a worker and a handler. A workflow that lacks one still gets to its end."""
+        try:
+            reply = await self._run(last.run_id).query(REPORT, last.count, rpc_timeout=_CALL)
+        except (RPCError, WorkflowQueryFailedError, WorkflowQueryRejectedError) as error:
+            log.debug("The workflow %s gave no report: %s", self._id, error)
+            return None
+        try:
+            return msgspec.convert(reply, _Report)
+        except msgspec.ValidationError as error:
+            raise TypeError(f"The reply of {self._id} to the query {REPORT}: {error}") from None
+
+    async def answer(self, run_id: str, question_id: str, value: Any) -> bool | None:
+        """Send an answer, and say whether its run was still open."""
+        with _unless_gone():
+            with self._unless_away(_GONE):
+                await self._run(run_id).signal(ANSWER, args=[question_id, value], rpc_timeout=_CALL)
+                return True
+            return None
+        return False
+
+    async def result(self, run_id: str, result_type: Any) -> tuple[Any] | None:
+        """What a closed run returned. Raises what its failure means for the task."""
+        handle = self._client.get_workflow_handle(self._id, run_id=run_id, result_type=result_type)
+        with self._unless_away(_GONE):
+            try:
+                return (await handle.result(rpc_timeout=_CALL),)
+            except WorkflowFailureError as error:
+                raise _meaning(self._id, error.cause) from error.cause
+        return None
+
+    async def cancel(self, *, starting: bool) -> None:
+        """Ask the workflow to stop. If its start was cut short, that may yet arrive."""
+        loop = asyncio.get_running_loop()
+        arrives_by = loop.time() + (_CALL.total_seconds() if starting else 0)
+        try:
+            async with asyncio.timeout(_CANCEL_SECONDS):
+                while True:
+                    with _unless_gone():
+                        with self._unless_away(_GONE):
+                            await self._run().cancel(rpc_timeout=_CALL)
+                            return
+                        await asyncio.sleep(0.5)
+                        continue
+                    if loop.time() >= arrives_by:
+                        return
+                    await asyncio.sleep(0.5)
+        except TimeoutError:
+            log.error(
+                "A task has ended, but Temporal could not be told. "
+                "Run `temporal workflow cancel --workflow-id %s`.",
+                self._id,
+            )
+
+    def _run(self, run_id: str | None = None) -> WorkflowHandle[Any, Any]:
+        return self._client.get_workflow_handle(self._id, run_id=run_id)
+
+    @contextlib.contextmanager
+    def _unless_away(self, final: tuple[RPCStatusCode, ...]) -> Iterator[None]:
+        """Leave the block if Temporal cannot be reached, or gives any error but these."""
+        try:
+            yield
+        except (RPCError, RuntimeError) as error:
+            if isinstance(error, RPCError):
+                is_passing = error.status not in final
+            else:  # which is all that a lazy client's first connection raises
+                is_passing = str(error).startswith("Failed client connect")
+            if not is_passing:
+                raise
+            log.warning("Temporal is unavailable, so the workflow %s waits: %s", self._id, error)
+
+
+@contextlib.contextmanager
+def _unless_gone() -> Iterator[None]:
+    """Leave the block if the workflow has closed, or was never started."""
+    try:
+        yield
+    except RPCError as error:
+        if error.status not in _GONE:
+            raise
+
+
+def _meaning(workflow_id: str, cause: BaseException) -> Exception:
+    """Only a text that was written for the caller goes there; any other may hold secrets."""
+    match cause:
+        case exceptions.CancelledError():
+            return Fail("The workflow was canceled.")
+        case exceptions.TerminatedError():
+            return Fail("The workflow was terminated.")
+        case exceptions.TimeoutError():
+            return Fail("The workflow timed out.")
+    inner: BaseException | None = cause
+    while isinstance(inner, exceptions.ActivityError | exceptions.ChildWorkflowError):
+        inner = inner.cause
+    if isinstance(inner, exceptions.ApplicationError) and inner.type in _VERDICTS:
+        return _VERDICTS[inner.type](inner.message)
+    return RuntimeError(f"The workflow {workflow_id} failed: {inner or cause}")

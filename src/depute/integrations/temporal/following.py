@@ -1,0 +1,124 @@
+"""Takes a task through its workflow's life, in steps and sleeps, so that it parks and replays."""
+
+import asyncio
+import functools
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from depute import Context
+from depute.integrations.temporal.execution import Execution, Sighting
+from depute.integrations.temporal.questions import Question
+
+_SHORTEST_PAUSE = 0.1
+
+
+class _Pace:
+    """Pauses that grow, since each adds to the log that every replay reads.
+
+    Time is the sum of the pauses, which is the same on replay.
+    """
+
+    def __init__(self, ctx: Context, name: str, longest: float) -> None:
+        self._ctx, self._name, self._longest = ctx, name, longest
+        self._age = self.quiet = 0.0
+
+    async def pause(self) -> None:
+        seconds = min(max(_SHORTEST_PAUSE, self.quiet / 4, self._age / 60), self._longest)
+        self._age += seconds
+        self.quiet += seconds
+        await self._ctx.sleep(seconds, name=self._name)
+
+
+class Follower:
+    def __init__(self, ctx: Context, execution: Execution, poll: float) -> None:
+        self._ctx, self._execution, self._poll = ctx, execution, poll
+        self._step: Callable[..., Awaitable[Any]] = ctx.step
+
+    async def run(
+        self, name: str, args: list[Any], options: dict[str, Any], result_type: Any
+    ) -> Any:
+        """Start the workflow or find it again, and give its result."""
+        execution = self._execution
+        seen = None
+        try:
+            # A cancelled task with no record is not replayed, and would leave its workflow running.
+            await self._step("temporal: begin", _nothing)
+            seen = await self._insist("start", Sighting, execution.start, name, args, options)
+            seen = await self._follow(seen)
+        except (asyncio.CancelledError, Exception) as error:
+            # When the task only parks, or the server stops, this runs nothing.
+            starting = seen is None and isinstance(error, asyncio.CancelledError)
+            cancel = functools.partial(execution.cancel, starting=starting)
+            await self._step("temporal: cancel", cancel)
+            raise
+        # Not every union can be read back, and its JSON makes the same artifact.
+        recorded = tuple.__class_getitem__(result_type if isinstance(result_type, type) else Any)
+        (result,) = await self._insist(
+            "result", recorded, execution.result, seen.run_id, result_type
+        )
+        return result
+
+    async def _follow(self, seen: Sighting) -> Sighting:
+        ctx = self._ctx
+        pace = _Pace(ctx, "temporal: look", self._poll)
+        settled: set[tuple[str, str]] = set()
+        while True:
+            news = await self._step("temporal: look", self._execution.look, seen, ctx.progress)
+            if news and (news.run_id, news.count) != (seen.run_id, seen.count):
+                pace.quiet = 0
+            seen = news or seen
+            if seen.ended:
+                return seen
+            unasked = [each for each in seen.questions if (seen.run_id, each.id) not in settled]
+            if unasked:
+                await self._put(unasked[0], seen)
+                settled.add((seen.run_id, unasked[0].id))
+                pace = _Pace(ctx, "temporal: look", self._poll)
+            else:
+                await pace.pause()
+
+    async def _put(self, question: Question, seen: Sighting) -> None:
+        """Ask the caller, for as long as the workflow wants to know, and pass the answer on."""
+        label = f"{seen.run_id}/{question.id}"
+        asking = asyncio.create_task(
+            self._ctx.ask(question.text, into=question.answer_type(), name=f"temporal: {label}")
+        )
+        watching = asyncio.create_task(self._watch(question, seen, f"temporal: watch {label}"))
+        try:
+            done, _ = await asyncio.wait([asking, watching], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            asking.cancel()
+            watching.cancel()
+            await asyncio.gather(asking, watching, return_exceptions=True)
+        if asking in done:
+            answer = (seen.run_id, question.id, asking.result())
+            await self._insist(f"answer {label}", bool, self._execution.answer, *answer)
+        else:
+            watching.result()
+
+    async def _watch(self, question: Question, seen: Sighting, name: str) -> None:
+        """Return once a question is no longer open.
+
+        A replay that has the answer cuts this short, so nothing else may depend on what it saw.
+        """
+        run_id = seen.run_id
+        pace = _Pace(self._ctx, name, self._poll)
+        # Pauses start long enough to park the task, for only that puts the question.
+        pace.quiet = 6
+        while seen.run_id == run_id and any(each.id == question.id for each in seen.questions):
+            await pace.pause()
+            seen = await self._step(name, self._execution.look, seen) or seen
+
+    async def _insist(
+        self, what: str, into: Any, call: Callable[..., Awaitable[Any]], *args: Any
+    ) -> Any:
+        """Make a call until Temporal is there to take it."""
+        name = f"temporal: {what}"
+        pace = _Pace(self._ctx, name, self._poll)
+        while (result := await self._step(name, call, *args, into=into | None)) is None:
+            await pace.pause()
+        return result
+
+
+async def _nothing() -> None:
+    pass

@@ -1,0 +1,171 @@
+"""`as_skill`: a function with a workflow's signature, which runs that workflow."""
+
+import inspect
+import re
+import typing
+from collections.abc import Awaitable, Callable
+from inspect import Parameter
+from typing import Any
+
+from temporalio.client import Client
+from temporalio.converter import DataConverter
+from temporalio.workflow import _Definition
+
+from depute import Context, File, Message, SetupError
+from depute.integrations.temporal.execution import Execution
+from depute.integrations.temporal.following import Follower
+
+_CONTEXT = "depute_context"
+# A pause of a second or less does not park a task.
+_SHORTEST_POLL = 2
+_ADDRESS = re.compile(r"(\[[\da-fA-F:]+\]|[\w.-]+):\d+")
+_OPTIONS = (
+    "execution_timeout",
+    "run_timeout",
+    "task_timeout",
+    "retry_policy",
+    "memo",
+    "search_attributes",
+    "static_summary",
+    "static_details",
+    "start_delay",
+    "priority",
+    "versioning_override",
+)
+
+
+def as_skill(
+    workflow: type | Callable[..., Awaitable[Any]],
+    *,
+    task_queue: str,
+    client: str | Client | Callable[[Any], Client] | None = None,
+    poll: float = 300,
+    **options: Any,
+) -> Callable[..., Awaitable[Any]]:
+    """Make a workflow class, or its run method, into a function for `agent.skill`.
+
+    `client` is Temporal's address, a client, or a function that picks one out of what the agent's
+    `lifespan` yields; without it, that is the client. `poll` is the longest time, in seconds,
+    between two looks at the workflow. The other keywords go to `Client.start_workflow`.
+    """
+    name, cls, run = _define(workflow)
+    _check(task_queue, client, poll, options)
+    signature = _signature(run)
+    returned = signature.return_annotation
+    kinds = [returned, *(each.annotation for each in signature.parameters.values())]
+    source = _ClientSource(client, kinds)
+
+    async def skill(**arguments: Any) -> Any:
+        ctx: Context = arguments.pop(_CONTEXT)
+        bound = signature.bind(**arguments)
+        bound.apply_defaults()
+        execution = Execution(await source.get(ctx.state), f"depute-{ctx.task_id}")
+        return await Follower(ctx, execution, poll).run(
+            name, list(bound.args), options | {"task_queue": task_queue}, returned
+        )
+
+    context = Parameter(_CONTEXT, Parameter.KEYWORD_ONLY, annotation=Context)
+    skill.__signature__ = signature.replace(  # type: ignore[attr-defined]
+        parameters=[*signature.parameters.values(), context]
+    )
+    skill.__name__ = re.sub(r"(?<=[a-z\d])(?=[A-Z])", "_", cls.__name__).lower()
+    skill.__doc__ = run.__doc__ or cls.__doc__
+    return skill
+
+
+class _ClientSource:
+    def __init__(self, given: Any, kinds: list[Any]) -> None:
+        self._given = given
+        self._has_models = any(hasattr(each, "model_validate") for each in _within(kinds))
+
+    async def get(self, state: Any) -> Client:
+        if isinstance(self._given, str):
+            # Lazy, so that the agent starts and takes tasks while Temporal is away.
+            self._given = await Client.connect(
+                self._given.strip(), lazy=True, data_converter=self._converter()
+            )
+        found = state if self._given is None else self._given
+        if callable(self._given):
+            found = self._given(state)
+        if not isinstance(found, Client):
+            raise SetupError(
+                f"as_skill found a {type(found).__name__} where it needs a Temporal client. Have "
+                "the agent's lifespan yield one, or pass client='HOST:PORT' or "
+                "client=lambda state: state.temporal."
+            )
+        return found
+
+    def _converter(self) -> DataConverter:
+        if not self._has_models:
+            return DataConverter.default
+        from temporalio.contrib.pydantic import pydantic_data_converter
+
+        return pydantic_data_converter
+
+
+def _define(workflow: Any) -> tuple[str, type, Callable[..., Any]]:
+    # temporalio has no public way from a class to its run method.
+    find = _Definition.from_class if isinstance(workflow, type) else _Definition.from_run_fn
+    definition = find(workflow)
+    if definition is None or definition.name is None:
+        raise SetupError(
+            f"as_skill takes a class with @workflow.defn that is not dynamic, or its run method, "
+            f"not {workflow!r}. For a workflow in another language, declare such a class with its "
+            "name and types."
+        )
+    return definition.name, definition.cls, definition.run_fn
+
+
+def _signature(run: Callable[..., Any]) -> inspect.Signature:
+    """The run method's signature without `self`, its annotations resolved in its own module."""
+    try:
+        hints = typing.get_type_hints(run, include_extras=True)
+    except NameError as error:
+        raise SetupError(f"An annotation of {run.__qualname__} is unknown: {error}") from None
+    _, *parameters = inspect.signature(run).parameters.values()
+    for each in parameters:
+        if each.kind not in (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD):
+            raise SetupError(f"{run.__qualname__}: Temporal fills {each.name!r} only by position.")
+    for place, hint in hints.items():
+        if any(kind in (Context, File, Message) for kind in _within([hint])):
+            raise SetupError(
+                f"{run.__qualname__}: a Context, File or Message cannot pass through Temporal, so "
+                f"make {place!r} text, a number or a record."
+            )
+    return inspect.Signature(
+        [
+            each.replace(
+                kind=Parameter.POSITIONAL_OR_KEYWORD, annotation=hints.get(each.name, each.empty)
+            )
+            for each in parameters
+        ],
+        return_annotation=hints.get("return", Any),
+    )
+
+
+def _within(kinds: typing.Iterable[Any]) -> list[Any]:
+    return [each for kind in kinds for each in (kind, *_within(typing.get_args(kind)))]
+
+
+def _check(task_queue: Any, client: Any, poll: Any, options: dict[str, Any]) -> None:
+    if not (isinstance(task_queue, str) and task_queue.strip()):
+        raise SetupError(f"task_queue names the queue of your workers, so is not {task_queue!r}.")
+    if isinstance(client, str):
+        if not _ADDRESS.fullmatch(client.strip()):
+            raise SetupError(
+                "Temporal's address is HOST:PORT, as in 'localhost:7233'. For TLS, a key or a "
+                "namespace, pass a client."
+            )
+    elif not (client is None or isinstance(client, Client) or callable(client)):
+        raise SetupError(
+            "client is an address, a Temporal client, or a function of the lifespan's state, "
+            f"not a {type(client).__name__}."
+        )
+    if not (type(poll) in (int, float) and poll >= _SHORTEST_POLL):
+        raise SetupError(f"poll is a number of seconds from {_SHORTEST_POLL} up, not {poll!r}.")
+    for option in options:
+        if option not in _OPTIONS:
+            raise SetupError(
+                f"as_skill has no option {option!r}. A skill's id and description go to "
+                f"agent.skill, and these go to Temporal: {', '.join(_OPTIONS)}."
+            )
