@@ -1,5 +1,6 @@
 """The user's values, to JSON and back."""
 
+import dataclasses
 import enum
 import subprocess
 import sys
@@ -146,3 +147,14 @@ def test_pydantic_is_not_imported_for_those_who_do_not_use_it():
         "codec(list[int]).schema(); to_json([1]); sys.exit('pydantic' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+def test_a_dataclass_that_was_read_keeps_its_defaults_when_it_is_written():
+    @dataclasses.dataclass(frozen=True)
+    class Item:
+        name: str
+        count: int = 1
+        note: str | None = None
+
+    read = codec(dict[str, list[Item]]).read({"items": [{"name": "a"}]})
+    assert to_json(read) == {"items": [{"name": "a", "count": 1, "note": None}]}

@@ -98,7 +98,19 @@ class Context:
     def step(
         self,
         name: str,
-        fn: Callable[..., Awaitable[T]] | Callable[..., T],
+        fn: Callable[..., Awaitable[T]],
+        /,
+        *args: Any,
+        into: Any = None,
+        retries: int = 0,
+        timeout: float | None = None,
+    ) -> Call[T]: ...
+
+    @overload
+    def step(
+        self,
+        name: str,
+        fn: Callable[..., T],
         /,
         *args: Any,
         into: Any = None,

@@ -10,7 +10,7 @@ import functools
 import json
 import sys
 import typing
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import msgspec
@@ -90,7 +90,11 @@ class Codec:
                 self._decode = functools.partial(protojson.decode, model=annotation)
             else:
                 self._decode = msgspec.json.Decoder(annotation, dec_hook=_load).decode
-                for kind in _custom_types(inspect.type_info(annotation), set()):
+                within = list(_types_within(inspect.type_info(annotation), set()))
+                if any(isinstance(each, inspect.DataclassType) for each in within):
+                    decode = self._decode
+                    self._decode = lambda document: _own_defaults(decode(document))
+                for kind in (each.cls for each in within if isinstance(each, inspect.CustomType)):
                     if kind is not object and not _is_pydantic_model(kind):
                         raise SetupError(
                             f"{type_name(kind)} has no JSON form; use str, a number, a list, a "
@@ -197,16 +201,35 @@ def _whole(number: str) -> int | float:
 _with_integers = msgspec.json.Decoder(float_hook=_whole).decode
 
 
-def _custom_types(info: Any, seen: set[int]) -> Iterator[type]:
-    """The classes within a type that msgspec knows nothing about."""
-    if isinstance(info, inspect.CustomType):
-        yield info.cls
-    elif isinstance(info, tuple):
+def _types_within(info: Any, seen: set[int]) -> Iterator[inspect.Type | inspect.Field]:
+    if isinstance(info, tuple):
         for each in info:
-            yield from _custom_types(each, seen)
+            yield from _types_within(each, seen)
     elif isinstance(info, inspect.Type | inspect.Field) and id(info) not in seen:
         seen.add(id(info))
-        yield from _custom_types(msgspec.structs.astuple(info), seen)
+        yield info
+        yield from _types_within(msgspec.structs.astuple(info), seen)
+
+
+def _own_defaults(value: Any) -> Any:
+    """Give decoded dataclasses their defaults as attributes of their own.
+
+    msgspec 0.23 leaves those to the class when it decodes, and then omits them when it encodes.
+    """
+    inner: Iterable[Any] = ()
+    if dataclasses.is_dataclass(value):
+        fields = {each.name: getattr(value, each.name, None) for each in dataclasses.fields(value)}
+        getattr(value, "__dict__", {}).update(fields)
+        inner = fields.values()
+    elif isinstance(value, msgspec.Struct):
+        inner = msgspec.structs.astuple(value)
+    elif isinstance(value, dict):
+        inner = value.values()
+    elif isinstance(value, list | tuple | set | frozenset):
+        inner = value
+    for each in inner:
+        _own_defaults(each)
+    return value
 
 
 def _is_pydantic_model(kind: Any) -> bool:
