@@ -11,22 +11,28 @@ from depute.protocol.errors import SetupError
 from depute.protocol.ids import new_id
 from depute.settings import SETTINGS, Settings
 from depute.store import is_memory, open_store, sqlite_path
-from depute.store.interface import Holder, Store
+from depute.store.interface import Holder
+from depute.store.sql.store import SqlStore
 
 
 def serve_flags(*names: str) -> list[click.Parameter]:
     return flags(each for each in SETTINGS if each.name in names)
 
 
-@contextlib.asynccontextmanager
-async def opened(settings: Settings) -> AsyncIterator[Store]:
-    """Servers may be using it meanwhile. A store that is not there is not made."""
-    path = sqlite_path(settings.store)
+def check_reachable(settings: Settings, *, create: bool = False) -> None:
     if is_memory(settings.store):
         raise SetupError("A memory store cannot be reached from outside its server.")
-    if path and not path.exists():
+    path = sqlite_path(settings.store)
+    if path and not (create or path.exists()):
         raise SetupError(f"There is no store at {path}; give the server's --store.")
+
+
+@contextlib.asynccontextmanager
+async def opened(settings: Settings, *, create: bool = False) -> AsyncIterator[SqlStore]:
+    """Servers may be using it meanwhile. A file that is not there is made only with `create`."""
+    check_reachable(settings, create=create)
     store = await open_store(settings.store, Holder(new_id(), settings.lease, list, time.time))
+    assert isinstance(store, SqlStore)
     try:
         yield store
     finally:

@@ -14,14 +14,14 @@ from depute.protocol.states import TaskState
 _STATES = {each.name: each for each in TaskState if each is not TaskState.UNSPECIFIED}
 
 
-def _state(text: str) -> TaskState:
+def state(text: str) -> TaskState:
     if state := _STATES.get(text.upper().replace("-", "_").removeprefix("TASK_STATE_")):
         return state
     names = ", ".join(_STATES).lower().replace("_", "-")
     raise ValueError(f"{quoted(text)} is none of {names}.")
 
 
-def _moment(text: str) -> datetime:
+def moment(text: str) -> datetime:
     try:
         return datetime.fromisoformat(text).astimezone()
     except (ValueError, OverflowError):
@@ -29,8 +29,8 @@ def _moment(text: str) -> datetime:
 
 
 @click.command("list", cls=CallingCommand)
-@click.option("--status", type=_state, metavar="STATE", help="Only tasks in this state.")
-@click.option("--since", type=_moment, metavar="TIME", help="Only tasks updated since then.")
+@click.option("--status", type=state, metavar="STATE", help="Only tasks in this state.")
+@click.option("--since", type=moment, metavar="TIME", help="Only tasks updated since then.")
 @click.option("--limit", type=click.IntRange(1, 100), metavar="N", help="The size of a page.")
 @click.option("--page-token", metavar="TOKEN", help="Where the previous page ended.")
 @click.option("--all", "every", is_flag=True, help="Go on to the last page.")

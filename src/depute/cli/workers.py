@@ -94,7 +94,7 @@ class Supervisor:
     def _keep(self) -> None:
         while self._stopped_at is None:
             for place, had_served, how in self._deaths():
-                # While others serve, the cause may be one that passes, such as a database's restart.
+                # While others serve, the cause may be one that passes, as a database's restart.
                 if not (had_served or any(each.is_serving for each in self._places)):
                     raise SetupError(how)
                 now = time.monotonic()
@@ -115,7 +115,7 @@ class Supervisor:
         place.process = process
 
     def _deaths(self) -> Iterator[tuple[_Place, bool, str]]:
-        """Waits a moment. Gives each place whose worker has died, whether it had served, and how."""
+        """After a moment: each place whose worker has died, whether that had served, and how."""
         wait([place.reports for place in self._places if place.reports], _LOOK_SECONDS)
         for place in self._places:
             process = place.process

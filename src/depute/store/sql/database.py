@@ -6,6 +6,7 @@ run it, it has no RETURNING, and no SET clause reads a column that an earlier on
 """
 
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from string import Template
 from typing import Any, NamedTuple, Protocol
 
@@ -36,6 +37,8 @@ class Dialect(NamedTuple):
     # Follow `$tasks` where a query must take that index.
     by_context: str = ""
     by_status: str = ""
+    # The condition that finds a context's tasks by that index.
+    in_context: str = "context_id = :context_id"
 
     def spell(self, statement: str) -> str:
         """A statement with its `$word`s replaced. Its `:name`s are left to the driver."""
@@ -50,6 +53,16 @@ class Dialect(NamedTuple):
         return Template(statement).substitute(self._asdict(), is_due=is_due, **tables)
 
 
+class Transaction(Protocol):
+    """A connection of its own, with no time limit, for copying a whole store."""
+
+    async def run(self, statement: str, values: Values) -> Rows:
+        """Run a statement, and give its rows."""
+
+    async def run_each(self, statement: str, values: Sequence[Values]) -> None:
+        """Run a statement that has no lists once for each set of values."""
+
+
 class Database(Protocol):
     """Runs statements. Every method raises `UnavailableError` when the database fails."""
 
@@ -61,3 +74,6 @@ class Database(Protocol):
 
     async def write(self, *statements: Statement) -> Rows:
         """Run statements as one transaction, and give the rows of the last. See `TakenError`."""
+
+    def transaction(self, *, writes: bool) -> AbstractAsyncContextManager[Transaction]:
+        """Without `writes`, a snapshot. With, it commits if its block ends without an error."""

@@ -1,11 +1,12 @@
 """Runs statements on SQLite: which connection and thread each uses."""
 
 import asyncio
+import contextlib
 import functools
 import re
 import sqlite3
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -69,6 +70,7 @@ class SqliteDatabase:
         if path is not None:
             self.reader = Connection(schema.connect(path))
             self._scanner = Connection(schema.connect(path))
+        self._path = path
         self._writing = ThreadPoolExecutor(1, "depute-writer")
         self._scanning = ThreadPoolExecutor(1, "depute-scanner")
 
@@ -82,6 +84,15 @@ class SqliteDatabase:
     async def write(self, *statements: Statement) -> Rows:
         return await self.in_turn(self.writer.write, execute_all, statements)
 
+    @contextlib.asynccontextmanager
+    async def transaction(self, *, writes: bool) -> AsyncIterator["_Transaction"]:
+        # Closing a connection undoes what it has not committed.
+        with contextlib.closing(schema.connect(self._path)) as connection:
+            transaction = _Transaction(connection)
+            await transaction.run("BEGIN IMMEDIATE" if writes else "BEGIN", {})
+            yield transaction
+            await transaction.run("COMMIT", {})
+
     def in_turn(self, function: Callable[..., T], *args: Any) -> Awaitable[T]:
         """Call a function on the writer's thread."""
         return asyncio.get_running_loop().run_in_executor(self._writing, function, *args)
@@ -91,6 +102,25 @@ class SqliteDatabase:
         self._writing.shutdown()
         for connection in (self._scanner, self.reader, self.writer):
             connection.close()
+
+
+class _Transaction:
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._connection = connection
+
+    async def run(self, statement: str, values: Values) -> Rows:
+        return await self._call(execute, self._connection, statement, values)
+
+    async def run_each(self, statement: str, values: Sequence[Values]) -> None:
+        await self._call(self._connection.executemany, _spelled(statement)[0], values)
+
+    async def _call(self, function: Callable[..., T], *args: Any) -> T:
+        # Only a command runs this, so the loop has nothing else to do but notice Ctrl-C.
+        await asyncio.sleep(0)
+        try:
+            return function(*args)
+        except sqlite3.Error as error:
+            raise UnavailableError(f"The task store has failed: {error}") from error
 
 
 def execute(connection: sqlite3.Connection, statement: str, values: Values) -> Rows:
