@@ -140,6 +140,7 @@ def _duration(least: float) -> Kind:
 HOST = Kind("HOST", "a host name or IP address, without a scheme or port", _host)
 PORT = Kind("PORT", "a port from 0 to 65535", lambda text: _within(int(text), 0, 65535))
 URL = Kind("URL", "an http:// or https:// address with no user, query or fragment", _url, True)
+_SERVER_LEASE = 10.0
 STORE = Kind("STORE", "the address of a store", str, True)
 PATH = Kind("PATH", "the path of a file", str)
 FILES = Kind("FILE", "a list of files with commas between them", _files, repeatable=True)
@@ -179,7 +180,9 @@ class Settings:
         VERSIONS, PROTOCOLS, "A version of A2A to serve. Repeatable."
     )
     store: str = _setting(
-        "sqlite:///depute.db", STORE, "Where tasks are kept: sqlite:///PATH or memory."
+        "sqlite:///depute.db",
+        STORE,
+        "Where tasks are kept: sqlite:///PATH, postgres://…, mysql://… or memory.",
     )
     key_file: str | None = _setting(
         None, PATH, "The keys that seal stored secrets; without it, a file beside the database."
@@ -252,6 +255,10 @@ class Settings:
             hint = f"did you mean `{close[0]}`?" if close else f"there are {', '.join(known)}."
             raise SetupError(f"There is no setting `{unknown}`; {hint}")
         values: dict[str, Any] = {each.name: each.choose(given, variables) for each in SETTINGS}
+        if not values["store"].lower().startswith(("sqlite", "memory")):
+            # A database server may pause or restart, which leases should outlast.
+            lease = next(each for each in SETTINGS if each.name == "lease")
+            values["lease"] = lease._replace(default=_SERVER_LEASE).choose(given, variables)
         return cls(**values)
 
 

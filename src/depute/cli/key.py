@@ -54,7 +54,8 @@ async def _rotate(settings: Settings, drop_unreadable: bool) -> None:
                 click.echo(f"Deleted the webhook of task {lost.task_id} to {lost.origin}.")
             for secret in await sealing.unreadable(keys, store.secrets):
                 await store.secrets.delete(secret.name)
-                click.echo(f"Deleted a credential or an OAuth link of task {secret.task_id}.")
+                if secret.task_id:
+                    click.echo(f"Deleted a credential or an OAuth link of task {secret.task_id}.")
         await _check_readable(keys, store)
         if keys.path:
             keys.add()

@@ -8,11 +8,13 @@ from collections import Counter
 from depute.engine.concern import concern
 from depute.engine.deliveries import deliveries
 from depute.engine.host import Host
+from depute.engine.outages import RETRY_SECONDS, patiently
 from depute.engine.outcomes import conceal
 from depute.protocol.errors import DeputeError, SetupError, quoted
 from depute.push import attempts
 from depute.push.posting import Outcome, Poster
 from depute.push.sealing import unseal
+from depute.store.interface import OutageError
 from depute.store.keys import WrongKeyError
 from depute.store.webhooks import Progress, Webhook
 
@@ -57,6 +59,9 @@ class Courier:
                     renewed = loop.time()
                     await self._store.renew(list(self.held))
                 await self.take_up()
+            except OutageError:
+                # The runner reports it.
+                await asyncio.sleep(RETRY_SECONDS)
             except DeputeError as error:
                 log.warning("%s", error)
                 await asyncio.sleep(1)
@@ -107,7 +112,7 @@ class Courier:
         async with contextlib.aclosing(deliveries(host.store, webhook)) as owed:
             async for position, body in owed:
                 progress = await self._attempt(webhook, position, body)
-                leased = await self._store.advance(progress)
+                leased = await patiently(self._store.advance, progress)
                 if leased is None or leased.horizon != horizon:
                     return leased
                 webhook = leased

@@ -24,7 +24,7 @@ from depute.protocol.card import AgentExtension
 from depute.protocol.ids import new_id
 from depute.push.sealing import check_keys
 from depute.settings import Settings
-from depute.store import open_store, sealing
+from depute.store import kind_of, open_store, sealing
 from depute.store.interface import Holder
 from depute.store.keys import Keyring
 
@@ -75,6 +75,8 @@ async def running(
         keys = Keyring(settings)
         await check_keys(keys, store.webhooks)
         await sealing.check_keys(keys, store.secrets)
+        if kind_of(settings.store) != "sqlite":
+            await sealing.agree_on_key(keys, store.secrets)
         threads = ThreadPoolExecutor(max(settings.max_running, 32), "depute-skill")
         stack.callback(threads.shutdown, wait=False, cancel_futures=True)
         host = Host(

@@ -6,7 +6,7 @@ from typing import Self
 
 from depute.engine.log import EVERYTHING, Entry, entries_of
 from depute.protocol.errors import UnavailableError
-from depute.store.interface import Segment, Store
+from depute.store.interface import OutageError, Segment, Store
 
 
 class Feeds:
@@ -32,14 +32,22 @@ class Feeds:
             if seq > follower.position:
                 follower.look_again()
 
+    def hint(self, task_id: str) -> None:
+        """Announce that a log may have grown."""
+        for follower in self.followers.get(task_id, ()):
+            follower.look_again()
+
     def fail(self, task_id: str, reason: str) -> None:
         for follower in self.followers.get(task_id, ()):
             follower.fail(reason)
 
     def close(self) -> None:
         self.closed = True
+        self.fail_all(_STOPPING)
+
+    def fail_all(self, reason: str) -> None:
         for task_id in self.followers:
-            self.fail(task_id, _STOPPING)
+            self.fail(task_id, reason)
 
 
 _STOPPING = "The server is stopping"
@@ -114,7 +122,13 @@ class Follower:
             segments, self._next = [self._next], None
         elif self._behind:
             self._behind = False
-            segments, more = await self._feeds.store.log(self._task_id, self.position, EVERYTHING)
+            try:
+                segments, more = await self._feeds.store.log(
+                    self._task_id, self.position, EVERYTHING
+                )
+            except OutageError:
+                # Polling will say when there is more, or that the outage has been too long.
+                return []
             if more:
                 self._behind = True
                 await asyncio.sleep(0)

@@ -23,6 +23,7 @@ from depute.engine.log import (
     not_found,
     read_log,
 )
+from depute.engine.outages import patiently
 from depute.engine.past import Past
 from depute.engine.steps import stable_id
 from depute.engine.veil import Credential, Veil
@@ -148,7 +149,7 @@ async def grants_in_store(
 
 async def read_credential(host: Host, name: str) -> Credential | None:
     """Raises `WrongKeyError` if it is there, but none of this process's keys opens it."""
-    secret = await host.store.secrets.get(name)
+    secret = await patiently(host.store.secrets.get, name)
     if secret is None:
         return None
     return msgspec.json.decode(sealing.unseal(host.keys, secret), type=Credential)

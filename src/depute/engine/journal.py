@@ -5,11 +5,12 @@ import time
 
 from depute.engine.host import Host
 from depute.engine.log import Entry, Subject, change_of, read_log
+from depute.engine.outages import patiently, write_again
 from depute.engine.veil import Veil
 from depute.protocol.model import Message, TaskStatus
 from depute.protocol.protojson import encode
 from depute.protocol.states import TERMINAL, TRANSITIONS, TaskState
-from depute.store.interface import Fence, NewTask, Segment
+from depute.store.interface import Change, Fence, NewTask, OutageError, Segment
 
 # Output waits for the disk once this much is queued.
 _MOST_BYTES = 256 * 1024
@@ -121,7 +122,7 @@ class Journal:
             # What is being written must not be rewritten, so it leaves the queue meanwhile.
             self._entries, self._lines, self._size = [], [], 0
             began = time.monotonic()
-            seq = await self._host.store.write(change)
+            seq = await self._write(change)
             self._host.tally.commit(time.monotonic() - began)
             if seq is None:
                 self._requeue(entries[:queued] + self._entries, lines[:queued] + self._lines)
@@ -139,13 +140,19 @@ class Journal:
         del self._flushes[:flushes]
         return segment
 
+    async def _write(self, change: Change) -> int | None:
+        store = self._host.store
+        try:
+            return await store.write(change)
+        except OutageError:
+            # A caller waits for a new task, and is better told at once.
+            if change.new:
+                return await write_again(store, change)
+            return await patiently(write_again, store, change)
+
     async def catch_up(self) -> list[Entry]:
         """Read what others have added to the log: messages, answers, a cancellation."""
-        store, task_id = self._host.store, self.subject.task_id
-        row = await store.row(task_id)
-        if row is None or row.epoch != self.fence.epoch:
-            raise LeaseLost
-        news = [each async for page in read_log(store, task_id, self.fence.seq) for each in page]
+        news = await patiently(self._read_news)
         for position, entry in news:
             self.fence = Fence(self.fence.epoch, position)
             if entry.status and entry.status.state in TERMINAL:
@@ -156,6 +163,13 @@ class Journal:
             elif entry.status and not any(queued.status for queued in self._entries):
                 self.status = entry.status
         return [entry for _, entry in news]
+
+    async def _read_news(self) -> list[tuple[int, Entry]]:
+        store, task_id = self._host.store, self.subject.task_id
+        row = await store.row(task_id)
+        if row is None or row.epoch != self.fence.epoch:
+            raise LeaseLost
+        return [each async for page in read_log(store, task_id, self.fence.seq) for each in page]
 
     def abandon(self) -> None:
         """Cancel whoever still waits for a commit, as none will come."""

@@ -18,6 +18,7 @@ from msgspec import Struct
 from depute.engine.grants import Grants
 from depute.engine.host import Host
 from depute.engine.log import Key
+from depute.engine.outages import patiently
 from depute.engine.outcomes import log
 from depute.protocol.errors import SetupError, TaskNotFoundError, UnsupportedOperationError
 from depute.protocol.model import Part
@@ -108,7 +109,7 @@ async def make_link(
         redirect_uri=redirect,
     )
     secret = sealing.seal(host.keys, _name_of(state), task_id, msgspec.json.encode(flow))
-    await host.store.write(Change(task_id=task_id, secret=secret))
+    await patiently(host.store.write, Change(task_id=task_id, secret=secret))
     return Link(url, flow.until)
 
 

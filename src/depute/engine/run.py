@@ -126,6 +126,12 @@ class Run:
         """Start nothing new, and leave once the steps that are running have been recorded."""
         self._draining = self._resume
 
+    def yield_lease(self) -> None:
+        """Stop, as the lease may be another's by now. What is finished is still to be recorded."""
+        # Nobody else will run a skill that is never run twice, so it may as well go on.
+        if self._resume:
+            self._leave(Leaving.RELEASE)
+
     def stop(self) -> None:
         """Leave now, for the server is stopping."""
         if self._resume:

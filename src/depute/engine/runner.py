@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import math
+import time
 from collections.abc import Coroutine
 from typing import Any
 
@@ -11,20 +13,32 @@ from depute.engine.host import Host
 from depute.engine.invocation import Arguments, invoke, with_context
 from depute.engine.journal import Journal, LeaseLost
 from depute.engine.log import Entry, Subject, change_of
+from depute.engine.outages import RETRY_SECONDS
 from depute.engine.outcomes import Fail, conceal, log
 from depute.engine.past import Past, read_past
 from depute.engine.run import UNWIND_SECONDS, Run
 from depute.engine.skills import Skill
 from depute.engine.veil import current_veil
-from depute.protocol.errors import A2AError, InternalError, UnavailableError
+from depute.protocol.errors import A2AError, InternalError, InvalidParamsError, UnavailableError
 from depute.protocol.model import TaskStatus
 from depute.protocol.protojson import decode
 from depute.protocol.states import TaskState
-from depute.store.interface import FIRST_EPOCH, Fence, NewTask, Row, Scope, Segment
+from depute.store.interface import (
+    FIRST_EPOCH,
+    Change,
+    Fence,
+    NewTask,
+    OutageError,
+    Row,
+    Scope,
+    Segment,
+)
 
 MOST_DEATHS = 5
 _POLL_SECONDS = 0.1
 _MOST_CLAIMS = 100
+# After an outage every lease may have lapsed. Their holders get this long to renew them.
+_AMNESTY_SECONDS = 4.0
 
 
 class Runner:
@@ -43,12 +57,20 @@ class Runner:
         self._joining_queue = 0
         self._woken = asyncio.Event()
         self._polling: asyncio.Task[None] | None = None
+        # During an outage: goes off when the leases can no longer be counted on.
+        self._lapse: asyncio.TimerHandle | None = None
+        self._no_takeover_until = 0.0
+        # Whether an outage may have left leases in this process's name that have no run.
+        self._has_strays = False
+        # Those that have no run because theirs failed, and must lapse as after a crash.
+        self._dropped: set[str] = set()
 
     async def start(self) -> None:
         host = self._host
         for agent, skill, count in await host.store.stranded(host.agent_id, host.skills):
             whose = f"the skill {skill!r}" if skill else f"an agent with the id {agent!r}"
             log.warning("%d stored task(s) wait for %s, which this is not serving.", count, whose)
+        host.store.listen(self._hear)
         self._polling = asyncio.create_task(self._poll())
 
     async def create(
@@ -63,8 +85,8 @@ class Runner:
         task = opening[0].task
         assert task
         settings = self._host.settings
-        if self._reserved and not settings.max_queued:
-            # With no queue to wait in, a place that the claim leaves free must not be missed.
+        if self._reserved and len(self.held) + self._reserved >= settings.max_running:
+            # A place that the claim leaves free must not be missed.
             async with self._claiming:
                 pass
         full = len(self.held) + self._reserved >= settings.max_running
@@ -113,13 +135,27 @@ class Runner:
             run.notice()
         self._woken.set()
 
+    def _hear(self, grown: list[str], is_due: bool) -> None:
+        for task_id in grown:
+            self._host.feeds.hint(task_id)
+            if run := self.held.get(task_id):
+                run.notice()
+        if is_due:
+            self._woken.set()
+
     async def _poll(self) -> None:
         loop = asyncio.get_running_loop()
+        heard = loop.time()
         while True:
             self._woken.clear()
             try:
                 await self.take_up()
                 await self._hear_others()
+                heard = loop.time()
+                self._end_outage()
+            except OutageError as error:
+                self._note_outage(error, heard)
+                await asyncio.sleep(RETRY_SECONDS)
             except UnavailableError as error:
                 log.warning("%s", error)
                 await asyncio.sleep(1)
@@ -127,9 +163,46 @@ class Runner:
             await self._woken.wait()
             timer.cancel()
 
+    def _note_outage(self, error: OutageError, since: float) -> None:
+        lease = self._host.settings.lease
+        self._has_strays = True
+        self._no_takeover_until = math.inf
+        if self._lapse is None:
+            log.warning("%s. Tasks go on when it is back.", error)
+            # Leases are renewed when a quarter has run.
+            loop = asyncio.get_running_loop()
+            self._lapse = loop.call_at(since + lease * 3 / 4, self._give_way, str(error))
+
+    def _give_way(self, reason: str) -> None:
+        for run in filter(None, self.held.values()):
+            run.yield_lease()
+        self._host.feeds.fail_all(reason)
+
+    def _end_outage(self) -> None:
+        if self._lapse:
+            log.warning("The task store is back.")
+            self._lapse.cancel()
+            self._lapse = None
+            amnesty = min(self._host.settings.lease, _AMNESTY_SECONDS)
+            self._no_takeover_until = time.monotonic() + amnesty
+
+    async def _release_strays(self) -> None:
+        """Hand back what a commit or a claim of unknown outcome leased, before it is a death."""
+        host, running = self._host, set(self.held)
+        self._has_strays = False
+        leased = await host.store.leased(host.agent_id)
+        self._dropped &= leased.keys()
+        for task_id in leased.keys() - running - self.held.keys() - self._dropped:
+            fence = leased[task_id]
+            await host.store.write(
+                Change(task_id=task_id, fence=fence, release=True, due=host.clock())
+            )
+
     async def take_up(self) -> None:
         """Start the tasks that are due, as far as there are places."""
         async with self._claiming:
+            if self._has_strays:
+                await self._release_strays()
             await self._claim()
 
     async def _claim(self) -> None:
@@ -140,8 +213,9 @@ class Runner:
             self._backlog = True
             return
         self._reserved = places
+        takeover = time.monotonic() >= self._no_takeover_until
         try:
-            rows = await host.store.claim(host.agent_id, host.skills, places)
+            rows = await host.store.claim(host.agent_id, host.skills, places, takeover=takeover)
         finally:
             self._reserved = 0
         self._backlog = len(rows) == places
@@ -149,6 +223,7 @@ class Runner:
             self._woken.set()
         for row in rows:
             self.held[row.id] = None
+            self._dropped.discard(row.id)
             self._supervise(row.id, self._resume(row))
 
     async def _hear_others(self) -> None:
@@ -211,7 +286,11 @@ class Runner:
         except LeaseLost:
             log.debug("Task %s is another runner's.", task_id)
         except Exception as error:
-            if not isinstance(error, UnavailableError):
+            if isinstance(error, OutageError):
+                self._has_strays = True
+            else:
+                self._dropped.add(task_id)
+            if not isinstance(error, UnavailableError | InvalidParamsError):
                 error = InternalError(conceal(error, f"The runner of task {task_id}"))
             run = self.held[task_id]
             if run and run.created and not run.created.done():
@@ -234,6 +313,8 @@ class Runner:
             for run in filter(None, self.held.values()):
                 run.stop()
         await self._wait_for_runs(UNWIND_SECONDS + 1)
+        if self._lapse:
+            self._lapse.cancel()
         left = [*self._supervisors, *filter(None, [self._polling])]
         for task in left:
             task.cancel()

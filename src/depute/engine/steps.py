@@ -12,6 +12,7 @@ from typing import Any, get_args, get_origin
 
 from depute.engine.calling import call
 from depute.engine.log import Key, Record
+from depute.engine.outages import patiently
 from depute.engine.outcomes import Fail, Reject, StepError, log, printable, verdict_in
 from depute.engine.output import Try
 from depute.engine.run import Run
@@ -90,7 +91,7 @@ async def _attempt(
             break
         log.warning("Step %r failed, and will be tried again: %r", step.key.name, failure)
         if run:
-            await run.output.take_back(this_try, run.host.store)
+            await patiently(run.output.take_back, this_try, run.host.store)
         pause = min(_FIRST_PAUSE * 2 ** min(record.tries - 1, 20), _LONGEST_PAUSE)
         await asyncio.sleep(pause * random.uniform(0.5, 1))
         record.tries += 1

@@ -18,8 +18,8 @@ _MOST_REMEMBERED = 10_000
 
 
 def wake_config(host: Host, task_id: str, config_id: str) -> TaskPushNotificationConfig | None:
-    """The webhook to give a task's delegate, if this agent has a public address."""
-    if not host.settings.url:
+    """The webhook to give a task's delegate, if this agent has a public address and a key."""
+    if not host.settings.url or host.keys.is_missing:
         return None
     # Sealed, since to an agent that takes anonymous callers a task's id is the key to the task.
     token = host.keys.seal(task_id.encode(), _PURPOSE)

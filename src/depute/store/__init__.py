@@ -3,7 +3,7 @@
 import asyncio
 import importlib
 
-from depute.protocol.errors import SetupError
+from depute.protocol.errors import needs_extra
 from depute.store.interface import Holder, Store
 from depute.store.sqlite.store import SqliteStore
 from depute.store.urls import is_memory, kind_of, shown, sqlite_path
@@ -16,12 +16,7 @@ async def open_store(url: str, holder: Holder) -> Store:
     kind = kind_of(url)
     if kind == "sqlite":
         return await asyncio.to_thread(SqliteStore, sqlite_path(url), holder)
-    try:
+    with needs_extra(kind, f"The store {shown(url)}"):
         driver = importlib.import_module(f"depute.store.{kind}.store")
-    except ModuleNotFoundError as error:
-        raise SetupError(
-            f"The store {shown(url)} needs {error.name}, which comes with depute's `{kind}` extra: "
-            f"install depute as before, with [{kind}] after its name or path."
-        ) from None
     store: Store = await driver.connect(url, holder)
     return store

@@ -5,9 +5,14 @@ from typing import NamedTuple, Protocol
 
 from msgspec import Struct
 
+from depute.protocol.errors import UnavailableError
 from depute.protocol.states import TaskState
 from depute.store.secrets import Secret, Secrets
 from depute.store.webhooks import Registration, Webhooks
+
+
+class OutageError(UnavailableError):
+    """A database server is away. A write that raises this may or may not have been committed."""
 
 
 class Scope(NamedTuple):
@@ -168,8 +173,10 @@ class Store(Protocol):
     async def under_way(self, scope: Scope) -> int:
         """How many of a caller's tasks are submitted or working."""
 
-    async def claim(self, agent: str, skills: Collection[str], limit: int) -> list[Row]:
-        """Lease tasks that are due, at a new epoch. Taking one from a dead runner is a death."""
+    async def claim(
+        self, agent: str, skills: Collection[str], limit: int, *, takeover: bool = True
+    ) -> list[Row]:
+        """Lease tasks that are due, at a new epoch. A `takeover` of a lapsed lease is a death."""
 
     async def next_due(self, agent: str) -> float | None:
         """When the next of an agent's parked tasks comes due, of those that are not yet."""
@@ -179,6 +186,15 @@ class Store(Protocol):
 
     async def heads(self, task_ids: Callable[[], list[str]]) -> dict[str, Fence]:
         """Where tasks stand. May be empty if no other process has written since the last call."""
+
+    def listen(self, hear: Callable[[list[str], bool], None]) -> None:
+        """Ask for hints of others' commits: the logs that grew, and whether a task came due.
+
+        They come sooner than `heads` and `claim` would tell, but may not come at all.
+        """
+
+    async def leased(self, agent: str) -> dict[str, Fence]:
+        """The tasks that the database has under this process's lease."""
 
     async def dismiss(self, task_id: str) -> None:
         """Note that no parent awaits a task any more."""

@@ -10,10 +10,12 @@ from pathlib import Path
 
 from depute.protocol.errors import DeputeError, SetupError
 from depute.settings import Settings
-from depute.store import sqlite_path
+from depute.store import is_memory, sqlite_path
 
 _KEY_BYTES, _NONCE_BYTES = 32, 12
 _WANTED = "32 bytes in base64 or hex, as `openssl rand -base64 32` prints them"
+NO_KEY = "This server has no encryption key"
+GIVE_KEY = f"Give every replica the same one in DEPUTE_SECRET_KEY or --key-file: {_WANTED}."
 _HEADING = "# depute's keys, newest first. Keep this file secret, and back it up with the store.\n"
 
 
@@ -44,13 +46,20 @@ class Keyring:
         elif database := sqlite_path(settings.store):
             self.path = database.with_name(database.name + ".key")
             self._current()
-        else:
+        elif is_memory(settings.store):
             self._keys = [os.urandom(_KEY_BYTES)]
+
+    @property
+    def is_missing(self) -> bool:
+        """Whether a database server was given no key. None is made up: replicas must agree."""
+        return not (self._keys or self.path)
 
     def seal(self, plain: bytes, purpose: str) -> str:
         """URL-safe text that only `open`, for the same purpose, can read."""
         from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
+        if self.is_missing:
+            raise SetupError(f"{NO_KEY}, so it cannot keep secrets. {GIVE_KEY}")
         if not self._current():
             self._save([os.urandom(_KEY_BYTES)], replacing=False)
         nonce = os.urandom(_NONCE_BYTES)
@@ -65,6 +74,8 @@ class Keyring:
             with contextlib.suppress(InvalidTag, ValueError):
                 raw = base64.urlsafe_b64decode(sealed + "==")
                 return AESGCM(key).decrypt(raw[:_NONCE_BYTES], raw[_NONCE_BYTES:], purpose.encode())
+        if self.is_missing:
+            raise WrongKeyError(NO_KEY)
         if not self._keys:
             raise WrongKeyError(f"The key file {self.path} is missing")
         raise WrongKeyError(f"No key in {self.path or '--secret-key'} fits")

@@ -1,12 +1,19 @@
 """Seals a task's secrets, each for its own task and name, and moves them to the next key."""
 
+import contextlib
+import logging
 from collections.abc import AsyncIterator
 
 from depute.protocol.errors import SetupError
-from depute.store.keys import Keyring, WrongKeyError
+from depute.store.keys import GIVE_KEY, NO_KEY, Keyring, WrongKeyError
 from depute.store.secrets import Secret, Secrets
+from depute.store.sql.database import TakenError
+
+log = logging.getLogger("depute.store")
 
 _PAGE = 500
+# A secret of no task's, which holds nothing.
+_WITNESS = "key check"
 REMEDY = (
     "Restore the key, or name it with --key-file or DEPUTE_SECRET_KEY. If it is lost for good, "
     "`depute key rotate --drop-unreadable` deletes the push configurations and credentials that "
@@ -29,10 +36,25 @@ def _purpose(name: str, task_id: str) -> str:
 async def check_keys(keys: Keyring, store: Secrets) -> None:
     """Refuse to go on under other keys than the store's."""
     for secret in await store.scan("", 1):
-        try:
-            unseal(keys, secret)
-        except WrongKeyError as error:
-            raise SetupError(f"{error}, so the store's secrets cannot be read. {REMEDY}") from None
+        _check(keys, secret)
+
+
+async def agree_on_key(keys: Keyring, store: Secrets) -> None:
+    """The first replica seals a witness, so a wrong key shows before there is anything to lose."""
+    if not (keys.is_missing or await store.get(_WITNESS)):
+        with contextlib.suppress(TakenError):
+            await store.add(seal(keys, _WITNESS, "", b""))
+    if witness := await store.get(_WITNESS):
+        _check(keys, witness)
+    else:
+        log.warning("%s, so webhooks and credentials will be refused. %s", NO_KEY, GIVE_KEY)
+
+
+def _check(keys: Keyring, secret: Secret) -> None:
+    try:
+        unseal(keys, secret)
+    except WrongKeyError as error:
+        raise SetupError(f"{error}, so the store's secrets cannot be read. {REMEDY}") from None
 
 
 async def unreadable(keys: Keyring, store: Secrets) -> list[Secret]:
@@ -54,7 +76,7 @@ async def reseal(keys: Keyring, store: Secrets) -> int:
         await store.reseal(
             [(old, seal(keys, old.name, old.task_id, unseal(keys, old)).sealed) for old in page]
         )
-        count += len(page)
+        count += sum(each.name != _WITNESS for each in page)
     return count
 
 

@@ -57,7 +57,7 @@ def _filters(query: Query) -> tuple[list[str], dict[str, Any]]:
     where = f"WHERE {IN_SCOPE} AND status_at >= :since"
     if query.context_id is None:
         return [f"FROM $tasks {where} AND state = {state}" for state in _states(query)], values
-    in_context = f"context_id = :context_id AND state IN ({', '.join(map(str, _states(query)))})"
+    in_context = f"$in_context AND state IN ({', '.join(map(str, _states(query)))})"
     return [f"FROM $tasks $by_context {where} AND {in_context}"], values
 
 

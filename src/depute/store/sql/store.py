@@ -50,6 +50,7 @@ _STRANDED = f"""
 CLAIMABLE = """
     SELECT id FROM $tasks
     WHERE agent = :agent AND $is_due AND skill IN :skills AND id NOT IN :held
+        AND (runner IS NULL OR :takeover)
     ORDER BY due LIMIT :limit
 """
 
@@ -148,7 +149,7 @@ class SqlStore(abc.ABC):
 
     async def earlier(self, scope: Scope, context_id: str, before: float, limit: int) -> list[str]:
         found = await self.database.read(
-            f"SELECT id FROM $tasks $by_context WHERE {IN_SCOPE} AND context_id = :context_id"
+            f"SELECT id FROM $tasks $by_context WHERE {IN_SCOPE} AND $in_context"
             " AND created_at < :before ORDER BY created_at DESC LIMIT :limit",
             {**scope._asdict(), "context_id": context_id, "before": before, "limit": limit},
         )
@@ -166,8 +167,11 @@ class SqlStore(abc.ABC):
         found = await self.database.read(f"SELECT sum(n) FROM $counts WHERE {condition}", values)
         return int(found[0][0] or 0)
 
-    async def claim(self, agent: str, skills: Collection[str], limit: int) -> list[Row]:
+    async def claim(
+        self, agent: str, skills: Collection[str], limit: int, *, takeover: bool = True
+    ) -> list[Row]:
         values = self._leases() | {"agent": agent, "skills": list(skills), "limit": limit}
+        values["takeover"] = takeover
         # Only read at first, so that an idle server never writes.
         if not await self.database.read(CLAIMABLE, values | {"limit": 1}):
             return []
@@ -193,6 +197,17 @@ class SqlStore(abc.ABC):
     async def heads(self, task_ids: Callable[[], list[str]]) -> dict[str, Fence]:
         statement = "SELECT id, epoch, seq FROM $tasks WHERE id IN :ids"
         found = await self.database.read(statement, {"ids": task_ids()})
+        return {task_id: Fence(epoch, seq) for task_id, epoch, seq in found}
+
+    def listen(self, hear: Callable[[list[str], bool], None]) -> None:  # noqa: B027
+        """Only some databases give hints."""
+
+    async def leased(self, agent: str) -> dict[str, Fence]:
+        found = await self.database.scan(
+            "SELECT id, epoch, seq FROM $tasks"
+            " WHERE agent = :agent AND due IS NOT NULL AND runner = :runner",
+            {"agent": agent, "runner": self.holder.id},
+        )
         return {task_id: Fence(epoch, seq) for task_id, epoch, seq in found}
 
     async def dismiss(self, task_id: str) -> None:

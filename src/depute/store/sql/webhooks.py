@@ -116,7 +116,12 @@ class SqlWebhooks:
         return due
 
     async def claim(self, keys: Collection[str]) -> list[Webhook]:
-        return _webhooks(await self._change(keys, _CLAIM, _HELD))
+        statement = "SELECT $key, task_id, epoch FROM $webhooks WHERE $key IN :keys"
+        values = self._values(keys=list(keys))
+        known = await self._database.read(statement, values)
+        held = await self._write([each for _, each, _ in known], (_CLAIM, values), (_HELD, values))
+        epochs = {key: epoch for key, _, epoch in known}
+        return [each for each in _webhooks(held) if each.epoch != epochs.get(each.key)]
 
     async def renew(self, keys: Collection[str]) -> None:
         await self._change(
@@ -152,10 +157,8 @@ class SqlWebhooks:
             *[(statement, {"key": key, "old": old, "new": new}) for key, old, new in changes],
         )
 
-    async def _change(self, keys: Collection[str], *statements: str) -> Rows:
-        task_ids = await self._tasks_of(keys)
-        values = self._values(keys=list(keys))
-        return await self._write(task_ids, *[(each, values) for each in statements])
+    async def _change(self, keys: Collection[str], statement: str) -> None:
+        await self._write(await self._tasks_of(keys), (statement, self._values(keys=list(keys))))
 
     async def _tasks_of(self, keys: Collection[str]) -> list[str]:
         statement = "SELECT task_id FROM $webhooks WHERE $key IN :keys"

@@ -1,0 +1,36 @@
+"""Waits out a database server's absence, for work that has nobody to hand an error to."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import ParamSpec, TypeVar
+
+from depute.engine.log import EVERYTHING
+from depute.store.interface import Change, OutageError, Segment, Store
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+RETRY_SECONDS = 0.25
+
+
+async def patiently(call: Callable[P, Awaitable[T]], *args: P.args, **kwargs: P.kwargs) -> T:
+    """For a call that does no harm if it is made twice."""
+    while True:
+        try:
+            return await call(*args, **kwargs)
+        except OutageError:
+            await asyncio.sleep(RETRY_SECONDS)
+
+
+async def write_again(store: Store, change: Change) -> int | None:
+    """Repeat a runner's change whose outcome is unknown.
+
+    Its fence keeps it from holding twice, and the log tells whether that is why it was refused.
+    """
+    assert change.fence
+    end = await store.write(change)
+    if end is None and change.count and await store.row(change.task_id):
+        ours = Segment(change.fence.seq + change.count, change.entries)
+        segments, _ = await store.log(change.task_id, change.fence.seq, EVERYTHING)
+        return ours.seq if segments[:1] == [ours] else None
+    return end

@@ -1,0 +1,118 @@
+"""Brings a PostgreSQL database's `depute_*` tables up to date. It may have others beside them."""
+
+import asyncpg
+
+from depute.protocol.errors import SetupError
+from depute.store.postgres.commit import FUNCTION_1
+
+# "dput": the advisory lock under which one replica at a time migrates.
+_LOCK = 0x64707574
+
+# `depute_schema` has the number of these that have run. Add to the list; never edit it.
+# The columns mean what they do in SQLite. Text is ordered by its bytes, as it is there.
+MIGRATIONS: list[list[str]] = [
+    [
+        """CREATE TABLE depute_tasks (
+            id text COLLATE "C" PRIMARY KEY,
+            agent text COLLATE "C" NOT NULL,
+            tenant text COLLATE "C" NOT NULL,
+            caller text COLLATE "C" NOT NULL,
+            context_id text COLLATE "C" NOT NULL,
+            skill text NOT NULL,
+            state integer NOT NULL,
+            status_at float8 NOT NULL,
+            seq bigint NOT NULL,
+            epoch bigint NOT NULL,
+            deaths integer NOT NULL,
+            created_at float8 NOT NULL,
+            runner text,
+            due float8,
+            status bytea NOT NULL,
+            awaited boolean NOT NULL DEFAULT FALSE
+        )""",
+        """CREATE INDEX depute_tasks_by_status
+            ON depute_tasks (agent, tenant, caller, state, status_at, id)""",
+        "CREATE INDEX depute_tasks_by_context ON depute_tasks (left(context_id, 100), created_at)",
+        "CREATE INDEX depute_tasks_by_due ON depute_tasks (agent, due) WHERE due IS NOT NULL",
+        """CREATE TABLE depute_log (
+            task_id text COLLATE "C" NOT NULL,
+            seq bigint NOT NULL,
+            kinds integer NOT NULL,
+            status_at float8,
+            entries bytea NOT NULL,
+            PRIMARY KEY (task_id, seq)
+        )""",
+        """CREATE TABLE depute_messages (
+            key bytea PRIMARY KEY,
+            task_id text COLLATE "C" NOT NULL
+        )""",
+        "CREATE INDEX depute_messages_by_task ON depute_messages (task_id)",
+        # Each connection counts in a shard of its own, so replicas seldom wait for one row.
+        """CREATE TABLE depute_counts (
+            agent text COLLATE "C" NOT NULL,
+            state integer NOT NULL,
+            tenant text COLLATE "C" NOT NULL,
+            caller text COLLATE "C" NOT NULL,
+            shard integer NOT NULL DEFAULT 0,
+            n bigint NOT NULL,
+            PRIMARY KEY (agent, state, tenant, caller, shard)
+        ) WITH (fillfactor = 50)""",
+        """CREATE TABLE depute_webhooks (
+            key text COLLATE "C" PRIMARY KEY,
+            task_id text COLLATE "C" NOT NULL,
+            id text NOT NULL,
+            slot integer NOT NULL,
+            agent text COLLATE "C" NOT NULL,
+            version text NOT NULL,
+            origin text NOT NULL,
+            since bigint NOT NULL,
+            position bigint NOT NULL DEFAULT 0,
+            horizon bigint NOT NULL DEFAULT 0,
+            epoch bigint NOT NULL DEFAULT 0,
+            runner text,
+            due float8,
+            failures integer NOT NULL DEFAULT 0,
+            failing_since float8,
+            given_up float8,
+            sealed text NOT NULL,
+            attempts bytea NOT NULL DEFAULT '',
+            UNIQUE (task_id, slot)
+        )""",
+        "CREATE INDEX depute_webhooks_by_due ON depute_webhooks (agent, due) WHERE due IS NOT NULL",
+        """CREATE TABLE depute_secrets (
+            name text COLLATE "C" PRIMARY KEY,
+            task_id text COLLATE "C" NOT NULL,
+            sealed text NOT NULL
+        )""",
+        "CREATE INDEX depute_secrets_by_task ON depute_secrets (task_id)",
+        FUNCTION_1,
+    ],
+]
+
+
+async def migrate(connection: asyncpg.Connection, name: str) -> None:
+    """A database that is up to date is only read, so its user needs no right to create."""
+    encoding = connection.get_settings().server_encoding
+    if encoding not in ("UTF8", "SQL_ASCII"):
+        raise SetupError(f"The store {name} is in {encoding}: create it with ENCODING 'UTF8'.")
+    if await version(connection, name) == len(MIGRATIONS):
+        return
+    async with connection.transaction(isolation="read_committed"):
+        await connection.execute(f"SELECT pg_advisory_xact_lock({_LOCK})")
+        await connection.execute("CREATE TABLE IF NOT EXISTS depute_schema AS SELECT 0 AS version")
+        # Read again under the lock: another replica may have got here first.
+        for migration in MIGRATIONS[await version(connection, name) :]:
+            await connection.execute(";".join(migration))
+        await connection.execute(f"UPDATE depute_schema SET version = {len(MIGRATIONS)}")
+
+
+async def version(connection: asyncpg.Connection, name: str) -> int:
+    if await connection.fetchval("SELECT to_regclass('depute_schema') IS NULL"):
+        return 0
+    found: int = await connection.fetchval("SELECT version FROM depute_schema")
+    if found > len(MIGRATIONS):
+        raise SetupError(
+            f"The store {name} was written by a newer depute (format {found}; this one reads up "
+            f"to {len(MIGRATIONS)}): upgrade depute to open it."
+        )
+    return found

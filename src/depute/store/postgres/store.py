@@ -1,0 +1,217 @@
+"""What a store does in its own way on PostgreSQL."""
+
+import asyncio
+import contextlib
+import functools
+import logging
+import threading
+from collections.abc import Awaitable, Callable
+
+import asyncpg
+
+from depute.protocol.errors import A2AError, SetupError, UnavailableError
+from depute.store.batching import Batcher, Outcome
+from depute.store.interface import Change, Holder, OutageError, Row
+from depute.store.postgres import address, commit, schema
+from depute.store.postgres.database import (
+    ANSWER_SECONDS,
+    FAILURES,
+    SCAN_SECONDS,
+    PostgresDatabase,
+    reason,
+)
+from depute.store.sql.database import TakenError, Values
+from depute.store.sql.rows import ROW, to_row
+from depute.store.sql.store import CLAIMABLE, EXPIRED, LEASED, SqlStore
+from depute.store.urls import shown
+
+log = logging.getLogger("depute.store")
+
+Connect = Callable[[], Awaitable[asyncpg.Connection]]
+
+_START_SECONDS = 10.0
+_RETRY_SECONDS = 0.25
+_CHECK_LISTENER_SECONDS = 10.0
+# The slowest that a large commit may go before the database is taken to hang.
+_BYTES_A_SECOND = 2**20
+
+# An array is worked out once. A subquery might be run again, and lock more than its limit.
+_CLAIM = f"""
+    UPDATE $tasks SET {LEASED} WHERE id = ANY(ARRAY({CLAIMABLE} FOR UPDATE SKIP LOCKED))
+    RETURNING {ROW}
+"""
+
+_RENEW = """
+    UPDATE $tasks SET due = $clock + :lease WHERE id = ANY(ARRAY(
+        SELECT id FROM $tasks WHERE id IN :held AND runner = :runner ORDER BY id FOR UPDATE
+    ))
+"""
+
+# Removal gathers a scope's counts in shard -1, which is its alone, and drops those at zero.
+_REMOVE = (
+    "SELECT pg_advisory_xact_lock(hashtext('depute removal'))",
+    f"""
+    WITH gone AS (
+        DELETE FROM $tasks WHERE id = ANY(ARRAY(
+            SELECT id FROM $tasks WHERE id IN :ids AND {EXPIRED} FOR UPDATE SKIP LOCKED
+        )) RETURNING id, agent, state, tenant, caller
+    ),
+    segments AS (DELETE FROM $log WHERE task_id = ANY(ARRAY(SELECT id FROM gone))),
+    messages AS (DELETE FROM $messages WHERE task_id = ANY(ARRAY(SELECT id FROM gone))),
+    webhooks AS (DELETE FROM $webhooks WHERE task_id = ANY(ARRAY(SELECT id FROM gone))),
+    secrets AS (DELETE FROM $secrets WHERE task_id = ANY(ARRAY(SELECT id FROM gone))),
+    shards AS (
+        DELETE FROM $counts WHERE ctid = ANY(ARRAY(
+            SELECT ctid FROM $counts WHERE agent = :agent AND shard >= 0
+                AND (tenant, caller) IN (SELECT tenant, caller FROM gone)
+            FOR UPDATE SKIP LOCKED
+        )) RETURNING agent, state, tenant, caller, n
+    )
+    INSERT INTO $counts AS known
+    SELECT agent, state, tenant, caller, -1, sum(n) FROM (
+        SELECT * FROM shards UNION ALL SELECT agent, state, tenant, caller, -1 FROM gone
+    ) AS moves GROUP BY 1, 2, 3, 4
+    ON CONFLICT (agent, state, tenant, caller, shard) DO UPDATE SET n = known.n + excluded.n
+    """,
+    "DELETE FROM $counts WHERE agent = :agent AND shard = -1 AND n = 0",
+)
+
+
+async def connect(url: str, holder: Holder) -> "PostgresStore":
+    name = shown(url)
+    try:
+        dial = functools.partial(asyncpg.connect, **address.arguments(url))
+        first = await dial(timeout=_START_SECONDS, statement_cache_size=0)
+        try:
+            # A pooler greets with a process id of its own making.
+            is_direct = first.get_server_pid() == await first.fetchval("SELECT pg_backend_pid()")
+            await schema.migrate(first, name)
+        finally:
+            first.terminate()
+    except (ValueError, OverflowError, IndexError) as error:
+        # Only asyncpg's own words are safe: a parser's may quote a piece of the password.
+        is_safe = isinstance(error, asyncpg.ClientConfigurationError | OSError)
+        cause = reason(error) if is_safe else "it is not postgres://USER:PASSWORD@HOST:PORT/NAME"
+        raise SetupError(f"The store {name} cannot be opened: {cause}.") from None
+    except (*FAILURES, asyncpg.TargetServerAttributeNotMatched) as error:
+        raise SetupError(f"The store {name} cannot be opened: {reason(error)}.") from None
+    # Prepared statements and LISTEN belong to a session, which a pooler does not keep.
+    kept = {"statement_cache_size": 200 if is_direct else 0, "max_cached_statement_lifetime": 0}
+    return PostgresStore(functools.partial(dial, **kept), holder, can_listen=is_direct)
+
+
+class PostgresStore(SqlStore):
+    database: PostgresDatabase
+
+    def __init__(self, connect: Connect, holder: Holder, *, can_listen: bool) -> None:
+        super().__init__(PostgresDatabase(connect), holder)
+        self._connect = connect
+        self._can_listen = can_listen
+        self._listener: asyncio.Task[None] | None = None
+        self._lookups: Batcher[bytes, str | None] = Batcher(self._look_up)
+        # A thread renews the leases, so that a skill which blocks the loop does not lose its own.
+        self._closed = threading.Event()
+        self._renewer = threading.Thread(target=self._renew, name="depute-leases", daemon=True)
+        self._renewer.start()
+
+    async def _commit(self, changes: list[Change]) -> list[Outcome]:
+        # The function makes tasks last, so a change to one of them waits for the next call.
+        new: set[str] = set()
+        for place, change in enumerate(changes):
+            if change.task_id in new:
+                return await self._commit(changes[:place]) + await self._commit(changes[place:])
+            if change.new:
+                new.add(change.task_id)
+        values = commit.arguments(changes, self.holder)
+        seconds = ANSWER_SECONDS + sum(len(each.entries) for each in changes) // _BYTES_A_SECOND
+        try:
+            return [*await self.database.run(lambda it: it.fetchval(commit.CALL, *values), seconds)]
+        except OutageError as error:
+            return [OutageError(error.message) for _ in changes]
+        except A2AError as error:
+            if len(changes) > 1:
+                # One change's fault must not fail the others that shared its commit.
+                middle = len(changes) // 2
+                return await self._commit(changes[:middle]) + await self._commit(changes[middle:])
+            if isinstance(error, TakenError):
+                return [None]
+            log.error("%s", error)
+            return [error]
+
+    async def task_of_message(self, message_key: bytes) -> str | None:
+        return await self._lookups.write(message_key)
+
+    async def _look_up(self, keys: list[bytes]) -> list[str | Exception | None]:
+        # A subquery for each key takes the index even if it was planned for an empty table.
+        statement = (
+            "SELECT (SELECT task_id FROM depute_messages WHERE key = wanted)"
+            " FROM unnest($1::bytea[]) AS wanted"
+        )
+        found = await self.database.run(lambda it: it.fetch(statement, keys), harmless=True)
+        return [task_id for (task_id,) in found]
+
+    async def _claim(self, values: Values) -> list[Row]:
+        return [to_row(columns) for columns in await self.database.write((_CLAIM, values))]
+
+    async def _remove(self, values: Values) -> None:
+        await self.database.write(*[(each, values) for each in _REMOVE], seconds=SCAN_SECONDS)
+
+    def _renew(self) -> None:
+        database = PostgresDatabase(self._connect)
+        pause = usual = self.holder.lease / 4
+
+        async def close() -> None:
+            database.close()
+
+        with asyncio.Runner() as loop:
+            while not self._closed.wait(pause):
+                try:
+                    if self.holder.tasks():
+                        loop.run(database.write((_RENEW, self._leases())))
+                    pause = usual
+                except UnavailableError as error:
+                    if pause == usual:
+                        log.warning("Leases were not renewed. %s", error)
+                    pause = min(_RETRY_SECONDS, usual / 2)
+            loop.run(close())
+
+    def listen(self, hear: Callable[[list[str], bool], None]) -> None:
+        if self._can_listen:
+            self._listener = asyncio.create_task(self._listen(hear))
+
+    async def _listen(self, hear: Callable[[list[str], bool], None]) -> None:
+        def on_hint(_connection: object, _pid: int, _channel: str, hint: str) -> None:
+            sender, _, rest = hint.partition(" ")
+            due, *task_ids = rest.split(" ")
+            if sender != self.holder.id:
+                hear(task_ids, due == "due")
+
+        while True:
+            # Polling covers whatever is missed meanwhile, and reports an outage.
+            with contextlib.suppress(*FAILURES):
+                connection = await self._connect()
+                try:
+                    await _hold_open(connection, on_hint)
+                finally:
+                    connection.terminate()
+            await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _disconnect(self) -> None:
+        self._closed.set()
+        if self._listener:
+            self._listener.cancel()
+            await asyncio.wait([self._listener])
+        await self._lookups.close()
+        await asyncio.to_thread(self._renewer.join)
+        self.database.close()
+
+
+async def _hold_open(connection: asyncpg.Connection, on_hint: Callable[..., None]) -> None:
+    """Listen until the connection ends, or is found dead."""
+    ended = asyncio.Event()
+    connection.add_termination_listener(lambda _: ended.set())
+    await connection.add_listener(commit.CHANNEL, on_hint)
+    while True:
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(ended.wait(), _CHECK_LISTENER_SECONDS)
+        await connection.execute("SELECT 1", timeout=ANSWER_SECONDS)
