@@ -14,6 +14,11 @@ from depute.engine.veil import current_veil
 _STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime", "color_message"}
 
 
+def _ids(record: logging.LogRecord) -> tuple[str, str, str]:
+    # A commit is shared, though it runs in the context of the task that came to it first.
+    return ("", "", "") if record.name == "depute.store" else concern.get()
+
+
 def _masked(text: str) -> str:
     veil = current_veil.get()
     return veil.mask(text) if veil else text
@@ -23,7 +28,7 @@ class _Text(logging.Formatter):
     """Only a record begins at the margin. Its further lines, such as a traceback's, have a bar."""
 
     def formatMessage(self, record: logging.LogRecord) -> str:
-        task_id = concern.get()[1]
+        task_id = _ids(record)[1]
         source = f"{record.name} [{task_id}]" if task_id else record.name
         return f"{self.formatTime(record)} {record.levelname} {source}: {record.message}"
 
@@ -33,7 +38,7 @@ class _Text(logging.Formatter):
 
 class _Json(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        ids = zip(("agent", "task_id", "context_id"), concern.get(), strict=True)
+        ids = zip(("agent", "task_id", "context_id"), _ids(record), strict=True)
         line: dict[str, object] = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
             "level": record.levelname,

@@ -68,11 +68,15 @@ def list_(
     **filters: Any,
 ) -> None:
     """List the tasks of every caller, the last updated first."""
-    times = {"since": since and since.timestamp(), "before": before and before.timestamp()}
+    wanted = Wanted(
+        since=since.timestamp() if since else None,
+        before=before.timestamp() if before else None,
+        **filters,
+    )
 
     async def look() -> tuple[list[Found], int]:
         async with opened(Settings.load(store=store)) as tasks:
-            return await search(tasks, Wanted(**filters | times), limit)
+            return await search(tasks, wanted, limit)
 
     (found, total), page = asyncio.run(look()), Page()
     if output == "json":

@@ -125,6 +125,9 @@ class Supervisor:
                     if place.reports.poll():
                         place.report, place.since = place.reports.recv(), time.monotonic()
                 place.reports = None
+                if process and place.report and not place.is_serving:
+                    # It has cleaned up, but a thread of the user's could keep it from exiting.
+                    process.kill()
             # Ctrl-C reaches the workers too, and one that it has stopped has not died.
             if process is None or code is None or self._stopped_at:
                 continue

@@ -25,7 +25,7 @@ class _Table(NamedTuple):
 
     @property
     def rows(self) -> str:
-        """On SQLite, the log of a task that retention has removed is still there for a while."""
+        """Those of some task's: not a removed task's log, nor the witness of the key."""
         if self.name == "tasks":
             return "$tasks WHERE TRUE"
         owned = f"EXISTS (SELECT 1 FROM $tasks WHERE $tasks.id = ${self.name}.task_id)"
@@ -70,6 +70,8 @@ async def check_empty(store: Transaction, name: str) -> None:
 
 async def copy_rows(source: Transaction, to: Transaction, on_rows: Callable[[int], None]) -> None:
     """Leases are copied as they are, so a task that was running goes on as after a crash."""
+    # The witness of whichever key the empty store was tried with would shut out the source's.
+    await to.run("DELETE FROM $secrets", {})
     for table in TABLES:
         places = ", ".join(f":{name}" for name in table.names)
         insert = f"INSERT INTO ${table.name} ({table.columns}) VALUES ({places})"
