@@ -10,6 +10,7 @@ from depute.engine import authorizing, conversation, steps, waits
 from depute.engine.grants import REQUEST
 from depute.engine.host import Host
 from depute.engine.log import Key, Origin
+from depute.engine.outages import patiently
 from depute.engine.run import Run
 from depute.protocol.errors import SetupError
 from depute.protocol.ids import new_id
@@ -249,7 +250,9 @@ class Context:
         self, name: str, fn: Callable[..., Any], args: tuple[Any, ...], into: Any
     ) -> Call[Any]:
         key = self._key("look-up", name)
-        return self._perform(steps.Step(key=key, fn=fn, args=args, result=codec(into), retries=5))
+        return self._perform(
+            steps.Step(key=key, fn=patiently, args=(fn, *args), result=codec(into), retries=5)
+        )
 
     def _perform(self, step: steps.Step) -> Call[Any]:
         if self._run:

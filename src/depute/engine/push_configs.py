@@ -7,10 +7,16 @@ from msgspec.structs import replace
 
 from depute.engine.host import Host
 from depute.protocol import requests as r
-from depute.protocol.errors import InvalidParamsError, TaskNotFoundError, quoted
+from depute.protocol.errors import (
+    InvalidParamsError,
+    PushNotificationNotSupportedError,
+    TaskNotFoundError,
+    quoted,
+)
 from depute.protocol.ids import new_id
 from depute.protocol.webhook_validation import origin_of
 from depute.push.sealing import seal, unseal
+from depute.store.keys import NO_KEY
 from depute.store.webhooks import Registration
 
 MOST_PER_TASK = 10
@@ -34,6 +40,8 @@ class PushConfigs:
     async def registration(self, task_id: str, wanted: Wanted) -> Registration:
         """What to store. If the store refuses it, another came first, and this is asked again."""
         keys = self._host.keys
+        if keys.is_missing:
+            raise PushNotificationNotSupportedError(f"{NO_KEY}, so it cannot keep a webhook")
         config = replace(wanted.config, task_id=task_id)
         known = {each.id: (each, unseal(keys, each)) for each in await self._store.of_task(task_id)}
         if not config.id:

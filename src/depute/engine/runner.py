@@ -153,8 +153,8 @@ class Runner:
                 await self._hear_others()
                 heard = loop.time()
                 self._end_outage()
-            except OutageError as error:
-                self._note_outage(error, heard)
+            except OutageError:
+                self._note_outage(heard)
                 await asyncio.sleep(RETRY_SECONDS)
             except UnavailableError as error:
                 log.warning("%s", error)
@@ -163,20 +163,20 @@ class Runner:
             await self._woken.wait()
             timer.cancel()
 
-    def _note_outage(self, error: OutageError, since: float) -> None:
+    def _note_outage(self, since: float) -> None:
         lease = self._host.settings.lease
         self._has_strays = True
         self._no_takeover_until = math.inf
         if self._lapse is None:
-            log.warning("%s. Tasks go on when it is back.", error)
+            log.warning("Tasks wait until the store is back.")
             # Leases are renewed when a quarter has run.
             loop = asyncio.get_running_loop()
-            self._lapse = loop.call_at(since + lease * 3 / 4, self._give_way, str(error))
+            self._lapse = loop.call_at(since + lease * 3 / 4, self._give_way)
 
-    def _give_way(self, reason: str) -> None:
+    def _give_way(self) -> None:
         for run in filter(None, self.held.values()):
             run.yield_lease()
-        self._host.feeds.fail_all(reason)
+        self._host.feeds.fail_all("The task store is away")
 
     def _end_outage(self) -> None:
         if self._lapse:

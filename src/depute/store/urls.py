@@ -1,5 +1,6 @@
 """Reads a `--store` value: which kind of database it names, and where."""
 
+import re
 from pathlib import Path
 from typing import Literal
 
@@ -51,6 +52,7 @@ def shown(url: str) -> str:
         return str(sqlite_path(url) or "memory")
     scheme, _, rest = url.partition("://")
     # An unescaped password may hold any character, before the host or among the options.
-    if "@" in rest.partition("?")[2]:
-        return f"{scheme}://…"
-    return f"{scheme}://{rest.partition('?')[0].rpartition('@')[2]}"
+    place, _, options = rest.partition("?")
+    place = place.rpartition("@")[2]
+    is_safe = "@" not in options and not re.search(r":(?!\d+([,/]|$))", place.rpartition("]")[2])
+    return f"{scheme}://{place if is_safe else '…'}"

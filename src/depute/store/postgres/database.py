@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import functools
 import itertools
+import logging
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Any, TypeVar
@@ -13,6 +14,8 @@ import asyncpg
 from depute.protocol.errors import InvalidParamsError, UnavailableError
 from depute.store.interface import OutageError
 from depute.store.sql.database import Dialect, Rows, Statement, TakenError, Values
+
+log = logging.getLogger("depute.store")
 
 T = TypeVar("T")
 Work = Callable[[asyncpg.Connection], Awaitable[T]]
@@ -57,6 +60,7 @@ class PostgresDatabase:
         self._under_way: set[_Patience] = set()
         # While the database hangs, one call at a time waits for it, and the rest fail at once.
         self._hangs = False
+        self._last_cause = ""
 
     async def read(self, statement: str, values: Values) -> Rows:
         return await self.run(lambda it: _fetch(it, statement, values), harmless=True)
@@ -103,8 +107,15 @@ class PostgresDatabase:
                     raise UnavailableError(f"The task store failed: {reason(error)}") from None
                 self._drop_idle()
                 if not harmless or tries > 1 or self._hangs:
-                    raise OutageError(f"The task store is away: {reason(error)}") from None
+                    raise self._outage(reason(error)) from None
         raise AssertionError
+
+    def _outage(self, cause: str) -> OutageError:
+        """The cause may name hosts and users, so it is logged, and callers are not told it."""
+        if cause != self._last_cause:
+            self._last_cause = cause
+            log.error("The task store failed: %s.", cause)
+        return OutageError("The task store is away. Try again later.")
 
     async def _try(self, work: Work[T], seconds: float) -> T:
         if self._hangs and self._under_way:
@@ -114,7 +125,7 @@ class PostgresDatabase:
         try:
             async with patience.timeout, self._places:
                 result = await self._use(work)
-                self._hangs = False
+                self._hangs, self._last_cause = False, ""
                 return result
         except TimeoutError:
             self._hangs = True
@@ -185,13 +196,11 @@ class _Patience:
 
 
 def reason(error: BaseException) -> str:
-    """Why a call failed, with no address and none of its data, since callers are told too."""
+    """Why a call failed, without the details, which may quote its data."""
     if isinstance(error, TimeoutError):
         return "it does not answer"
     if isinstance(error, ConnectionRefusedError):
         return "it refuses connections"
-    if isinstance(error, OSError):
-        return error.strerror or "it cannot be reached"
     return str(error).partition("\n")[0]
 
 
