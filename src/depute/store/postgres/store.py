@@ -96,8 +96,26 @@ async def connect(url: str, holder: Holder) -> "PostgresStore":
     except (*FAILURES, asyncpg.TargetServerAttributeNotMatched) as error:
         raise SetupError(f"The store {name} cannot be opened: {reason(error)}.") from None
     # Prepared statements and LISTEN belong to a session, which a pooler does not keep.
-    kept = {"statement_cache_size": 200 if is_direct else 0, "max_cached_statement_lifetime": 0}
-    return PostgresStore(functools.partial(dial, **kept), holder, can_listen=is_direct)
+    if not is_direct:
+        return PostgresStore(functools.partial(_through_pooler, dial), holder, can_listen=False)
+    kept = {"statement_cache_size": 200, "max_cached_statement_lifetime": 0}
+    return PostgresStore(functools.partial(dial, **kept), holder, can_listen=True)
+
+
+async def _through_pooler(dial: Callable[..., Awaitable[asyncpg.Connection]]) -> asyncpg.Connection:
+    """asyncpg turns JIT off, looks up the types that it meets, and turns JIT on again.
+
+    Only in a transaction do all three reach one session. Otherwise the look-up is compiled, which
+    takes seconds, and another client's session is left without JIT.
+    """
+    connection = await dial(statement_cache_size=0)
+    try:
+        async with connection.transaction():
+            await connection.fetch("SELECT NULL::depute_change_1[], NULL::int8[], NULL::bytea[]")
+    except BaseException:
+        connection.terminate()
+        raise
+    return connection
 
 
 class PostgresStore(SqlStore):
