@@ -286,13 +286,13 @@ class Runner:
         except LeaseLost:
             log.debug("Task %s is another runner's.", task_id)
         except Exception as error:
+            run = self.held[task_id]
             if isinstance(error, OutageError):
                 self._has_strays = True
-            else:
+            elif not (run and run.journal.new):
                 self._dropped.add(task_id)
             if not isinstance(error, UnavailableError | InvalidParamsError):
                 error = InternalError(conceal(error, f"The runner of task {task_id}"))
-            run = self.held[task_id]
             if run and run.created and not run.created.done():
                 run.created.set_exception(error)
             self._host.feeds.fail(task_id, str(error))
