@@ -236,3 +236,12 @@ async def test_one_process_serves_several_agents_each_with_its_card_and_tasks(pr
 def test_a_guarded_skill_needs_an_agent_with_auth(option):
     with pytest.raises(depute.SetupError, match="need an agent with auth="):
         Agent("Open", "Has no auth").skill(who, **option)
+
+
+async def test_a_replica_without_the_skill_still_demands_its_scopes(client_of, serve):
+    task = await client_of("alice").send(5, skill="pay")
+    older = Agent("Guarded", "Has yet to get the skill", auth=Bearer(CALLERS))
+    older.skill(who)
+    async with Client((await serve(older)).url, token="alice-without-scopes") as lesser:
+        with pytest.raises(depute.PermissionDeniedError, match="needs the scope pay"):
+            await lesser.send("yes", task_id=task.id)

@@ -1,6 +1,6 @@
 """What a caller may name: which tenant, and which skills."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 from depute.auth.caller import Caller
 from depute.engine.skills import Skill
@@ -36,14 +36,12 @@ def visible_skills(skills: Mapping[str, Skill], caller: Caller | None) -> Mappin
     }
 
 
-def check_scopes(skill: Skill, caller: Caller | None) -> None:
-    if missing := [scope for scope in skill.scopes if not caller or scope not in caller.scopes]:
+def check_scopes(skill_id: str, scopes: Sequence[str], caller: Caller | None) -> None:
+    if missing := [scope for scope in scopes if not caller or scope not in caller.scopes]:
         refusal = PermissionDeniedError(
-            f"The skill {skill.id!r} needs the scope {' '.join(missing)}",
-            metadata={"scopes": " ".join(skill.scopes)},
+            f"The skill {skill_id!r} needs the scope {' '.join(missing)}",
+            metadata={"scopes": " ".join(scopes)},
         )
         # RFC 6750, 3.1.
-        refusal.challenges = (
-            f'Bearer error="insufficient_scope", scope="{" ".join(skill.scopes)}"',
-        )
+        refusal.challenges = (f'Bearer error="insufficient_scope", scope="{" ".join(scopes)}"',)
         raise refusal

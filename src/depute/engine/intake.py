@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import hashlib
 from collections.abc import Awaitable, Callable
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -171,6 +172,8 @@ class Intake:
                     return await answer_directly(host, skill, arguments, context_id)
             finally:
                 self._direct_calls -= 1
+        if origin and skill.scopes:
+            origin = replace(origin, scopes=tuple(skill.scopes))
         status = status_at(TaskState.SUBMITTED, now)
         task = Task(id=task_id, context_id=context_id, status=status, history=[message])
         opening = [Entry(task=task), Entry(origin=origin)] if origin else [Entry(task=task)]
@@ -195,8 +198,7 @@ class Intake:
     ) -> Accepted | None:
         row = await self.own_row(message.task_id, scope)
         # An answer drives the skill as its first message did, so it needs the same scopes.
-        if skill := self._host.skills.get(row.skill):
-            check_scopes(skill, origin.caller if origin else None)
+        check_scopes(row.skill, await self._scopes_of(row), origin.caller if origin else None)
         if message.context_id and message.context_id != row.context_id:
             raise InvalidParamsError(
                 f"message.contextId: {quoted(message.context_id)} is not the context of this task",
@@ -225,6 +227,12 @@ class Intake:
             return None
         snapshot, _ = await read_snapshot(self._host.store, row.id, until=seq)
         return Accepted(row.id, snapshot, seq, [])
+
+    async def _scopes_of(self, row: Row) -> Sequence[str]:
+        if skill := self._host.skills.get(row.skill):
+            return skill.scopes
+        segments, _ = await self._host.store.log(row.id, 0, HISTORY)
+        return next((each.origin.scopes for _, each in entries_of(segments[:1]) if each.origin), ())
 
     async def cancel(self, task_id: str, scope: Scope) -> None:
         """End the task at once. Its skill is then stopped, or woken to clean up."""

@@ -63,6 +63,8 @@ class Origin(Struct, kw_only=True, omit_defaults=True):
     extensions: tuple[str, ...] = ()
     accepted_output_modes: tuple[str, ...] = ()
     caller: Caller | None = None
+    # What its skill demanded, for a replica that takes an answer but does not have the skill.
+    scopes: tuple[str, ...] = ()
 
 
 class Entry(Struct, kw_only=True, omit_defaults=True, rename="camel"):

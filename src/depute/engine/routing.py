@@ -39,7 +39,7 @@ async def choose(
         routed = await _routed(declared, router, request.message)
         skill = routed and skills.get(routed.id)
     if skill is not None:
-        check_scopes(skill, caller)
+        check_scopes(skill.id, skill.scopes, caller)
         return skill, _fit(skill, request, outbound)
     misfits: dict[str, A2AError] = {}
     for skill in skills.values():
@@ -48,7 +48,7 @@ async def choose(
         except (InvalidParamsError, ContentTypeNotSupportedError) as error:
             misfits[skill.id] = error
         else:
-            check_scopes(skill, caller)
+            check_scopes(skill.id, skill.scopes, caller)
             return skill, arguments
     raise _most_helpful(skills, misfits, request.message)
 
