@@ -10,16 +10,10 @@ import sqlite3
 import pytest
 
 from tests.support.needs import missing
-from tests.support.notes import MORTAL, all_runs, runs
+from tests.support.notes import MORTAL, all_runs, at_gate, runs
 from tests.support.processes import Refused, state_of, text_of, until
 
 QUICK = ("--lease", "300ms")
-
-
-async def at_gate(server, folder, key, skill="gated"):
-    task = await server.send(key, skill, wait=False)
-    await until(lambda: runs(folder, key, "gate"))
-    return task
 
 
 async def test_work_goes_on_after_a_crash_with_the_default_lease(processes, tmp_path):
@@ -132,50 +126,6 @@ async def test_a_server_that_was_presumed_dead_cannot_write(pair, tmp_path):
     assert await frozen.exit_code() == 0
     assert await other.reaches(task, "COMPLETED") == ended
     assert len(runs(tmp_path, "a", "last")) == 1
-
-
-async def test_turns_go_to_either_server_and_subscribers_on_both_see_the_same(pair):
-    task = await pair[0].send({"key": "a", "moves": ["ask", "ask"], "pause": 0}, "plan")
-    for server, answer, state in (
-        (pair[1], "one", "INPUT_REQUIRED"),
-        (pair[0], "two", "COMPLETED"),
-    ):
-        streams = [each.replies("SubscribeToTask", {"id": task["id"]}) for each in pair]
-        assert await anext(streams[0]) == await anext(streams[1])
-
-        task = await server.send(answer, taskId=task["id"])
-
-        here, there = [[event async for event in stream] for stream in streams]
-        assert here == there
-        assert state_of(here[-1]["statusUpdate"]) == state_of(task) == state
-    assert text_of(task) == "onetwo"
-
-
-async def test_one_answer_sent_to_both_servers_at_once_resumes_the_task_once(pair, tmp_path):
-    task = await pair[0].send({"key": "a", "moves": ["ask", "step", "ask"], "pause": 0}, "plan")
-
-    replies = await asyncio.gather(
-        *(each.send("one", taskId=task["id"], messageId="answer") for each in pair)
-    )
-
-    assert [reply["status"]["message"]["parts"][0]["text"] for reply in replies] == ["ask2"] * 2
-    assert len(runs(tmp_path, "a", "step1")) == 1
-
-
-async def test_a_cancel_sent_to_the_other_server_stops_the_task(pair, tmp_path):
-    runner, other = pair
-    task = await at_gate(runner, tmp_path, "a")
-    stream = runner.replies("SubscribeToTask", {"id": task["id"]})
-    await anext(stream)
-
-    assert state_of(await other.rpc("CancelTask", {"id": task["id"]})) == "CANCELED"
-
-    assert state_of([event async for event in stream][-1]["statusUpdate"]) == "CANCELED"
-    (tmp_path / "a").touch()
-    runner.signal(signal.SIGTERM)
-    assert await runner.exit_code() == 0
-    await other.reaches(task, "CANCELED")
-    assert runs(tmp_path, "a", "last") == []
 
 
 async def test_a_full_disk_gives_errors_and_work_goes_on_when_there_is_room(processes, tmp_path):

@@ -3,6 +3,8 @@
 from collections import defaultdict
 from pathlib import Path
 
+from tests.support.processes import until
+
 MORTAL = Path(__file__).with_name("mortal_agent.py")
 
 
@@ -19,3 +21,10 @@ def all_runs(folder):
 
 def runs(folder, key, name):
     return all_runs(folder)[key, name]
+
+
+async def at_gate(server, folder, key, skill="gated"):
+    """Sends a task, and gives it once it waits at its gate."""
+    task = await server.send(key, skill, wait=False)
+    await until(lambda: runs(folder, key, "gate"))
+    return task

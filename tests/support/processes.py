@@ -27,6 +27,7 @@ class Refused(Exception):
     def __init__(self, error):
         super().__init__(error)
         self.code = error["code"]
+        self.is_retryable = any(d.get("reason") == "UNAVAILABLE" for d in error.get("data", ()))
 
 
 async def until(condition, patience=PATIENCE):
@@ -116,11 +117,11 @@ class Process:
             "POST", self.url, json=body, headers={"A2A-Version": "1.0"}
         ) as response:
             if response.content_type != "text/event-stream":
-                yield _result(await response.read())
+                yield result_of(await response.read())
                 return
             async for line in response.content:
                 if line.startswith(b"data:") and line.endswith(b"\n"):
-                    yield _result(line[5:])
+                    yield result_of(line[5:])
 
     async def rpc(self, method, params):
         (result,) = [each async for each in self.replies(method, params)]
@@ -143,7 +144,7 @@ class Process:
         return await until(arrived)
 
 
-def _result(raw):
+def result_of(raw):
     reply = json.loads(raw)
     if "error" in reply:
         raise Refused(reply["error"])

@@ -1,0 +1,33 @@
+"""What the clients saw of a task: all that the load hands to the checker."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Stream:
+    """The events of one connection, each with its position, which were to follow `after`."""
+
+    after: int
+    events: list[tuple[int, dict]] = field(default_factory=list)
+
+
+@dataclass
+class History:
+    key: str
+    moves: list[str]
+    has_webhook: bool = False
+    cancel_sent: bool = False
+    # Every whole task that a reply or a stream held.
+    snapshots: list[dict] = field(default_factory=list)
+    # The ids of the messages that were acknowledged, in order.
+    accepted: list[str] = field(default_factory=list)
+    streams: list[Stream] = field(default_factory=list)
+    # The id and body of every webhook that came, repeats included.
+    posts: list[tuple[str, dict]] = field(default_factory=list)
+    # Errors that are neither retryable nor what the request was known to risk.
+    errors: list[dict] = field(default_factory=list)
+    # Whether its caller and all its subscribers got as far as an end.
+    followed: bool = False
+    # Read once the faults are over: the task, and all its events from the first.
+    final: dict | None = None
+    log: list[tuple[int, dict]] = field(default_factory=list)
