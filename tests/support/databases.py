@@ -171,7 +171,8 @@ class MariaDB(Server):
 
     def __init__(self, *options, durable=False):
         quick = ("--innodb-flush-log-at-trx-commit=2", "--innodb-doublewrite=0", "--debug-no-sync")
-        super().__init__(*(() if durable else quick), *options)
+        # As MySQL ships, and as the docs ask of MariaDB.
+        super().__init__("--max-allowed-packet=64M", *(() if durable else quick), *options)
 
     def database(self):
         """The URL of a new, empty database."""

@@ -37,6 +37,11 @@ class Dialect(NamedTuple):
     # Follow `$tasks` where a query must take that index.
     by_context: str = ""
     by_status: str = ""
+    by_id: str = ""
+    by_due: str = ""
+    # The conditions that find the rows of a scope: of the one given, and of each in a join.
+    in_scope: str = "agent = :agent AND tenant = :tenant AND caller = :caller"
+    in_scopes: str = "tenant = its_tenant AND caller = its_caller"
     # The condition that finds a context's tasks by that index.
     in_context: str = "context_id = :context_id"
 

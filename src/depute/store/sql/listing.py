@@ -4,7 +4,7 @@ from typing import Any
 
 from depute.store.interface import Place, Query
 from depute.store.sql.database import Statement
-from depute.store.sql.rows import IN_SCOPE, NUMBERS, ROW, STATES
+from depute.store.sql.rows import NUMBERS, ROW, STATES
 
 # Later than any time. MySQL has no infinity.
 _NEVER = 1e18
@@ -41,7 +41,7 @@ def count(query: Query) -> Statement:
     filters, values = _filters(query)
     if query.context_id is None and query.since is None:
         states = ", ".join(map(str, _states(query)))
-        sums = [f"SELECT coalesce(sum(n), 0) FROM $counts WHERE {IN_SCOPE} AND state IN ({states})"]
+        sums = [f"SELECT coalesce(sum(n), 0) FROM $counts WHERE $in_scope AND state IN ({states})"]
     else:
         sums = [f"SELECT count(*) {each}" for each in filters]
     return "SELECT " + " + ".join(f"({each})" for each in sums), values
@@ -54,7 +54,7 @@ def _filters(query: Query) -> tuple[list[str], dict[str, Any]]:
         "context_id": query.context_id,
         "since": -_NEVER if query.since is None else query.since,
     }
-    where = f"WHERE {IN_SCOPE} AND status_at >= :since"
+    where = "WHERE $in_scope AND status_at >= :since"
     if query.context_id is None:
         return [f"FROM $tasks {where} AND state = {state}" for state in _states(query)], values
     in_context = f"$in_context AND state IN ({', '.join(map(str, _states(query)))})"

@@ -14,7 +14,6 @@ ROW = (
     "id, agent, tenant, caller, context_id, skill, state, status_at, status, seq, epoch, deaths,"
     " created_at"
 )
-IN_SCOPE = "agent = :agent AND tenant = :tenant AND caller = :caller"
 
 
 def to_row(columns: Sequence[Any]) -> Row:

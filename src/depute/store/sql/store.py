@@ -10,7 +10,7 @@ from depute.store.batching import Batcher, Outcome
 from depute.store.interface import Change, Fence, Holder, Place, Query, Row, Scope, Segment
 from depute.store.sql import listing
 from depute.store.sql.database import Database, Values
-from depute.store.sql.rows import ENDED, IN_SCOPE, NUMBERS, ROW, to_row
+from depute.store.sql.rows import ENDED, NUMBERS, ROW, to_row
 from depute.store.sql.secrets import SqlSecrets
 from depute.store.sql.webhooks import SqlWebhooks
 
@@ -48,7 +48,7 @@ _STRANDED = f"""
 """
 
 CLAIMABLE = """
-    SELECT id FROM $tasks
+    SELECT id FROM $tasks $by_due
     WHERE agent = :agent AND $is_due AND skill IN :skills AND id NOT IN :held
         AND (runner IS NULL OR :takeover)
     ORDER BY due LIMIT :limit
@@ -60,7 +60,7 @@ LEASED = """
     epoch = epoch + 1, runner = :runner, due = $clock + :lease
 """
 
-RENEW = "UPDATE $tasks SET due = $clock + :lease WHERE id IN :held AND runner = :runner"
+RENEW = "UPDATE $tasks $by_id SET due = $clock + :lease WHERE id IN :held AND runner = :runner"
 
 EXPIRED = f"""
     $tasks.state IN ({ENDED}) AND status_at < :before AND $tasks.due IS NULL
@@ -75,11 +75,10 @@ EXPIRED = f"""
 # The counts name every scope, so the index of listings serves, and writes keep up no other.
 _FIND_EXPIRED = f"""
     SELECT id FROM (
-        SELECT DISTINCT tenant, caller, state FROM $counts
+        SELECT DISTINCT tenant AS its_tenant, caller AS its_caller, state FROM $counts
         WHERE agent = :agent AND state IN ({ENDED})
     ) AS scopes CROSS JOIN $tasks $by_status
-    WHERE agent = :agent AND $tasks.tenant = scopes.tenant AND $tasks.caller = scopes.caller
-        AND $tasks.state = scopes.state AND {EXPIRED}
+    WHERE agent = :agent AND $in_scopes AND $tasks.state = scopes.state AND {EXPIRED}
     LIMIT {_MOST_EXPIRED}
 """
 
@@ -149,7 +148,7 @@ class SqlStore(abc.ABC):
 
     async def earlier(self, scope: Scope, context_id: str, before: float, limit: int) -> list[str]:
         found = await self.database.read(
-            f"SELECT id FROM $tasks $by_context WHERE {IN_SCOPE} AND $in_context"
+            "SELECT id FROM $tasks $by_context WHERE $in_scope AND $in_context"
             " AND created_at < :before ORDER BY created_at DESC LIMIT :limit",
             {**scope._asdict(), "context_id": context_id, "before": before, "limit": limit},
         )
@@ -161,7 +160,7 @@ class SqlStore(abc.ABC):
 
     async def under_way(self, scope: Scope) -> int:
         states = f"{NUMBERS[TaskState.SUBMITTED]}, {NUMBERS[TaskState.WORKING]}"
-        return await self._counted(f"{IN_SCOPE} AND state IN ({states})", scope._asdict())
+        return await self._counted(f"$in_scope AND state IN ({states})", scope._asdict())
 
     async def _counted(self, condition: str, values: Values) -> int:
         found = await self.database.read(f"SELECT sum(n) FROM $counts WHERE {condition}", values)

@@ -17,7 +17,7 @@ _HELD = f"{_SELECT} WHERE $key IN :keys AND runner = :runner"
 _LOG_END = "(SELECT seq FROM $tasks WHERE $tasks.id = $webhooks.task_id)"
 _AFRESH = "failures = 0, failing_since = NULL, given_up = NULL"
 
-_LOCK_TASKS = "SELECT id FROM $tasks WHERE id IN :task_ids ORDER BY id $for_update"
+_LOCK_TASKS = "SELECT id FROM $tasks $by_id WHERE id IN :task_ids ORDER BY id $for_update"
 
 _REGISTER = (
     "DELETE FROM $webhooks WHERE task_id = :task_id AND id = :id AND $key != :key",

@@ -1,0 +1,148 @@
+"""The tables on MySQL, and how they are brought up to date."""
+
+import re
+
+from asyncmy.constants import ER
+from asyncmy.errors import MySQLError
+
+from depute.protocol.errors import SetupError
+from depute.store.mysql.session import Session, code_of, scope_hash
+
+_LOCK_SECONDS = 300
+_SCOPE = f"scope BINARY(32) NOT NULL DEFAULT ({scope_hash('agent', 'tenant', 'caller')})"
+
+# A store's version is the number of these that it has had. Add to the list; never edit it.
+# MySQL cannot undo DDL, so each statement must be one that can be run again after a failure.
+# There are no triggers, which with binary logging only a privileged user may create.
+# The columns are those of SQLite's schema, which explains them.
+MIGRATIONS: list[list[str]] = [
+    [
+        f"""CREATE TABLE IF NOT EXISTS $tasks (
+            id VARCHAR(255) PRIMARY KEY,
+            agent VARCHAR(255) NOT NULL,
+            tenant LONGTEXT NOT NULL,
+            caller LONGTEXT NOT NULL,
+            context_id LONGTEXT NOT NULL,
+            skill TEXT NOT NULL,
+            state TINYINT NOT NULL,
+            status_at DOUBLE NOT NULL,
+            seq BIGINT NOT NULL,
+            epoch BIGINT NOT NULL,
+            deaths INTEGER NOT NULL,
+            created_at DOUBLE NOT NULL,
+            runner VARCHAR(255),
+            due DOUBLE,
+            status LONGBLOB NOT NULL,
+            awaited BOOLEAN NOT NULL DEFAULT FALSE,
+            {_SCOPE},
+            INDEX by_status (scope, state, status_at, id),
+            INDEX by_context (context_id(255), scope, created_at),
+            INDEX by_due (agent, due)
+        )""",
+        """CREATE TABLE IF NOT EXISTS $log (
+            task_id VARCHAR(255) NOT NULL,
+            seq BIGINT NOT NULL,
+            kinds INTEGER NOT NULL,
+            status_at DOUBLE,
+            entries LONGBLOB NOT NULL,
+            PRIMARY KEY (task_id, seq)
+        )""",
+        """CREATE TABLE IF NOT EXISTS $messages (
+            `key` VARBINARY(255) PRIMARY KEY,
+            task_id VARCHAR(255) NOT NULL,
+            INDEX by_task (task_id)
+        )""",
+        f"""CREATE TABLE IF NOT EXISTS $counts (
+            agent VARCHAR(255) NOT NULL,
+            state TINYINT NOT NULL,
+            tenant LONGTEXT NOT NULL,
+            caller LONGTEXT NOT NULL,
+            n BIGINT NOT NULL,
+            {_SCOPE},
+            PRIMARY KEY (scope, state),
+            INDEX by_agent (agent, state)
+        )""",
+        """CREATE TABLE IF NOT EXISTS $webhooks (
+            `key` VARCHAR(255) PRIMARY KEY,
+            task_id VARCHAR(255) NOT NULL,
+            id LONGTEXT NOT NULL,
+            slot INTEGER NOT NULL,
+            agent VARCHAR(255) NOT NULL,
+            version VARCHAR(16) NOT NULL,
+            origin LONGTEXT NOT NULL,
+            since BIGINT NOT NULL,
+            position BIGINT NOT NULL DEFAULT 0,
+            horizon BIGINT NOT NULL DEFAULT 0,
+            epoch BIGINT NOT NULL DEFAULT 0,
+            runner VARCHAR(255),
+            due DOUBLE,
+            failures INTEGER NOT NULL DEFAULT 0,
+            failing_since DOUBLE,
+            given_up DOUBLE,
+            sealed LONGTEXT NOT NULL,
+            attempts LONGBLOB NOT NULL,
+            UNIQUE INDEX by_task (task_id, slot),
+            INDEX by_due (agent, due)
+        )""",
+        """CREATE TABLE IF NOT EXISTS $secrets (
+            name VARCHAR(255) PRIMARY KEY,
+            task_id VARCHAR(255) NOT NULL,
+            sealed LONGTEXT NOT NULL,
+            INDEX by_task (task_id)
+        )""",
+    ],
+]
+
+_FORMAT = "CREATE TABLE IF NOT EXISTS depute_format (version INTEGER PRIMARY KEY)"
+# A lock's name holds for the whole server, and may have 64 characters.
+_LOCK = "CONCAT('depute.', SHA2(DATABASE(), 224))"
+
+
+async def migrate(session: Session, name: str) -> None:
+    """Bring the store called `name` up to date. One that is needs no right to change tables."""
+    options = await _table_options(session, name)
+    if await _version(session, name) == len(MIGRATIONS):
+        return
+    # It is let go when the session ends, however that comes about.
+    [(locked,)] = await session.run(
+        (f"SELECT GET_LOCK({_LOCK}, {_LOCK_SECONDS})", {}), patience=None
+    )
+    if not locked:
+        raise SetupError(
+            f"Another process has been migrating the store {name} for {_LOCK_SECONDS} s: wait for "
+            "it or stop it, and start again."
+        )
+    for done in range(await _version(session, name), len(MIGRATIONS)):
+        for statement in (_FORMAT, *MIGRATIONS[done]):
+            creates = statement.startswith("CREATE TABLE")
+            await session.run((statement + options if creates else statement, {}), patience=None)
+        await session.run(("INSERT INTO depute_format VALUES (:version)", {"version": done + 1}))
+
+
+async def _table_options(session: Session, name: str) -> str:
+    [(server,)] = await session.run(("SELECT VERSION()", {}))
+    # SKIP LOCKED and these collations came by these versions. Under any other collation, case,
+    # accents or trailing spaces would make two ids equal.
+    is_mariadb = "mariadb" in server.lower()
+    least, collation = ((10, 6), "nopad_bin") if is_mariadb else ((8, 0, 17), "0900_bin")
+    if tuple(map(int, re.findall(r"\d+", server)[:3])) < least:
+        raise SetupError(
+            f"The store {name} runs version {server}; depute needs MySQL 8.0.17, MariaDB 10.6 or "
+            "newer."
+        )
+    return f" ENGINE InnoDB ROW_FORMAT DYNAMIC CHARACTER SET utf8mb4 COLLATE utf8mb4_{collation}"
+
+
+async def _version(session: Session, name: str) -> int:
+    try:
+        [(version,)] = await session.run(("SELECT max(version) FROM depute_format", {}))
+    except MySQLError as error:
+        if code_of(error) != ER.NO_SUCH_TABLE:
+            raise
+        return 0
+    if (version or 0) > len(MIGRATIONS):
+        raise SetupError(
+            f"The store {name} was written by a newer depute (format {version}; this one reads up "
+            f"to {len(MIGRATIONS)}): upgrade depute to open it."
+        )
+    return int(version or 0)
