@@ -13,7 +13,6 @@ from depute import Agent, Context, Message, Part, Role, TaskNotCancelableError, 
 from depute.protocol.extensions import DELEGATION
 from depute.protocol.ids import new_id
 from depute.protocol.requests import TaskPushNotificationConfig
-from depute.store.sqlite.store import SqliteStore
 from depute.testing import connect
 from tests.support.served import eventually
 
@@ -172,14 +171,16 @@ async def test_undelivered_webhooks_keep_a_task_and_given_up_ones_for_a_week(rem
 
 @pytest.mark.parametrize("reading", ["get", "list"])
 async def test_a_task_that_goes_under_a_reader_is_missing_not_halved(remote, monkeypatch, reading):
-    task, read = await remote.send("a", skill="bulky"), SqliteStore.log
+    task = await remote.send("a", skill="bulky")
+    driver = type(remote._server.app._engine.host.store)
+    read = driver.log
 
     async def remove_after_the_first_page(store, task_id, after, kinds):
         if after:
             await remote.skip(2 * HOUR)
         return await read(store, task_id, after, kinds)
 
-    monkeypatch.setattr(SqliteStore, "log", remove_after_the_first_page)
+    monkeypatch.setattr(driver, "log", remove_after_the_first_page)
     if reading == "list":
         assert [each async for each in remote.list(artifacts=True)] == []
     else:

@@ -210,10 +210,11 @@ class Machine(RuleBasedStateMachine):
         assert shown == {t.id: (t.state, t.text, t.messages) for t in self.expected}
 
 
-@pytest.mark.parametrize("store", ["memory", "sqlite:///{}/tasks.db"])
-def test_random_operations_keep_to_the_model_and_the_table_of_states(store):
+@pytest.mark.every_store
+def test_random_operations_keep_to_the_model_and_the_table_of_states(store_kind):
+    store = "memory" if store_kind == "memory" else "sqlite:///{}/tasks.db"
     seeded = settings(
-        max_examples=20,
+        max_examples=20 if store_kind in ("memory", "sqlite") else 8,
         stateful_step_count=25,
         derandomize=True,
         database=None,
