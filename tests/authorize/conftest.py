@@ -1,9 +1,12 @@
+import asyncio
 import contextlib
-import sqlite3
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from depute.store.sql.database import TABLES
 from depute.testing import connect
+from tests.support.holders import opened
 from tests.support.served import eventually
 
 
@@ -22,12 +25,21 @@ class Site:
         return Site(self.folder / name, self._stack)
 
     def holds(self, text):
-        """Whether the text stands anywhere in the store's files."""
-        return any(text.encode() in path.read_bytes() for path in self.folder.glob("depute.db*"))
+        """Whether the text stands anywhere in the store's rows or files."""
+        rows = [self._query(f"SELECT * FROM ${table}") for table in TABLES]
+        files = [path.read_bytes() for path in self.folder.glob("depute.db*")]
+        return text in repr(rows) or any(text.encode() in each for each in files)
 
     def secrets(self):
-        with contextlib.closing(sqlite3.connect(self.folder / "depute.db")) as connection:
-            return connection.execute("SELECT name, sealed FROM secrets").fetchall()
+        return self._query("SELECT name, sealed FROM $secrets WHERE task_id != ''")
+
+    def _query(self, statement):
+        async def read():
+            async with opened(self.store) as store:
+                return [tuple(row) for row in await store.database.scan(statement, {})]
+
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(asyncio.run, read()).result()
 
 
 @pytest.fixture

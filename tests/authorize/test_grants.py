@@ -63,6 +63,7 @@ def agent(seen):
     return agent
 
 
+@pytest.mark.every_store(restarts=True)
 async def test_a_grant_after_a_restart_reaches_the_skill(site, agent, seen, replay):
     remote = await site.start(agent, replay=replay)
     task = await remote.send("go")
@@ -140,6 +141,7 @@ async def test_a_grant_serves_one_request_of_one_task(site, agent, seen, replay)
     assert (await remote.get(other)).state is TaskState.AUTH_REQUIRED
 
 
+@pytest.mark.every_store
 async def test_of_several_decisions_at_once_one_wins_and_none_spills_over(site, agent, seen):
     remote = await site.start(agent)
     task = await remote.send("go", skill="twice")
@@ -292,6 +294,7 @@ async def holding(site, agent):
         return await remote.wait(task)
 
 
+@pytest.mark.sqlite_file
 async def test_a_credential_outlives_a_change_of_keys(site, agent, holding, seen):
     depute = Shell(site.folder)
     assert "1 credential(s)" in (await depute("key", "rotate", "--store", site.store)).out
@@ -301,6 +304,7 @@ async def test_a_credential_outlives_a_change_of_keys(site, agent, holding, seen
     assert seen == [SECRET]
 
 
+@pytest.mark.sqlite_file
 async def test_a_lost_key_stops_the_server_until_its_credentials_are_dropped(site, agent, holding):
     (site.folder / "depute.db.key").unlink()
     with pytest.raises(SetupError, match="--drop-unreadable"):

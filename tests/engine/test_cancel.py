@@ -9,6 +9,7 @@ from tests.support.served import RpcError, eventually, said, state, texts
 from tests.support.skills import agent_of
 
 
+@pytest.mark.every_store
 async def test_a_counting_skill_stops_and_canceled_is_never_overwritten(serve):
     stopped = asyncio.Event()
 

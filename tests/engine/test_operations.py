@@ -51,6 +51,7 @@ async def test_another_agents_task_looks_like_a_missing_one(serve):
     assert texts(await (await serve(renamed)).answer(task, "found")) == ["found"]
 
 
+@pytest.mark.every_store(restarts=True)
 async def test_the_same_message_gets_the_same_task_and_runs_once(serve):
     heard = []
 
@@ -133,6 +134,7 @@ async def test_anonymous_callers_list_only_by_context(serve):
     assert (await served.rpc("ListTasks", {"contextId": task["contextId"]}))["totalSize"] == 1
 
 
+@pytest.mark.every_store
 async def test_tasks_past_the_limit_wait_their_turn_and_past_the_queue_are_refused(serve):
     begun, may_finish = [], asyncio.Event()
 

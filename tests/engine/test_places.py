@@ -2,6 +2,8 @@ import asyncio
 import contextlib
 import sqlite3
 
+import pytest
+
 from depute import Context
 from tests.support.served import eventually, state, texts
 from tests.support.skills import agent_of
@@ -29,6 +31,7 @@ async def test_an_answered_task_that_waits_for_a_place_goes_before_a_new_one(ser
     assert order == ["running", "answered", "new"]
 
 
+@pytest.mark.sqlite_file
 async def test_without_a_queue_a_claim_under_way_does_not_make_the_agent_busy(serve, tmp_path):
     async def skill(text: str, ctx: Context) -> str:
         if text == "sleep":

@@ -79,6 +79,7 @@ async def test_nothing_is_removed_by_default():
         assert DELEGATION not in [x.uri for x in (await remote.card()).capabilities.extensions]
 
 
+@pytest.mark.sqlite_file
 async def test_a_task_goes_once_its_end_is_old_enough_and_leaves_nothing(remote, path):
     old, waiting = await remote.send("a", skill="echo"), await remote.send("b", skill="ask")
     await remote.skip(HOUR - 60)
@@ -129,6 +130,7 @@ async def test_a_task_that_is_cleaning_up_stays():
         assert await stored(remote) == set()
 
 
+@pytest.mark.every_store
 async def test_a_delegated_task_waits_for_its_parent_but_not_for_ever(remote):
     async def delegated():
         marks = {DELEGATION: {"depth": 1}, "skillId": "echo"}
@@ -147,6 +149,7 @@ async def test_a_delegated_task_waits_for_its_parent_but_not_for_ever(remote):
     assert await stored(remote) == set()
 
 
+@pytest.mark.sqlite_file
 async def test_undelivered_webhooks_keep_a_task_and_given_up_ones_for_a_week(remote, path):
     async def answer(request):
         return web.Response(status=int(request.path[1:]))
@@ -188,6 +191,7 @@ async def test_a_task_that_goes_under_a_reader_is_missing_not_halved(remote, mon
             await remote.get(task.id)
 
 
+@pytest.mark.sqlite_file
 async def test_a_long_log_gives_its_space_back(remote, path):
     await remote.send("a", skill="bulky")
     assert size(path) > 12 * 2**20
@@ -196,6 +200,7 @@ async def test_a_long_log_gives_its_space_back(remote, path):
     assert size(path) < 2**19
 
 
+@pytest.mark.sqlite_file
 async def test_100_000_ended_tasks_go_in_little_memory_while_requests_are_served(path):
     async with connect(agent, store=f"sqlite:///{path}") as remote:
         await remote.send("a", skill="echo")

@@ -4,6 +4,8 @@ import sqlite3
 import sys
 import time
 
+import pytest
+
 from depute import Context, StepError
 from tests.support.served import eventually, state, texts
 from tests.support.skills import agent_of, refusal
@@ -88,6 +90,7 @@ async def test_a_stopping_server_lets_a_step_finish_the_steps_in_its_branches(se
     assert done == ["inner"]
 
 
+@pytest.mark.sqlite_file
 async def test_a_task_claimed_as_the_server_stops_is_left_for_the_next(serve, tmp_path):
     async def skill(text: str, ctx: Context) -> str:
         await ctx.sleep(1.2)

@@ -1,6 +1,8 @@
 import asyncio
 from dataclasses import dataclass
 
+import pytest
+
 from depute import Context, Message
 from depute.testing import connect
 from tests.support.served import eventually, message, said, state, texts
@@ -17,6 +19,7 @@ async def two_questions(text: str, ctx: Context) -> str:
     return f"{await ctx.ask('First?')} {await ctx.ask('Second?')}"
 
 
+@pytest.mark.every_store(restarts=True)
 async def test_an_answer_by_task_id_alone_resumes_the_task_after_a_restart(serve):
     first = await serve(agent_of(two_questions))
     task = await first.send("go")
@@ -103,6 +106,7 @@ async def test_questions_are_put_one_at_a_time_and_only_once_no_step_runs(serve)
     assert done["history"][1]["parts"] == [{"text": "too soon"}]
 
 
+@pytest.mark.every_store
 async def test_a_question_expires_once_and_for_all():
     async def skill(text: str, ctx: Context) -> str:
         try:

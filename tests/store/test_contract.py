@@ -10,6 +10,7 @@ import pytest
 from depute import TaskNotFoundError, TaskState
 from depute.store.interface import Change, Fence, Query, Row, Scope
 from depute.store.secrets import Secret
+from depute.store.sql.database import TABLES
 from depute.store.webhooks import Progress, Registration
 from tests.support.holders import (
     EVERYTHING,
@@ -22,6 +23,7 @@ from tests.support.holders import (
     whole_log,
 )
 from tests.support.processes import until
+from tests.support.skills import agent_of
 
 QUEUED = {"release": True, "due": 1.0}
 HOUR = 3600
@@ -472,10 +474,23 @@ async def test_removal_takes_the_tasks_that_nobody_wants_and_all_of_each(store):
     assert await whole_log(store, "old") == [(1, b"anew")]
 
 
-async def test_removal_goes_on_past_one_batch(store):
-    await asyncio.gather(*(create(store, "FAILED", at=1.0, release=True) for _ in range(1200)))
+async def test_removal_goes_on_past_one_batch_and_leaves_no_row(store):
+    keys = [b"%d" % n for n in range(1200)]
+    ended = {"at": 1.0, "release": True}
+    await asyncio.gather(*(create(store, "FAILED", message_key=key, **ended) for key in keys))
     await store.remove_ended(SCOPE.agent, 2.0, 2.0)
-    assert (await listed(store, Query(SCOPE)), await store.count(Query(SCOPE))) == ([], 0)
+    for table in TABLES:
+        assert not await store.database.scan(f"SELECT 1 FROM ${table}", {}), table
+
+
+@pytest.mark.every_store
+async def test_the_switch_puts_a_test_on_the_store_that_it_names(serve, store_kind):
+    async def echo(text: str) -> str:
+        return text
+
+    served = await serve(agent_of(echo))
+    driver = type(served.app._engine.host.store).__module__
+    assert driver == f"depute.store.{store_kind.replace('memory', 'sqlite')}.store"
 
 
 @shared

@@ -74,6 +74,7 @@ async def test_a_new_url_under_the_same_id_begins_with_the_whole_task(remote, in
     assert (inbox.posts[3].target, list(inbox.posts[3].json)) == ("/hook/moved", ["task"])
 
 
+@pytest.mark.every_store
 async def test_a_task_has_at_most_ten_even_when_they_come_at_once(start):
     remote = await start(allow_outbound=[])
     task = await remote.send("hi", skill="ask")

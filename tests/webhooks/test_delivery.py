@@ -58,6 +58,7 @@ async def test_a_late_configuration_begins_with_the_task_as_it_stands(remote, in
     assert event["task"]["artifacts"][0]["parts"] == [{"text": "hello"}]
 
 
+@pytest.mark.every_store
 async def test_after_two_503s_all_events_arrive_in_order(remote, inbox):
     inbox.script = [503, 503]
     await remote.send("hello", push=inbox.url)
@@ -164,6 +165,7 @@ async def test_pauses_double_from_a_second(remote, inbox):
         assert later - earlier > 2**doublings - 0.01
 
 
+@pytest.mark.sqlite_file
 async def test_what_fails_for_a_day_is_given_up_listed_and_sent_again(
     remote, inbox, depute, caplog
 ):
@@ -189,6 +191,7 @@ async def test_what_fails_for_a_day_is_given_up_listed_and_sent_again(
     assert (await depute("webhooks", "list")).fields("Total") == ["0"]
 
 
+@pytest.mark.every_store
 async def test_a_4xx_ends_delivery_until_the_credentials_are_replaced(remote, inbox):
     inbox.script = [200, 401]
     task = await remote.send("hi", skill="ask", push=secret(inbox, id="mine"))
@@ -237,6 +240,7 @@ def test_where_only_loopback_is_allowed_other_names_are_not_even_looked_up():
     assert Guard(["10.0.0.0/8"]).may_allow("hooks.internal")
 
 
+@pytest.mark.sqlite_file
 async def test_a_server_with_nothing_to_deliver_does_not_write(remote, inbox, depute):
     await remote.send("hi", skill="ask", push=inbox.url)
     await inbox.reaches("INPUT_REQUIRED")

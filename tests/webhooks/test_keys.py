@@ -137,6 +137,7 @@ async def test_a_key_that_goes_wrong_under_a_server_only_delays(
     await inbox.reaches("COMPLETED")
 
 
+@pytest.mark.sqlite_file
 async def test_the_key_is_rotated_under_a_running_server(remote, config, key_file, inbox, depute):
     task = await remote.send("hi", skill="ask", push=config)
     old = key_file.read_text().split()[-1]
@@ -150,6 +151,7 @@ async def test_the_key_is_rotated_under_a_running_server(remote, config, key_fil
     await inbox.reaches("COMPLETED")
 
 
+@pytest.mark.sqlite_file
 async def test_keys_in_a_variable_are_rotated_too(leave_waiting, start, depute, key_file):
     task = await leave_waiting(secret_key=KEY)
     assert (await depute("key", "rotate", DEPUTE_SECRET_KEY=f"{OTHER},{KEY}")).status == 0
@@ -157,6 +159,7 @@ async def test_keys_in_a_variable_are_rotated_too(leave_waiting, start, depute, 
     assert not key_file.exists()
 
 
+@pytest.mark.sqlite_file
 async def test_a_key_that_is_lost_costs_only_the_configurations(
     leave_waiting, start, depute, key_file
 ):

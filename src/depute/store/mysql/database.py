@@ -155,7 +155,7 @@ class MySqlDatabase:
         finally:
             lane.release()
         self._last_failure = ""
-        if session.large_values:
+        if session.has_large_values:
             await session.close()
         else:
             self._idle.append(session)

@@ -64,8 +64,9 @@ class Session:
         self._connection = connection
         self.is_encrypted = is_encrypted
         self._most_bytes = 2**20
-        # Large values stay in the server's memory until the session ends.
-        self.large_values = 0
+        self._variables = 0
+        # Large values stay in the server's memory until they are replaced or the session ends.
+        self.has_large_values = False
 
     @classmethod
     async def open(cls, address: Address) -> "Session":
@@ -96,7 +97,7 @@ class Session:
         """Run statements until one fails. Gives the rows of the last one that is a query."""
         rows: Rows | None = None
         packet: list[str] = []
-        size = 0
+        size = self._variables = 0
         for statement in statements:
             text = await self._spell(statement)
             length = self._checked(len(text.encode())) + 1
@@ -127,11 +128,13 @@ class Session:
 
     async def _variable(self, value: bytes) -> str:
         self._checked(len(value))
-        self.large_values += 1
-        name = f"@value{self.large_values}"
+        self._variables += 1
+        self.has_large_values = True
+        name = f"@value{self._variables}"
         async with asyncio.timeout(PATIENCE + len(value) / _SLOWEST_BYTES_A_SECOND):
             setting = await self._connection.prepare(f"SET {name} = CAST(? AS BINARY)")
             await setting.execute([value])
+            await setting.close()
         return name
 
     def _checked(self, size: int) -> int:
@@ -144,7 +147,7 @@ class Session:
 
     async def _send(self, text: str, patience: float | None, rows: Rows | None = None) -> Rows:
         if patience is not None:
-            patience += len(text) / _SLOWEST_BYTES_A_SECOND + self.large_values
+            patience += len(text) / _SLOWEST_BYTES_A_SECOND + self._variables
         cursor = self._connection.cursor()
         async with asyncio.timeout(patience):
             await cursor.execute(text)

@@ -46,8 +46,6 @@ class _Transaction:
 
     async def run_each(self, statement: str, values: Sequence[Values]) -> None:
         await self._run([(statement, each) for each in values])
-        # The next large values take the names of these, so the server does not keep them all.
-        self._session.large_values = 0
 
     async def _run(self, statements: list[Statement]) -> Rows:
         try:

@@ -147,7 +147,7 @@ class Batch:
 
     def statements(self) -> list[Statement]:
         # In one order everywhere, two replicas that got the same messages do not deadlock.
-        self._inserts["messages"].sort()
+        self._inserts["messages"].sort(key=tuple)
         statements = [_insert(table, rows) for table in _COLUMNS if (rows := self._inserts[table])]
         if self._updates:
             statements.append(_update(self._updates))
