@@ -77,17 +77,20 @@ class Client:
         verify: bool | str | os.PathLike[str] = True,
         max_reply: int = 64 * 2**20,
     ) -> None:
+        extensions, trusted, allow_outbound = map(_several, (extensions, trusted, allow_outbound))
+        binding = _several(binding or ())
+        self._arguments = {name: value for name, value in locals().items() if name != "self"}
         source = locate(url)
         # Under a policy, the addresses in a card count only once they are known to be signed.
         named = [] if trust and isinstance(source, Found) else _addresses_in(source)
-        origins = [*named, *map(_trusted_origin, _several(trusted))]
+        origins = [*named, *map(_trusted_origin, trusted)]
         authority = verify if isinstance(verify, bool) else os.fspath(verify)
-        reach = Reach(origins, _several(allow_outbound), authority, max_reply)
+        reach = Reach(origins, allow_outbound, authority, max_reply)
         choices = Choices(
-            bindings=[_binding(each) for each in _several(binding or ())],
+            bindings=[_binding(each) for each in binding],
             version=_version(protocol_version) if protocol_version else None,
             tenant=tenant,
-            extensions=_several(extensions),
+            extensions=extensions,
             retries=retries,
         )
         credentials = Credentials(reach, auth, token, api_key, headers or {})
@@ -95,6 +98,10 @@ class Client:
         self._connection = Connection(source, reach, credentials, choices, vetting)
         self._outbound = Outbound(reach.rules, max_reply)
         self._timeout = timeout
+
+    def __copy__(self) -> "Client":
+        """A client with the same options and nothing shared, as another event loop needs."""
+        return Client(**self._arguments)
 
     async def __aenter__(self) -> Self:
         return self

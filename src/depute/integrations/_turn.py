@@ -1,0 +1,105 @@
+"""One task as a framework sees it: a prompt in a conversation, and a reply that streams."""
+
+import hashlib
+import json
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, Literal, NamedTuple
+
+from msgspec import UNSET
+
+from depute import Context, File, Message, Role
+
+SkillFunction = Callable[..., Awaitable[None]]
+
+_ANSWER = "answer"
+
+
+class Said(NamedTuple):
+    """One message of the earlier conversation."""
+
+    role: Literal["user", "assistant"]
+    text: str
+
+
+class Turn:
+    def __init__(self, ctx: Context, files: Sequence[File] = ()) -> None:
+        self.ctx = ctx
+        self.text = text_of(ctx.message)
+        """The message's text, and then its data as JSON."""
+        self.data = ctx.message.data
+        self.files = list(files)
+        self._streamed: list[str] = []
+
+    @property
+    def thread(self) -> str:
+        """The key of a thread or session. Callers choose context ids, so the id alone is not."""
+        return _digest(self.user, self.ctx.context_id)
+
+    @property
+    def user(self) -> str:
+        """The key of the caller in its tenant."""
+        caller = self.ctx.caller
+        return _digest(self.ctx.tenant, caller and (caller.issuer, caller.id))
+
+    async def earlier(self) -> list[Said]:
+        """The caller's conversation in this context before this task, oldest first."""
+        return [
+            Said("user" if message.role is Role.USER else "assistant", text)
+            for message in await self.ctx.conversation()
+            if (text := text_of(message))
+        ]
+
+    async def token(self, text: str) -> None:
+        """Stream a piece of the answer."""
+        if text:
+            self._streamed.append(text)
+            await self.ctx.emit(text, name=_ANSWER, append=True, last=False)
+
+    async def calling(self, tool: str) -> None:
+        """Show a tool call as progress. Its arguments may be private, so they are not shown."""
+        await self.ctx.progress(f"Calling {tool}")
+
+    async def attach(self, file: File) -> None:
+        """Send a file as an artifact of its own."""
+        await self.ctx.emit(file)
+
+    async def finish(self, result: Any) -> None:
+        """End the answer with text or structured output, or with `None` as it stands.
+
+        A result other than what was streamed replaces that: a model may also have spoken before
+        a tool call, or have spelled out its structured output.
+        """
+        streamed = "".join(self._streamed)
+        if streamed and (result is None or (isinstance(result, str) and result == streamed)):
+            await self.ctx.emit("", name=_ANSWER, append=True)
+        elif result is not None:
+            await self.ctx.emit(result, name=_ANSWER)
+
+
+def skill_of(
+    reply: Callable[[Turn], Awaitable[Any]], name: str, description: str | None = None
+) -> SkillFunction:
+    """A function for `agent.skill` that takes any message, and answers with `reply`'s result.
+
+    `reply` runs again at every replay, so it puts the framework's run in `turn.ctx.step`.
+    """
+
+    async def skill(ctx: Context, message: Message, files: list[File] | None = None) -> Any:
+        turn = Turn(ctx, files or ())
+        await turn.finish(await reply(turn))
+
+    skill.__name__, skill.__doc__ = name, description
+    return skill
+
+
+def text_of(message: Message) -> str:
+    """A message's text and data, for a model."""
+    return "\n".join(
+        json.dumps(part.data, ensure_ascii=False) if part.text is None else part.text
+        for part in message.parts
+        if part.text is not None or part.data is not UNSET
+    )
+
+
+def _digest(*values: Any) -> str:
+    return hashlib.sha256(json.dumps(values).encode()).hexdigest()[:32]
