@@ -16,6 +16,7 @@ from depute.engine.tally import CELLS, Tally
 from depute.server.app import App
 from depute.server.fleet import Fleet
 from depute.settings import Settings
+from depute.tracing.export import exporting
 
 
 class Plan(NamedTuple):
@@ -80,4 +81,5 @@ def _serve(
         each = (greeting(*pair, bound, port, path, workers) for path, pair in served.items())
         tell("\n".join(each))
 
-    host(apps.get("") or Fleet(apps), plan.listener, greet, is_worker=workers > 1)
+    with exporting(",".join(agent.id for agent in agents)):
+        host(apps.get("") or Fleet(apps), plan.listener, greet, is_worker=workers > 1)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from msgspec.structs import replace
 from yarl import URL
 
+from depute import tracing
 from depute.client import discovery
 from depute.client.credentials import Credentials
 from depute.client.discovery import Found
@@ -234,11 +235,15 @@ class Connection:
             wire = transport.wires[name]
             return transport.call(wire, addressed, envelope._replace(silence=silence))
 
-        return await self._on_first_reached(name, request, call)
+        response, tracer = self._on_first_reached(name, request, call), tracing.look()
+        return await (tracer.calling(name).call(request, response) if tracer else response)
 
-    async def stream_once(self, name: str, request: Model, after: str) -> _Stream:
+    def stream_once(self, name: str, request: Model, after: str) -> _Stream:
         """One stream, which an agent that resumes begins after the event id `after`."""
+        batches, tracer = self._stream(name, request, after), tracing.look()
+        return tracer.calling(name).stream(request, batches) if tracer else batches
 
+    async def _stream(self, name: str, request: Model, after: str) -> _Stream:
         async def begin(
             transport: Transport, addressed: Model, envelope: Envelope
         ) -> tuple[Arrivals, _Stream]:
@@ -271,6 +276,9 @@ class Connection:
                 if name not in transport.wires:
                     continue
                 addressed, envelope = self._address(interface, request, secrets)
+                if tracer := tracing.tracer:
+                    wire = transport.wires[name]
+                    envelope.headers.update(tracer.address(interface, wire, card.name))
                 try:
                     result = await attempt(transport, addressed, envelope)
                 except UnauthenticatedError as error:

@@ -5,6 +5,8 @@ import contextlib
 import logging
 from collections import Counter
 
+from depute import tracing
+from depute.engine import traced
 from depute.engine.concern import concern
 from depute.engine.deliveries import deliveries
 from depute.engine.host import Host
@@ -94,9 +96,13 @@ class Courier:
         """If the work fails, its lease runs out, and it is claimed again as after a crash."""
         concern.set((self._host.agent_id, webhook.task_id, ""))
         try:
+            trace: dict[str, str] = {}
+            if tracing.tracer:
+                context_id, trace = await traced.trace_of(self._host.store, webhook.task_id)
+                concern.set((self._host.agent_id, webhook.task_id, context_id))
             leased: Webhook | None = webhook
             while leased:
-                leased = await self._deliver(leased)
+                leased = await self._deliver(leased, trace)
         except DeputeError as error:
             log.warning("%s is held up. %s", _named(webhook), error)
         except Exception as error:
@@ -106,12 +112,12 @@ class Courier:
             self._origins -= Counter([webhook.origin])
             self.wake()
 
-    async def _deliver(self, webhook: Webhook) -> Webhook | None:
+    async def _deliver(self, webhook: Webhook, trace: dict[str, str]) -> Webhook | None:
         """Send what lies before the horizon. Gives the webhook if it is still ours, with more."""
         host, horizon = self._host, webhook.horizon
         async with contextlib.aclosing(deliveries(host.store, webhook)) as owed:
             async for position, body in owed:
-                progress = await self._attempt(webhook, position, body)
+                progress = await self._attempt(webhook, position, body, trace)
                 leased = await patiently(self._store.advance, progress)
                 if leased is None or leased.horizon != horizon:
                     return leased
@@ -119,7 +125,9 @@ class Courier:
         # What is left before the horizon is private to the task.
         return await self._store.advance(Progress(webhook._replace(position=horizon)))
 
-    async def _attempt(self, webhook: Webhook, position: int, body: bytes) -> Progress:
+    async def _attempt(
+        self, webhook: Webhook, position: int, body: bytes, trace: dict[str, str]
+    ) -> Progress:
         clock = self._host.clock
         try:
             config = unseal(self._host.keys, webhook)
@@ -128,8 +136,11 @@ class Courier:
             log.error("%s waits for its key. %s", _named(webhook), error)
             return Progress(webhook, clock() + _AWAIT_KEY_SECONDS)
         id = f"{webhook.key}_{position}"
+        posting = self._poster.post(config, webhook.version, id, body, clock())
+        if tracer := tracing.tracer:
+            posting = traced.post(tracer, trace, webhook, posting)
         try:
-            outcome = await self._poster.post(config, webhook.version, id, body, clock())
+            outcome = await posting
         except asyncio.CancelledError:
             # The next server need not wait for the lease to run out.
             await self._store.advance(Progress(webhook, clock()))

@@ -3,13 +3,13 @@
 import asyncio
 import contextlib
 import hashlib
-from collections.abc import Awaitable, Callable
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
+from depute import tracing
 from depute.engine.entitlement import check_scopes
 from depute.engine.host import Host
 from depute.engine.invocation import answer_directly, with_context
@@ -169,6 +169,9 @@ class Intake:
             self._direct_calls += 1
             try:
                 async with self._direct_places:
+                    if tracer := tracing.tracer:
+                        with tracer.run((host.agent_id, "", context_id), skill.id, None):
+                            return await answer_directly(host, skill, arguments, context_id)
                     return await answer_directly(host, skill, arguments, context_id)
             finally:
                 self._direct_calls -= 1
@@ -216,6 +219,7 @@ class Intake:
         is_answer = question is not None and row.status.state.interrupted
         if question and is_answer:
             entries[0].answers = question.message_id
+            entries[0].trace = origin.trace if origin else None
             entries.append(_update(row, TaskState.WORKING, self._host.clock()))
         change = change_of(row.id, entries)
         change.message_key = key

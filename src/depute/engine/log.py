@@ -65,6 +65,8 @@ class Origin(Struct, kw_only=True, omit_defaults=True):
     caller: Caller | None = None
     # What its skill demanded, for a replica that takes an answer but does not have the skill.
     scopes: tuple[str, ...] = ()
+    # The W3C headers that name the request's span, under which every run and delivery goes.
+    trace: dict[str, str] | None = None
 
 
 class Entry(Struct, kw_only=True, omit_defaults=True, rename="camel"):
@@ -76,6 +78,8 @@ class Entry(Struct, kw_only=True, omit_defaults=True, rename="camel"):
     # A later message from the caller and, if it is an answer, the message id of its question.
     message: Message | None = None
     answers: str | None = None
+    # The span of the request that brought an answer.
+    trace: dict[str, str] | None = None
     origin: Origin | None = None
     record: Record | None = None
     # What a durable call that is still waiting wants to know next time. The last one holds.

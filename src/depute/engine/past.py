@@ -17,6 +17,7 @@ class Past:
         self.records: dict[Key, Record] = {}
         # By the message id of the question.
         self.answers: dict[str, Message] = {}
+        self.answer_trace: dict[str, str] | None = None
         self.notes: dict[Key, Any] = {}
         self.nudges = 0
         # The last record made while the task was open. A replay has caught up once it is past this.
@@ -31,6 +32,7 @@ class Past:
     def note(self, entry: Entry) -> None:
         if entry.answers and entry.message:
             self.answers[entry.answers] = entry.message
+            self.answer_trace = entry.trace
         elif entry.origin:
             self.origin = entry.origin
         elif entry.note:

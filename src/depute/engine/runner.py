@@ -4,9 +4,11 @@ import asyncio
 import contextlib
 import math
 import time
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
+from depute import tracing
+from depute.engine import traced
 from depute.engine.concern import concern
 from depute.engine.grants import veil_for
 from depute.engine.host import Host
@@ -253,7 +255,7 @@ class Runner:
             run = Run(host, journal, past, resume=True, timeout=None)
             if self.draining:
                 run.stop()
-            await run.execute(lambda: _fail(failure))
+            await _carry_out(run, skill, lambda: _fail(failure))
             return
         run = Run(host, journal, past, resume=skill.resume, timeout=skill.timeout)
         self.held[row.id] = run
@@ -272,7 +274,7 @@ class Runner:
             context = (host, scope, past.message, past.origin, created_at, run)
             await invoke(run, skill, with_context(skill, given, *context))
 
-        await run.execute(call_skill)
+        await _carry_out(run, skill, call_skill)
         if run.due is not None:
             self._woken.set()
 
@@ -327,6 +329,11 @@ class Runner:
             async with asyncio.timeout(seconds):
                 while self._supervisors:
                     await asyncio.wait(self._supervisors)
+
+
+def _carry_out(run: Run, skill: Skill, work: Callable[[], Awaitable[None]]) -> Awaitable[None]:
+    tracer = tracing.tracer
+    return traced.execute(tracer, run, skill.id, work) if tracer else run.execute(work)
 
 
 def _reason_not_to_run(row: Row, skill: Skill) -> str:

@@ -2,8 +2,9 @@
 
 import contextlib
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from depute import tracing
 from depute.auth.caller import Caller, identity
 from depute.engine.entitlement import tenant_of
 from depute.engine.feeds import Follower
@@ -32,7 +33,11 @@ from depute.protocol.states import CLOSES_STREAM, SETTLED, TERMINAL
 from depute.protocol.validation import check_history_length, check_send, require
 from depute.protocol.versions import check_version
 from depute.protocol.webhook_validation import check_push_config
+from depute.protocol.wires import Wire
 from depute.store.interface import Row, Scope
+
+if TYPE_CHECKING:
+    from depute.tracing.spans import OperationSpan
 
 # Events with their positions in the task's log. An empty batch says that the stream is alive.
 Batch = list[tuple[int, StreamResponse]]
@@ -51,6 +56,7 @@ class Call(NamedTuple):
     caller: Caller | None = None
     # Makes the card for a caller and a tenant, with the addresses that this request came to.
     extended_card: Callable[[Caller, str], AgentCard] | None = None
+    span: "OperationSpan | None" = None
 
 
 class Service:
@@ -97,8 +103,17 @@ class Service:
         active = tuple([uri for uri in self._extensions if uri in wanted])
         return Call(active, known.last_event_id, version, known.caller, known.extended_card)
 
+    def traced(self, call: Call, binding: str, wire: Wire, header: Callable[[str], str]) -> Call:
+        """The call with a span in its caller's trace. Only for when tracing is on."""
+        assert tracing.tracer
+        return call._replace(
+            span=tracing.tracer.serving(binding, wire, header, self._host.agent_id)
+        )
+
     async def call(self, operation: Operation, request: Model, call: Call) -> Model:
         """Perform an operation that has one response. Raises only `A2AError`."""
+        if span := call.span:
+            return await span.call(request, self.call(operation, request, call._replace(span=None)))
         try:
             return await self._calls[operation.name](request, self._scope(request, call), call)
         except A2AError:
@@ -106,8 +121,12 @@ class Service:
         except Exception as error:
             raise InternalError(conceal(error, operation.name)) from None
 
-    async def stream(self, operation: Operation, request: Model, call: Call) -> Stream:
+    def stream(self, operation: Operation, request: Model, call: Call) -> Stream:
         """Perform an operation that streams. Raises only `A2AError`."""
+        batches = self._stream(operation, request, call)
+        return call.span.stream(request, batches) if call.span else batches
+
+    async def _stream(self, operation: Operation, request: Model, call: Call) -> Stream:
         try:
             batches = self._streams[operation.name](request, self._scope(request, call), call)
             async with contextlib.aclosing(batches):
@@ -134,11 +153,14 @@ class Service:
         if config := configuration.task_push_notification_config:
             check_push_config(config, "configuration.taskPushNotificationConfig.")
             push = Wanted(config, call.version)
-        origin = None
-        if call.caller or call.extensions or configuration.accepted_output_modes:
+        origin, trace = None, tracing.tracer.headers() if tracing.tracer else None
+        if call.caller or call.extensions or configuration.accepted_output_modes or trace:
             modes = tuple(configuration.accepted_output_modes)
             origin = Origin(
-                extensions=call.extensions, accepted_output_modes=modes, caller=call.caller
+                extensions=call.extensions,
+                accepted_output_modes=modes,
+                caller=call.caller,
+                trace=trace,
             )
         return await self._intake.accept(request, scope, origin, push)
 

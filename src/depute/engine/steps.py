@@ -10,6 +10,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, get_args, get_origin
 
+from depute import tracing
+from depute.engine import traced
 from depute.engine.calling import call
 from depute.engine.log import Key, Record
 from depute.engine.outages import patiently
@@ -65,7 +67,14 @@ async def perform_unrecorded(step: Step, threads: Executor, clock: Callable[[], 
     return _result(step, *await _attempt(step, threads, clock, None))
 
 
-async def _attempt(
+def _attempt(
+    step: Step, threads: Executor, clock: Callable[[], float], run: Run | None
+) -> Awaitable[tuple[Record, BaseException | None]]:
+    tries = _try(step, threads, clock, run)
+    return traced.attempt(tracing.tracer, step.key.name, tries) if tracing.tracer else tries
+
+
+async def _try(
     step: Step, threads: Executor, clock: Callable[[], float], run: Run | None
 ) -> tuple[Record, BaseException | None]:
     """Try until the step succeeds or has no retries left. Gives its record, and its exception."""

@@ -4,6 +4,7 @@ import email.utils
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from depute import tracing
 from depute.net.guard import OutboundError
 from depute.net.outbound import Outbound
 from depute.protocol.requests import TaskPushNotificationConfig
@@ -74,6 +75,8 @@ def _headers(config: TaskPushNotificationConfig, version: str, id: str) -> dict[
         "A2A-Version": version,
         "Webhook-Id": id,
     }
+    if tracing.tracer:
+        headers |= tracing.tracer.headers()
     if config.token:
         headers["X-A2A-Notification-Token"] = config.token
     if (login := config.authentication) and login.credentials:

@@ -2,6 +2,7 @@
 
 import asyncio
 import codecs
+import contextlib
 import hashlib
 import inspect
 import logging
@@ -16,6 +17,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.types import Receive, Scope, Send
 
+from depute import tracing
 from depute.protocol.errors import A2AError, SetupError, UnavailableError, quoted
 from depute.protocol.ids import new_id
 from depute.protocol.model import Event, Message, Task, TaskArtifactUpdateEvent
@@ -109,7 +111,7 @@ class Receiver:
         async with self._turns.setdefault((grant.id, task_id), asyncio.Lock()):
             if await asyncio.to_thread(self._ledger.has_handled, grant, delivery):
                 return
-            await self._handle(event, task_id)
+            await self._handle(event, task_id, request)
             await asyncio.to_thread(self._ledger.record, grant, delivery, ended=_is_end(event))
 
     async def _body(self, request: Request) -> bytes:
@@ -129,12 +131,14 @@ class Receiver:
             raise HTTPException(403, f"The token is not for task {quoted(task_id)}")
         return grant
 
-    async def _handle(self, event: Event, task_id: str) -> None:
+    async def _handle(self, event: Event, task_id: str, request: Request) -> None:
+        tracer, ids = tracing.look(), ("", task_id, event.context_id)
         try:
-            if inspect.iscoroutinefunction(self._handler):
-                await self._handler(event)
-            elif inspect.isawaitable(result := await asyncio.to_thread(self._handler, event)):
-                await result
+            with tracer.receipt(ids, request.headers.get) if tracer else contextlib.nullcontext():
+                if inspect.iscoroutinefunction(self._handler):
+                    await self._handler(event)
+                elif inspect.isawaitable(result := await asyncio.to_thread(self._handler, event)):
+                    await result
         except Exception:
             log.exception("The handler failed on an event of task %s", quoted(task_id))
             raise HTTPException(500, "The event was not handled; send it again") from None

@@ -14,6 +14,7 @@ from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from depute import tracing
 from depute.auth.mutual_tls import warn_of_certificate_gaps
 from depute.engine.engine import Definition, Engine, running
 from depute.engine.grants import Grants, grants_in_store
@@ -180,7 +181,13 @@ class App:
     async def _wake(self, exchange: Exchange) -> None:
         waking = self._running().service.waking
         parent = waking.parent_of(exchange.header(b"x-a2a-notification-token"))
-        await waking.hear(parent, await exchange.body())
+        with contextlib.ExitStack() as stack:
+            if tracer := tracing.tracer:
+                ids = (self._definition.id, parent, "")
+                stack.enter_context(
+                    tracer.receipt(ids, lambda name: exchange.header(name.encode()))
+                )
+            await waking.hear(parent, await exchange.body())
         await exchange.respond(200, b"{}")
 
     async def _land(self, exchange: Exchange) -> None:
@@ -215,6 +222,8 @@ class App:
                     self._tally,
                 )
             )
+            # After the agent's own lifespan, which may be what sets a tracer provider.
+            tracing.look()
             self._readiness = Readiness(engine)
             if self.settings.grpc_port is not None:
                 self._grpc = _grpc_server(engine, self._door, self._card, self.settings)

@@ -14,6 +14,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
+from depute import tracing
 from depute.auth.caller import Caller
 from depute.auth.scheme import Presented
 from depute.engine.service import Call, Service, Stream
@@ -104,6 +105,8 @@ class Exchange:
         last_event_id = self.header(b"last-event-id") if b"last-event-id" in self.headers else None
         known = Call((), last_event_id, "", self.caller, self.extended_card)
         call = service.admit(version, wire.version if wire else None, extensions, known)
+        if tracing.tracer and wire:
+            call = service.traced(call, self.binding, wire, self._named)
         if call.extensions:
             for name in EXTENSION_HEADERS[call.version]:
                 self.add_header(name.encode(), ",".join(call.extensions).encode())

@@ -15,6 +15,7 @@ from google.rpc import error_details_pb2, status_pb2  # noqa: F401 (registers th
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
+from depute import tracing
 from depute.auth.scheme import Presented
 from depute.engine.outcomes import conceal
 from depute.engine.service import Call, Service
@@ -178,6 +179,8 @@ class GrpcServer:
         known = Call((), metadata.get("last-event-id"), "", caller, extended_card)
         extensions = [named("a2a-extensions"), named("x-a2a-extensions")]
         call = self._service.admit(named("a2a-version"), wire.version, extensions, known)
+        if tracing.tracer:
+            call = self._service.traced(call, "GRPC", wire, named)
         if call.extensions:
             names, active = EXTENSION_HEADERS[call.version], ",".join(call.extensions)
             await context.send_initial_metadata([(name, active) for name in names])
