@@ -50,6 +50,8 @@ def store_kind(request, monkeypatch):
     def standing_for(path):
         if server and path not in urls:
             urls[path] = server.database()
+            # Some code looks for the file before it opens the store.
+            path.touch()
         return urls.get(path, "memory")
 
     if kind != "sqlite":

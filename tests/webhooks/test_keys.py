@@ -108,6 +108,7 @@ def test_a_bad_key_file_names_the_cause_and_not_the_key(tmp_path, saved, cause):
     assert KEY[:8] not in str(refused.value)
 
 
+@pytest.mark.sqlite_file
 async def test_a_missing_or_wrong_key_stops_the_start_and_loses_nothing(
     leave_waiting, start, key_file, inbox, depute
 ):

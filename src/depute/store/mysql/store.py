@@ -44,6 +44,7 @@ class MySqlStore(SqlStore):
 
     def __init__(self, database: MySqlDatabase, holder: Holder) -> None:
         super().__init__(database, holder)
+        # The database cancels it on closing.
         self._renewer = database.start(self._renew())
 
     async def _commit(self, changes: list[Change]) -> list[Outcome]:
@@ -104,5 +105,4 @@ class MySqlStore(SqlStore):
         await self.database.start(self.database.transact((_LOCK_EXPIRED, values), plan, long=True))
 
     async def _disconnect(self) -> None:
-        self._renewer.cancel()
         await self.database.close()
