@@ -83,7 +83,7 @@ async def test_killing_each_process_in_turn_loses_nothing_and_doubles_nothing(tm
         assert (task.state, task.data) == (TaskState.COMPLETED, {"account": 1, "order": 2})
         with contextlib.closing(sqlite3.connect(tmp_path / "books.db")) as books:
             entries = books.execute("SELECT kind, detail FROM entries").fetchall()
-        assert entries == [("account", "new@example.com"), ("order", "light")]
+        assert entries == [("account", "new@example.com"), ("order", "light for engineer")]
         async with Client(company.urls["it"]) as it:
             assert (await it.list()).total_size == 1
         await until(lambda: "COMPLETED" in company.heard())

@@ -24,6 +24,7 @@ PUBLIC = {
         WithAuthorizationCode WithCertificate WithClientCredentials WithDeviceCode WithKey
         WithPassword WithToken
     """,
+    "depute.integrations.mcp": "ToolError ToolResult Tools as_agent",
     "depute.integrations.temporal": "Fail Reject as_skill ask progress",
     "depute.push": "Receiver",
     "depute.trust": "Trust UntrustedCardError",

@@ -1,0 +1,164 @@
+"""An MCP server's tools, called from a skill as recorded steps."""
+
+import contextlib
+import copy
+import functools
+import os
+import shlex
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping, Sequence
+from typing import Any, Self, TypeVar
+from urllib.parse import urlsplit
+
+import mcp
+from mcp import types
+
+from depute import Context, DeputeError, SetupError, UnreachableError
+from depute.integrations.mcp import forms
+from depute.integrations.mcp.connection import Address, Connection, is_loss
+from depute.integrations.mcp.content import ToolResult, read_result
+from depute.integrations.mcp.rounds import Call, Round, advance
+
+T = TypeVar("T")
+
+_MAX_PAGES = 100
+
+
+class ToolError(DeputeError):
+    """A tool has reported a failure. `result` is what it said."""
+
+    def __init__(self, tool: str, result: ToolResult) -> None:
+        super().__init__(f"The tool {tool!r} failed: {result.text}")
+        self.result = result
+
+
+class Tools:
+    """An MCP server: a URL for streamable HTTP, or a command for stdio.
+
+    Give `connect` to the agent as its lifespan, or enter it in your own.
+    """
+
+    def __init__(
+        self,
+        server: str | Sequence[str | os.PathLike[str]],
+        *,
+        env: Mapping[str, str] | None = None,
+        cwd: str | os.PathLike[str] | None = None,
+        headers: Mapping[str, str] | None = None,
+        questions: bool = True,
+        legacy: bool = False,
+    ) -> None:
+        target: str | mcp.StdioServerParameters
+        if isinstance(server, str) and server.strip().lower().startswith(("http://", "https://")):
+            if env or cwd:
+                raise SetupError("env and cwd are for an MCP server's command, not for a URL.")
+            target = server.strip()
+            label = "at " + urlsplit(target).netloc.rpartition("@")[2]
+        else:
+            words = shlex.split(server) if isinstance(server, str) else list(map(os.fspath, server))
+            if not words:
+                raise SetupError("Name the MCP server by its URL, or by the command that runs it.")
+            if headers:
+                raise SetupError("headers are for an MCP server's URL; give a command env instead.")
+            target = mcp.StdioServerParameters(
+                command=words[0], args=words[1:], env=dict(env or {}), cwd=cwd and os.fspath(cwd)
+            )
+            label = f"run by {words[0]}"
+        self._address = Address(target, label, dict(headers or {}), legacy, questions)
+        self._connection: Connection | None = None
+        self._users = 0
+
+    @contextlib.asynccontextmanager
+    async def connect(self) -> AsyncIterator[Self]:
+        """Holds the connection. Agents in one event loop may share it."""
+        self._users += 1
+        try:
+            await self._live().client()
+            yield self
+        finally:
+            self._users -= 1
+            if not self._users and (connection := self._connection):
+                self._connection = None
+                await connection.close()
+
+    async def list(self) -> Sequence[types.Tool]:
+        """The tools that the server has now. This is not recorded."""
+        return await self._reconnecting(_listing)
+
+    def call(
+        self,
+        ctx: Context,
+        tool: str,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        name: str | None = None,
+        retries: int = 0,
+        timeout: float | None = None,
+    ) -> Coroutine[Any, Any, ToolResult]:
+        """Calls a tool as the step `name`, by default the tool's own."""
+        self._demand_connection()
+        call = Call(ctx, tool, dict(arguments or {}))
+
+        async def run(last: Round | None) -> Round:
+            begun = last or Round(ctx.idempotency_key)
+            return await self._reconnecting(lambda connection: advance(connection, call, begun))
+
+        step = functools.partial(ctx.step, into=Round, retries=retries, timeout=timeout)
+
+        async def finish(first: Awaitable[Round]) -> ToolResult:
+            now = await first
+            while now.result is None:
+                # The key keeps apart the later steps of calls that run side by side.
+                later = f"{name or tool} {now.key}"
+                for key, question in now.questions.items():
+                    now.responses[key] = await forms.ask(ctx, question, later)
+                    call.answers.append((question, now.responses[key]))
+                now = await step(later, run, now)
+            result = types.CallToolResult.model_validate(now.result)
+            if result.is_error:
+                raise ToolError(tool, read_result(result))
+            return read_result(result)
+
+        # The first step is named here and not in the coroutine, so that calls can be gathered.
+        return finish(step(name or tool, run, None))
+
+    def _apart(self) -> Self:
+        """The same server, on a connection of its own: for use in another event loop."""
+        other = copy.copy(self)
+        other._connection, other._users = None, 0
+        return other
+
+    async def _reconnecting(self, use: Callable[[Connection], Awaitable[T]]) -> T:
+        for _ in range(2):
+            connection = self._live()
+            try:
+                return await use(connection)
+            except mcp.MCPError as error:
+                if not is_loss(error):
+                    raise
+                await connection.close()
+        raise UnreachableError(f"The MCP server {self._address.label} went away twice in a row.")
+
+    def _live(self) -> Connection:
+        self._demand_connection()
+        if self._connection is None or self._connection.is_over:
+            self._connection = Connection(self._address)
+        return self._connection
+
+    def _demand_connection(self) -> None:
+        if not self._users:
+            raise SetupError(
+                "These MCP tools are not connected: write Agent(..., lifespan=tools.connect), "
+                "or `async with tools.connect():` in your own lifespan."
+            )
+
+
+async def _listing(connection: Connection) -> list[types.Tool]:
+    client = await connection.client()
+    tools: list[types.Tool] = []
+    cursor = None
+    for _ in range(_MAX_PAGES):
+        page = await client.list_tools(cursor=cursor)
+        tools += page.tools
+        if not (cursor := page.next_cursor):
+            return tools
+    raise DeputeError(f"The MCP server's list of tools did not end in {_MAX_PAGES} pages.")
