@@ -31,16 +31,16 @@ def message(text: str, skill: str) -> dict:
     }
 
 
-def _body(method: str, params: dict) -> bytes:
+def body(method: str, params: dict) -> bytes:
     return msgspec.json.encode({"jsonrpc": "2.0", "id": 1, "method": method, "params": params})
 
 
 def request(method: str, text: str, skill: str) -> bytes:
-    return _body(method, {"message": message(text, skill)})
+    return body(method, {"message": message(text, skill)})
 
 
 async def call(session: ClientSession, url: str, method: str, **params: object) -> dict:
-    async with session.post(url, data=_body(method, params)) as response:
+    async with session.post(url, data=body(method, params)) as response:
         return result(await response.read())
 
 

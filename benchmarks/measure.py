@@ -6,7 +6,7 @@ import socket
 import subprocess
 import tempfile
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, nullcontext
+from contextlib import asynccontextmanager, nullcontext, suppress
 from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
@@ -65,9 +65,13 @@ async def serving(
 
 
 def cpu_seconds(process: psutil.Process) -> float:
-    """User and system time of every thread, and of any worker processes."""
-    times = [each.cpu_times() for each in (process, *process.children(recursive=True))]
-    return sum(each.user + each.system for each in times)
+    """User and system time of every thread, and of any worker processes, living or not."""
+    total = 0.0
+    for each in (process, *process.children(recursive=True)):
+        with suppress(psutil.NoSuchProcess):
+            times = each.cpu_times()
+            total += times.user + times.system + times.children_user + times.children_system
+    return total
 
 
 async def _ready(url: str, process: psutil.Popen) -> None:

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.databases import program
+
 
 @pytest.mark.parametrize(
     ("arguments", "row"),
@@ -18,9 +20,14 @@ import pytest
         (["stored", "--tasks", "100"], "| ListTasks"),
         (["soak", "--soak", "2"], "| Seconds"),
         (["bearer"], "| % added"),
+        (["stores", "--seconds", "0.1"], "| times better than sdk"),
+        (["crossing"], "| MariaDB"),
     ],
 )
 def test_the_benchmark_gets_right_replies_and_prints_its_table(arguments, row):
+    if arguments[0] in ("stores", "crossing"):
+        for server in ("postgres", "pgbouncer", "mariadbd"):
+            program(server)
     command = [sys.executable, "-m", "benchmarks", "--rounds", "1", "--seconds", "0.3", *arguments]
     done = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

@@ -11,14 +11,14 @@ UNIT = "request"
 CONNECTIONS = 32
 
 
-async def run(session: ClientSession, url: str, seconds: float) -> Load:
+async def run(session: ClientSession, url: str, seconds: float, skill: str = "echo") -> Load:
     start = time.perf_counter()
     ids: set[str] = set()
 
     async def call(connection: int) -> None:
         while time.perf_counter() < start + seconds:
             text = f"{connection} {len(ids)} ".ljust(100, "x")
-            async with session.post(url, data=request("SendMessage", text, "echo")) as response:
+            async with session.post(url, data=request("SendMessage", text, skill)) as response:
                 task = result(await response.read())["task"]
             done = task["status"]["state"] == COMPLETED and text_of(task["artifacts"]) == text
             if not done or task["id"] in ids:

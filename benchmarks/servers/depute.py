@@ -1,6 +1,10 @@
 """`depute serve` on its defaults: SQLite with synchronous=FULL."""
 
+import asyncio
+import random
+import secrets
 import sys
+import time
 from collections.abc import AsyncIterator
 
 from depute import Agent, Context
@@ -32,6 +36,30 @@ async def nap(text: str, ctx: Context) -> str:
     """Repeat the message after a day."""
     await ctx.sleep(86400)
     return text
+
+
+@agent.skill
+async def steps(text: str, ctx: Context) -> str:
+    """Repeat the message, by way of five steps."""
+
+    async def repeat() -> str:
+        return text
+
+    return [await ctx.step("repeat", repeat) for _ in range(5)][-1]
+
+
+@agent.skill
+async def ticks(text: str) -> AsyncIterator[str]:
+    """Stream the time, about ten times a second, for that many seconds."""
+    end = time.monotonic() + float(text)
+    while time.monotonic() < end:
+        await asyncio.sleep(random.uniform(0, 0.2))
+        yield repr(time.monotonic())
+
+
+def on_store(url: str) -> tuple[str, ...]:
+    """The flags that the replicas of one store share."""
+    return "--store", url, "--secret-key", secrets.token_hex(32)
 
 
 def command(port: int) -> list[str]:

@@ -8,7 +8,8 @@ def command(port: int) -> list[str]:
     return [sys.executable, "-m", __name__, str(port)]
 
 
-def serve(port: int) -> None:
+def serve(port: int, database: str | None = None) -> None:
+    """With `database`, the URL of a PostgreSQL one, tasks are kept there instead."""
     # The SDK reads this as it is imported.
     os.environ["OTEL_INSTRUMENTATION_A2A_SDK_ENABLED"] = "false"
     import uvicorn
@@ -16,7 +17,8 @@ def serve(port: int) -> None:
     from a2a.server.agent_execution import AgentExecutor
     from a2a.server.request_handlers import DefaultRequestHandler
     from a2a.server.routes import create_agent_card_routes, create_jsonrpc_routes
-    from a2a.server.tasks import InMemoryTaskStore, TaskUpdater
+    from a2a.server.tasks import DatabaseTaskStore, InMemoryTaskStore, TaskUpdater
+    from sqlalchemy.ext.asyncio import create_async_engine
     from starlette.applications import Starlette
 
     class Executor(AgentExecutor):
@@ -63,7 +65,12 @@ def serve(port: int) -> None:
             for name in ("echo", "chunks")
         ],
     )
-    handler = DefaultRequestHandler(Executor(), InMemoryTaskStore(use_copying=False), card)
+    store = InMemoryTaskStore(use_copying=False)
+    if database:
+        # A connection for each caller: the default pool would keep closing and opening them.
+        url = database.replace("postgresql:", "postgresql+asyncpg:")
+        store = DatabaseTaskStore(create_async_engine(url, pool_size=32))
+    handler = DefaultRequestHandler(Executor(), store, card)
     app = Starlette(routes=[*create_jsonrpc_routes(handler, "/"), *create_agent_card_routes(card)])
     uvicorn.run(
         app,
@@ -79,4 +86,4 @@ def serve(port: int) -> None:
 
 
 if __name__ == "__main__":
-    serve(int(sys.argv[1]))
+    serve(int(sys.argv[1]), *sys.argv[2:])

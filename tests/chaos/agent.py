@@ -28,9 +28,10 @@ async def plan(moves: list[str], pause: float, ctx: Context) -> None:
             await ctx.sleep(pause * 8, name=name)
             await ctx.emit("slept" + signature, name=name)
         else:
+            # Five deaths in a row with no new record rightly fail a task. So records come often,
+            # and pauses end at recorded times, which a replay has passed and does not wait for.
             for chunk in range(10):
                 await ctx.emit(f"{chunk}{signature}", name=name, append=chunk > 0, last=chunk == 9)
-                await asyncio.sleep(pause)
-                # Five deaths in a row with no record rightly fail a task, so records come often.
-                if chunk % 4 == 1:
-                    await ctx.step(name, draw)
+                if chunk % 4 == 0:
+                    began = await ctx.step(name, time.monotonic)
+                await asyncio.sleep(began + pause * (chunk % 4 + 1) - time.monotonic())
