@@ -34,8 +34,8 @@ def environment(name, requirements=(), extras=()):
 def run_cases(python, cases, **variables):
     """Run a file of tests/frameworks with that Python, and fail with its output if it fails."""
     path = ROOT / "tests" / "frameworks" / cases
-    # The outer run's plugins start databases, whose drivers are not in there.
-    options = ["-o", "addopts=--import-mode=importlib -p tests.support.processes"]
+    # The outer run's plugins and fixtures need packages that are not in there.
+    options = ["--noconftest", "-o", "addopts=--import-mode=importlib -p tests.support.processes"]
     _run(python, "-m", "pytest", "-q", "-p", "no:cacheprovider", *options, path, **variables)
 
 
