@@ -52,8 +52,10 @@ class Turn:
     async def token(self, text: str) -> None:
         """Stream a piece of the answer."""
         if text:
+            # The first replaces what was streamed before a replay, which `finish` cannot know.
+            append = bool(self._streamed)
             self._streamed.append(text)
-            await self.ctx.emit(text, name=_ANSWER, append=True, last=False)
+            await self.ctx.emit(text, name=_ANSWER, append=append, last=False)
 
     async def calling(self, tool: str) -> None:
         """Show a tool call as progress. Its arguments may be private, so they are not shown."""
@@ -69,7 +71,7 @@ class Turn:
         A result other than what was streamed replaces that: a model may also have spoken before
         a tool call, or have spelled out its structured output.
         """
-        streamed = "".join(self._streamed)
+        streamed, self._streamed = "".join(self._streamed), []
         if streamed and (result is None or (isinstance(result, str) and result == streamed)):
             await self.ctx.emit("", name=_ANSWER, append=True)
         elif result is not None:
@@ -99,6 +101,13 @@ def text_of(message: Message) -> str:
         for part in message.parts
         if part.text is not None or part.data is not UNSET
     )
+
+
+async def text_in(file: File) -> str | None:
+    """A text file under its name, for a prompt; `None` for any other file."""
+    if not file.media_type.startswith(("text/", "application/json")):
+        return None
+    return f"[File {json.dumps(file.name)}]\n{(await file.read()).decode('utf-8-sig', 'replace')}"
 
 
 def _digest(*values: Any) -> str:

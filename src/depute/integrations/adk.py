@@ -1,0 +1,202 @@
+"""Google ADK agents as skills, and remote agents as ADK tools."""
+
+import asyncio
+import json
+from typing import Any
+from weakref import WeakValueDictionary
+
+from msgspec import Struct
+
+from depute import Client, Context, Fail, File, Message, SetupError
+from depute.integrations._extras import missing
+from depute.integrations._remote import RemoteTool
+from depute.integrations._turn import Said, SkillFunction, Turn, skill_of
+
+try:
+    from google.adk.agents import BaseAgent, RunConfig
+    from google.adk.agents.run_config import StreamingMode
+    from google.adk.apps import App
+    from google.adk.events import Event
+    from google.adk.runners import InMemoryRunner, Runner
+    from google.adk.tools import FunctionTool
+    from google.adk.workflow import BaseNode
+    from google.genai import types
+except ModuleNotFoundError as error:
+    raise missing("adk", error) from None
+
+__all__ = ["as_skill", "as_tool"]
+
+# The calls with which ADK stops to wait for a person.
+_CONFIRM, _INPUT, _CHOOSE = "adk_request_confirmation", "adk_request_input", "get_user_choice"
+_CREDENTIAL = "adk_request_credential"
+
+_sessions_in_use: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+
+class _Call(Struct):
+    id: str
+    name: str
+    args: dict[str, Any]
+
+
+class _Run(Struct):
+    result: Any = None
+    waiting: list[_Call] = []
+    events: list[str] = []
+    """What the run added to the session, if another run is to follow."""
+
+
+def as_skill(source: BaseNode | App | Runner) -> SkillFunction:
+    """An agent, workflow or app as a function for `agent.skill`. A `Runner` keeps its services."""
+    if isinstance(source, BaseNode):
+        source = App(name="depute", root_agent=source)
+    if not isinstance(source, App | Runner):
+        raise SetupError(
+            f"as_skill takes an ADK agent, workflow, App or Runner, not a {type(source).__name__}."
+        )
+
+    async def reply(turn: Turn) -> Any:
+        earlier = await turn.earlier()
+        events: list[str] = []
+        answers: list[Any] = []
+        while True:
+            run = await turn.ctx.step("run", _run, source, turn, earlier, events, answers)
+            if not run.waiting:
+                return run.result
+            events += run.events
+            answers = [await _ask(turn.ctx, call) for call in run.waiting]
+
+    root = source.root_agent if isinstance(source, App) else source.agent
+    return skill_of(reply, root.name, root.description or None)
+
+
+def as_tool(
+    agent: str | Client, *, name: str | None = None, description: str | None = None
+) -> FunctionTool:
+    """A tool that sends a message to a remote A2A agent."""
+    remote = RemoteTool(agent, name, description)
+
+    async def call(message: str, task_id: str = "") -> str:
+        return await remote.call(message, task_id)
+
+    call.__name__, call.__doc__ = remote.name, remote.description
+    return FunctionTool(call)
+
+
+async def _run(
+    source: App | Runner, turn: Turn, earlier: list[Said], events: list[str], answers: list[Any]
+) -> _Run:
+    runner = InMemoryRunner(app=source) if isinstance(source, App) else source
+    # Anonymous callers have one identity, but must not share the state and files of a "user:".
+    ids = {"user_id": turn.user if turn.ctx.caller else turn.thread, "session_id": turn.thread}
+    message = types.Content(role="user", parts=answers or await _prompt(turn))
+    config = RunConfig(streaming_mode=StreamingMode.SSE)
+    run = _Run()
+    async with _sessions_in_use.setdefault(turn.thread, asyncio.Lock()):
+        before = len((await _session(runner, ids, earlier, events)).events)
+        stream = runner.run_async(**ids, new_message=message, run_config=config)
+        try:
+            async for event in stream:
+                await _show(event, turn, runner, ids)
+                if not event.partial:
+                    _note(event, run, runner.agent)
+        finally:
+            await stream.aclose()
+        if run.waiting:
+            session = await _session(runner, ids, earlier, events)
+            run.events = [e.model_dump_json(exclude_none=True) for e in session.events[before:]]
+    return run
+
+
+async def _session(
+    runner: Runner, ids: dict[str, str], earlier: list[Said], events: list[str]
+) -> Any:
+    """The caller's session, made again from our own records if the runner does not have it."""
+    service = runner.session_service
+    if session := await service.get_session(app_name=runner.app_name, **ids):
+        return session
+    session = await service.create_session(app_name=runner.app_name, **ids)
+    for said in earlier:
+        author, role = ("user", "user") if said.role == "user" else (runner.agent.name, "model")
+        content = types.Content(role=role, parts=[types.Part(text=said.text)])
+        await service.append_event(session, Event(author=author, content=content))
+    for event in events:
+        await service.append_event(session, Event.model_validate_json(event))
+    return session
+
+
+async def _prompt(turn: Turn) -> list[Any]:
+    parts = [types.Part(text=turn.text)] if turn.text or not turn.files else []
+    for file in turn.files:
+        parts.append(types.Part.from_bytes(data=await file.read(), mime_type=file.media_type))
+    return parts
+
+
+async def _show(event: Event, turn: Turn, runner: Runner, ids: dict[str, str]) -> None:
+    if event.partial:
+        await turn.token(_text(event))
+        return
+    for part in _parts(event):
+        if (call := part.function_call) and not call.name.startswith("adk_"):
+            await turn.calling(call.name)
+        elif blob := part.inline_data:
+            await turn.attach(File(blob.data, blob.display_name or "", blob.mime_type or ""))
+    for name, version in event.actions.artifact_delta.items():
+        part = await runner.artifact_service.load_artifact(
+            app_name=runner.app_name, **ids, filename=name, version=version
+        )
+        if part and (blob := part.inline_data):
+            await turn.attach(File(blob.data, name, blob.mime_type or ""))
+        elif part and part.text is not None:
+            await turn.attach(File(part.text.encode(), name))
+
+
+def _note(event: Event, run: _Run, root: Any) -> None:
+    for call in event.get_function_calls():
+        if call.name == _CREDENTIAL:
+            raise Fail("A tool needs a sign-in, which this agent cannot ask its caller for.")
+        if call.name in (_CONFIRM, _INPUT, _CHOOSE):
+            run.waiting.append(_Call(call.id, call.name, call.args or {}))
+    if event.output is not None:
+        run.result = event.output
+    elif event.is_final_response() and (text := _text(event)):
+        author = root.find_agent(event.author) if isinstance(root, BaseAgent) else None
+        run.result = json.loads(text) if getattr(author, "output_schema", None) else text
+    elif event.error_code:
+        raise RuntimeError(f"{event.author} stopped with {event.error_code}: {event.error_message}")
+    elif event.actions.skip_summarization and (responses := event.get_function_responses()):
+        run.result = responses[-1].response
+
+
+def _parts(event: Event) -> list[Any]:
+    return [part for part in (event.content and event.content.parts) or () if not part.thought]
+
+
+def _text(event: Event) -> str:
+    return "".join(part.text or "" for part in _parts(event))
+
+
+async def _ask(ctx: Context, call: _Call) -> Any:
+    response: dict[str, Any]
+    if call.name == _CONFIRM:
+        tool, request = call.args["originalFunctionCall"], call.args["toolConfirmation"]
+        arguments = json.dumps(tool.get("args", {}), ensure_ascii=False)
+        question = f"Allow {tool['name']} with {arguments}?"
+        # ADK's own hint is written for the programmer of a client.
+        if "FunctionResponse" not in (hint := request.get("hint", "")):
+            question = f"{hint} {question}".strip()
+        if (payload := request.get("payload")) is None:
+            response = {"confirmed": await ctx.ask(question, into=bool, name=call.id)}
+        else:
+            question = f"{hint} Answer with JSON like {json.dumps(payload)}".strip()
+            payload = await ctx.ask(question, into=dict, name=call.id)
+            response = {"confirmed": True, "payload": payload}
+    else:
+        options = ", ".join(call.args.get("options", ()))
+        question = f"Choose one of: {options}" if options else call.args.get("message") or "Go on?"
+        answer = await ctx.ask(question, into=Message, name=call.id)
+        data = answer.text if answer.data is None else answer.data
+        response = data if isinstance(data, dict) else {"result": data}
+    return types.Part(
+        function_response=types.FunctionResponse(id=call.id, name=call.name, response=response)
+    )

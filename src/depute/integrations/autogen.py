@@ -1,0 +1,271 @@
+"""AutoGen agents and teams as skills, and remote agents as AutoGen tools."""
+
+import asyncio
+import base64
+import copy
+import logging
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from typing import Any
+
+from msgspec import Struct
+
+from depute import Client, File, Reject, SetupError
+from depute.integrations._extras import missing
+from depute.integrations._remote import RemoteTool
+from depute.integrations._turn import Said, SkillFunction, Turn, skill_of, text_in
+
+try:
+    from autogen_agentchat import messages
+    from autogen_agentchat.agents import AssistantAgent, UserProxyAgent
+    from autogen_agentchat.base import ChatAgent, Team
+    from autogen_core import CancellationToken, Image
+    from autogen_core.models import AssistantMessage, UserMessage
+    from autogen_core.tools import FunctionTool
+    from pydantic_core import to_jsonable_python
+except ModuleNotFoundError as error:
+    raise missing("autogen", error) from None
+
+__all__ = ["as_skill", "as_tool"]
+
+_USER = "user"
+
+
+class _Question(Struct):
+    text: str
+    person: str
+    """The name that the answer comes from."""
+    handed_off_by: str | None
+    state: dict[str, Any]
+
+
+class _Run(Struct):
+    result: Any = None
+    question: _Question | None = None
+
+
+class _Heard(Struct):
+    """What a run has said, and for whom it stopped."""
+
+    said: list[Any] = []
+    thought: str = ""
+    waiting_for: str = ""
+
+
+def as_skill(source: ChatAgent | Team | Callable[[], ChatAgent | Team]) -> SkillFunction:
+    """An agent or a team, or a function that makes one, as a function for `agent.skill`.
+
+    One object takes its tasks in turn. With a function, each run has its own, and they overlap.
+    """
+    if isinstance(source, type) or not (isinstance(source, ChatAgent | Team) or callable(source)):
+        raise SetupError(
+            "as_skill takes an AutoGen agent or team, or a function that makes one, "
+            f"not a {type(source).__name__}."
+        )
+
+    async def reply(turn: Turn) -> Any:
+        earlier = await turn.earlier()
+        run = await turn.ctx.step("run", _run, source, turn, earlier, None, "")
+        while question := run.question:
+            answer = await turn.ctx.ask(question.text, name="person")
+            run = await turn.ctx.step("run", _run, source, turn, earlier, question, answer)
+        return run.result
+
+    if isinstance(source, ChatAgent | Team):
+        return skill_of(reply, source.name, source.description)
+    return skill_of(reply, getattr(source, "__name__", "chat"))
+
+
+def as_tool(
+    agent: str | Client, *, name: str | None = None, description: str | None = None
+) -> FunctionTool:
+    """A tool that sends a message to a remote A2A agent."""
+    remote = RemoteTool(agent, name, description)
+
+    async def call(cancellation_token: CancellationToken, message: str, task_id: str = "") -> str:
+        calling = asyncio.ensure_future(remote.call(message, task_id))
+        cancellation_token.link_future(calling)
+        return await calling
+
+    return FunctionTool(call, remote.description, name=remote.name)
+
+
+async def _run(
+    source: Any, turn: Turn, earlier: list[Said], question: _Question | None, answer: str
+) -> _Run:
+    if question is None:
+        task = await _prompt(turn)
+    elif target := question.handed_off_by:
+        task = messages.HandoffMessage(source=question.person, target=target, content=answer)
+    else:
+        task = messages.TextMessage(source=question.person, content=answer)
+    async with _borrowed(source) as chat:
+        if question:
+            await chat.load_state(question.state)
+        elif earlier:
+            task = [*await _recall(chat, earlier), task]
+        with _terminals_closed(chat) as people:
+            heard = await _converse(chat, task, turn, people)
+        await _send_images(heard.said, turn)
+        last = heard.said[-1] if heard.said else None
+        handoff = last if isinstance(last, messages.HandoffMessage) else None
+        if not (heard.waiting_for or (handoff and handoff.target == _USER)):
+            structured = last and isinstance(last, messages.StructuredMessage)
+            return _Run(last and (last.content if structured else last.to_text()))
+        # A hand-off's own text is a formula; what the model said with it is its "thought".
+        text = (handoff and heard.thought) or (last.to_text() if last else "Your turn.")
+        state = to_jsonable_python(await chat.save_state())
+        person = heard.waiting_for or _USER
+        return _Run(question=_Question(text, person, handoff and handoff.source, state))
+
+
+@asynccontextmanager
+async def _borrowed(source: Any) -> AsyncIterator[Any]:
+    """The agent or team, for one run alone and as it was before any."""
+    if not isinstance(source, ChatAgent | Team):
+        yield source()
+        return
+    # On the object itself, since it may serve several skills.
+    async with vars(source).setdefault("_depute_lock", asyncio.Lock()):
+        if "_depute_state" not in vars(source):
+            source._depute_state = await source.save_state()
+        if isinstance(source, Team):
+            await _settle(source)
+            await source.reset()
+        else:
+            await source.on_reset(CancellationToken())
+        await source.load_state(copy.deepcopy(source._depute_state))
+        yield source
+
+
+async def _settle(team: Any) -> None:
+    """Drop what a failed or cancelled run left behind: `reset` does not, and a run would stall."""
+    for member in _members(team):
+        if (runtime := getattr(member, "_runtime", None)) and member._embedded_runtime:
+            for task in (tasks := list(runtime._background_tasks)):
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+            runtime._background_exception = None
+            for agent in runtime._instantiated_agents.values():
+                getattr(agent, "_active_speakers", []).clear()
+
+
+async def _recall(chat: Any, earlier: list[Said]) -> list[Any]:
+    """Put the earlier conversation into the chat's state, or give it as messages to send first."""
+    past = [messages.TextMessage(source=role, content=text) for role, text in earlier]
+    if isinstance(chat, AssistantAgent):
+        for role, text in earlier:
+            kind, name = (UserMessage, _USER) if role == "user" else (AssistantMessage, chat.name)
+            await chat.model_context.add_message(kind(content=text, source=name))
+    elif isinstance(chat, Team):
+        # Sent as part of the task, these would count towards the team's termination condition.
+        state = await chat.save_state()
+        for member in state["agent_states"].values():
+            member.get("message_buffer", member.get("message_thread", [])).extend(
+                m.dump() for m in past
+            )
+        await chat.load_state(state)
+    else:
+        return past
+    return []
+
+
+async def _prompt(turn: Turn) -> Any:
+    content: list[Any] = [turn.text] if turn.text else []
+    for file in turn.files:
+        if not file.media_type.startswith("image/"):
+            if (text := await text_in(file)) is None:
+                raise Reject(f"This agent reads text and images, which {file.name} is not.")
+            content.append(text)
+            continue
+        try:
+            content.append(Image.from_base64(base64.b64encode(await file.read()).decode()))
+        except OSError:
+            raise Reject(f"{file.name} cannot be read as an image.") from None
+    if all(isinstance(item, str) for item in content):
+        return messages.TextMessage(source=_USER, content="\n".join(content))
+    return messages.MultiModalMessage(source=_USER, content=content)
+
+
+async def _converse(chat: Any, task: Any, turn: Turn, people: set[str]) -> _Heard:
+    """Run to the end, or to where one of `people` must speak."""
+    heard = _Heard()
+    token = CancellationToken()
+
+    async def follow() -> None:
+        thought = ""
+        stream = chat.run_stream(task=task, cancellation_token=token, output_task_messages=False)
+        async for event in stream:
+            if token.is_cancelled():
+                continue
+            if isinstance(event, messages.ModelClientStreamingChunkEvent):
+                await turn.token(event.content)
+            elif isinstance(event, messages.ThoughtEvent):
+                thought = event.content
+            elif isinstance(event, messages.ToolCallRequestEvent):
+                for call in event.content:
+                    await turn.calling(call.name)
+            elif isinstance(event, messages.BaseChatMessage):
+                heard.said.append(event)
+                heard.thought, thought = thought, ""
+            elif isinstance(event, messages.UserInputRequestedEvent) and event.source in people:
+                heard.waiting_for = event.source
+                token.cancel()
+
+    following = asyncio.ensure_future(follow())
+    try:
+        await asyncio.wait([following])
+    finally:
+        # A team's members run in tasks of their own, which only the token stops. They must have
+        # stopped before the team is lent again.
+        token.cancel()
+        if not isinstance(chat, Team):
+            following.cancel()
+        await asyncio.gather(following, return_exceptions=True)
+    if not heard.waiting_for:
+        following.result()
+    return heard
+
+
+async def _send_images(said: list[Any], turn: Turn) -> None:
+    for message in said:
+        if isinstance(message, messages.MultiModalMessage):
+            for image in (item for item in message.content if isinstance(item, Image)):
+                await turn.attach(File(base64.b64decode(image.to_base64()), "image.png"))
+
+
+@contextmanager
+def _terminals_closed(chat: Any) -> Iterator[set[str]]:
+    """Make members that would read the server's terminal wait instead, and give their names."""
+
+    async def wait(prompt: str, token: CancellationToken) -> Any:
+        return await token.link_future(asyncio.Future())
+
+    terminal = (input, UserProxyAgent("default").input_func)
+    proxies = {
+        member: (member.input_func, member._is_async)
+        for member in _members(chat)
+        if isinstance(member, UserProxyAgent) and member.input_func in terminal
+    }
+    for proxy in proxies:
+        proxy.input_func, proxy._is_async = wait, True
+    try:
+        yield {proxy.name for proxy in proxies}
+    finally:
+        for proxy, own in proxies.items():
+            proxy.input_func, proxy._is_async = own
+
+
+def _members(chat: Any) -> Iterator[Any]:
+    yield chat
+    # A team has no public list of its members.
+    for member in getattr(chat, "_participants", ()):
+        yield from _members(member)
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """False for the traceback that a team's runtime logs for a cancel, and so at each question."""
+    return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
+
+
+logging.getLogger("autogen_core").addFilter(_is_news)

@@ -1,0 +1,23 @@
+"""Runs the CrewAI adapter's cases in an environment that has CrewAI."""
+
+import pytest
+
+from tests.support.environments import environment, run_cases
+
+
+@pytest.mark.timeout(600)
+def test_the_adapter_works_with_the_real_framework(tmp_path):
+    run_cases(
+        environment("crewai", extras=["crewai"]),
+        "crewai_cases.py",
+        CREWAI_DISABLE_TELEMETRY="true",
+        CREWAI_DISABLE_TRACKING="true",
+        CREWAI_DISABLE_VERSION_CHECK="true",
+        CREWAI_TRACING_ENABLED="false",
+        CREWAI_TESTING="true",
+        OTEL_SDK_DISABLED="true",
+        OPENAI_API_KEY="unused",
+        # CrewAI keeps settings and task outputs under the home directory.
+        HOME=str(tmp_path),
+        XDG_DATA_HOME=str(tmp_path),
+    )
