@@ -1,0 +1,46 @@
+"""A framework's run that may stop at tool calls for a person, as steps with questions between."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any
+
+from depute import Message
+from depute.integrations._turn import Turn, text_of
+
+
+@dataclass
+class Call:
+    """A tool call that waits for a person's approval, or else for its result."""
+
+    tool: str
+    arguments: str
+    approval: bool = True
+
+
+@dataclass
+class Pause:
+    state: Any
+    """All that the framework needs to go on in another process, as JSON."""
+    calls: list[Call]
+
+
+Answers = list[bool | str]
+
+
+async def with_pauses(turn: Turn, run: Callable[[Any, Answers], Awaitable[Pause | None]]) -> None:
+    """Call `run(None, [])`, and again with each pause's state and an answer to each of its calls.
+
+    The last `run` ends the answer itself, since a result such as a file has no place in a record.
+    """
+    pause = await turn.ctx.step("run", run, None, [], into=Pause | None)
+    while pause:
+        answers = [await _ask(turn, call) for call in pause.calls]
+        pause = await turn.ctx.step("run", run, pause.state, answers, into=Pause | None)
+
+
+async def _ask(turn: Turn, call: Call) -> bool | str:
+    shown = f"{call.tool}({call.arguments})"
+    if call.approval:
+        return await turn.ctx.ask(f"Allow {shown}? Answer yes or no.", into=bool, name="approval")
+    answer = await turn.ctx.ask(f"What is the result of {shown}?", into=Message, name="result")
+    return text_of(answer)

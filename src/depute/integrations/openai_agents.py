@@ -1,0 +1,115 @@
+"""The OpenAI Agents SDK: its agents as skills, and remote agents as its tools."""
+
+import base64
+import json
+from collections.abc import Callable
+from typing import Any
+
+from depute import Client, Context, File, SetupError
+from depute.integrations._extras import missing
+from depute.integrations._pauses import Answers, Call, Pause, with_pauses
+from depute.integrations._remote import SCHEMA, RemoteTool
+from depute.integrations._turn import Said, SkillFunction, Turn, skill_of
+
+try:
+    from agents import Agent, FunctionTool, Runner, RunResultStreaming, RunState, function_tool
+except ModuleNotFoundError as error:
+    raise missing("openai-agents", error) from None
+
+__all__ = ["as_skill", "as_tool"]
+
+
+def as_skill(
+    agent: Agent, *, context: Callable[[Context], Any] | None = None, **options: Any
+) -> SkillFunction:
+    """A skill that runs this agent. `context` makes its context; `options` go to the `Runner`."""
+    if not isinstance(agent, Agent):
+        raise SetupError(f"as_skill takes an agents.Agent, not {type(agent)}.")
+    for option in ("session", "conversation_id", "previous_response_id"):
+        if option in options:
+            raise SetupError(
+                f"All callers would share one {option}. Leave it out: as_skill gives the agent "
+                "each caller's own conversation."
+            )
+
+    async def reply(turn: Turn) -> None:
+        earlier = await turn.earlier()
+
+        async def run(state: Any, answers: Answers) -> Pause | None:
+            own = context(turn.ctx) if context else None
+            given = await (_resumed(agent, state, answers, own) if state else _begun(turn, earlier))
+            result = Runner.run_streamed(agent, given, context=None if state else own, **options)
+            try:
+                async for event in result.stream_events():
+                    await _relay(turn, event)
+            except BaseException:
+                # The run is in an asyncio task of its own, which would go on without us.
+                result.cancel()
+                raise
+            if result.interruptions:
+                return _pause(result)
+            await turn.finish(result.final_output)
+            return None
+
+        await with_pauses(turn, run)
+
+    return skill_of(reply, "agent", agent.handoff_description)
+
+
+def as_tool(
+    agent: str | Client, *, name: str | None = None, description: str | None = None
+) -> FunctionTool:
+    """A tool that calls the A2A agent at this URL, or through this client."""
+    remote = RemoteTool(agent, name, description)
+    tool = function_tool(
+        remote.call,
+        name_override=remote.name,
+        description_override=remote.description,
+        strict_mode=False,
+    )
+    tool.params_json_schema = SCHEMA
+    return tool
+
+
+async def _begun(turn: Turn, earlier: list[Said]) -> list[Any]:
+    content = [{"type": "input_text", "text": turn.text}] if turn.text else []
+    for file in turn.files:
+        uri = f"data:{file.media_type};base64,{base64.b64encode(await file.read()).decode()}"
+        if file.media_type.startswith("image/"):
+            content.append({"type": "input_image", "image_url": uri, "detail": "auto"})
+        else:
+            content.append({"type": "input_file", "file_data": uri, "filename": file.name})
+    said = [*earlier, ("user", content if turn.files else turn.text)]
+    return [{"role": role, "content": each} for role, each in said]
+
+
+def _pause(result: RunResultStreaming) -> Pause:
+    state = result.to_state()
+    calls = [Call(item.name, item.arguments or "") for item in state.get_interruptions()]
+    saved = state.to_string(context_serializer=lambda _: {})
+    return Pause(json.dumps(json.loads(saved, object_hook=_without_context)), calls)
+
+
+def _without_context(value: dict[str, Any]) -> dict[str, Any]:
+    # It may hold secrets. The SDK saves a mapping whatever the serializer, in nested runs too.
+    return value | {"context": None} if "context_meta" in value else value
+
+
+async def _resumed(agent: Agent, saved: str, answers: Answers, context: Any) -> Any:
+    state = await RunState.from_string(agent, saved, context_override=context)
+    for item, approved in zip(state.get_interruptions(), answers, strict=True):
+        (state.approve if approved else state.reject)(item)
+    return state
+
+
+async def _relay(turn: Turn, event: Any) -> None:
+    if event.type == "raw_response_event" and event.data.type == "response.output_text.delta":
+        await turn.token(event.data.delta)
+    elif event.type == "run_item_stream_event" and event.name == "handoff_requested":
+        await turn.calling(event.item.raw_item.name)
+    elif event.type == "run_item_stream_event" and event.name == "tool_called":
+        call = event.item.to_input_item()
+        await turn.calling(event.item.tool_name or call["type"].removesuffix("_call"))
+        if call["type"] == "image_generation_call" and call.get("result"):
+            name = f"image.{call.get('output_format') or 'png'}"
+            await turn.attach(File(base64.b64decode(call["result"]), name))

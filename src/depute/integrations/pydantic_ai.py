@@ -1,0 +1,115 @@
+"""Pydantic AI: its agents as skills, and remote agents as its tools."""
+
+import functools
+from collections.abc import AsyncIterable, Callable
+from typing import Any
+
+from depute import Client, Context, File, SetupError
+from depute.integrations._extras import missing
+from depute.integrations._pauses import Answers, Call, Pause, with_pauses
+from depute.integrations._remote import SCHEMA, RemoteTool
+from depute.integrations._turn import Said, SkillFunction, Turn, skill_of
+
+try:
+    from pydantic_ai import DeferredToolRequests, DeferredToolResults, Tool, messages
+    from pydantic_ai.agent import AbstractAgent
+    from pydantic_ai.capabilities import ProcessEventStream, ReinjectSystemPrompt
+except ModuleNotFoundError as error:
+    raise missing("pydantic-ai", error) from None
+
+__all__ = ["as_skill", "as_tool"]
+
+
+def as_skill(
+    agent: AbstractAgent, *, deps: Callable[[Context], Any] | None = None, **options: Any
+) -> SkillFunction:
+    """A skill that runs this agent. `deps` makes its dependencies; `options` go to `agent.run`."""
+    if not isinstance(agent, AbstractAgent):
+        raise SetupError(f"as_skill takes a pydantic_ai.Agent, not {type(agent)}.")
+    # Pydantic AI takes a history to hold the system prompt already, and ours does not.
+    capabilities = [*options.pop("capabilities", ()), ReinjectSystemPrompt()]
+
+    async def reply(turn: Turn) -> None:
+        earlier = await turn.earlier()
+
+        async def run(state: Any, answers: Answers) -> Pause | None:
+            result = await agent.run(
+                **(_resumed(state, answers) if state else await _begun(turn, earlier)),
+                conversation_id=turn.thread,
+                deps=deps(turn.ctx) if deps else None,
+                capabilities=[*capabilities, ProcessEventStream(functools.partial(_relay, turn))],
+                infer_name=False,
+                **options,
+            )
+            if isinstance(result.output, DeferredToolRequests):
+                return _pause(result.output, result.all_messages_json().decode())
+            is_file = isinstance(result.output, messages.BinaryContent)
+            for content in result.response.files:
+                if not (is_file and content.data == result.output.data):
+                    await turn.attach(_file(content))
+            await turn.finish(_file(result.output) if is_file else result.output)
+            return None
+
+        await with_pauses(turn, run)
+
+    return skill_of(reply, agent.name or "agent", agent.description)
+
+
+def as_tool(
+    agent: str | Client, *, name: str | None = None, description: str | None = None
+) -> Tool:
+    """A tool that calls the A2A agent at this URL, or through this client."""
+    remote = RemoteTool(agent, name, description)
+    tool = Tool(remote.call, name=remote.name, description=remote.description)
+    # The signature checks a model's arguments, which `Tool.from_schema` would not.
+    tool.function_schema.json_schema = SCHEMA
+    return tool
+
+
+async def _begun(turn: Turn, earlier: list[Said]) -> dict[str, Any]:
+    files = [
+        messages.BinaryContent(await file.read(), media_type=file.media_type, identifier=file.name)
+        for file in turn.files
+    ]
+    history = [
+        messages.ModelRequest([messages.UserPromptPart(text)])
+        if role == "user"
+        else messages.ModelResponse([messages.TextPart(text)])
+        for role, text in earlier
+    ]
+    prompt = [*filter(None, [turn.text]), *files] if files else turn.text
+    return {"user_prompt": prompt, "message_history": history}
+
+
+def _pause(requests: DeferredToolRequests, history: str) -> Pause:
+    parts = [*requests.approvals, *requests.calls]
+    state = {"history": history, "ids": [part.tool_call_id for part in parts]}
+    calls = [Call(p.tool_name, p.args_as_json_str(), p in requests.approvals) for p in parts]
+    return Pause(state, calls)
+
+
+def _resumed(state: Any, answers: Answers) -> dict[str, Any]:
+    results = DeferredToolResults()
+    for call_id, answer in zip(state["ids"], answers, strict=True):
+        (results.approvals if isinstance(answer, bool) else results.calls)[call_id] = answer
+    history = messages.ModelMessagesTypeAdapter.validate_json(state["history"])
+    return {"message_history": history, "deferred_tool_results": results}
+
+
+async def _relay(turn: Turn, _: Any, events: AsyncIterable[Any]) -> None:
+    async for event in events:
+        match event:
+            case (
+                messages.PartStartEvent(part=messages.TextPart(content=text))
+                | messages.PartDeltaEvent(delta=messages.TextPartDelta(content_delta=text))
+            ):
+                await turn.token(text)
+            case (
+                messages.FunctionToolCallEvent(part=call)
+                | messages.PartStartEvent(part=messages.NativeToolCallPart() as call)
+            ):
+                await turn.calling(call.tool_name)
+
+
+def _file(content: messages.BinaryContent) -> File:
+    return File(content.data, media_type=content.media_type)
