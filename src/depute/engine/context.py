@@ -263,7 +263,8 @@ class Context:
         if not isinstance(name, str):
             raise SetupError(f"The name of a {kind} is a string, not {name!r}.")
         if self._run is None:
-            return Key(kind, new_id(), 1)
+            # Unique, for the idempotency key, with the name kept for errors and spans.
+            return Key(f"{kind} {new_id()}", name, 1)
         # A replay passes over a recorded step whole, so names used inside it count apart.
         if outer := steps.current_try.get():
             name = f"{outer.key.name}#{outer.key.occurrence}/{name}"
