@@ -131,6 +131,14 @@ async def test_the_model_hears_the_earlier_turns_of_this_context_only(model, rem
     assert model.heard == [{"role": "user", "content": "Sure?"}]
 
 
+async def test_roles_still_alternate_after_a_task_that_failed_half_way(model, remote):
+    model.script = [["Good mor", BREAK_OFF], ["Good mor", BREAK_OFF], ["Hello"]]
+    failed = await remote.send("Hi")
+    assert failed.state is TaskState.FAILED
+    await remote.send("Hi again", context_id=failed.context_id)
+    assert [message["role"] for message in model.heard] == ["user", "assistant", "user"]
+
+
 @pytest.mark.parametrize(
     ("name", "arguments", "cause"),
     [

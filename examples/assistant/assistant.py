@@ -4,6 +4,7 @@ import json
 import os
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from itertools import groupby
 
 from openai import AsyncOpenAI
 from pydantic import TypeAdapter, ValidationError
@@ -55,10 +56,11 @@ agent = Agent("Assistant", "Chats, does arithmetic and tells the time", lifespan
 async def chat(text: str, ctx: Context) -> None:
     """Answer a message, in the light of the conversation so far."""
     messages = [{"role": "system", "content": INSTRUCTIONS}]
-    for earlier in await ctx.conversation():
-        role = "user" if earlier.role is Role.USER else "assistant"
-        messages.append({"role": role, "content": earlier.text})
-    messages.append({"role": "user", "content": text})
+    turns = [(each.role, each.text) for each in await ctx.conversation()] + [(Role.USER, text)]
+    # Some models insist that roles alternate, and after a failed or cancelled task they may not.
+    for role, group in groupby(turns, key=lambda turn: turn[0]):
+        content = "\n\n".join(said for _, said in group)
+        messages.append({"role": "user" if role is Role.USER else "assistant", "content": content})
 
     # A replay rebuilds `messages` from the steps' records, and calls neither model nor tool.
     for number in range(1, MAX_ROUNDS + 1):
