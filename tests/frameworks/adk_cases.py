@@ -13,7 +13,7 @@ from google.adk.tools import ToolContext, get_user_choice
 from google.adk.workflow import Workflow
 from google.genai import types
 
-from depute import TaskState
+from depute import File, TaskState
 from depute.integrations import adk
 from depute.testing import connect
 from tests.frameworks.conduct import Call, Conduct, Script, example, serving
@@ -83,6 +83,20 @@ async def test_anonymous_callers_do_not_share_a_runners_user_state():
     async with connect(serving(adk.as_skill(InMemoryRunner(assistant(script, [count]))))) as remote:
         visits = [(await remote.send("Count", context_id=name)).text for name in "aba"]
     assert visits == ["visit 1", "visit 1", "visit 2"]
+
+
+async def test_session_state_and_files_go_from_task_to_task_over_a_restart():
+    def count(tool_context: ToolContext) -> str:
+        """Count visits."""
+        tool_context.state["visits"] = tool_context.state.get("visits", 0) + 1
+        return f"visit {tool_context.state['visits']}"
+
+    script = Script(*[Call("count"), lambda prompt: re.findall(r"visit \d", prompt)[-1]] * 2)
+    async with connect(serving(adk.as_skill(assistant(script, [count])))) as remote:
+        await remote.send(["Count", File(b"\x89PNG", "dot.png")], context_id="a")
+        await remote.restart()
+        assert (await remote.send("Count", context_id="a")).text == "visit 2"
+    assert repr(b"\x89PNG") in script.prompts[-1]
 
 
 async def test_a_choice_is_a_question():

@@ -10,7 +10,7 @@ from msgspec import Struct
 from depute import Client, Context, Fail, File, Message, SetupError
 from depute.integrations._extras import missing
 from depute.integrations._remote import RemoteTool
-from depute.integrations._turn import Said, SkillFunction, Turn, skill_of
+from depute.integrations._turn import SkillFunction, Turn, skill_of
 
 try:
     from google.adk.agents import BaseAgent, RunConfig
@@ -43,7 +43,7 @@ class _Run(Struct):
     result: Any = None
     waiting: list[_Call] = []
     events: list[str] = []
-    """What the run added to the session, if another run is to follow."""
+    """What the run added to the session."""
 
 
 def as_skill(source: BaseNode | App | Runner) -> SkillFunction:
@@ -56,14 +56,14 @@ def as_skill(source: BaseNode | App | Runner) -> SkillFunction:
         )
 
     async def reply(turn: Turn) -> Any:
-        earlier = await turn.earlier()
-        events: list[str] = []
+        events = await turn.ctx.earlier("session", into=list[str]) or []
         answers: list[Any] = []
         while True:
-            run = await turn.ctx.step("run", _run, source, turn, earlier, events, answers)
-            if not run.waiting:
-                return run.result
+            run = await turn.ctx.step("run", _run, source, turn, events, answers)
             events += run.events
+            if not run.waiting:
+                await turn.ctx.step("session", events.copy)
+                return run.result
             answers = [await _ask(turn.ctx, call) for call in run.waiting]
 
     root = source.root_agent if isinstance(source, App) else source.agent
@@ -83,9 +83,7 @@ def as_tool(
     return FunctionTool(call)
 
 
-async def _run(
-    source: App | Runner, turn: Turn, earlier: list[Said], events: list[str], answers: list[Any]
-) -> _Run:
+async def _run(source: App | Runner, turn: Turn, events: list[str], answers: list[Any]) -> _Run:
     runner = InMemoryRunner(app=source) if isinstance(source, App) else source
     # Anonymous callers have one identity, but must not share the state and files of a "user:".
     ids = {"user_id": turn.user if turn.ctx.caller else turn.thread, "session_id": turn.thread}
@@ -93,7 +91,7 @@ async def _run(
     config = RunConfig(streaming_mode=StreamingMode.SSE)
     run = _Run()
     async with _sessions_in_use.setdefault(turn.thread, asyncio.Lock()):
-        before = len((await _session(runner, ids, earlier, events)).events)
+        before = len((await _session(runner, ids, events, shared=runner is source)).events)
         stream = runner.run_async(**ids, new_message=message, run_config=config)
         try:
             async for event in stream:
@@ -102,26 +100,23 @@ async def _run(
                     _note(event, run, runner.agent)
         finally:
             await stream.aclose()
-        if run.waiting:
-            session = await _session(runner, ids, earlier, events)
-            run.events = [e.model_dump_json(exclude_none=True) for e in session.events[before:]]
+        session = await runner.session_service.get_session(app_name=runner.app_name, **ids)
+        run.events = [event.model_dump_json(exclude_none=True) for event in session.events[before:]]
     return run
 
 
-async def _session(
-    runner: Runner, ids: dict[str, str], earlier: list[Said], events: list[str]
-) -> Any:
+async def _session(runner: Runner, ids: dict[str, str], events: list[str], *, shared: bool) -> Any:
     """The caller's session, made again from our own records if the runner does not have it."""
     service = runner.session_service
     if session := await service.get_session(app_name=runner.app_name, **ids):
         return session
     session = await service.create_session(app_name=runner.app_name, **ids)
-    for said in earlier:
-        author, role = ("user", "user") if said.role == "user" else (runner.agent.name, "model")
-        content = types.Content(role=role, parts=[types.Part(text=said.text)])
-        await service.append_event(session, Event(author=author, content=content))
-    for event in events:
-        await service.append_event(session, Event.model_validate_json(event))
+    for event in map(Event.model_validate_json, events):
+        if shared:
+            # Other sessions may have changed these since.
+            for key in [k for k in event.actions.state_delta if k.startswith(("app:", "user:"))]:
+                del event.actions.state_delta[key]
+        await service.append_event(session, event)
     return session
 
 

@@ -138,16 +138,27 @@ async def _borrowed(source: Any) -> AsyncIterator[Any]:
         yield source
 
 
+async def _stop_members(chat: Any) -> None:
+    """Cancel the tasks that a team's members run in. The token alone hangs one in a tool call."""
+    tasks = [task for runtime in _runtimes(chat) for task in runtime._background_tasks]
+    # One that was cancelled before it began would never count its message as handled.
+    await asyncio.sleep(0)
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
+
+
 async def _settle(team: Any) -> None:
     """Drop what a failed or cancelled run left behind: `reset` does not, and a run would stall."""
-    for member in _members(team):
-        if (runtime := getattr(member, "_runtime", None)) and member._embedded_runtime:
-            for task in (tasks := list(runtime._background_tasks)):
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
-            runtime._background_exception = None
-            for agent in runtime._instantiated_agents.values():
-                getattr(agent, "_active_speakers", []).clear()
+    await _stop_members(team)
+    for runtime in _runtimes(team):
+        runtime._background_exception = None
+        for agent in runtime._instantiated_agents.values():
+            getattr(agent, "_active_speakers", []).clear()
+
+
+def _runtimes(chat: Any) -> list[Any]:
+    return [team._runtime for team in _members(chat) if getattr(team, "_embedded_runtime", False)]
 
 
 async def _recall(chat: Any, earlier: list[Said]) -> list[Any]:
@@ -216,12 +227,13 @@ async def _converse(chat: Any, task: Any, turn: Turn, people: set[str]) -> _Hear
     try:
         await asyncio.wait([following])
     finally:
-        # A team's members run in tasks of their own, which only the token stops. They must have
-        # stopped before the team is lent again.
+        # Every member must have stopped before the team is lent again.
         token.cancel()
         if not isinstance(chat, Team):
             following.cancel()
-        await asyncio.gather(following, return_exceptions=True)
+        while not following.done():
+            await _stop_members(chat)
+            await asyncio.wait([following], timeout=0.1)
     if not heard.waiting_for:
         following.result()
     return heard
