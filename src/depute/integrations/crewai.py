@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from depute import Client, Reject, SetupError
+from depute import Client, File, Reject, SetupError
 from depute.integrations._extras import missing
 from depute.integrations._remote import MESSAGE, TASK_ID, RemoteTool
 from depute.integrations._turn import Said, SkillFunction, Turn, skill_of, text_in
@@ -24,7 +24,6 @@ try:
     from crewai.tools import BaseTool
     from crewai.tools.base_tool import Tool
     from crewai.utilities.constants import NOT_SPECIFIED
-    from crewai_files import File, FileBytes
     from pydantic import Field, create_model
 except ModuleNotFoundError as error:
     raise missing("crewai", error) from None
@@ -188,8 +187,19 @@ async def _files(turn: Turn) -> tuple[list[str], dict[str, Any]]:
             texts.append(text)
         else:
             name = file.name if file.name not in files else f"{len(files)}-{file.name}"
-            files[name] = File(source=FileBytes(data=await file.read(), filename=file.name))
+            files[name] = await _input_file(file)
     return texts, files
+
+
+async def _input_file(file: File) -> Any:
+    try:
+        import crewai_files
+    except ModuleNotFoundError:
+        raise Reject(
+            f"{file.name} is not text, and this agent's server lacks crewai[file-processing]."
+        ) from None
+    content = crewai_files.FileBytes(data=await file.read(), filename=file.name)
+    return crewai_files.File(source=content)
 
 
 def _chat(earlier: list[Said]) -> list[dict[str, str]]:
