@@ -39,6 +39,10 @@ class Wait:
             self.over.set_result(None)
 
 
+def _nothing() -> None:
+    pass
+
+
 class Activity:
     """Calls `on_idle` whenever no step is running and no short timer is about to end."""
 
@@ -144,6 +148,10 @@ class Activity:
         if self._timer:
             self._timer.cancel()
         self._timer = asyncio.get_running_loop().call_later(_QUIET_SECONDS, self._check)
+
+    def close(self) -> None:
+        """Let go of the run, so that both are freed at once and not by the collector."""
+        self._on_idle = _nothing
 
     def _check(self, turns: int = _QUIET_TURNS) -> None:
         if self.steps or self._naps:

@@ -87,6 +87,7 @@ class Run:
             if self._deadline:
                 self._deadline.cancel()
             self.journal.abandon()
+            self.activity.close()
             for branch in (work, *self.activity.branches):
                 branch.cancel()
 

@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable
 import asyncpg
 
 from depute.protocol.errors import A2AError, SetupError, UnavailableError
-from depute.store.batching import Batcher, Outcome
+from depute.store.batching import Outcome
 from depute.store.interface import Change, Holder, OutageError, Row
 from depute.store.postgres import address, commit, schema
 from depute.store.postgres.database import (
@@ -126,7 +126,6 @@ class PostgresStore(SqlStore):
         self._connect = connect
         self._can_listen = can_listen
         self._listener: asyncio.Task[None] | None = None
-        self._lookups: Batcher[bytes, str | None] = Batcher(self._look_up)
         # A thread renews the leases, so that a skill which blocks the loop does not lose its own.
         self._closed = threading.Event()
         self._renewer = threading.Thread(target=self._renew, name="depute-leases", daemon=True)
@@ -155,9 +154,6 @@ class PostgresStore(SqlStore):
                 return [None]
             log.error("%s", error)
             return [error]
-
-    async def task_of_message(self, message_key: bytes) -> str | None:
-        return await self._lookups.write(message_key)
 
     async def _look_up(self, keys: list[bytes]) -> list[str | Exception | None]:
         # A subquery for each key takes the index even if it was planned for an empty table.
@@ -219,7 +215,6 @@ class PostgresStore(SqlStore):
         if self._listener:
             self._listener.cancel()
             await asyncio.wait([self._listener])
-        await self._lookups.close()
         await asyncio.to_thread(self._renewer.join)
         self.database.close()
 

@@ -1,6 +1,7 @@
 """The part of a store that is the same on every database. A driver adds the rest."""
 
 import abc
+import functools
 from collections.abc import Awaitable, Callable, Collection
 from typing import Any
 
@@ -95,6 +96,7 @@ class SqlStore(abc.ABC):
         self.webhooks = SqlWebhooks(database, holder)
         self.secrets = SqlSecrets(database)
         self._batcher: Batcher[Change, int | None] = Batcher(self._commit)
+        self._lookups: Batcher[bytes, str | None] = Batcher(self._look_up)
 
     @abc.abstractmethod
     async def _commit(self, changes: list[Change]) -> list[Outcome]:
@@ -134,9 +136,13 @@ class SqlStore(abc.ABC):
         return segments, size > PAGE_BYTES or len(segments) == PAGE_SEGMENTS
 
     async def task_of_message(self, message_key: bytes) -> str | None:
-        statement = "SELECT task_id FROM $messages WHERE $key = :key"
-        found = await self.database.read(statement, {"key": message_key})
-        return found[0][0] if found else None
+        return await self._lookups.write(message_key)
+
+    async def _look_up(self, keys: list[bytes]) -> list[str | Exception | None]:
+        """The keys that arrive together share a query, which costs far more than its rows."""
+        values = {f"k{number}": key for number, key in enumerate(keys)}
+        found = dict(await self.database.read(_keys_statement(len(keys)), values))
+        return [found.get(key) for key in keys]
 
     async def page(self, query: Query, after: Place | None, limit: int) -> list[tuple[Place, Row]]:
         found = await self.database.scan(*listing.page(query, after, limit))
@@ -226,5 +232,13 @@ class SqlStore(abc.ABC):
 
     async def close(self) -> None:
         await self._batcher.close()
+        await self._lookups.close()
         await self.webhooks.batcher.close()
         await self._disconnect()
+
+
+@functools.cache
+def _keys_statement(count: int) -> str:
+    # `IN :list` would not do, since some stores pass a list as JSON, which has no bytes.
+    listed = ", ".join(f":k{number}" for number in range(count))
+    return f"SELECT $key, task_id FROM $messages WHERE $key IN ({listed})"
