@@ -241,6 +241,19 @@ class Context:
         args = (self._host.store, self._scope, self.context_id, self._created_at, max(limit, 0))
         return self._look_up("conversation", conversation.conversation, args, list[Message])
 
+    def earlier(self, name: str, *, into: Any = Any) -> Call[Any]:
+        """The result of a step in the caller's latest earlier task of this skill and context.
+
+        Tasks in which no step of that name succeeded are passed over. `None` if none is left.
+        """
+        self._task_run("earlier")
+        args = (self._host.store, self.task_id, self.context_id, self._created_at, name)
+        return self._look_up(f"earlier {name}", conversation.earlier_result, args, into | None)
+
+    def has_record(self, name: str) -> bool:
+        """Whether the first step of this name, here, has a record and so would not run."""
+        return bool(self._run and Key("step", self._scoped(name), 1) in self._run.past.records)
+
     def references(self) -> Call[list[Task]]:
         """The caller's own tasks among those that the message names in `referenceTaskIds`."""
         args = (self._host.store, self._scope, self.message.reference_task_ids)
@@ -265,10 +278,12 @@ class Context:
         if self._run is None:
             # Unique, for the idempotency key, with the name kept for errors and spans.
             return Key(f"{kind} {new_id()}", name, 1)
+        return self._run.key(kind, self._scoped(name))
+
+    def _scoped(self, name: str) -> str:
         # A replay passes over a recorded step whole, so names used inside it count apart.
-        if outer := steps.current_try.get():
-            name = f"{outer.key.name}#{outer.key.occurrence}/{name}"
-        return self._run.key(kind, name)
+        outer = steps.current_try.get()
+        return f"{outer.key.name}#{outer.key.occurrence}/{name}" if outer else name
 
     def _task_run(self, call: str) -> Run:
         if self._run is None:

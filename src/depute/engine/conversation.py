@@ -1,11 +1,14 @@
 """Reads a caller's other tasks on a skill's behalf."""
 
 import contextlib
+from typing import Any
 
-from depute.engine.log import ARTIFACT, HISTORY, read_snapshot
+from depute.engine.log import ARTIFACT, HISTORY, PRIVATE, read_log, read_snapshot
 from depute.protocol.errors import TaskNotFoundError
 from depute.protocol.model import Message, Part, Role, Task
 from depute.store.interface import Scope, Store
+
+_FURTHEST_BACK = 1000
 
 
 async def conversation(
@@ -36,6 +39,29 @@ def _as_messages(task: Task) -> list[Message]:
         if (text := artifact.text)
     ]
     return task.history + results
+
+
+async def earlier_result(
+    store: Store, task_id: str, context_id: str, before: float, name: str
+) -> Any:
+    """The last result of a step, in the newest earlier task of the same skill that has one."""
+    own = await store.row(task_id)
+    assert own
+    for other in await store.earlier(own.scope, context_id, before, _FURTHEST_BACK):
+        row = await store.row(other)
+        if row is None or row.skill != own.skill:
+            continue
+        with contextlib.suppress(TaskNotFoundError):
+            results = [
+                record.value
+                async for page in read_log(store, other, kinds=PRIVATE)
+                for _, entry in page
+                if (record := entry.record) and record.key[:2] == ("step", name)
+                if not record.error
+            ]
+            if results:
+                return results[-1]
+    return None
 
 
 async def referenced(store: Store, scope: Scope, task_ids: list[str]) -> list[Task]:
