@@ -53,13 +53,20 @@ async def _settle(engine: Engine, busy: set[str]) -> None:
     give_up = time.monotonic() + _PATIENCE_SECONDS
     while True:
         await asyncio.sleep(0.002)
+        # What ends while a database server is being asked may leave something due that it missed.
+        before = _working(engine)
         await runner.take_up()
+        before |= _working(engine)
         await engine.courier.take_up()
-        working = {
-            task_id
-            for task_id, run in runner.held.items()
-            if not (run and run.leaving is None and run.activity.is_napping)
-        } | engine.courier.held.keys()
-        if working <= busy or time.monotonic() > give_up:
+        working = _working(engine)
+        if before | working <= busy or time.monotonic() > give_up:
             busy |= working
             return
+
+
+def _working(engine: Engine) -> set[str]:
+    return {
+        task_id
+        for task_id, run in engine.runner.held.items()
+        if not (run and run.leaving is None and run.activity.is_napping)
+    } | engine.courier.held.keys()
