@@ -17,6 +17,7 @@ COMMANDS = {
     "task": "Get, list, cancel, follow or download tasks.",
     "auth": "Sign in to agents with OAuth.",
     "listen": "Receive webhooks, and print them.",
+    "mcp": "Serve agents' skills as MCP tools.",
     "store": "Migrate, copy or back up a store, and look into its tasks.",
     "webhooks": "List and resend the webhooks that an agent gave up.",
     "key": "Rotate the key that seals an agent's stored secrets.",

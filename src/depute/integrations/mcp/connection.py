@@ -56,7 +56,8 @@ class Connection:
             return client
         raise UnreachableError(
             f"Cannot connect to the MCP server {self._address.label} ({self._failure}); "
-            "check its command or URL, and its own log."
+            "check its command or URL, and its own log.",
+            sent=False,
         )
 
     @contextlib.asynccontextmanager

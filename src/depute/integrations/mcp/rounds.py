@@ -67,7 +67,12 @@ async def _exchange(
         try:
             async with connection.turn(answer) as client:
                 result = await _request(client, call, now)
-        except mcp.MCPError:
+        except mcp.MCPError as error:
+            if "elicitation/create" in error.message and "no back-channel" in error.message:
+                raise DeputeError(
+                    f"The tool {call.tool!r} asks its question as servers did before MCP "
+                    "2026-07-28; connect with Tools(..., legacy=True)."
+                ) from error
             if not unanswered:
                 raise
         if unanswered:

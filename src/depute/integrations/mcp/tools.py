@@ -54,13 +54,14 @@ class Tools:
             target = server.strip()
             label = "at " + urlsplit(target).netloc.rpartition("@")[2]
         else:
-            words = shlex.split(server) if isinstance(server, str) else list(map(os.fspath, server))
+            words = shlex.split(server) if isinstance(server, str) else [*map(os.fsdecode, server)]
             if not words:
                 raise SetupError("Name the MCP server by its URL, or by the command that runs it.")
             if headers:
                 raise SetupError("headers are for an MCP server's URL; give a command env instead.")
+            folder = os.fspath(cwd) if cwd else None
             target = mcp.StdioServerParameters(
-                command=words[0], args=words[1:], env=dict(env or {}), cwd=cwd and os.fspath(cwd)
+                command=words[0], args=words[1:], env=dict(env or {}), cwd=folder
             )
             label = f"run by {words[0]}"
         self._address = Address(target, label, dict(headers or {}), legacy, questions)
@@ -136,7 +137,9 @@ class Tools:
                 if not is_loss(error):
                     raise
                 await connection.close()
-        raise UnreachableError(f"The MCP server {self._address.label} went away twice in a row.")
+        raise UnreachableError(
+            f"The MCP server {self._address.label} went away twice in a row.", sent=True
+        )
 
     def _live(self) -> Connection:
         self._demand_connection()

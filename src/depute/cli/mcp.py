@@ -1,0 +1,85 @@
+"""`depute mcp`: an MCP server whose tools are the skills of remote agents."""
+
+import asyncio
+import contextlib
+import socket
+from typing import Any
+
+import click
+
+from depute.cli.call import Call
+from depute.cli.configuration import Configuration, configure
+from depute.cli.options import OPTIONS
+from depute.protocol.errors import SetupError
+from depute.tracing.export import exporting
+
+_SHARED = (
+    *("bearer", "api_key", "client_cert", "client_key", "client_key_password", "ca_cert"),
+    *("svc_param", "extension", "tenant", "transport", "a2a_version", "allow_origin"),
+    *("allow_outbound", "insecure", "debug", "config"),
+)
+
+
+@click.command(params=[OPTIONS[name].parameter() for name in _SHARED])
+@click.option(
+    "agents",
+    "-a",
+    "--agent-card",
+    multiple=True,
+    metavar="AGENT",
+    help="An agent: a host, a URL or a card's file. Repeatable.",
+)
+@click.option(
+    "--http",
+    "port",
+    type=click.IntRange(0, 65535),
+    metavar="PORT",
+    help="Serve streamable HTTP at http://127.0.0.1:PORT/mcp, and not stdio.",
+)
+def mcp(agents: tuple[str, ...], port: int | None, **flags: Any) -> None:
+    """Serve agents' skills as MCP tools, one tool to a skill."""
+    named: list[str | None] = [*dict.fromkeys(agents)] or [None]
+    calls = [Call(_configuration(flags | {"agent_card": agent})) for agent in named]
+    options = calls[0].options
+    if len(calls) > 1 and (options.bearer or options.api_key or options.svc_param):
+        raise SetupError(
+            "--bearer, --api-key and --svc-param would go to every agent. Run one `depute mcp` "
+            "for each agent that needs them, or sign in to each with `depute auth login`."
+        )
+    calls[0].begin()
+    with contextlib.suppress(KeyboardInterrupt), exporting("depute-mcp"):
+        asyncio.run(_serve(calls, port))
+
+
+def _configuration(flags: dict[str, Any]) -> Configuration:
+    # A2ACLI_TIMEOUT bounds a whole command, which here is the server's life.
+    return configure(flags | {"timeout": "0s", "output": "text"})
+
+
+def _redacted(calls: list[Call], text: str) -> str:
+    for call in calls:
+        text = call.redacted(text)
+    return text
+
+
+async def _serve(calls: list[Call], port: int | None) -> None:
+    from depute.integrations.mcp.server import Gateway
+
+    async with contextlib.AsyncExitStack() as stack:
+        agents = []
+        for call in calls:
+            try:
+                remote = await stack.enter_async_context(call.connect())
+                agents.append((remote, await remote.card()))
+            except Exception as error:
+                call.fail(error)
+        gateway = Gateway(agents, lambda text: _redacted(calls, text))
+        if port is None:
+            await gateway.serve_stdio()
+            return
+        try:
+            listener = stack.enter_context(socket.create_server(("127.0.0.1", port)))
+        except OSError as error:
+            raise SetupError(f"Cannot listen on port {port} ({error}); choose another.") from None
+        click.echo(f"MCP at http://127.0.0.1:{listener.getsockname()[1]}/mcp", err=True)
+        await gateway.serve_http(listener)

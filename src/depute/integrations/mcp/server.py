@@ -1,0 +1,142 @@
+"""The MCP server of `depute mcp`, whose tools are remote agents' skills."""
+
+import socket
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import mcp
+import uvicorn
+from mcp import types
+from mcp.server.context import ServerRequestContext
+from mcp.server.lowlevel import Server
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+
+from depute import AgentCard, Client, DeputeError, InvalidParamsError, Message, Task
+from depute.integrations._remote import _quoted as quoted
+from depute.integrations.mcp.errand import Errand, failure, outcome
+from depute.integrations.mcp.forms import Json
+from depute.integrations.mcp.offers import ANSWER_TOOL, demand, offers
+from depute.integrations.mcp.questions import Question
+
+Request = ServerRequestContext[Any]
+Reply = types.CallToolResult | types.InputRequiredResult
+
+_MOST_QUESTIONS = 100
+
+_ANSWER = types.Tool(
+    name=ANSWER_TOOL,
+    description="Answers a question that an agent has asked, and gives what the agent does next.",
+    input_schema={
+        "type": "object",
+        "properties": {
+            "question_id": {"type": "string", "description": "As it came with the question."},
+            "answer": {"type": "string", "description": "Text, or JSON if fields are asked for."},
+        },
+        "required": ["question_id", "answer"],
+    },
+)
+
+
+class Gateway:
+    """Keeps nothing between requests: a question names its task, which the agent holds."""
+
+    def __init__(
+        self, agents: Sequence[tuple[Client, AgentCard]], redacted: Callable[[str], str]
+    ) -> None:
+        self._redacted = redacted
+        self._agents = [agent for agent, _ in agents]
+        self._offers = offers(agents)
+        self._server: Server[Any] = Server(
+            "depute", on_list_tools=self._list, on_call_tool=self._call
+        )
+
+    async def serve_stdio(self) -> None:
+        async with mcp.stdio_server() as (incoming, outgoing):
+            await self._server.run(incoming, outgoing, self._server.create_initialization_options())
+
+    async def serve_http(self, listener: socket.socket) -> None:
+        # With this host, the package refuses a Host or an Origin that is not loopback.
+        app = self._server.streamable_http_app(host="127.0.0.1")
+        config = uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=2)
+        await uvicorn.Server(config).serve([listener])
+
+    async def _list(self, request: Request, params: object) -> types.ListToolsResult:
+        tools = [offer.tool for offer in self._offers.values()]
+        return types.ListToolsResult(tools=tools if _has_forms(request) else [*tools, _ANSWER])
+
+    async def _call(self, request: Request, params: types.CallToolRequestParams) -> Reply:
+        arguments = params.arguments or {}
+        try:
+            if params.name == ANSWER_TOOL:
+                return await self._answer(request, arguments)
+            if (offer := self._offers.get(params.name)) is None:
+                raise mcp.MCPError(types.INVALID_PARAMS, f"No such tool: {quoted(params.name, 80)}")
+            mark, _, task_id = (params.request_state or "").partition(":")
+            async with Errand(offer.agent, request.session.report_progress, task_id) as errand:
+                if task_id:
+                    filled = (params.input_responses or {}).get("answer")
+                    result = await _go_on(errand, mark, filled)
+                else:
+                    events = offer.agent.stream(offer.parts(arguments), skill=offer.skill)
+                    result = await errand.follow(events)
+                return await self._settle(request, errand, result)
+        except DeputeError as error:
+            cause = quoted(self._redacted(str(error)), 1000)
+            return failure(f"The call to the agent failed: {cause}")
+
+    async def _answer(self, request: Request, arguments: Json) -> Reply:
+        demand(_ANSWER.input_schema, arguments)
+        number, _, rest = arguments["question_id"].partition(":")
+        mark, _, task_id = rest.partition(":")
+        agent = {str(n): each for n, each in enumerate(self._agents)}.get(number)
+        if not (agent and task_id):
+            raise InvalidParamsError("question_id: Give it exactly as it came with the question")
+        async with Errand(agent, request.session.report_progress, task_id) as errand:
+            task = await agent.get(task_id, history_length=0)
+            answer = arguments["answer"] if Question(task).mark == mark else None
+            result = await errand.resume(task, answer)
+            return await self._settle(request, errand, result, forms=False)
+
+    async def _settle(
+        self, request: Request, errand: Errand, result: Task | Message, *, forms: bool = True
+    ) -> Reply:
+        for _ in range(_MOST_QUESTIONS):
+            if not (isinstance(result, Task) and result.state.interrupted):
+                return outcome(result)
+            question = Question(result)
+            state = f"{question.mark}:{result.id}"
+            if not (forms and _has_forms(request)):
+                handle = quoted(f"{self._agents.index(errand.agent)}:{state}", 1000)
+                fields = [name for name in question.form["properties"] if name != "answer"]
+                shape = f" as JSON with {quoted(', '.join(fields), 400)}" if fields else ""
+                text = f"{question.text}\nAnswer{shape} by {ANSWER_TOOL}, question_id {handle}."
+                return types.CallToolResult(content=[types.TextContent(text=text)])
+            if request.protocol_version in MODERN_PROTOCOL_VERSIONS:
+                form = types.ElicitRequestFormParams(
+                    message=question.text, requested_schema=question.form
+                )
+                return types.InputRequiredResult(
+                    input_requests={"answer": types.ElicitRequest(params=form)},
+                    request_state=state,
+                )
+            session = request.session
+            filled = await session.elicit_form(question.text, question.form, request.request_id)
+            result = await _go_on(errand, question.mark, filled)
+        return failure(f"The agent has asked {_MOST_QUESTIONS} questions in one call.")
+
+
+async def _go_on(errand: Errand, mark: str, filled: object) -> Task | Message:
+    task = await errand.agent.get(errand.task_id, history_length=0)
+    question = Question(task)
+    if not isinstance(filled, types.ElicitResult) or question.mark != mark:
+        return await errand.resume(task, None)
+    if filled.action != "accept" and not task.state.terminal:
+        return await errand.agent.cancel(task.id)
+    return await errand.resume(task, question.answer(filled.content))
+
+
+def _has_forms(request: Request) -> bool:
+    capabilities = request.session.client_capabilities
+    offered = capabilities.elicitation if capabilities else None
+    # One that names no mode means forms.
+    return offered is not None and (offered.form is not None or offered.url is None)
