@@ -129,22 +129,25 @@ def _cut(text: str, limit: int) -> str:
 
 
 async def _call(client: Client, message: str, task_id: str | None) -> str:
+    # Shielded, since a task that has begun can be cancelled only once its id is known.
+    sending = asyncio.create_task(client.send(message, task_id=task_id, wait=bool(task_id)))
     try:
-        if task_id:
-            return _outcome(await client.send(message, task_id=task_id))
-        result = await client.send(message, wait=False)
-        if isinstance(result, Task) and not result.state.terminal:
-            task_id = result.id
+        result = await asyncio.shield(sending)
+        if isinstance(result, Task) and not (task_id or result.state.terminal):
             result = await client.wait(result)
         return _outcome(result)
     except DeputeError as error:
         return f"The call to the agent failed: {_quoted(str(error), 1000)}"
     except asyncio.CancelledError:
-        if task_id:
-            with contextlib.suppress(DeputeError, TimeoutError):
-                async with asyncio.timeout(_CANCEL_SECONDS):
-                    await client.cancel(task_id)
+        with contextlib.suppress(DeputeError, TimeoutError):
+            async with asyncio.timeout(_CANCEL_SECONDS):
+                begun = task_id or await sending
+                if not isinstance(begun, Message):
+                    await client.cancel(begun)
         raise
+    finally:
+        sending.cancel()
+        await asyncio.gather(sending, return_exceptions=True)
 
 
 def _outcome(result: Task | Message) -> str:
