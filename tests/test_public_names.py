@@ -1,6 +1,7 @@
 """Whatever is listed here must keep working in every later release."""
 
 import importlib
+import importlib.util
 
 import pytest
 
@@ -37,6 +38,16 @@ def test_the_public_names_are_exactly_these(name):
     module = importlib.import_module(name)
     assert sorted(module.__all__) == sorted(PUBLIC[name].split())
     assert all(getattr(module, each).__name__ == each for each in module.__all__)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["adk", "agent_framework", "autogen", "crewai", "langgraph", "openai_agents", "pydantic_ai"],
+)
+def test_every_framework_has_the_same_two_names(name):
+    # Read, not imported: the frameworks are installed only in environments of their own.
+    spec = importlib.util.find_spec(f"depute.integrations.{name}")
+    assert '__all__ = ["as_skill", "as_tool"]' in spec.loader.get_source(spec.name).splitlines()
 
 
 async def echo(text: str) -> str:

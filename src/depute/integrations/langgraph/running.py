@@ -1,0 +1,172 @@
+"""Runs a graph for one task: a step for each stretch between questions."""
+
+import contextlib
+from collections.abc import Awaitable, Callable, Iterator
+from typing import Any, Literal
+
+from langgraph.errors import is_invalid_resume
+from langgraph.types import Command, StateSnapshot
+from msgspec import UNSET, Struct
+from pydantic import ValidationError
+
+from depute import Fail, File, Message, Part
+from depute.integrations._turn import Turn
+from depute.integrations.langgraph import content
+from depute.integrations.langgraph.checkpoints import Checkpointer, Entries, lasting
+
+# In a checkpoint's metadata: the task that wrote it.
+_TASK = "depute_task"
+_THREAD = "langgraph thread"
+_TYPES = {"boolean": bool, "integer": int, "number": float, "object": dict, "array": list}
+
+
+class Question(Struct):
+    id: str
+    value: Any
+    schema: dict[str, Any] | None
+
+
+class Stretch(Struct):
+    """How a stretch ended: with questions, or else with the result."""
+
+    entries: Entries
+    questions: list[Question]
+    result: Any = None
+    misfit: str = ""
+
+
+class GraphRun(Struct):
+    turn: Turn
+    graph: Any
+    config: dict[str, Any]
+    context: Any
+    first: Callable[[], Awaitable[Any]]
+    """Gives the graph's input."""
+    last: Callable[[Any], tuple[Any, list[File]]]
+    """Reads the result out of the graph's output."""
+
+    async def to_end(self) -> Any:
+        ctx, ours = self.turn.ctx, not self.graph.checkpointer
+        entries = (await ctx.earlier(_THREAD, into=Entries) or []) if ours else []
+        stretch = await ctx.step("langgraph", self._stretch, entries, {})
+        while stretch.questions:
+            answers = {each.id: await self._ask(each, stretch.misfit) for each in stretch.questions}
+            stretch = await ctx.step("langgraph", self._stretch, stretch.entries, answers)
+        if ours:
+            await ctx.step(_THREAD, lambda: stretch.entries, into=Entries)
+        return stretch.result
+
+    async def _ask(self, question: Question, misfit: str) -> Any:
+        schema = question.schema or {}
+        into: Any = _TYPES.get(str(schema.get("type")), Message)
+        if "enum" in schema:
+            into = Literal[tuple(schema["enum"])]
+        asked = question.value
+        if misfit:
+            asked = [Part(text=f"That answer does not fit. {misfit}"), asked]
+        answer = await self.turn.ctx.ask(asked, into=into, name="interrupt")
+        if not isinstance(answer, Message):
+            return answer
+        return answer.data if any(part.data is not UNSET for part in answer.parts) else answer.text
+
+    async def _stretch(self, entries: Entries, answers: dict[str, Any]) -> Stretch:
+        graph, kept = self.graph, []
+        if not graph.checkpointer:
+            saver = Checkpointer(self.turn.ctx, entries)
+            await saver.restore()
+            graph, kept = graph.copy({"checkpointer": saver}), saver.entries
+        config, misfit = self._config(graph), ""
+        given = await self._input(graph, config, answers)
+        try:
+            await self._stream(graph, config, given)
+        except ValidationError as error:
+            if not (answers and is_invalid_resume(error)):
+                raise
+            misfit = "; ".join(
+                f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()
+            )
+        state = await graph.aget_state(config, subgraphs=True)
+        self._check_ours(state)
+        if questions := [
+            Question(each.id, content.plain(each.value), each.response_schema)
+            for each in _open_interrupts(state)
+        ]:
+            return Stretch(kept, questions, misfit=misfit)
+        if state.next:
+            raise Fail("The graph stopped at a breakpoint; only interrupt() can be answered.")
+        result, files = self.last(state.values)
+        for file in files:
+            await self.turn.attach(file)
+        return Stretch(lasting(kept), [], result)
+
+    def _config(self, graph: Any) -> dict[str, Any]:
+        thread = {"thread_id": f"{graph.name}:{self.turn.thread}"}
+        return self.config | {
+            "configurable": self.config.get("configurable", {}) | thread,
+            "metadata": self.config.get("metadata", {}) | {_TASK: self.turn.ctx.task_id},
+        }
+
+    async def _input(self, graph: Any, config: Any, answers: dict[str, Any]) -> Any:
+        """What the thread has yet to be given. After a crash that may be nothing."""
+        try:
+            state = await graph.aget_state(config, subgraphs=True)
+        except NotImplementedError:
+            raise Fail(
+                f"The graph's {type(graph.checkpointer).__name__} is not async: compile the graph "
+                "with an async checkpointer, or with none."
+            ) from None
+        if not (answers or self._is_ours(state) or await self._has_begun(config)):
+            return await self.first()
+        self._check_ours(state)
+        unused = {
+            each.id: answers[each.id] for each in _open_interrupts(state) if each.id in answers
+        }
+        return Command(resume=unused) if unused else None
+
+    async def _has_begun(self, config: Any) -> bool:
+        """Whether a checkpointer that other tasks share has any checkpoint of this one."""
+        if not self.graph.checkpointer:
+            return False
+        marked = {_TASK: self.turn.ctx.task_id}
+        return bool(
+            [_ async for _ in self.graph.aget_state_history(config, filter=marked, limit=1)]
+        )
+
+    def _is_ours(self, state: StateSnapshot) -> bool:
+        return bool((state.metadata or {}).get(_TASK) == self.turn.ctx.task_id)
+
+    def _check_ours(self, state: StateSnapshot) -> None:
+        if not self._is_ours(state):
+            raise Fail(
+                "The graph's checkpointer no longer holds this task's run: it lost the thread, or "
+                "another task in this context went on with it. Send the request again."
+            )
+
+    async def _stream(self, graph: Any, config: Any, given: Any) -> None:
+        events = graph.astream(
+            given,
+            config,
+            context=self.context,
+            stream_mode=["messages", "custom"],
+            subgraphs=True,
+            # Otherwise a node may start before the one that led to it is on disk.
+            durability="sync",
+        )
+        async with contextlib.aclosing(events):
+            async for _, mode, event in events:
+                if mode == "messages":
+                    await content.show(self.turn, event[0])
+                elif isinstance(event, File):
+                    # By name, since after a crash the files of finished nodes are not sent again.
+                    await self.turn.ctx.emit(event, name=event.name)
+                else:
+                    await self.turn.ctx.progress(content.plain(event))
+
+
+def _open_interrupts(state: StateSnapshot) -> Iterator[Any]:
+    for task in state.tasks:
+        # A parent goes on showing an interrupt that its subgraph has got past.
+        if isinstance(task.state, StateSnapshot) and task.state.metadata:
+            yield from _open_interrupts(task.state)
+        else:
+            yield from task.interrupts

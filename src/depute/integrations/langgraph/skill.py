@@ -1,0 +1,96 @@
+"""`as_skill`: a function with a graph's input for a parameter, which runs that graph."""
+
+import functools
+import inspect
+import typing
+from collections.abc import Callable
+from typing import Any
+
+from langgraph.graph.state import CompiledStateGraph
+from typing_extensions import TypedDict, is_typeddict
+
+from depute import Context, File, SetupError
+from depute.integrations._turn import SkillFunction, Turn, skill_of
+from depute.integrations.langgraph import content
+from depute.integrations.langgraph.running import GraphRun
+
+
+def as_skill(
+    graph: CompiledStateGraph,
+    *,
+    config: dict[str, Any] | None = None,
+    context: Callable[[Context], Any] | None = None,
+) -> SkillFunction:
+    """Make a compiled graph into a function for `agent.skill`.
+
+    `config` goes to every run. `context` makes the graph's runtime context out of the task's.
+    """
+    _check(graph, context)
+    fields = typing.get_type_hints(graph.builder.input_schema)
+
+    async def run(turn: Turn, first: Any, last: Any) -> Any:
+        made = context(turn.ctx) if context else None
+        return await GraphRun(turn, graph, config or {}, made, first, last).to_end()
+
+    if "messages" in fields:
+        return skill_of(
+            lambda turn: run(turn, functools.partial(content.prompt, turn), content.reply),
+            graph.name,
+        )
+
+    # A lone field may be sent bare, so that a graph of one text takes plain text.
+    lone = next(iter(fields)) if len(fields) == 1 else None
+    name = lone or "state"
+
+    async def skill(depute_context: Context, **arguments: Any) -> Any:
+        async def first() -> Any:
+            return arguments if lone else arguments[name]
+
+        turn = Turn(depute_context)
+        await turn.finish(await run(turn, first, functools.partial(_output, graph)))
+
+    kinds = {"depute_context": Context, name: fields[lone] if lone else _record(graph, fields)}
+    skill.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
+        [
+            inspect.Parameter(each, inspect.Parameter.KEYWORD_ONLY, annotation=kind)
+            for each, kind in kinds.items()
+        ]
+    )
+    skill.__name__ = graph.name
+    return skill
+
+
+def _record(graph: CompiledStateGraph, fields: dict[str, Any]) -> Any:
+    schema = graph.builder.input_schema
+    if not is_typeddict(schema):
+        return schema
+    # A state also lists what its nodes fill in, which a caller must be free to leave out.
+    whole = schema is graph.builder.state_schema
+    kinds = {
+        name: kind if name in schema.__required_keys__ and not whole else typing.NotRequired[kind]
+        for name, kind in fields.items()
+        if name in graph.channels
+    }
+    return TypedDict(schema.__name__, kinds)  # type: ignore[operator]
+
+
+def _output(graph: CompiledStateGraph, state: Any) -> tuple[Any, list[File]]:
+    if not isinstance(graph.output_channels, str):
+        state = {name: state[name] for name in graph.output_channels if name in state}
+    return content.plain(state), []
+
+
+def _check(graph: Any, context: Any) -> None:
+    if not isinstance(graph, CompiledStateGraph):
+        raise SetupError(
+            f"as_skill takes what StateGraph.compile() returns, not a {type(graph).__name__}."
+        )
+    for each in (graph, *(inner for _, inner in graph.get_subgraphs(recurse=True))):
+        # A run that is resumed after a crash would pass a breakpoint without asking.
+        if each.interrupt_before_nodes or each.interrupt_after_nodes:
+            raise SetupError(
+                "as_skill cannot serve interrupt_before or interrupt_after: call interrupt() in "
+                "the node instead."
+            )
+    if not (context is None or callable(context)):
+        raise SetupError("context is a function of the task's Context, as in lambda ctx: {...}.")
