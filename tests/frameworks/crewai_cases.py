@@ -2,8 +2,8 @@
 
 import json
 import re
+import sys
 import time
-from importlib.util import find_spec
 from typing import Any
 
 import pytest
@@ -61,14 +61,13 @@ class TestAgent(Conduct):
     def skill(self, script, tools=(), shape=None):
         return crewai.as_skill(assistant(script, tools), response_format=shape)
 
-    @pytest.mark.skipif(find_spec("crewai_files"), reason="crewai[file-processing] is installed")
-    async def test_an_image_is_rejected_with_what_to_install(self):
+    async def test_an_image_is_rejected_with_what_to_install(self, monkeypatch):
+        monkeypatch.setitem(sys.modules, "crewai_files", None)
         async with connect(serving(self.skill(Script()))) as remote:
             task = await remote.send(["Look", File(b"\x89PNG", "dot.png")])
         assert task.state is TaskState.REJECTED
         assert "crewai[file-processing]" in task.status.message.text
 
-    @pytest.mark.skipif(not find_spec("crewai_files"), reason="needs crewai[file-processing]")
     async def test_an_image_reaches_the_model(self):
         script = Script("Seen")
         async with connect(serving(self.skill(script))) as remote:

@@ -8,7 +8,8 @@ from tests.support.environments import environment, run_cases
 @pytest.mark.timeout(600)
 def test_the_adapter_works_with_the_real_framework(tmp_path):
     run_cases(
-        environment("crewai", extras=["crewai"]),
+        # By name, since crewai[file-processing] pins a release of it that may not be out yet.
+        environment("crewai", ["crewai-files"], extras=["crewai"]),
         "crewai_cases.py",
         CREWAI_DISABLE_TELEMETRY="true",
         CREWAI_DISABLE_TRACKING="true",

@@ -36,7 +36,9 @@ def run_cases(python, cases, **variables):
     path = ROOT / "tests" / "frameworks" / cases
     # The outer run's plugins and fixtures need packages that are not in there.
     options = ["--noconftest", "-o", "addopts=--import-mode=importlib -p tests.support.processes"]
-    _run(python, "-m", "pytest", "-q", "-p", "no:cacheprovider", *options, path, **variables)
+    said = _run(python, "-m", "pytest", "-q", "-p", "no:cacheprovider", *options, path, **variables)
+    # A case that skipped would otherwise pass unseen.
+    assert "skipped" not in said.splitlines()[-1], said
 
 
 def _run(*command, **variables):
@@ -45,3 +47,4 @@ def _run(*command, **variables):
         command, cwd=ROOT, env=inherited | variables, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
