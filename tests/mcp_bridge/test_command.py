@@ -178,3 +178,34 @@ def test_one_token_is_not_sent_to_several_agents(tmp_path):
     done = subprocess.run(command, capture_output=True, text=True, env=environment(), cwd=tmp_path)
     assert (done.returncode, done.stdout) == (1, "")
     assert "would go to every agent" in done.stderr
+
+
+async def test_an_authorization_and_a_nested_answer_are_asked_for():
+    vault = Agent("Vault", "Keeps")
+
+    @vault.skill
+    async def issue(text: str, ctx: Context) -> str:
+        token = await ctx.authorize("Ask your manager")
+        [laptop] = await ctx.ask("Which laptops?", into=list[Laptop])
+        return f"{token == 'approved'} {laptop.model}"
+
+    asked = []
+
+    async def fill(context, params):
+        asked.append(params.message)
+        if params.requested_schema["properties"]:
+            answer = '[{"model": "light", "count": 1}]'
+            return types.ElicitResult(action="accept", content={"answer": answer})
+        # The first time, the person goes on too soon.
+        if len(asked) == 2:
+            [task] = await remote.list()
+            await remote.grant(task.id, "approved")
+        return types.ElicitResult(action="accept", content={})
+
+    async with (
+        connect(vault) as remote,
+        mcp.Client(over_stdio(remote.url), elicitation_callback=fill) as client,
+    ):
+        assert text(await client.call_tool("issue", {"message": "go"})) == "True light"
+    assert all("Ask your manager" in each for each in asked[:2])
+    assert "powerful" in asked[-1]

@@ -141,7 +141,8 @@ class SqlStore(abc.ABC):
     async def _look_up(self, keys: list[bytes]) -> list[str | Exception | None]:
         """The keys that arrive together share a query, which costs far more than its rows."""
         values = {f"k{number}": key for number, key in enumerate(keys)}
-        found = dict(await self.database.read(_keys_statement(len(keys)), values))
+        rows = await self.database.read(_keys_statement(len(keys)), values)
+        found = {row[0]: row[1] for row in rows}
         return [found.get(key) for key in keys]
 
     async def page(self, query: Query, after: Place | None, limit: int) -> list[tuple[Place, Row]]:
