@@ -8,6 +8,7 @@ from msgspec import Struct
 from depute.protocol.errors import UnavailableError
 from depute.protocol.states import TaskState
 from depute.store.secrets import Secret, Secrets
+from depute.store.shelf import Shelf
 from depute.store.webhooks import Registration, Webhooks
 
 
@@ -139,6 +140,10 @@ class Store(Protocol):
     @property
     def secrets(self) -> Secrets:
         """What tasks keep sealed, outside their logs."""
+
+    @property
+    def shelf(self) -> Shelf:
+        """What belongs to no task."""
 
     def write(self, change: Change) -> Awaitable[int | None]:
         """Commit a change. Gives the new end of the log, or `None` if the change is refused."""

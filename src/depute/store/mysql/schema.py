@@ -91,6 +91,15 @@ MIGRATIONS: list[list[str]] = [
             INDEX by_task (task_id)
         )""",
     ],
+    [
+        """CREATE TABLE IF NOT EXISTS $shelf (
+            name VARCHAR(255) PRIMARY KEY,
+            value LONGBLOB NOT NULL,
+            stamp VARCHAR(32) NOT NULL,
+            expires DOUBLE,
+            INDEX by_expiry (expires)
+        )""",
+    ],
 ]
 
 _FORMAT = "CREATE TABLE IF NOT EXISTS depute_format (version INTEGER PRIMARY KEY)"

@@ -34,7 +34,7 @@ _DIALECT = Dialect(
     # An index entry is limited in size, and a context's id is not.
     in_context="left(context_id, 100) = left(:context_id, 100) AND context_id = :context_id",
 )
-_VALUE = re.compile(r"(NOT IN |IN )?(?<!:):([a-z_]+)")
+_VALUE = re.compile(r"(NOT IN |IN )?(?<!:):([a-z_]\w*)")
 _FORMS = {None: "${}", "IN ": "= ANY(${})", "NOT IN ": "!= ALL(${})"}
 # A replica that freezes inside a transaction must not keep its locks.
 _BEGIN = (

@@ -87,6 +87,15 @@ MIGRATIONS: list[list[str]] = [
         "CREATE INDEX depute_secrets_by_task ON depute_secrets (task_id)",
         FUNCTION_1,
     ],
+    [
+        """CREATE TABLE depute_shelf (
+            name text COLLATE "C" PRIMARY KEY,
+            value bytea NOT NULL,
+            stamp text NOT NULL,
+            expires float8
+        )""",
+        "CREATE INDEX depute_shelf_by_expiry ON depute_shelf (expires) WHERE expires IS NOT NULL",
+    ],
 ]
 
 

@@ -25,9 +25,9 @@ class _Table(NamedTuple):
 
     @property
     def rows(self) -> str:
-        """Those of some task's: not a removed task's log, nor the witness of the key."""
-        if self.name == "tasks":
-            return "$tasks WHERE TRUE"
+        """All but a removed task's log, and the witness of the key."""
+        if self.name in ("tasks", "shelf"):
+            return f"${self.name} WHERE TRUE"
         owned = f"EXISTS (SELECT 1 FROM $tasks WHERE $tasks.id = ${self.name}.task_id)"
         return f"${self.name} WHERE {owned}"
 
@@ -44,6 +44,7 @@ TABLES = (
         "sealed",
     ),
     _Table("secrets", "name, task_id, sealed", "sealed"),
+    _Table("shelf", "name, value, stamp, expires", "value"),
 )
 
 _RECOUNT = """
@@ -64,8 +65,9 @@ async def sizes(store: Transaction) -> dict[str, int]:
 
 
 async def check_empty(store: Transaction, name: str) -> None:
-    if await store.run("SELECT 1 FROM $tasks LIMIT 1", {}):
-        raise SetupError(f"The store {name} has tasks already; copy into a new or empty one.")
+    for table, what in (("$tasks", "tasks"), ("$shelf", "data")):
+        if await store.run(f"SELECT 1 FROM {table} LIMIT 1", {}):
+            raise SetupError(f"The store {name} has {what} already; copy into a new or empty one.")
 
 
 async def copy_rows(source: Transaction, to: Transaction, on_rows: Callable[[int], None]) -> None:

@@ -13,6 +13,7 @@ from depute.store.sql import listing
 from depute.store.sql.database import Database, Values
 from depute.store.sql.rows import ENDED, NUMBERS, ROW, to_row
 from depute.store.sql.secrets import SqlSecrets
+from depute.store.sql.shelf import SqlShelf
 from depute.store.sql.webhooks import SqlWebhooks
 
 # How much of a log is read at once, which bounds what a slow reader holds in memory.
@@ -95,6 +96,7 @@ class SqlStore(abc.ABC):
         self.holder = holder
         self.webhooks = SqlWebhooks(database, holder)
         self.secrets = SqlSecrets(database)
+        self.shelf = SqlShelf(database, holder.clock)
         self._batcher: Batcher[Change, int | None] = Batcher(self._commit)
         self._lookups: Batcher[bytes, str | None] = Batcher(self._look_up)
 
@@ -235,6 +237,7 @@ class SqlStore(abc.ABC):
         await self._batcher.close()
         await self._lookups.close()
         await self.webhooks.batcher.close()
+        await self.shelf.batcher.close()
         await self._disconnect()
 
 

@@ -126,6 +126,15 @@ MIGRATIONS: list[list[str]] = [
             DELETE FROM secrets WHERE task_id = new.id;
         END""",
     ],
+    [
+        """CREATE TABLE shelf (
+            name TEXT PRIMARY KEY,
+            value BLOB NOT NULL,
+            stamp TEXT NOT NULL,
+            expires REAL
+        )""",
+        "CREATE INDEX shelf_by_expiry ON shelf (expires) WHERE expires IS NOT NULL",
+    ],
 ]
 
 
