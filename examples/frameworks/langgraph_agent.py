@@ -1,4 +1,4 @@
-"""A LangGraph agent that asks before it refunds.
+"""A LangGraph agent that asks before it refunds. It needs `langchain` and a model's package too.
 
 MODEL=PROVIDER:NAME depute serve examples/frameworks/langgraph_agent.py
 """
