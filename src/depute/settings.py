@@ -207,6 +207,10 @@ class Settings:
     metrics_token: str | None = _setting(
         None, TOKEN, "The bearer token for /metrics; without it, only this machine may read them."
     )
+    console: bool = _setting(True, SWITCH, "Do not serve the web console at /console.")
+    console_token: str | None = _setting(
+        None, TOKEN, "The operator's token for /console; without it, only this machine may use it."
+    )
     allow_anonymous: bool = _setting(
         False, SWITCH, "Answer anyone who can reach the server, not only this machine."
     )

@@ -13,6 +13,7 @@ COMMANDS = {
     "demo-server": "Serve an agent to practise on.",
     "send": "Send a message, and wait for the result.",
     "chat": "Talk to an agent, turn by turn.",
+    "console": "Open a web console for an agent.",
     "card": "Read, sign or verify an agent's card.",
     "task": "Get, list, cancel, follow or download tasks.",
     "auth": "Sign in to agents with OAuth.",

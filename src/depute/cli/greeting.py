@@ -32,6 +32,7 @@ def greeting(agent: "Agent", app: "App", bound: str, port: int, path: str, worke
         "gRPC": app.grpc_port and f"{host}:{app.grpc_port}",
         "Public": app.settings.url,
         "Card": f"{app.settings.url or url}/.well-known/agent-card.json",
+        "Console": app.settings.console and f"{url}/console",
         "Store": shown(store) + " (tasks are lost when the server stops)" * is_memory(store),
         "Workers": workers > 1 and workers,
         "Skills": ", ".join(agent.skills),

@@ -50,19 +50,20 @@ class GrpcTransport:
 
     async def call(self, wire: Wire, request: Model, envelope: Envelope) -> Model:
         method: Any = (await self._ready()).unary_unary(wire.method)
-        with self._failures():
-            reply = await method(wire.write_request(request), metadata=self._metadata(envelope))
-        return read_response(wire, reply)
+        body = self._write(wire, request, envelope)
+        with self._failures(wire):
+            reply = await method(body, metadata=self._metadata(envelope))
+        return self._read(wire, reply)
 
     async def stream(
         self, wire: Wire, request: Model, envelope: Envelope
     ) -> AsyncGenerator[Arrivals, None]:
         method: Any = (await self._ready()).unary_stream(wire.method)
-        call = method(wire.write_request(request), metadata=self._metadata(envelope))
+        call = method(self._write(wire, request, envelope), metadata=self._metadata(envelope))
         try:
-            with self._failures():
+            with self._failures(wire):
                 async for reply in call:
-                    response = read_response(wire, reply)
+                    response = self._read(wire, reply)
                     assert isinstance(response, StreamResponse)
                     if event := response.event:
                         yield [(_take_id(event), event)]
@@ -73,6 +74,18 @@ class GrpcTransport:
         channel, self._channel = self._channel, None
         if channel:
             await channel.close()
+
+    def _write(self, wire: Wire, request: Model, envelope: Envelope) -> bytes:
+        body = wire.write_request(request)
+        if tap := self._reach.tap:
+            url = self._url.with_path(wire.method)
+            tap.sent(wire, "GRPC", "POST", url, envelope.headers, envelope.secrets, body)
+        return body
+
+    def _read(self, wire: Wire, reply: bytes) -> Model:
+        if tap := self._reach.tap:
+            tap.received(wire, "message", reply)
+        return read_response(wire, reply)
 
     def _metadata(self, envelope: Envelope) -> tuple[tuple[str, str], ...]:
         secrets = envelope.secrets
@@ -135,7 +148,7 @@ class GrpcTransport:
         return "ipv6:" + ",".join(f"[{each}]:{port}" for each in listed)
 
     @contextlib.contextmanager
-    def _failures(self) -> Iterator[None]:
+    def _failures(self, wire: Wire) -> Iterator[None]:
         try:
             yield
         except asyncio.CancelledError:
@@ -147,6 +160,8 @@ class GrpcTransport:
             trailers = dict(tuple(failure.trailing_metadata() or ()))
             status = _status(trailers.get("grpc-status-details-bin"))
             code, text = failure.code(), failure.details() or ""
+            if tap := self._reach.tap:
+                tap.received(wire, f"status {code.name}", text.encode(), is_error=True)
             if not status and code in (_Code.UNAVAILABLE, _Code.CANCELLED):
                 raise UnreachableError(
                     f"The connection to {self._where} was lost: {tidy(text)}", sent=True

@@ -86,9 +86,14 @@ class HttpTransport:
         headers = {"accept": accept, **envelope.headers}
         if verb == "POST":
             headers["content-type"] = _JSON
+        if tap := self._reach.tap:
+            binding = "JSONRPC" if self._is_rpc else "HTTP+JSON"
+            tap.sent(wire, binding, verb, url, headers, envelope.secrets, body or b"")
         return self._reach.request(verb, url, headers, envelope.secrets, body, envelope.silence)
 
     def _whole(self, wire: Wire, response: aiohttp.ClientResponse, body: bytes) -> Model:
+        if tap := self._reach.tap:
+            tap.received(wire, f"HTTP {response.status}", body, is_error=response.status >= 300)
         if response.status == 204:
             return read_response(wire, b"{}")
         reply = _open(body) if response.status < 300 else None
@@ -106,6 +111,8 @@ class HttpTransport:
     def _event(self, wire: Wire, frame: sse.Frame) -> Model:
         if len(frame.data) > self._reach.max_reply:
             raise self._reach.too_large()
+        if tap := self._reach.tap:
+            tap.received(wire, f"event {frame.id}".strip(), frame.data, is_error=frame.is_error)
         reply = _open(frame.data)
         if reply is None:
             text = quoted(frame.data[:200].decode(errors="replace"))

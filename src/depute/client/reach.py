@@ -4,7 +4,7 @@ import contextlib
 import re
 import ssl
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import aiohttp
 from yarl import URL
@@ -15,6 +15,9 @@ from depute.net.connector import GuardedConnector
 from depute.net.guard import Guard, OutboundError
 from depute.net.outbound import shown
 from depute.protocol.errors import InvalidAgentResponseError, UnreachableError
+
+if TYPE_CHECKING:
+    from depute.client.transport import Tap
 
 CONNECT_SECONDS = 10.0
 _MOST_REDIRECTS = 5
@@ -50,6 +53,7 @@ class Reach:
     ) -> None:
         self.max_reply = max_reply
         self.verify = verify
+        self.tap: Tap | None = None
         self._origins: set[Origin] = set()
         self._given_rules = tuple(rules)
         self.add(trusted)

@@ -4,6 +4,7 @@ from collections.abc import AsyncGenerator, Mapping
 from typing import NamedTuple, Protocol
 
 from msgspec import Raw
+from yarl import URL
 
 from depute.client.reach import Secrets
 from depute.protocol.errors import InvalidAgentResponseError, InvalidParamsError, ParseError
@@ -36,6 +37,23 @@ class Transport(Protocol):
     ) -> AsyncGenerator[Arrivals, None]: ...
 
     async def close(self) -> None: ...
+
+
+class Tap(Protocol):
+    """Is shown each frame as it crosses the wire, before it is read."""
+
+    def sent(
+        self,
+        wire: Wire,
+        binding: str,
+        verb: str,
+        url: URL,
+        headers: dict[str, str],
+        secrets: Secrets,
+        body: bytes,
+    ) -> None: ...
+
+    def received(self, wire: Wire, label: str, body: bytes, *, is_error: bool = False) -> None: ...
 
 
 def read_response(wire: Wire, data: bytes | Raw) -> Model:

@@ -35,12 +35,16 @@ from depute.server.signals import on_shutdown_signal
 from depute.settings import Settings
 
 if TYPE_CHECKING:
+    from depute.server.console.site import Console
     from depute.server.grpc import GrpcServer
 
 log = logging.getLogger("depute")
 
 # In a request's scope: the apps that /readyz and /metrics speak for, if not just the one asked.
 APPS = "depute.apps"
+
+# One route stands for every path that begins with this.
+_CONSOLE_FILES = "/console/static/"
 
 _NOT_STARTED = (
     "The agent has not been started. An app that mounts it must run its lifespan, as in "
@@ -71,6 +75,11 @@ class App:
                 self._routes[f"{tenant and '/'}{tenant}/.well-known/{name}"] = card
         if signer := self._card.signer:
             self._routes[signer.path] = page(Rule.PUBLIC, signer.publish)
+        self._console: Console | None = None
+        if settings.console:
+            for path in ("/console", "/console/", _CONSOLE_FILES):
+                self._routes[path] = Route(("GET", "HEAD"), Rule.CONSOLE, self._show_console)
+            self._routes["/console/api"] = Route(("POST",), Rule.CONSOLE, self._show_console)
         self._http = _with_cors(self._answer, settings.cors_origin)
         if profile.auth:
             profile.auth.check(settings)
@@ -121,7 +130,7 @@ class App:
     async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
         exchange = Exchange(scope, receive, send, self.settings)
         path = scope["path"].removeprefix(scope.get("root_path", "")) or "/"
-        route = self._routes.get(path)
+        route = self._routes.get(_CONSOLE_FILES if path.startswith(_CONSOLE_FILES) else path)
         began = time.monotonic()
         try:
             if route and scope["method"] in route.verbs:
@@ -177,6 +186,13 @@ class App:
         except SetupError as error:
             return PlainTextResponse(str(error), 501)
         return await metrics_of([app._running().host for app in request.scope.get(APPS, [self])])
+
+    async def _show_console(self, exchange: Exchange) -> None:
+        if self._console is None:
+            from depute.server.console.served import console_of
+
+            self._console = console_of(lambda: self._running().host, self._card, self.settings)
+        await self._console.answer(exchange)
 
     async def _wake(self, exchange: Exchange) -> None:
         waking = self._running().service.waking

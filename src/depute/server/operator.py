@@ -6,7 +6,7 @@ from depute.protocol.errors import PermissionDeniedError, UnauthenticatedError
 from depute.server.access import is_loopback, names_loopback
 from depute.server.exchange import Exchange
 
-_SIGNS_OF_A_GO_BETWEEN = (b"forwarded", b"x-forwarded-", b"x-real-ip", b"via", b"origin")
+_SIGNS_OF_A_GO_BETWEEN = (b"forwarded", b"x-forwarded-", b"x-real-ip", b"via")
 
 
 def check_operator(exchange: Exchange, token: str | None) -> None:
@@ -17,14 +17,14 @@ def check_operator(exchange: Exchange, token: str | None) -> None:
             refusal = UnauthenticatedError("Metrics need the bearer token of --metrics-token.")
             refusal.challenges = ('Bearer realm="metrics"',)
             raise refusal
-    elif not _is_direct_and_local(exchange):
+    elif exchange.origin is not None or not is_direct_and_local(exchange):
         raise PermissionDeniedError(
             "Metrics are shown only to this machine, with no proxy in between. "
             "The agent's owner can set --metrics-token to read them from elsewhere."
         )
 
 
-def _is_direct_and_local(exchange: Exchange) -> bool:
+def is_direct_and_local(exchange: Exchange) -> bool:
     return (
         # What connects to a Unix socket has no address, and is most likely a proxy.
         is_loopback(exchange.peer or "")

@@ -21,6 +21,8 @@ class Rule(enum.Enum):
     OWN_SECRET = enum.auto()
     # Whoever has the metrics token or, if none is set, is on this machine. No caller's credential.
     OPERATOR = enum.auto()
+    # The same with the console's token, and only from the console's own page. The handler checks.
+    CONSOLE = enum.auto()
 
 
 class Route(NamedTuple):

@@ -1,4 +1,4 @@
-"""Finds tasks whoever's they are. It is for the store's operator: no request may lead here."""
+"""Finds tasks whoever's they are. It is for the operator: no caller's request may lead here."""
 
 from collections.abc import Collection
 from typing import Any, NamedTuple

@@ -1,0 +1,98 @@
+"""Records what a client really sends and receives, for the page to show."""
+
+import base64
+import time
+from typing import Any
+
+from yarl import URL
+
+from depute.client.reach import Secrets
+from depute.protocol import protojson
+from depute.protocol.wires import Wire
+from depute.server.console.checks import judge
+from depute.server.console.curl import curl, curl_of_grpc
+
+_LONGEST_SHOWN = 64 * 1024
+# A shorter one would also match ordinary words.
+_SHORTEST_SECRET = 6
+
+
+class Frames:
+    """A `Tap` on a client."""
+
+    def __init__(self) -> None:
+        self._waiting: list[dict[str, Any]] = []
+        self._secrets: set[str] = set()
+        self._binding = ""
+
+    def sent(
+        self,
+        wire: Wire,
+        binding: str,
+        verb: str,
+        url: URL,
+        headers: dict[str, str],
+        secrets: Secrets,
+        body: bytes,
+    ) -> None:
+        self._binding = binding
+        for value in (*secrets.headers.values(), *secrets.query.values(), url.password or ""):
+            self._secrets |= {value, value.rpartition(" ")[2]}
+        url = url.with_user(None)
+        command = (
+            curl_of_grpc(url, headers, secrets, body)
+            if binding == "GRPC"
+            else curl(verb, url, headers, secrets, body)
+        )
+        self._add(wire, f"{verb} {url}", body, is_request=True, curl=command)
+
+    def received(self, wire: Wire, label: str, body: bytes, *, is_error: bool = False) -> None:
+        self._add(wire, label, body, is_request=False, is_error=is_error)
+
+    def take(self) -> list[dict[str, Any]]:
+        taken, self._waiting = self._waiting, []
+        return taken
+
+    def redacted(self, text: str) -> str:
+        """An agent may echo a credential, which the page is not to learn."""
+        for secret in sorted(self._secrets, key=len, reverse=True):
+            if len(secret) >= _SHORTEST_SECRET:
+                text = text.replace(secret, "[secret]")
+        return text
+
+    def _add(
+        self,
+        wire: Wire,
+        label: str,
+        body: bytes,
+        *,
+        is_request: bool,
+        is_error: bool = False,
+        curl: str | None = None,
+    ) -> None:
+        is_protobuf = self._binding == "GRPC" and not is_error
+        read, problems = None, list[str]()
+        if is_protobuf or (self._binding != "GRPC" and (body or not is_request)):
+            read, problems = judge(
+                wire, self._binding, body, is_request=is_request, is_error=is_error
+            )
+        text = protojson.encode(read) if is_protobuf else body
+        shown = self.redacted(text.decode(errors="replace"))
+        is_clean = shown.encode() == text
+        frame = {
+            "direction": "sent" if is_request else "received",
+            "operation": wire.operation.name,
+            "interface": f"{self._binding} {wire.version}",
+            "label": self.redacted(label),
+            "at": time.time(),
+            "size": len(body),
+            "text": shown[:_LONGEST_SHOWN],
+            "isCut": len(shown) > _LONGEST_SHOWN,
+            "isError": is_error or not (read or problems or is_request),
+            "protobuf": base64.b64encode(body[:_LONGEST_SHOWN]).decode()
+            if is_protobuf and is_clean
+            else None,
+            "problems": [self.redacted(each) for each in problems],
+            "curl": curl,
+        }
+        self._waiting.append({"frame": frame})

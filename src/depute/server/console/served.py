@@ -1,0 +1,130 @@
+"""The console of a served agent: chat through its own door, and every caller's tasks."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+from starlette.requests import Request
+from starlette.types import Scope
+
+from depute.client.discovery import Found
+from depute.engine import intake
+from depute.engine.host import Host
+from depute.engine.log import not_found, read_snapshot
+from depute.protocol.card_reader import read_card
+from depute.protocol.errors import SetupError
+from depute.server.address import public_url
+from depute.server.card import CardRoute
+from depute.server.console.asked import Asked, Lines
+from depute.server.console.calls import Calls, card_line
+from depute.server.console.site import Console
+from depute.server.console.timeline import resend, timeline
+from depute.settings import Settings
+from depute.store.interface import Row
+from depute.store.sql.search import Wanted, caller_of, search
+from depute.store.sql.store import SqlStore
+from depute.trust.issuers import KeySets
+from depute.trust.policy import Trust
+
+
+def console_of(host: Callable[[], Host], card: CardRoute, settings: Settings) -> Console:
+    own = _Own(host, card, settings)
+    actions = Calls(own.client_arguments).actions() | {
+        "card": own.card,
+        "tasks": own.tasks,
+        "task": own.task,
+        "stop": own.stop,
+        "resend": own.resend,
+    }
+    return Console(actions, settings)
+
+
+class _Own:
+    def __init__(self, host: Callable[[], Host], card: CardRoute, settings: Settings) -> None:
+        self._host = host
+        self._card = card
+        self._settings = settings
+
+    def client_arguments(self, scope: Scope) -> dict[str, Any]:
+        socket = _own_socket(scope, self._settings)
+        if not (url := socket or self._settings.url):
+            raise SetupError("To chat with an agent on a Unix socket, set its `url`.")
+        card = self._card._build(url, self._card.grpc_port, "")
+        return {
+            "url": card,
+            "extensions": [each.uri for each in card.capabilities.extensions if each.required],
+            # The socket is this process's own, and its certificate is for the public name.
+            "verify": not socket,
+            "allow_outbound": (),
+            # A stream that tried again would hold up the server's shutdown.
+            "retries": 0,
+        }
+
+    async def card(self, asked: Asked, scope: Scope) -> Lines:
+        url = self._settings.url or public_url(Request(scope))
+        document, _ = self._card._rendered(url, self._card.grpc_port, "")
+        signer = self._card.signer
+        trust = Trust(keys=json.loads(signer.key_set)) if signer else None
+        yield await card_line(Found(*read_card(document), document), trust, KeySets(()))
+
+    async def tasks(self, asked: Asked, scope: Scope) -> Lines:
+        host = self._host()
+        wanted = Wanted(
+            agent=host.agent_id,
+            caller=asked.caller or None,
+            context_id=asked.context_id or None,
+            skill=asked.skill or None,
+            states=[asked.state] if asked.state else (),
+        )
+        assert isinstance(host.store, SqlStore)
+        found, total = await search(host.store, wanted, asked.limit)
+        yield {"result": {"tasks": [_summary(each.row) for each in found], "total": total}}
+
+    async def task(self, asked: Asked, scope: Scope) -> Lines:
+        host, row = self._host(), await self._row(asked)
+        task = (await read_snapshot(host.store, row.id))[0].task()
+        yield {"result": {"task": task, "timeline": await timeline(host, row.id), **_summary(row)}}
+
+    async def stop(self, asked: Asked, scope: Scope) -> Lines:
+        """Cancels any caller's task, as `depute store tasks cancel` does."""
+        host = self._host()
+        await intake.cancel(host.store, await self._row(asked), host.clock, host.store.write)
+        yield {"result": {}}
+
+    async def resend(self, asked: Asked, scope: Scope) -> Lines:
+        await resend(self._host(), (await self._row(asked)).id, asked.config_id)
+        yield {"result": {}}
+
+    async def _row(self, asked: Asked) -> Row:
+        host = self._host()
+        row = await host.store.row(asked.task_id) if asked.task_id.isprintable() else None
+        # Agents may share a store, and have different operators.
+        if row is None or row.scope.agent != host.agent_id:
+            raise not_found(asked.task_id)
+        return row
+
+
+def _summary(row: Row) -> dict[str, Any]:
+    return {
+        "id": row.id,
+        "contextId": row.context_id,
+        "state": row.status.state,
+        "updated": row.status.at,
+        "skill": row.skill,
+        "tenant": row.scope.tenant,
+        "caller": caller_of(row.scope.caller)[1],
+    }
+
+
+def _own_socket(scope: Scope, settings: Settings) -> str:
+    """The agent's address on the socket that this request came to. No header chooses the host."""
+    host, port = scope.get("server") or ("", None)
+    if not port:
+        return ""
+    # A server may take the scheme from a proxy's word, which says nothing of its own socket.
+    is_proxied = any(name == b"x-forwarded-proto" for name, _ in scope["headers"])
+    is_secure = settings.uses_tls or (scope.get("scheme") == "https" and not is_proxied)
+    # The server's own root path is one that a proxy has taken off.
+    root = scope.get("root_path", "")
+    mount = root.removeprefix(scope.get("app_root_path", root))
+    return f"http{'s' * is_secure}://{f'[{host}]' if ':' in host else host}:{port}{mount}"

@@ -1,0 +1,32 @@
+"""Says what a card's signatures prove, and what they do not."""
+
+import json
+import math
+from typing import Any
+
+from depute.protocol.errors import UntrustedCardError
+from depute.trust.forms import plain, uncovered
+from depute.trust.issuers import KeySets
+from depute.trust.policy import Trust
+from depute.trust.signatures import entries_of, moment
+from depute.trust.verifying import verify
+
+
+async def signature_state(document: bytes, trust: Trust | None, sets: KeySets) -> dict[str, Any]:
+    """`intact` is for a signature by a key that only the card itself vouches for."""
+    try:
+        card = plain(document)
+        if not entries_of(card):
+            return {"state": "unsigned"}
+        verified = await verify(trust or Trust(allow_card_keys=True), card, sets)
+    except UntrustedCardError as error:
+        return {"state": "invalid", "reason": str(error)}
+    signer = verified.signer
+    return {
+        "state": "trusted" if trust else "intact",
+        "key": signer.key.kid,
+        "algorithm": signer.signature.header["alg"],
+        "source": signer.source,
+        "expires": moment(verified.expires) if verified.expires < math.inf else None,
+        "unsigned": list(uncovered(card, json.loads(signer.form.payload))),
+    }
