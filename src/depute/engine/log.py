@@ -37,6 +37,17 @@ class Key(NamedTuple):
     attempt: int = 1
 
 
+class FailedTry(NamedTuple):
+    """A try of a step that another followed. It has no text, which might hold a credential."""
+
+    began: float
+    ended: float
+    # The class name of its exception.
+    error: str
+    # When the next try began.
+    resumed: float
+
+
 class Record(Struct, kw_only=True, omit_defaults=True):
     """What a durable call did, so that a replay need not do it again."""
 
@@ -49,6 +60,8 @@ class Record(Struct, kw_only=True, omit_defaults=True):
     until: float | None = None
     began: float | None = None
     tries: int = 1
+    # The first few of the tries before the last, and the latest of them.
+    failed: tuple[FailedTry, ...] = ()
     # The task's running time so far.
     ran: float = 0.0
     # The output that this record makes final: for each channel used outside steps since the last

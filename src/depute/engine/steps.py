@@ -13,7 +13,7 @@ from typing import Any, get_args, get_origin
 from depute import tracing
 from depute.engine import traced
 from depute.engine.calling import call
-from depute.engine.log import Key, Record
+from depute.engine.log import FailedTry, Key, Record
 from depute.engine.outages import patiently
 from depute.engine.outcomes import Fail, Reject, StepError, log, printable, verdict_in
 from depute.engine.output import Try
@@ -29,6 +29,7 @@ current_try: ContextVar[Try | None] = ContextVar("depute.step", default=None)
 # Changing this would change the idempotency keys and message ids of stored tasks.
 _STABLE_IDS = uuid.UUID("4f0b7a52-6d1c-4b8e-9a55-3c1f0de9a7b4")
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 30.0
+_MOST_FAILED_TRIES = 20
 _VERDICTS = {TaskState.REJECTED.value: Reject, TaskState.FAILED.value: Fail}
 
 
@@ -81,7 +82,8 @@ async def _try(
     flow = asyncio.current_task()
     assert flow
     cancellations = flow.cancelling()
-    record = Record(key=step.key, at=0, began=clock())
+    began = clock()
+    record = Record(key=step.key, at=0, began=began)
     while True:
         this_try = Try(step.key)
         token = current_try.set(this_try)
@@ -98,12 +100,15 @@ async def _try(
             raise asyncio.CancelledError from failure
         if failure is None or record.tries > step.retries or verdict_in(failure):
             break
+        ended = clock()
         log.warning("Step %r failed, and will be tried again: %r", step.key.name, failure)
         if run:
             await patiently(run.output.take_back, this_try, run.host.store)
         pause = min(_FIRST_PAUSE * 2 ** min(record.tries - 1, 20), _LONGEST_PAUSE)
         await asyncio.sleep(pause * random.uniform(0.5, 1))
-        record.tries += 1
+        failed = FailedTry(began, ended, type(failure).__name__, clock())
+        record.failed = (*record.failed[: _MOST_FAILED_TRIES - 1], failed)
+        record.tries, began = record.tries + 1, failed.resumed
     record.at, record.made = clock(), list(this_try.made)
     if failure is None:
         try:
