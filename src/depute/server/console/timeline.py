@@ -1,22 +1,45 @@
 """A task's timeline: its log and its webhooks, as bars on one time axis."""
 
+import asyncio
+import hashlib
 from typing import Any
 
+import msgspec
+
 from depute.engine.host import Host
-from depute.engine.log import not_found, read_snapshot
+from depute.engine.log import not_found, read_log
 from depute.protocol.errors import InvalidParamsError, quoted
 from depute.protocol.model import Task
+from depute.protocol.states import TaskState
+from depute.push.attempts import attempts_of
+from depute.server.console.timeline_log import Reading, tone_of, words_for
+from depute.server.console.timeline_rows import Bar, Row, Tone, fewer_bars, fewer_rows, short
+from depute.store import interface
+from depute.store.webhooks import Webhook
 
 
 async def timeline(host: Host, task_id: str) -> dict[str, Any]:
     """The timeline of one of this agent's tasks, whoever's it is."""
-    await _check_own(host, task_id)
-    return timeline_of_task((await read_snapshot(host.store, task_id))[0].task())
+    stored = await _own(host, task_id)
+    reading = Reading(stored.created_at)
+    async for page in read_log(host.store, task_id):
+        for _, entry in page:
+            reading.read(entry)
+    webhooks = [_webhook(each) for each in await host.store.webhooks.of_task(task_id)]
+
+    def draw() -> dict[str, Any]:
+        reading.finish(host.clock())
+        reading.states.facts = {"Skill": stored.skill, **reading.states.facts}
+        calls = sorted(reading.rows.values(), key=lambda row: min(bar.start for bar in row.bars))
+        return _drawn(task_id, reading.state, [reading.states, *fewer_rows(calls), *webhooks])
+
+    # Thinning a very long log would hold up the tasks that are running.
+    return await asyncio.to_thread(draw)
 
 
 async def resend(host: Host, task_id: str, config_id: str) -> None:
     """Have a failing or given-up webhook sent now, from where it stopped."""
-    await _check_own(host, task_id)
+    await _own(host, task_id)
     found = await host.store.webhooks.of_task(task_id)
     keys = [each.key for each in found if each.id == config_id and each.failures]
     if not keys:
@@ -25,11 +48,60 @@ async def resend(host: Host, task_id: str, config_id: str) -> None:
 
 
 def timeline_of_task(task: Task) -> dict[str, Any]:
-    """What another agent's task tells of its course."""
-    return {"taskId": task.id, "state": task.state.name}
+    """What another agent's task tells of its course: the time of its last status, and no other."""
+    status, words, tone = task.status, words_for(task.state), tone_of(task.state)
+    states = Row(kind="state", name="State", id="", tone=tone, note=words)
+    if status.timestamp:
+        at = status.timestamp.timestamp()
+        states.bars.append(Bar(at, at, tone, words))
+    if status.message and status.message.text and task.state is not TaskState.AUTH_REQUIRED:
+        states.facts["Message"] = short(status.message.text)
+    states.facts["Messages in its history"] = str(len(task.history))
+    artifacts = [
+        Row(
+            kind="artifact",
+            name=short(each.name or "Output", 200),
+            id=each.artifact_id,
+            facts={"Artifact": short(each.artifact_id), "Parts": str(len(each.parts))},
+        )
+        for each in task.artifacts
+    ]
+    return _drawn(task.id, task.state, [states, *fewer_rows(artifacts)]) | {"remote": True}
 
 
-async def _check_own(host: Host, task_id: str) -> None:
+async def _own(host: Host, task_id: str) -> interface.Row:
     row = await host.store.row(task_id)
     if row is None or row.scope.agent != host.agent_id:
         raise not_found(task_id)
+    return row
+
+
+def _webhook(webhook: Webhook) -> Row:
+    row = Row(kind="webhook", name=short(webhook.origin, 200), id=webhook.id, note="Not sent yet")
+    row.facts["Config"] = short(webhook.id)
+    for attempt in attempts_of(webhook):
+        tone: Tone = "ok" if 200 <= (attempt.status or 0) < 300 else "bad"
+        row.bars.append(Bar(attempt.at, attempt.at, tone, short(attempt.outcome)))
+        row.tone, row.note = ("ok", "Delivered") if tone == "ok" else ("warn", "Sending again")
+    if webhook.failures:
+        row.tone, row.note = ("bad", "Given up") if webhook.given_up else ("warn", "Failing")
+        row.facts["Failures in a row"] = str(webhook.failures)
+        row.resend = webhook.id
+    row.count = len(row.bars)
+    return row
+
+
+def _drawn(task_id: str, state: TaskState, rows: list[Row]) -> dict[str, Any]:
+    for row in rows:
+        row.bars = fewer_bars(row.bars)
+        # A name can be of any length.
+        row.id = hashlib.sha256(ascii((row.kind, row.id)).encode()).hexdigest()[:16]
+    return {
+        "taskId": task_id,
+        "state": state.name,
+        "remote": False,
+        # Whether reading it again may show more.
+        "live": not state.terminal
+        or any(row.kind == "webhook" and row.tone in ("idle", "warn") for row in rows),
+        "rows": msgspec.to_builtins(rows),
+    }

@@ -1,0 +1,220 @@
+"""Reads the entries of a task's log into the rows of its timeline. No result is looked at."""
+
+import re
+
+from depute.engine.grants import DECISION, REQUEST
+from depute.engine.log import Entry, Key, Record
+from depute.engine.veil import MASK
+from depute.protocol.model import Artifact, TaskStatus
+from depute.protocol.states import TaskState
+from depute.server.console.timeline_rows import Bar, Row, Tone, gravest, short
+
+_TONES: dict[TaskState, Tone] = {
+    TaskState.WORKING: "work",
+    TaskState.INPUT_REQUIRED: "wait",
+    TaskState.AUTH_REQUIRED: "wait",
+    TaskState.COMPLETED: "ok",
+    TaskState.FAILED: "bad",
+    TaskState.REJECTED: "bad",
+}
+# What stands for a credential in a record. A replay would turn it back, so it is not given out.
+_CREDENTIAL_MARK = re.compile(r"\[[0-9a-f-]{32,}\.\d+\]")
+
+
+def words_for(state: TaskState) -> str:
+    return state.name.replace("_", " ").capitalize()
+
+
+def tone_of(state: TaskState) -> Tone:
+    return _TONES.get(state, "idle")
+
+
+class Reading:
+    """Give `read` each entry in order, and then `finish` the time."""
+
+    def __init__(self, start: float) -> None:
+        self.state = TaskState.UNSPECIFIED
+        self.states = Row(kind="state", name="State", id="")
+        self.rows: dict[tuple[str, str], Row] = {}
+        # The latest time that an entry has given.
+        self.latest = start
+        self._ended_at: float | None = None
+        # The question that the status puts: its message id, its row and its bar.
+        self._question: tuple[str, Row, Bar] | None = None
+        self._questions: dict[Key, tuple[Row, Bar]] = {}
+        self._delegations: dict[tuple[str, int], Bar] = {}
+        self._timers: list[Bar] = []
+        # Artifacts whose last update no time has followed yet.
+        self._untimed: dict[str, Bar] = {}
+
+    def read(self, entry: Entry) -> None:
+        if entry.artifact_update:
+            self._artifact(entry.artifact_update.artifact)
+        elif (status := entry.status) and status.timestamp:
+            self._status(status, self._pass(status.timestamp.timestamp()))
+        elif record := entry.record:
+            self._pass(record.at)
+            self._record(record)
+        elif self._question and entry.answers == self._question[0]:
+            self._question[2].label = "Answered"
+        elif entry.note and entry.note[0].kind == DECISION:
+            self._decision(entry.note[0], bool(entry.note[1]))
+
+    def finish(self, now: float) -> None:
+        end = self._ended_at or self._pass(max(now, self.latest))
+        for bar in self._timers:
+            assert bar.due is not None
+            bar.end, bar.open = max(bar.start, min(bar.due, end)), bar.due > end
+            bar.label, bar.due = ("Sleeping", bar.due) if bar.open else ("Slept", None)
+        for row in (self.states, *self.rows.values()):
+            for bar in row.bars:
+                if bar.open:
+                    bar.end = max(bar.start, end)
+                if bar.open and self._ended_at:
+                    bar.open, bar.label = False, "Cut short by the task's end"
+
+    def _pass(self, at: float) -> float:
+        self.latest = max(self.latest, at)
+        for bar in self._untimed.values():
+            bar.end = self.latest
+        self._untimed.clear()
+        return at
+
+    def _row(self, kind: str, id: str, tone: Tone) -> Row:
+        if (kind, id) not in self.rows:
+            self.rows[kind, id] = Row(kind=kind, name=short(id, 200), id=id, tone=tone)
+        return self.rows[kind, id]
+
+    def _call(self, kind: str, record: Record, tone: Tone) -> Row:
+        row = self._row(kind, record.key.name, tone)
+        row.count += 1
+        return row
+
+    def _status(self, status: TaskStatus, at: float) -> None:
+        state, message, bars = status.state, status.message, self.states.bars
+        if self._question and self._question[0] != (message and message.message_id):
+            _, _, bar = self._question
+            if bar.label == "Waiting":
+                bar.label = "Cut short by the task's end" if state.terminal else "Withdrawn"
+            bar.end, bar.open, bar.due, self._question = max(at, bar.start), False, None, None
+        # Any other message may be a request for authorization, whose link is a secret.
+        if message and state is TaskState.WORKING:
+            row = self._row("progress", "Progress", "work")
+            row.count += 1
+            row.bars.append(Bar(at, at, "work", short(message.text, 120)))
+        elif message and message.text and state.terminal:
+            self.states.facts["Message"] = short(message.text)
+        if state is self.state:
+            return
+        if bars:
+            bars[-1].end, bars[-1].open = max(at, bars[-1].start), False
+        bars.append(Bar(at, at, tone_of(state), words_for(state), open=not state.terminal))
+        self.state, self.states.tone, self.states.note = state, tone_of(state), words_for(state)
+        self._ended_at = at if state.terminal else None
+
+    def _artifact(self, artifact: Artifact) -> None:
+        """An update has no time of its own, so it is placed between the entries around it."""
+        row = self._row("artifact", artifact.artifact_id, "idle")
+        if not row.bars:
+            row.name = short(artifact.name or "Output", 200)
+            row.bars.append(Bar(self.latest, self.latest, "idle", "Written within this time"))
+        row.count += 1
+        self._untimed[row.id] = row.bars[0]
+
+    def _record(self, record: Record) -> None:
+        kind = record.key.kind
+        if kind == "sleep" and record.until is not None:
+            self._timers.append(Bar(record.at, record.at, "wait", "", due=record.until))
+            self._call("sleep", record, "wait").bars.append(self._timers[-1])
+        elif kind in ("ask", REQUEST, "delegate question"):
+            self._ask(record)
+        elif kind == "expiry":
+            if asked := self._questions.get(record.key._replace(kind="ask")):
+                row, bar = asked
+                row.note = bar.label = "Timed out"
+                row.tone = bar.tone = "warn"
+        elif record.began is not None:
+            self._step(record, record.began)
+        elif kind.startswith("delegate "):
+            self._delegation(record)
+
+    def _step(self, record: Record, began: float) -> None:
+        row = self._call("step", record, "work")
+        for failed in record.failed:
+            if failed.began > began:
+                row.bars.append(Bar(began, failed.began, "warn", "Further failed tries"))
+            row.bars.append(Bar(failed.began, failed.ended, "bad", f"Failed: {failed.error}"))
+            row.bars.append(Bar(failed.ended, failed.resumed, "idle", "Pause before the next try"))
+            began = failed.resumed
+        bar = Bar(began, record.at, "work", "Ran")
+        if record.tries > 1:
+            bar.label = f"Succeeded on try {record.tries}"
+            if row.tone != "bad":
+                row.tone, row.note = "warn", f"{record.tries} tries"
+        if record.error:
+            bar.tone, bar.label = "bad", f"Failed: {short(record.error[0], 80)}"
+            row.tone = "bad"
+            row.note = f"Failed {record.tries} times" if record.tries > 1 else "Failed"
+            row.facts["Error"] = _plain(": ".join(record.error))
+        row.bars.append(bar)
+
+    def _ask(self, record: Record) -> None:
+        row = self._call(
+            "authorization" if record.key.kind == REQUEST else "question", record, "wait"
+        )
+        bar = Bar(record.at, record.at, "wait", "Waiting", open=True, due=record.until)
+        if record.key.kind == "delegate question":
+            bar.due = None  # that is only when the child is next looked at
+        row.bars.append(bar)
+        if self._question:
+            _, _, earlier = self._question
+            earlier.end, earlier.open, earlier.label = record.at, False, "Withdrawn"
+        self._question = (record.value, row, bar)
+        self._questions[record.key] = (row, bar)
+
+    def _decision(self, key: Key, is_granted: bool) -> None:
+        if self._question and self._question[1].id == key.name:
+            _, row, bar = self._question
+            row.note = bar.label = "Granted" if is_granted else "Denied"
+            if not is_granted:
+                row.tone = bar.tone = "bad"
+
+    def _delegation(self, record: Record) -> None:
+        key, at = record.key, record.at
+        row = self._row("delegation", key.name, "work")
+        earlier = self._delegations.pop((key.name, key.occurrence), None)
+        if earlier:
+            earlier.end, earlier.open = at, False
+        following = None
+        match key.kind, record.value:
+            case "delegate begun", _:
+                row.count += 1
+                following = Bar(at, at, "work", "Sending", open=True)
+            case "delegate dismissed", _:
+                row.note = row.note if row.tone == "bad" else "Dismissed"
+                row.bars.append(Bar(at, at, "idle", "Dismissed"))
+            case _, {"failure": str(failure)}:
+                row.tone, row.note, row.facts["Error"] = "bad", "Failed", _plain(failure)
+                row.bars.append(Bar(at, at, "bad", "Failed"))
+            case _, {"task": {"id": str(child), "status": {"state": str(name)}}}:
+                state = TaskState(name)
+                row.facts["Child task"], row.note = short(child), words_for(state)
+                if state.terminal:
+                    tone: Tone = "ok" if state is TaskState.COMPLETED else "bad"
+                    row.tone = gravest(row.tone, tone)
+                    row.bars.append(Bar(at, at, tone, words_for(state)))
+                elif state.interrupted:
+                    following = Bar(at, at, "wait", words_for(state), open=True)
+                else:
+                    row.note = "Under way"
+                    following = Bar(at, at, "work", "With the other agent", open=True)
+            case _, {"message": _}:
+                row.note = "Replied"
+                row.bars.append(Bar(at, at, "ok", "Replied with a message"))
+        if following:
+            row.bars.append(following)
+            self._delegations[key.name, key.occurrence] = following
+
+
+def _plain(text: str) -> str:
+    return short(_CREDENTIAL_MARK.sub(MASK, text))

@@ -1,0 +1,109 @@
+"""The rows and bars of a timeline, and how any number of them become a bounded picture."""
+
+import re
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Literal
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+Tone = Literal["idle", "ok", "work", "wait", "warn", "bad"]
+# When bars or rows become one, the later tone in this list is kept.
+_GRAVITY: list[Tone] = ["idle", "ok", "work", "wait", "warn", "bad"]
+MOST_ROWS, MOST_BARS = 100, 60
+_NUMBER = re.compile(r"[0-9a-f-]{16,}|\d+")
+
+
+class Bar(Struct, omit_defaults=True):
+    """A stretch of time, or an instant. Times are seconds since the epoch."""
+
+    start: float
+    end: float
+    tone: Tone
+    label: str
+    # It was still going on at `end`, and is to end by `due`.
+    open: bool = False
+    due: float | None = None
+    # How many bars it stands for.
+    count: int = 1
+
+
+class Row(Struct, kw_only=True):
+    kind: str
+    name: str
+    # Tells it from others of its kind, on every reading.
+    id: str
+    tone: Tone = "idle"
+    note: str = ""
+    # How many calls, updates or attempts it stands for.
+    count: int = 0
+    bars: list[Bar] = field(default_factory=list)
+    facts: dict[str, str] = field(default_factory=dict)
+    # The id of a webhook that can be sent again.
+    resend: str | None = None
+
+
+def short(text: str, most: int = 300) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def gravest(*tones: Tone) -> Tone:
+    return max(tones, key=_GRAVITY.index)
+
+
+def fewer_rows(rows: list[Row]) -> list[Row]:
+    """Names that differ by a number share a row; then all but the first, last and troubled do."""
+    if len(rows) > MOST_ROWS:
+        rows = _grouped(rows, lambda row: (row.kind, _NUMBER.sub("#", row.name)))
+    if len(rows) > MOST_ROWS:
+        troubled = [row for row in rows if row.tone == "bad"]
+        troubled += [row for row in rows if row.tone == "warn"]
+        kept = {id(row) for row in (*rows[:30], *rows[-30:], *troubled[:30])}
+        rows = _grouped(rows, lambda row: (row.kind, row.name if id(row) in kept else "All others"))
+    return rows
+
+
+def _grouped(rows: list[Row], group_of: Callable[[Row], tuple[str, str]]) -> list[Row]:
+    groups: dict[tuple[str, str], list[Row]] = {}
+    for row in rows:
+        groups.setdefault(group_of(row), []).append(row)
+    return [_joined(name, group) if group[1:] else group[0] for (_, name), group in groups.items()]
+
+
+def _joined(name: str, rows: list[Row]) -> Row:
+    tone = gravest(*(row.tone for row in rows))
+    facts = {"First": rows[0].name, "Last": rows[-1].name}
+    if tone in ("warn", "bad"):
+        worst = next(row for row in rows if row.tone == tone)
+        facts |= {"Went wrong": worst.name, **worst.facts}
+    return Row(
+        kind=rows[0].kind,
+        name=name,
+        id=f"group {name}",
+        tone=tone,
+        count=sum(row.count for row in rows),
+        bars=[bar for row in rows for bar in row.bars],
+        facts=facts,
+    )
+
+
+def fewer_bars(bars: list[Bar]) -> list[Bar]:
+    """Join the neighbours that cover the least time together, so that long pauses stay in sight."""
+    bars = sorted(bars, key=lambda bar: bar.start)
+    while (excess := len(bars) - MOST_BARS) > 0:
+        lengths = [max(left.end, right.end) - left.start for left, right in pairwise(bars)]
+        longest = sorted(lengths)[min(excess, len(bars) // 2) - 1]
+        fewer, index = [], 0
+        while index < len(bars):
+            joins = index < len(lengths) and lengths[index] <= longest and excess > 0
+            fewer.append(_union(bars[index], bars[index + 1]) if joins else bars[index])
+            index, excess = index + 1 + joins, excess - joins
+        bars = fewer
+    return bars
+
+
+def _union(left: Bar, right: Bar) -> Bar:
+    graver = left if gravest(left.tone, right.tone) == left.tone else right
+    end, count = max(left.end, right.end), left.count + right.count
+    return replace(graver, start=left.start, end=end, count=count, open=left.open or right.open)
