@@ -74,14 +74,17 @@ def _grouped(rows: list[Row], group_of: Callable[[Row], tuple[str, str]]) -> lis
 def _joined(name: str, rows: list[Row]) -> Row:
     tone = gravest(*(row.tone for row in rows))
     facts = {"First": rows[0].name, "Last": rows[-1].name}
+    note = ""
     if tone in ("warn", "bad"):
-        worst = next(row for row in rows if row.tone == tone)
-        facts |= {"Went wrong": worst.name, **worst.facts}
+        worst = [row for row in rows if row.tone == tone]
+        facts |= {"Went wrong": worst[0].name, **worst[0].facts}
+        note = f"{len(worst):,} {'failed' if tone == 'bad' else 'had trouble'}"
     return Row(
         kind=rows[0].kind,
         name=name,
         id=f"group {name}",
         tone=tone,
+        note=note,
         count=sum(row.count for row in rows),
         bars=[bar for row in rows for bar in row.bars],
         facts=facts,

@@ -88,14 +88,16 @@ export function makeScale({ start, end }, folds) {
 
 // A section's first tick counts from the task's start, and the others from that tick.
 export function ticks(scale, origin, pixels) {
-  const least = 76 / pixels / scale.perSecond;
+  const least = 84 / pixels / scale.perSecond;
   const step = STEPS.find((each) => each >= least) ?? least;
   const found = [];
   for (const section of scale.sections.filter((each) => !each.folded)) {
     const fromOrigin = section.start === origin;
-    for (let n = 0; (section.width - n * step * scale.perSecond) * pixels >= 52; n++) {
+    for (let n = 0; n * step < section.end - section.start; n++) {
       const label = n ? `${fromOrigin ? "" : "+"}${duration(n * step)}` : duration(section.start - origin);
-      found.push({ x: section.x + n * step * scale.perSecond, label, major: n === 0 });
+      const offset = n * step * scale.perSecond;
+      const fits = (section.width - offset) * pixels >= 7 * label.length + 8;
+      if (fits) found.push({ x: section.x + offset, label, major: n === 0 });
     }
   }
   return found;

@@ -197,13 +197,13 @@ function drawRow(view, shown) {
   const { row } = shown;
   const span = extent(row.bars);
   const count = row.count.toLocaleString();
-  const several = row.count > 1 && (COUNTED[row.kind] ? `${count} ${COUNTED[row.kind]}` : `× ${count}`);
+  const several = row.count > 1 && row.kind !== "webhook" && (COUNTED[row.kind] ? `${count} ${COUNTED[row.kind]}` : `× ${count}`);
   shown.root.className = `tl-row tl-of-${row.kind}`;
   shown.note.className = `tl-note tl-${row.tone}`;
   setText(shown.kind, ["state", "progress"].includes(row.kind) ? "task" : row.kind);
   setText(shown.name, row.name);
   shown.name.title = row.name;
-  setText(shown.note, row.kind === "state" ? "" : row.note || several || "");
+  setText(shown.note, row.kind === "state" ? "" : [several, row.note].filter(Boolean).join(", "));
   const isTimed = span && !COUNTED[row.kind] && !view.data.remote;
   setText(shown.took, isTimed ? duration(span.end - span.start) : "");
   const { start, end } = view.scale;
@@ -224,7 +224,7 @@ function drawBar(view, row, bar) {
   const [left, right] = [view.scale.place(bar.start), view.scale.place(bar.end)];
   const isInstant = bar.end === bar.start && !["step", "artifact"].includes(row.kind);
   const hasText = row.kind !== "step" && row.kind !== "artifact" && !bar.count;
-  const fits = (right - left) * view.pixels > 6.5 * bar.label.length + 14;
+  const fits = (right - left) * view.pixels > 6.2 * bar.label.length + 10;
   const node = el("span", `${isInstant ? "tl-point" : "tl-bar"} tl-${bar.tone}`);
   if (hasText && fits) node.append(el("span", "", bar.label));
   node.classList.toggle("tl-open", Boolean(bar.open));
@@ -243,7 +243,7 @@ function drawDetails(view, shown) {
   const { row } = shown;
   const facts = Object.entries(row.facts);
   if (row.name.length > 20) facts.unshift([row.kind === "webhook" ? "Receiver" : "Name", row.name]);
-  if (row.count > 1) facts.push(["Count", row.count.toLocaleString()]);
+  if (row.count > 1) facts.push([row.kind === "webhook" ? "Latest attempts" : "Count", row.count.toLocaleString()]);
   update(shown.facts, facts.flatMap(([name, text]) => [el("dt", "", name), el("dd", "", text)]));
   const lines = row.bars.map((bar) => el(
     "tr", "",
@@ -251,7 +251,8 @@ function drawDetails(view, shown) {
     el("td", "", moment(bar.start)),
     el("td", "", bar.end > bar.start ? duration(bar.end - bar.start) + (bar.open ? " so far" : "") : ""),
   ));
-  const head = el("tr", "", ...["What", "When", "Took"].map((text) => el("th", "", text)));
+  const took = row.bars.some((bar) => bar.end > bar.start) ? "Took" : "";
+  const head = el("tr", "", ...["What", "When", took].map((text) => el("th", "", text)));
   shown.table.hidden = !lines.length;
   update(shown.table, [el("table", "", el("thead", "", head), el("tbody", "", ...lines))]);
 }
