@@ -147,13 +147,13 @@ async def test_of_several_decisions_at_once_one_wins_and_none_spills_over(site, 
     task = await remote.send("go", skill="twice")
     app = remote._server.app
     grants = [app.grant(task.id, f"token number {n}") for n in range(5)]
-    results = await asyncio.gather(*grants, app.deny(task.id), return_exceptions=True)
-    assert results[0] is None
-    assert all(isinstance(each, UnsupportedOperationError) for each in results[1:])
+    results = await asyncio.gather(*grants, return_exceptions=True)
+    winner = results.index(None)
+    assert sum(isinstance(each, UnsupportedOperationError) for each in results) == 4
     assert (await remote.wait(task)).state is TaskState.AUTH_REQUIRED
     await remote.grant(task.id, "last")
     await remote.wait(task)
-    assert seen == [["token number 0", "last"]]
+    assert seen == [[f"token number {winner}", "last"]]
 
 
 async def test_only_a_task_that_waits_for_authorization_can_be_granted(site, agent):

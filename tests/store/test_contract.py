@@ -409,6 +409,18 @@ async def test_a_webhook_has_one_holder_until_its_lease_runs_out(store, holder):
 
 
 @shared
+async def test_a_holder_releases_its_own_webhooks_even_in_mid_advance(store, holder):
+    leaving, staying = await holder(lease=HOUR), await holder(lease=HOUR)
+    for id in "ab":
+        await create(store, id=id, new={"webhook": hook(id)})
+    (ours,) = await until(lambda: leaving.webhooks.claim(["a-0"]))
+    await until(lambda: staying.webhooks.claim(["b-0"]))
+    leaving.webhooks.advance(Progress(ours)).cancel()
+    await leaving.webhooks.release(SCOPE.agent)
+    assert await due_hooks(store) == ["a-0"]
+
+
+@shared
 async def test_an_update_that_races_the_end_of_a_delivery_is_not_forgotten(store, holder):
     hooks, ids = (await holder()).webhooks, [f"t{n}" for n in range(20)]
     await asyncio.gather(*(create(store, id=id, new={"webhook": hook(id)}) for id in ids))

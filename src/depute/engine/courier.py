@@ -139,12 +139,7 @@ class Courier:
         posting = self._poster.post(config, webhook.version, id, body, clock())
         if tracer := tracing.tracer:
             posting = traced.post(tracer, trace, webhook, posting)
-        try:
-            outcome = await posting
-        except asyncio.CancelledError:
-            # The next server need not wait for the lease to run out.
-            await self._store.advance(Progress(webhook, clock()))
-            raise
+        outcome = await posting
         progress = attempts.after(webhook, position, outcome, clock())
         _report(progress.webhook, outcome)
         return progress
@@ -164,6 +159,10 @@ class Courier:
                 task.cancel()
         await asyncio.wait(left)
         await self._poster.close()
+        # The next server need not wait for the leases to run out.
+        with contextlib.suppress(TimeoutError, DeputeError):
+            async with asyncio.timeout(_LONGEST_DRAIN):
+                await self._store.release(self._host.agent_id)
 
 
 def _report(webhook: Webhook, outcome: Outcome) -> None:

@@ -81,6 +81,9 @@ class Webhooks(Protocol):
     async def claim(self, keys: Collection[str]) -> list[Webhook]:
         """Lease those that are still due, at a new epoch."""
 
+    async def release(self, agent: str) -> None:
+        """Give up every lease that this process has, and make those webhooks due."""
+
     async def renew(self, keys: Collection[str]) -> None:
         """Lengthen this process's leases."""
 

@@ -129,6 +129,17 @@ class SqlWebhooks:
             "UPDATE $webhooks SET due = $clock + :lease WHERE $key IN :keys AND runner = :runner",
         )
 
+    async def release(self, agent: str) -> None:
+        # An advance that nobody awaits any more would renew its lease.
+        await self.batcher.close()
+        ours = "due IS NOT NULL AND runner = :runner"
+        statement = f"SELECT $key FROM $webhooks WHERE agent = :agent AND {ours}"
+        if found := await self._database.scan(statement, self._values(agent=agent)):
+            await self._change(
+                [key for (key,) in found],
+                f"UPDATE $webhooks SET runner = NULL, due = :now WHERE $key IN :keys AND {ours}",
+            )
+
     def advance(self, progress: Progress) -> Awaitable[Webhook | None]:
         return self.batcher.write(progress)
 
