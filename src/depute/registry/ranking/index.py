@@ -116,9 +116,13 @@ class Index:
                         fit = scores.fit(stems, request, meanings[row], said, entry.words)
                     fits[row] = fit * _OWN_SHARE if skill is None else fit
                 best = max(fits, key=fits.__getitem__)
-                if request is None or fits[best] >= scores.LEAST:
-                    hits.append(Hit(key, self._skill_id(best, rough, suits), fits[best]))
-        return sorted(hits, key=lambda hit: (-hit.score, hit.key))[:limit]
+                hits.append(Hit(key, self._skill_id(best, rough, suits), fits[best]))
+        hits = sorted(hits, key=lambda hit: (-hit.score, hit.key))[:limit]
+        if request is None:
+            return hits
+        if hits and hits[0].score < scores.bar(request, len(self._entries)):
+            return []
+        return [hit for hit in hits if hit.score >= scores.LEAST]
 
     def _shortlist(
         self,

@@ -49,6 +49,11 @@ class Model:
                 vectors[batch] = self._run([tokens[row] for row in batch])
         return vectors
 
+    def knows(self, word: str) -> bool:
+        """Not if it has to spell the word out, for then all it sees is the look of the letters."""
+        pieces = len(self._tokenizer.encode(word, add_special_tokens=False))
+        return not word.isascii() or (len(word) > 1 and (pieces == 1 or len(word) >= 3 * pieces))
+
     def _run(self, batch: list[list[int]]) -> Vectors:
         ids = np.array(batch, np.int64)
         given = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}

@@ -37,6 +37,7 @@ class Request(NamedTuple):
 
     meaning: Vectors
     words: Vectors
+    has_known_word: bool
 
 
 class Embedded(NamedTuple):
@@ -96,7 +97,8 @@ class Ranker:
         last = next(filter(words, reversed(_SENTENCE_END.split(text))))
         vectors = self._model.embed([text] if last == text else [text, last])
         meaning = (2 * vectors[0] + vectors[-1]) / 3
-        return list(asked), Request(meaning, np.array(self._words(self._model, asked.values())))
+        each = np.array(self._words(self._model, asked.values()))
+        return list(asked), Request(meaning, each, any(map(self._model.knows, asked.values())))
 
     def _words(self, model: Model, wanted: Iterable[str]) -> list[Vectors]:
         found = {word: self._known.get(word) for word in wanted}

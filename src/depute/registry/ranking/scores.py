@@ -1,5 +1,6 @@
 """How well a passage fits a request. With a model, no other card has a say in that."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -10,8 +11,8 @@ from depute.registry.ranking.ranker import STEPS, Request
 
 # A score is the sum of three likenesses, by these weights.
 MEANING, ANSWERED, ASKED_FOR = 0.42, 0.38, 0.2
-# Below this a passage does not fit. docs/routing.md gives what that catches and what it costs.
-LEAST = 0.3
+# What lies below is never listed. docs/routing.md gives what the bars catch and what they cost.
+LEAST = 0.28
 
 
 class Wording(NamedTuple):
@@ -46,3 +47,8 @@ def fit(
     answered = alike.max(axis=1).sum() / len(stems)
     asked_for = alike.max(axis=0) @ said.weights
     return min(1.0, float(MEANING * meaning + ANSWERED * answered + ASKED_FOR * asked_for))
+
+
+def bar(request: Request, cards: int) -> float:
+    """What the best score must reach for anything to fit. More cards have a luckier best."""
+    return (0.3 if request.has_known_word else 0.43) + 0.01 * math.log10(max(cards, 1))
