@@ -1,0 +1,71 @@
+// A caller's credential, the operator's token, and failures that say what to do next.
+
+import { session, TOKEN_KEY } from "./api.js";
+import { button, empty, h } from "./dom.js";
+
+const ADVICE = {
+  Offline: "Check that it is still running. Tasks go on without this page.",
+  UnreachableError: "Check that the agent is running, and that its card gives the right address.",
+  InvalidAgentResponseError: "The chat's frames show what the agent sent.",
+};
+
+export function problem(error, retry) {
+  const isRefusal = ["UnauthenticatedError", "PermissionDeniedError"].includes(error.kind);
+  const canLogIn = isRefusal && session.actions.includes("card");
+  return h("div.problem", { role: "alert" },
+    h("p", error.message),
+    ADVICE[error.kind] && h("p.muted", ADVICE[error.kind]),
+    h("div.row",
+      canLogIn && button("Enter a credential", () => askForLogin(retry), ".small"),
+      error.kind === "Locked" && button("Enter the token", () => location.reload(), ".small"),
+      retry && button("Try again", retry, ".small")));
+}
+
+function field(label, name, type = "password") {
+  const value = name === "tenant" ? session.choices.tenant : session.choices.login?.[name];
+  const input = h("input", { name, type, autocomplete: "off" });
+  input.value = value ?? "";
+  return h("label.field", h("span", label), input);
+}
+
+export function askForLogin(then) {
+  const schemes = Object.values(session.about?.card.securitySchemes ?? {});
+  const isBasic = (each) => each.httpAuthSecurityScheme?.scheme.toLowerCase() === "basic";
+  const isKey = (each) => each.apiKeySecurityScheme;
+  const takesToken = !schemes.length || schemes.some((each) => !isBasic(each) && !isKey(each));
+  const save = (event) => {
+    event.preventDefault();
+    const { tenant, ...login } = Object.fromEntries(new FormData(event.target));
+    Object.assign(session.choices, { tenant, login: Object.values(login).some(Boolean) ? login : null });
+    dialog.close();
+    dispatchEvent(new Event("login"));
+    then?.();
+  };
+  const dialog = h("dialog", { "aria-label": "Credential", onclose: () => dialog.remove() },
+    h("form.stack", { onsubmit: save },
+      h("h2", "Call as someone"),
+      h("p.muted", "The chat passes the agent's authentication as any caller does. This is forgotten when you leave the page."),
+      takesToken && field("Bearer token", "token"),
+      schemes.some(isKey) && field("API key", "apiKey"),
+      schemes.some(isBasic) && [field("User", "user", "text"), field("Password", "password")],
+      field("Tenant (optional)", "tenant", "text"),
+      h("div.row.end", button("Close", () => dialog.close()), h("button.primary", "Use"))));
+  document.body.append(dialog);
+  dialog.showModal();
+}
+
+export function lockPage(unlock) {
+  const wasWrong = sessionStorage.getItem(TOKEN_KEY) !== null;
+  sessionStorage.removeItem(TOKEN_KEY);
+  const input = h("input", { type: "password", required: true, pattern: "\\s*[!-~]+\\s*", "aria-label": "Operator's token" });
+  const onsubmit = (event) => {
+    event.preventDefault();
+    sessionStorage.setItem(TOKEN_KEY, input.value.trim());
+    unlock();
+  };
+  queueMicrotask(() => input.focus());
+  return empty("This console is locked",
+    h("p", "Enter the token that the server was given as ", h("code", "--console-token"), "."),
+    h("form.row", { onsubmit }, input, h("button.primary", "Unlock")),
+    wasWrong && h("p.problem", { role: "alert" }, "That is not the token."));
+}

@@ -1,0 +1,58 @@
+// Calls the console's backend, which answers with one JSON object to a line.
+
+// What goes with every action. A caller's credential is kept in memory only.
+export const session = { actions: [], maxBody: 0, about: null, choices: {} };
+// Each console of an origin has a token of its own.
+export const TOKEN_KEY = `token:${location.pathname}`;
+
+export class Failure extends Error {
+  constructor({ kind, message }) {
+    super(message);
+    this.kind = kind;
+  }
+}
+
+// Gives the action's result. Events and frames go to the listeners as they arrive.
+export async function call(action, given = {}, { onEvent, onFrame, signal } = {}) {
+  let result;
+  for await (const line of lines({ action, ...session.choices, ...given }, signal)) {
+    if (line.frame) onFrame?.(line.frame);
+    else if (line.event) onEvent?.(line.event);
+    else if (line.error) throw new Failure(line.error);
+    else result = line.result;
+  }
+  return result;
+}
+
+async function* lines(asked, signal) {
+  const token = sessionStorage.getItem(TOKEN_KEY);
+  const headers = { "content-type": "application/json", "x-depute-console": "1" };
+  if (token) headers.authorization = `Bearer ${token}`;
+  try {
+    const body = JSON.stringify(asked);
+    const response = await fetch("console/api", { method: "POST", headers, body, signal });
+    if (!response.ok) {
+      const kind = response.status === 401 ? "Locked" : "Refused";
+      throw new Failure({ kind, message: await response.text() });
+    }
+    const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+    let rest = "";
+    for (let read; !(read = await reader.read()).done; ) {
+      const pieces = read.value.split("\n");
+      pieces[0] = rest + pieces[0];
+      rest = pieces.pop();
+      for (const piece of pieces) yield JSON.parse(piece);
+    }
+  } catch (error) {
+    if (!(error instanceof TypeError)) throw error;
+    throw new Failure({ kind: "Offline", message: "The console's server does not answer." });
+  }
+}
+
+// Repeats `work` while the tab is in view, until the signal or until it gives false.
+export async function poll(signal, work) {
+  while (!signal.aborted) {
+    if (!document.hidden && (await work()) === false) return;
+    await new Promise((resolve) => setTimeout(resolve, 1500));
+  }
+}

@@ -1,0 +1,37 @@
+// Indents and colours JSON token by token, so that numbers and escapes stay as they were written.
+
+import { h } from "./dom.js";
+
+const TOKEN = /"[^"\\]*(?:\\.[^"\\]*)*"|\{\s*\}|\[\s*\]|[{}[\],:]|[^\s{}[\],:"]+/g;
+const LONGEST_COLOURED = 100_000;
+
+export const jsonOf = (value) => jsonText(JSON.stringify(value));
+
+export function jsonText(text) {
+  const block = h("pre.json", { tabindex: 0 });
+  if (text.length > LONGEST_COLOURED || !isJson(text)) {
+    block.append(text);
+    return block;
+  }
+  const tokens = text.match(TOKEN);
+  let depth = 0;
+  const line = () => `\n${"  ".repeat(Math.min(depth, 30))}`;
+  tokens.forEach((token, at) => {
+    if (token === "{" || token === "[") depth++, block.append(token + line());
+    else if (token === "}" || token === "]") depth--, block.append(line() + token);
+    else if (token === ",") block.append(token + line());
+    else if (token === ":") block.append(": ");
+    else if (tokens[at + 1] === ":") block.append(h("span.key", token));
+    else block.append(h(token[0] === '"' ? "span.string" : "span.literal", token));
+  });
+  return block;
+}
+
+function isJson(text) {
+  try {
+    JSON.parse(text);
+    return true;
+  } catch {
+    return false;
+  }
+}

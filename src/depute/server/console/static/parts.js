@@ -1,0 +1,74 @@
+// Previews of parts. HTML and SVG show as their source, and a URL is never loaded.
+
+import { button, h, link, size } from "./dom.js";
+import { jsonOf, jsonText } from "./json.js";
+
+const IMAGES = ["image/png", "image/jpeg", "image/gif", "image/webp", "image/avif"];
+const TEXTUAL = /^text\/|[/+](json|xml|yaml|javascript)$/;
+const LONGEST_PREVIEW = 100_000;
+const typeOf = (part) => (part.mediaType ?? "").split(";")[0].trim().toLowerCase();
+
+export function messageView(message) {
+  return h("div.parts", message.parts.map(partView));
+}
+
+export function artifactView(artifact) {
+  const body = h("div.parts");
+  const title = [artifact.name, artifact.description].filter(Boolean).join(" · ");
+  // The chunks of a text are one text.
+  const append = (parts) => {
+    for (const part of parts) {
+      if ("text" in part && body.lastChild?.matches("p.text")) body.lastChild.append(part.text);
+      else body.append(partView(part));
+    }
+  };
+  append(artifact.parts);
+  return { node: h("div.artifact", title && h("div.caption", title), body), append };
+}
+
+function partView(part) {
+  if ("text" in part) return h("p.text", { dir: "auto" }, part.text);
+  if ("data" in part) return jsonOf(part.data);
+  const name = part.filename || "file";
+  const head = (...more) => h("figcaption", h("bdi", name), h("span.muted", part.mediaType), more);
+  if ("url" in part) return h("figure", head(), h("p.text", link(part.url)));
+  const bytes = decoded(part.raw);
+  const save = button("Download", () => download(bytes, name), ".small.push");
+  return h("figure", head(h("span.muted", size(bytes.length)), save), preview(part, bytes));
+}
+
+function decoded(base64) {
+  const text = atob(base64);
+  const bytes = new Uint8Array(text.length);
+  for (let at = 0; at < text.length; at++) bytes[at] = text.charCodeAt(at);
+  return bytes;
+}
+
+function preview(part, bytes) {
+  const type = typeOf(part);
+  if (IMAGES.includes(type)) return h("img", { src: `data:${type};base64,${part.raw}`, alt: part.filename || "An image" });
+  if (!TEXTUAL.test(type)) return null;
+  const text = new TextDecoder().decode(bytes.subarray(0, LONGEST_PREVIEW));
+  if (bytes.length > LONGEST_PREVIEW) return h("pre", { tabindex: 0 }, text, "\n… Download the file for the rest.");
+  return type.endsWith("json") ? jsonText(text) : h("pre", { tabindex: 0 }, text);
+}
+
+function download(bytes, name) {
+  // Under its own type, a blob would be a document of this origin.
+  const href = URL.createObjectURL(new Blob([bytes], { type: "application/octet-stream" }));
+  h("a", { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 10_000);
+}
+
+export function filePart(file) {
+  return new Promise((resolve, reject) => {
+    const reader = new FileReader();
+    reader.onerror = () => reject(new Error(`${file.name} cannot be read.`));
+    reader.onload = () => resolve({
+      raw: reader.result.split("base64,").slice(1).pop() ?? "",
+      filename: file.name,
+      mediaType: file.type || "application/octet-stream",
+    });
+    reader.readAsDataURL(file);
+  });
+}

@@ -1,0 +1,80 @@
+// One task: whose it is, its timeline, its messages and its results.
+
+import { problem } from "./access.js";
+import { call, poll, session } from "./api.js";
+import { button, facts, fill, folded, h, panel } from "./dom.js";
+import { jsonOf } from "./json.js";
+import { artifactView, messageView } from "./parts.js";
+import { hasEnded, stateBadge } from "./states.js";
+import { renderTimeline } from "./timeline.js";
+
+export function taskPage(signal, taskId) {
+  const isOperator = session.actions.includes("stop");
+  const [heading, failure, notice, details, timeline] = [h("div.stack"), h("div"), h("div"), h("div.stack"), h("div")];
+  const timelinePanel = panel("Timeline", timeline);
+  let drawn, failed;
+  timelinePanel.hidden = true;
+
+  async function load() {
+    let found;
+    try {
+      found = await call("task", { taskId }, { signal });
+    } catch (error) {
+      if (!signal.aborted && failed !== error.message) fill(failure, problem(error, load));
+      failed = error.message;
+      return error.kind !== "TaskNotFoundError";
+    }
+    fill(failure, (failed = null));
+    timelinePanel.hidden = false;
+    renderTimeline(timeline, found.timeline, { onResend: isOperator ? resend : undefined });
+    const text = JSON.stringify(found.task);
+    if (text !== drawn) {
+      drawn = text;
+      fill(heading, summary(found, cancel));
+      fill(details, contents(found.task));
+    }
+    // Webhooks go on after their task has ended.
+    return isOperator || !hasEnded(found.task.status.state);
+  }
+
+  async function resend(configId) {
+    await call("resend", { taskId, configId });
+    await load();
+  }
+
+  async function cancel() {
+    try {
+      await call(isOperator ? "stop" : "cancel", { taskId });
+      fill(notice);
+      await load();
+    } catch (error) {
+      fill(notice, problem(error));
+    }
+  }
+
+  poll(signal, load);
+  return h("div.page", h("div", h("a", { href: "#/tasks" }, "← All tasks")), failure, heading, notice, timelinePanel, details);
+}
+
+function summary({ task, skill, caller, tenant }, cancel) {
+  const isOpen = !hasEnded(task.status.state);
+  const href = `#/chat/task/${encodeURIComponent(task.id)}`;
+  return [
+    h("div.heading", h("div.row", h("h1", skill || "Task"), stateBadge(task.status.state)),
+      h("div.row", h("a.button", { href }, "Continue in chat"), isOpen && button("Cancel task", cancel))),
+    facts([["Id", h("code", task.id)], ["Context", task.contextId && h("code", task.contextId)], ["Caller", caller], ["Tenant", tenant]]),
+  ];
+}
+
+function contents(task) {
+  const [history, last] = [task.history ?? [], task.status.message];
+  const messages = last && !history.some((each) => each.messageId === last.messageId) ? [...history, last] : history;
+  const turns = messages.map((each) => h(each.role === "ROLE_USER" ? "div.turn.user" : "div.turn.agent", messageView(each)));
+  const artifacts = (task.artifacts ?? []).map((each) => artifactView(each).node);
+  return [
+    h("div.columns.even",
+      panel("Messages", turns.length ? turns : h("p.muted", "The agent has kept no messages.")),
+      panel("Artifacts", artifacts.length ? artifacts : h("p.muted", "The task has no artifacts."))),
+    folded("The task as JSON", () => jsonOf(task), ".panel"),
+  ];
+}
