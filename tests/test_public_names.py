@@ -28,6 +28,7 @@ PUBLIC = {
     "depute.integrations.mcp": "ToolError ToolResult Tools as_agent",
     "depute.integrations.temporal": "Fail Reject as_skill ask progress",
     "depute.push": "Receiver",
+    "depute.registry": "Match Registry RegistryServer router",
     "depute.trust": "Trust UntrustedCardError",
     "depute.testing": "Remote connect",
 }

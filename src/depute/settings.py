@@ -84,6 +84,10 @@ def _list(text: str) -> tuple[str, ...]:
     return tuple(item for each in re.split(r"[,\s]+", text) if (item := _bare(each)))
 
 
+def _urls(text: str) -> tuple[str, ...]:
+    return tuple(map(_url, _list(text)))
+
+
 def _networks(text: str) -> tuple[str, ...]:
     return tuple(str(ipaddress.ip_network(each, strict=False)) for each in _list(text))
 
@@ -140,6 +144,7 @@ def _duration(least: float) -> Kind:
 HOST = Kind("HOST", "a host name or IP address, without a scheme or port", _host)
 PORT = Kind("PORT", "a port from 0 to 65535", lambda text: _within(int(text), 0, 65535))
 URL = Kind("URL", "an http:// or https:// address with no user, query or fragment", _url, True)
+URLS = URL._replace(parse=_urls, repeatable=True)
 _SERVER_LEASE = 10.0
 STORE = Kind("STORE", "the address of a store", str, True)
 PATH = Kind("PATH", "the path of a file", str)
@@ -210,6 +215,10 @@ class Settings:
     console: bool = _setting(True, SWITCH, "Do not serve the web console at /console.")
     console_token: str | None = _setting(
         None, TOKEN, "The operator's token for /console; without it, only this machine may use it."
+    )
+    register: tuple[str, ...] = _setting((), URLS, "A registry to be listed in. Repeatable.")
+    register_token: str | None = _setting(
+        None, Kind("TOKEN", "a token", str, secret=True), "The bearer token for those registries."
     )
     allow_anonymous: bool = _setting(
         False, SWITCH, "Answer anyone who can reach the server, not only this machine."

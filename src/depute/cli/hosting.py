@@ -17,8 +17,10 @@ from typing import TYPE_CHECKING
 import uvicorn
 
 if TYPE_CHECKING:
+    from depute.registry.app import RegistryApp
     from depute.server.app import App
     from depute.server.fleet import Fleet
+    from depute.settings import Settings
 
 log = logging.getLogger("depute")
 
@@ -34,7 +36,7 @@ ECHO_SECONDS = 0.2
 class _Server(uvicorn.Server):
     """Leaves signals to `host`, and answers reads and streams until the drain is over."""
 
-    def __init__(self, app: "App | Fleet", on_start: Callable[[], None]) -> None:
+    def __init__(self, app: "App | Fleet | RegistryApp", on_start: Callable[[], None]) -> None:
         super().__init__(
             uvicorn.Config(
                 app,
@@ -79,7 +81,7 @@ class _Server(uvicorn.Server):
 
 
 def host(
-    app: "App | Fleet",
+    app: "App | Fleet | RegistryApp",
     listener: socket.socket,
     on_start: Callable[[], None],
     *,
@@ -108,6 +110,12 @@ def host(
         signal.signal(number, stop)
     with asyncio.Runner(loop_factory=server.config.get_loop_factory()) as runner:
         runner.run(server.serve([listener]))
+
+
+def reached_at(settings: "Settings", bound: str, port: int) -> str:
+    """Where others can reach a listener. One on every address goes by the machine's name."""
+    name = socket.gethostname() if bound in ("0.0.0.0", "::") else bound
+    return f"http{'s' * settings.uses_tls}://{f'[{name}]' if ':' in name else name}:{port}"
 
 
 def _bound_exit(stopping: queue.SimpleQueue[None], seconds: float) -> None:

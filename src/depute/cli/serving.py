@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from depute.cli.greeting import greeting
-from depute.cli.hosting import WIND_UP_SECONDS, host
+from depute.cli.hosting import WIND_UP_SECONDS, host, reached_at
 from depute.cli.layout import apps_of
 from depute.cli.logs import announce, set_up_logging
 from depute.cli.target import Target
@@ -76,6 +76,8 @@ def _serve(
     if join:
         join(list(apps.values()))
     bound, port = plan.listener.getsockname()[:2]
+    for path, app in apps.items():
+        app._listed_at = app.settings.url or reached_at(app.settings, bound, port) + path
 
     def greet() -> None:
         each = (greeting(*pair, bound, port, path, workers) for path, pair in served.items())

@@ -2,16 +2,19 @@
 
 import importlib
 import importlib.util
+import re
 import sys
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from depute.protocol.errors import SetupError
 
 if TYPE_CHECKING:
     from depute import Agent
+
+T = TypeVar("T")
 
 
 class Target(NamedTuple):
@@ -42,24 +45,28 @@ class Target(NamedTuple):
         """Runs the user's code. An exception in it passes through, with its traceback."""
         from depute import Agent
 
+        return self.find(Agent, "agent", "name, description")
+
+    def find(self, kind: type[T], noun: str, arguments: str = "") -> T:
+        """Runs the user's code, and gives the one object of a class in it."""
         sys.path.insert(0, str(self.folder))
         module = _run_file(Path(self.source).resolve()) if self.is_file else _import(self.source)
-        agents = {name: each for name, each in vars(module).items() if isinstance(each, Agent)}
-        if not agents:
+        found = {name: each for name, each in vars(module).items() if isinstance(each, kind)}
+        if not found:
             raise SetupError(
-                f"There is no agent in {self.source}; "
-                "add `agent = Agent(name, description)` at its top level."
+                f"There is no {noun} in {self.source}; "
+                f"add `{noun} = {kind.__name__}({arguments})` at its top level."
             )
-        names = ", ".join(agents)
-        if self.name and self.name not in agents:
-            raise SetupError(f"There is no agent `{self.name}` in {self.source}, only {names}.")
-        first = next(iter(agents))
-        if not self.name and any(each is not agents[first] for each in agents.values()):
+        names = ", ".join(found)
+        if self.name and self.name not in found:
+            raise SetupError(f"There is no {noun} `{self.name}` in {self.source}, only {names}.")
+        first = next(iter(found))
+        if not self.name and any(each is not found[first] for each in found.values()):
             raise SetupError(
-                f"There are several agents in {self.source} ({names}); "
+                f"There are several {re.sub('y$', 'ie', noun)}s in {self.source} ({names}); "
                 f"choose one, as in {self.source}:{first}."
             )
-        return agents[self.name or first]
+        return found[self.name or first]
 
 
 def _run_file(path: Path) -> ModuleType:

@@ -17,6 +17,7 @@ from depute.client.discovery import Found, Source, locate
 from depute.client.following import Following, result_of
 from depute.client.interfaces import SPOKEN, address
 from depute.client.listing import Listing
+from depute.client.match import Match
 from depute.client.reach import Reach, web_address
 from depute.net.file import File
 from depute.net.outbound import Outbound
@@ -83,6 +84,9 @@ class Client:
         source = locate(url)
         # Under a policy, the addresses in a card count only once they are known to be signed.
         named = [] if trust and isinstance(source, Found) else _addresses_in(source)
+        self._skill = None
+        if isinstance(url, Match):  # whose addresses are a stranger's, and must pass the guard
+            named, allow_outbound, self._skill = [], [*allow_outbound, *url._allowed], url.skill
         origins = [*named, *map(_trusted_origin, trusted)]
         authority = verify if isinstance(verify, bool) else os.fspath(verify)
         reach = Reach(origins, allow_outbound, authority, max_reply)
@@ -137,7 +141,7 @@ class Client:
         `wait=False` it gives the task as soon as that exists.
         """
         deadline = self._deadline()
-        request = _request(value, wait, **options)
+        request = _request(value, wait, self._skill, **options)
         result = result_of(await self._call("SendMessage", request))
         if wait and isinstance(result, Task) and result.state not in SETTLED:
             history_length = options.get("history_length")
@@ -148,7 +152,8 @@ class Client:
 
     def stream(self, value: Any, **options: Unpack[SendOptions]) -> AsyncGenerator[Event, None]:
         """Send as `send` does, and give the task and then its updates, or the direct reply."""
-        return self._events(Following(self._connection, _request(value, True, **options)))
+        request = _request(value, True, self._skill, **options)
+        return self._events(Following(self._connection, request))
 
     def subscribe(self, task_id: str | Task) -> AsyncGenerator[Event, None]:
         """A task as it stands, and then its updates as far as its end or its next question."""
@@ -269,7 +274,9 @@ class Client:
             raise error from None
 
 
-def _request(value: Any, wait: bool, **options: Unpack[SendOptions]) -> r.SendMessageRequest:
+def _request(
+    value: Any, wait: bool, matched_skill: str | None, /, **options: Unpack[SendOptions]
+) -> r.SendMessageRequest:
     for unknown in options.keys() - SendOptions.__optional_keys__:
         raise TypeError(f"A send has no option {unknown!r}")
     if not isinstance(value, Message):
@@ -279,6 +286,8 @@ def _request(value: Any, wait: bool, **options: Unpack[SendOptions]) -> r.SendMe
     )
     if skill := options.get("skill"):
         metadata["skillId"] = skill
+    elif matched_skill and not (options.get("task_id") or value.task_id):
+        metadata.setdefault("skillId", matched_skill)
     message = replace(
         value,
         message_id=options.get("message_id") or value.message_id or new_id(),

@@ -11,6 +11,7 @@ from typing import Any
 
 from yarl import URL
 
+from depute.client.match import Match
 from depute.client.reach import Reach, Secrets, web_address
 from depute.client.refusals import http_error, http_time
 from depute.net.outbound import shown
@@ -27,7 +28,7 @@ from depute.protocol.errors import (
     UnavailableError,
 )
 
-Source = str | os.PathLike[str] | AgentCard | Mapping[str, Any]
+Source = str | os.PathLike[str] | AgentCard | Mapping[str, Any] | Match
 
 _WELL_KNOWN = (".well-known/agent-card.json", ".well-known/agent.json")
 # For a card that comes without caching headers (specification 8.6.2).
@@ -46,6 +47,8 @@ class Found:
     url: URL | None = None
     fresh_until: float = math.inf
     validators: dict[str, str] = field(default_factory=dict)
+    # Whether it came in a match, so that the user has not named its addresses.
+    is_listed: bool = False
 
 
 class _NoFile(CardNotFoundError, SetupError):
@@ -54,6 +57,8 @@ class _NoFile(CardNotFoundError, SetupError):
 
 def locate(source: Source) -> URL | Found:
     """The address to look for the card at or, given a card or its file, the card."""
+    if isinstance(source, Match):
+        return _locate_listed(source)
     if isinstance(source, AgentCard | Mapping):
         document = protojson.encode(source if isinstance(source, AgentCard) else dict(source))
     elif path := _path_of(source):
@@ -69,6 +74,17 @@ def locate(source: Source) -> URL | Found:
     return Found(*read_card(document), document)
 
 
+def _locate_listed(match: Match) -> URL | Found:
+    """A stranger wrote this address, so it is never taken for a file."""
+    if match.url is None:
+        document = protojson.encode(match.card)
+        return Found(*read_card(document), document, is_listed=True)
+    try:
+        return web_address(match.url)
+    except ValueError:
+        raise CardNotFoundError("The match's address is not an http(s) URL.") from None
+
+
 def _path_of(source: str | os.PathLike[str]) -> Path | None:
     if not isinstance(source, str):
         return Path(source)
@@ -81,7 +97,7 @@ def _path_of(source: str | os.PathLike[str]) -> Path | None:
 async def discover(reach: Reach, url: URL, secrets: Secrets) -> Found:
     """The card at an origin, at an endpoint, or at its own address."""
     misses: dict[URL, Exception] = {}
-    for candidate in _candidates(url):
+    for candidate in candidates(url):
         try:
             found = await fetch(reach, candidate, secrets)
             # Turned away at the address itself, the origin's card will do only if it lists that.
@@ -100,7 +116,7 @@ async def discover(reach: Reach, url: URL, secrets: Secrets) -> Found:
     raise CardNotFoundError(f"No agent card was found: {tried}")
 
 
-def _candidates(url: URL) -> list[URL]:
+def candidates(url: URL) -> list[URL]:
     if url.path.endswith(".json"):
         return [url]
     beside = [

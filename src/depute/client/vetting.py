@@ -35,7 +35,8 @@ class Vetting:
                 return last[1]
             verified = await verify(self._trust, found.document, self._sets)
             addresses = _addresses(verified.card)
-            if found.url is None:  # The user has handed the card over, and so named its addresses.
+            # The user has handed the card over, and so named its addresses.
+            if found.url is None and not found.is_listed:
                 self._reach.add(addresses)
             # Where the card was found is not signed, so it must not complete an address.
             home = next((each for each in addresses if each.scheme in ("http", "https")), None)

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from depute.auth.oauth_app import OAuthApp
+from depute.client.match import Match
 from depute.engine import authorizing, conversation, steps, waits
 from depute.engine.grants import REQUEST
 from depute.engine.host import Host
@@ -209,7 +210,7 @@ class Context:
     def delegate(
         self,
         name: str,
-        agent: "str | Client",
+        agent: "str | Match | Client",
         value: Any,
         *,
         skill: str | None = None,
@@ -228,6 +229,7 @@ class Context:
 
         run = self._waiting_run("delegate")
         key = self._key("delegate", name)
+        skill = skill or (agent.skill if isinstance(agent, Match) else None)
         errand = Errand(
             key=key,
             message=first_message(run, key, value, skill, context_id),

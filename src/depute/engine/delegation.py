@@ -12,6 +12,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from depute.client.client import Client
+from depute.client.match import Match
 from depute.client.retrying import is_passing, never_left
 from depute.engine import steps
 from depute.engine.activity import Wait
@@ -47,7 +48,7 @@ _CHECKING = (0.5, 5.0, 900.0)
 _CANCEL_AGAIN_SECONDS = 5.0
 
 
-async def delegate(run: Run, agent: str | Client, errand: Errand) -> Task | Message:
+async def delegate(run: Run, agent: str | Match | Client, errand: Errand) -> Task | Message:
     with run.host.remotes.lend(agent) as remote:
         return await _Delegation(run, Child(remote), errand).result()
 

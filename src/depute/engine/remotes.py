@@ -6,6 +6,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
+from msgspec.json import encode
+
+from depute.client.match import Match
 from depute.protocol.errors import SetupError
 
 if TYPE_CHECKING:
@@ -23,17 +26,24 @@ class Remotes:
         self._closing: set[asyncio.Task[None]] = set()
 
     @contextlib.contextmanager
-    def lend(self, agent: "str | Client") -> Iterator["Client"]:
+    def lend(self, agent: "str | Match | Client") -> Iterator["Client"]:
         """The client for an agent, which stays open for as long as it is lent."""
         from depute.client.client import Client
 
         if isinstance(agent, Client):
             yield agent
             return
-        if not isinstance(agent, str):
-            raise SetupError(f"A delegate is a URL or a Client, not a {type(agent).__name__}.")
+        source = agent
+        if isinstance(agent, Match):
+            # Only its address, so that a match is guarded alike whether or not it was recorded.
+            source = Match(identifier="", name="", url=agent.url, card=agent.card)
+            agent = encode(source).decode()
+        elif not isinstance(agent, str):
+            raise SetupError(
+                f"A delegate is a URL, a Client or one Match, not a {type(agent).__name__}."
+            )
         client = self._clients.pop(agent, None) or Client(
-            agent, allow_outbound=self._allow_outbound
+            source, allow_outbound=self._allow_outbound
         )
         self._clients[agent] = client
         self._users[agent] += 1

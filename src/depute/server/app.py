@@ -22,9 +22,11 @@ from depute.engine.host import Host
 from depute.engine.links import REDIRECT_PATH
 from depute.engine.tally import Tally
 from depute.engine.waking import WAKE_PATH
+from depute.protocol.ard import CATALOG_PATH
 from depute.protocol.errors import A2AError, InternalError, SetupError, needs_extra
 from depute.server import jsonrpc, rest
 from depute.server.card import CardRoute, Profile
+from depute.server.catalog import catalog
 from depute.server.door import Door
 from depute.server.exchange import Exchange, HungUp
 from depute.server.operator import check_operator
@@ -63,9 +65,10 @@ class App:
         self._card = CardRoute(profile, settings)
         self._door = Door(profile.auth, settings)
         self._routes = {
-            "/healthz": page(Rule.PROBE, _healthz),
+            "/healthz": page(Rule.PROBE, healthz),
             "/readyz": page(Rule.PROBE, self._readyz),
             "/metrics": page(Rule.OPERATOR, self._metrics),
+            CATALOG_PATH: page(Rule.PUBLIC, partial(catalog, profile, settings)),
             WAKE_PATH: Route(("POST",), Rule.OWN_SECRET, self._wake),
             REDIRECT_PATH: Route(("GET",), Rule.OWN_SECRET, self._land),
         }
@@ -80,12 +83,14 @@ class App:
             for path in ("/console", "/console/", _CONSOLE_FILES):
                 self._routes[path] = Route(("GET", "HEAD"), Rule.CONSOLE, self._show_console)
             self._routes["/console/api"] = Route(("POST",), Rule.CONSOLE, self._show_console)
-        self._http = _with_cors(self._answer, settings.cors_origin)
+        self._http = with_cors(self._answer, settings.cors_origin)
         if profile.auth:
             profile.auth.check(settings)
         warn_of_certificate_gaps(profile.name, profile.auth, settings)
         # Learnt from the first request, since only that shows the port and the prefix for sure.
         self._reached_at: str | None = None
+        # What a registry is told. `depute serve` knows it even without --url.
+        self._listed_at = settings.url
         if settings.metrics_token:
             _metrics_of()
         self._tally = Tally()
@@ -251,6 +256,12 @@ class App:
             stack.callback(setattr, self, "_engine", None)
             stack.push_async_callback(self.drain)
             stack.enter_context(on_shutdown_signal(self._begin_drain))
+            if self.settings.register:
+                from depute.server.registering import registering
+
+                await stack.enter_async_context(
+                    registering(self.settings, lambda: self._listed_at or self._local_url())
+                )
             yield
 
     async def drain(self) -> None:
@@ -266,7 +277,7 @@ class App:
             self._draining = asyncio.create_task(self._engine.drain())
 
 
-def _with_cors(app: ASGIApp, origins: tuple[str, ...]) -> ASGIApp:
+def with_cors(app: ASGIApp, origins: tuple[str, ...]) -> ASGIApp:
     if not origins:
         return app
     return CORSMiddleware(
@@ -280,7 +291,7 @@ def _with_cors(app: ASGIApp, origins: tuple[str, ...]) -> ASGIApp:
     )
 
 
-async def _healthz(request: Request) -> Response:
+async def healthz(request: Request) -> Response:
     return JSONResponse({"status": "ok"})
 
 

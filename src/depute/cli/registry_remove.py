@@ -1,0 +1,20 @@
+"""`depute registry remove`."""
+
+import click
+
+from depute.cli.call import Call
+from depute.cli.calling import CallingCommand
+from depute.cli.registry_calling import connect, registry_option
+
+
+@click.command("remove", cls=CallingCommand)
+@click.argument("agent")
+@registry_option
+async def registry_remove(call: Call, agent: str, url: str) -> None:
+    """Remove an entry of your own. AGENT is its identifier, or the address it was added by."""
+    async with connect(call, url) as registry:
+        await registry.remove(agent)
+    if call.is_json:
+        call.json({"removed": agent})
+    else:
+        call.page.field("Removed", agent)

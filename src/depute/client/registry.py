@@ -1,0 +1,186 @@
+"""`Registry`: finds agents in any ARD registry, and adds them to depute's own."""
+
+import asyncio
+import contextlib
+import json
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+
+import msgspec
+from yarl import URL
+
+from depute.client.credentials import Credentials, Given
+from depute.client.discovery import Found, Source, locate
+from depute.client.match import Match
+from depute.client.reach import Origin, Reach, web_address
+from depute.client.refusals import MOST_DEPTH, http_error, tidy
+from depute.net.outbound import shown
+from depute.protocol import ard, errors, protojson
+from depute.protocol.errors import InvalidAgentResponseError, SetupError
+
+_LARGEST_REPLY = 64 * 2**20
+_LARGEST_PAGE = 100
+_MOST_PAGES = 20
+_HEADERS = {"accept": "application/json", "content-type": "application/json"}
+
+
+class Registry:
+    """Calls one registry. The credentials are those of `Client`, and go to the registry alone.
+
+    `allow_outbound` says what `Client(match)` may reach besides public addresses.
+    """
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        auth: Given = None,
+        token: str | None = None,
+        api_key: str | None = None,
+        headers: Mapping[str, str] | None = None,
+        allow_outbound: str | Iterable[str] = (),
+        verify: bool | str | os.PathLike[str] = True,
+        timeout: float | None = 60.0,
+    ) -> None:
+        try:
+            given = web_address(url)
+        except ValueError:
+            raise SetupError("A registry is an http(s) address.") from None
+        # A referral names a registry by its search route.
+        self._url = given.with_path(given.path.rstrip("/").removesuffix("/search"))
+        self._rules = tuple(_listed(allow_outbound))
+        authority = verify if isinstance(verify, bool) else os.fspath(verify)
+        self._reach = Reach([given], ("public", *self._rules), authority, _LARGEST_REPLY)
+        self._credentials = Credentials(self._reach, auth, token, api_key, headers or {})
+        self._timeout = timeout
+        # After a search of a depute registry: the model's name, or "words" if it has none.
+        self.ranked_by: str | None = None
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self._reach.close()
+
+    async def find(
+        self,
+        request: str,
+        *,
+        limit: int = 5,
+        tags: str | Iterable[str] = (),
+        media_types: str | Iterable[str] = (),
+        trusted: bool = False,
+    ) -> list[Match]:
+        """The agents that fit a request, best first, or an empty list.
+
+        A match has any of `tags`, and takes or gives any of `media_types`. With `trusted`, its
+        card has passed the registry's trust policy.
+        """
+        if limit < 1:
+            raise SetupError(f"`limit` is a whole number from 1 up, not {limit}.")
+        wanted = {
+            "type": [ard.CARD],
+            "tags": _listed(tags),
+            "mediaTypes": _listed(media_types),
+            "metadata.trusted": ["true"] * trusted,
+        }
+        body = {
+            "query": {"text": request, "filter": {k: v for k, v in wanted.items() if v}},
+            "pageSize": min(limit, _LARGEST_PAGE),
+        }
+        matches: dict[str, Match] = {}
+        for _ in range(_MOST_PAGES):
+            page = await self._call("POST", self._url / "search", body)
+            if not isinstance(results := page.get("results"), list):
+                raise InvalidAgentResponseError("The registry's reply has no `results`")
+            for match in filter(None, map(self._match, results)):
+                # Another registry may pass over a filter that it does not know.
+                if match.trusted or not trusted:
+                    matches.setdefault(match.identifier, match)
+            if len(matches) >= limit or not page.get("pageToken"):
+                break
+            body["pageToken"] = page["pageToken"]
+        return list(matches.values())[:limit]
+
+    async def add(self, agent: Source) -> Match:
+        """List an agent, or bring its entry up to date. Takes an address, a card or its file."""
+        source = locate(agent)
+        body = {"url": str(source)}
+        if isinstance(source, Found):  # as it was written, since its signatures cover that
+            body = {"card": json.loads(source.document)}
+        if match := self._match(await self._call("POST", self._url / "agents", body)):
+            return match
+        raise InvalidAgentResponseError("The registry's reply is not an entry")
+
+    async def remove(self, agent: str | Match) -> None:
+        """Remove an entry of your own, named by its identifier or the address it was added by."""
+        name = agent.identifier if isinstance(agent, Match) else agent.strip()
+        agents = self._url / "agents"
+        await self._call(
+            "DELETE", agents / name if name.startswith("urn:") else agents % {"url": name}
+        )
+
+    async def _call(self, verb: str, url: URL, body: object = None) -> dict[str, Any]:
+        sent = None if body is None else protojson.encode(body)
+        try:
+            async with asyncio.timeout(self._timeout):
+                secrets = await self._credentials.secrets(None)
+                async with self._reach.request(verb, url, _HEADERS, secrets, sent) as response:
+                    document = await self._reach.read(response)
+        except TimeoutError:
+            raise errors.TimedOutError(f"No reply in time from {shown(str(url))}") from None
+        reply = {} if response.status == 204 else _object_in(document)
+        if reply is not None and response.status < 300:
+            self.ranked_by = response.headers.get(ard.RANKED_BY, self.ranked_by)
+            return reply
+        if reply is None and response.status not in (401, 403, 429, 502, 503, 504):
+            raise InvalidAgentResponseError(
+                f"{shown(str(url))} answered {response.status} without JSON; is it a registry?"
+            )
+        if reply and response.status == 404:
+            said = reply.get("message") if "errorCode" in reply else None
+            raise errors.InvalidParamsError(tidy(said or f"{shown(str(url))} is no registry"))
+        raise http_error(response, document)
+
+    def _match(self, entry: Any) -> Match | None:
+        """`None` for what is no agent that could be called."""
+        try:
+            url, facts = entry.get("url"), entry.get("metadata") or {}
+            address = None if url is None else web_address(url)
+            fields = {
+                "identifier": entry["identifier"],
+                "name": entry["displayName"],
+                "description": entry.get("description"),
+                "score": round(entry.get("score", 0)),
+                "url": address and str(address),
+                "card": None if address else entry["data"],
+                "tags": entry.get("tags"),
+                "skill": facts.get("skillId"),
+                **{name: facts.get(name) for name in ("trusted", "health", "copies")},
+            }
+            match = msgspec.convert({k: v for k, v in fields.items() if v is not None}, Match)
+            if entry["type"] != ard.CARD or not (match.url or match.card):
+                return None
+        except (AttributeError, LookupError, TypeError, ValueError, msgspec.ValidationError):
+            return None
+        # The user has named the registry's host, so a card that is served from it may be used.
+        is_beside = address and Origin.of(address).host == Origin.of(self._url).host
+        own = (rule for rule in self._reach.rules if rule != "public")
+        vars(match)["rules"] = (*self._rules, *(own if is_beside else ()))
+        return match
+
+
+def _listed(given: str | Iterable[str]) -> list[str]:
+    return [given] if isinstance(given, str) else list(given)
+
+
+def _object_in(document: bytes) -> dict[str, Any] | None:
+    with contextlib.suppress(errors.ParseError):
+        if not protojson.nests_deeper(document, MOST_DEPTH):
+            value = protojson.parse(document)
+            return value if isinstance(value, dict) else None
+    return None

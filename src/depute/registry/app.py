@@ -1,0 +1,143 @@
+"""The registry as an ASGI app: its routes, its door and its life."""
+
+import asyncio
+import contextlib
+import dataclasses
+import time
+from collections.abc import AsyncIterator
+from functools import partial
+from pathlib import Path
+
+from starlette.routing import Router
+from starlette.types import Receive, Scope, Send
+
+from depute.auth.mutual_tls import warn_of_certificate_gaps
+from depute.engine.outcomes import conceal
+from depute.net.outbound import Outbound
+from depute.protocol import ard, errors, protojson
+from depute.protocol.ids import new_id
+from depute.registry.catalogs import LARGEST_CATALOG
+from depute.registry.entry import LARGEST_CARD
+from depute.registry.examining import Examiner
+from depute.registry.operations import Operations
+from depute.registry.ranking import DEFAULT_MODEL, Ranker
+from depute.registry.registrar import Registrar
+from depute.registry.roll import Roll
+from depute.registry.server import RegistryServer
+from depute.registry.upkeep import Upkeep
+from depute.server.app import healthz, with_cors
+from depute.server.door import Door
+from depute.server.exchange import Exchange, HungUp
+from depute.server.routes import Route, Rule, page
+from depute.settings import Settings
+from depute.store import open_store
+from depute.store.interface import Holder
+
+# ARD's appendix B, and Google's names for the statuses that it leaves out.
+_CODES = {
+    401: "UNAUTHENTICATED",
+    403: "PERMISSION_DENIED",
+    404: "NOT_FOUND",
+    429: "RATE_LIMIT_EXCEEDED",
+    500: "INTERNAL_ERROR",
+    503: "UNAVAILABLE",
+}
+_NOT_STARTED = "The registry has not been started. An app that mounts it must run its lifespan."
+
+
+class RegistryApp:
+    """Can be served as it is, or mounted under any prefix."""
+
+    def __init__(self, server: RegistryServer, settings: Settings) -> None:
+        largest = min(settings.max_body, 2 * LARGEST_CARD)
+        self.settings = dataclasses.replace(settings, max_body=largest)
+        self._server = server
+        self._door = Door(server.auth, settings)
+        # What needs no credentials. Everything else passes the door.
+        self._routes: dict[str, Route] = {
+            "/healthz": page(Rule.PROBE, healthz),
+            ard.CATALOG_PATH: Route(("GET", "HEAD"), Rule.PUBLIC, self._catalog),
+        }
+        self._http = with_cors(self._answer, settings.cors_origin)
+        self._operations: Operations | None = None
+        if server.auth:
+            server.auth.check(settings)
+        warn_of_certificate_gaps(server.name, server.auth, settings)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        app = self._http if scope["type"] == "http" else Router(lifespan=self.lifespan)
+        await app(scope, receive, send)
+
+    async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
+        exchange = Exchange(scope, receive, send, self.settings)
+        try:
+            await self._route(exchange, scope["path"].removeprefix(scope.get("root_path", "")))
+        except HungUp:
+            pass
+        except errors.A2AError as error:
+            await _refuse(exchange, error)
+        except errors.InvalidCardError as error:
+            await _refuse(exchange, errors.InvalidParamsError(str(error)))
+        except Exception as error:
+            await _refuse(exchange, errors.InternalError(conceal(error, "The registry")))
+
+    async def _route(self, exchange: Exchange, path: str) -> None:
+        host, route = exchange.header(b"host"), self._routes.get(path)
+        if route and exchange.scope["method"] in route.verbs:
+            if route.rule is not Rule.PROBE:
+                self._door.check_address(host, exchange.origin, exchange.peer)
+            await route.handler(exchange)
+        else:
+            exchange.caller = await self._door.enter(exchange.presented(), host, exchange.origin)
+            await self.running().answer(exchange, path.rstrip("/"))
+
+    async def _catalog(self, exchange: Exchange) -> None:
+        await self.running().catalog(exchange)
+
+    def running(self) -> Operations:
+        if self._operations is None:
+            raise errors.InternalError(_NOT_STARTED)
+        return self._operations
+
+    @contextlib.asynccontextmanager
+    async def lifespan(self, host: object = None) -> AsyncIterator[None]:
+        """Loads the model and the entries. A host app passes this as its own `lifespan`."""
+        server, settings = self._server, self.settings
+        async with contextlib.AsyncExitStack() as stack:
+            if server.auth:
+                stack.push_async_callback(server.auth.close)
+            examiner = Examiner(server.trust, settings.allow_outbound)
+            stack.push_async_callback(examiner.close)
+            outbound = Outbound(settings.allow_outbound, LARGEST_CATALOG)
+            stack.push_async_callback(outbound.close)
+            store = await open_store(
+                settings.store, Holder(new_id(), settings.lease, list, time.time)
+            )
+            stack.push_async_callback(store.close)
+            roll = Roll(store.shelf, await asyncio.to_thread(_ranker, server))
+            await roll.catch_up()
+            registrar = Registrar(server, roll, examiner)
+            upkeep = asyncio.create_task(Upkeep(registrar, store.shelf, outbound).run())
+            stack.push_async_callback(partial(asyncio.wait, [upkeep]))
+            stack.callback(upkeep.cancel)
+            self._operations = Operations(registrar, settings.url)
+            stack.callback(setattr, self, "_operations", None)
+            yield
+
+    async def drain(self) -> None:
+        """Nothing is owed to anyone at the end: a change is on disk before it is answered."""
+
+
+def _ranker(server: RegistryServer) -> Ranker:
+    model = server.model
+    if model is None or isinstance(model, str):
+        return Ranker(DEFAULT_MODEL if model == "default" else model)
+    return Ranker(Path(model))
+
+
+async def _refuse(exchange: Exchange, error: errors.A2AError) -> None:
+    status, code = error.codes.http, _CODES.get(error.codes.http, "INVALID_ARGUMENT")
+    if isinstance(error, errors.UnsupportedOperationError):
+        status, code = 501, "NOT_IMPLEMENTED"
+    body = protojson.encode({"errorCode": code, "message": error.message})
+    await exchange.refuse(error, status, body, b"application/json")

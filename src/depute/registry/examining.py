@@ -1,0 +1,132 @@
+"""Fetches a card through the guard, holds it to the bounds, and judges it by the trust policy."""
+
+import asyncio
+import contextlib
+import hashlib
+import json
+import math
+import time
+from collections.abc import Iterable
+from typing import Any
+
+from msgspec.structs import replace
+from yarl import URL
+
+from depute.client import discovery
+from depute.client.reach import NO_SECRETS, Reach, web_address
+from depute.net.outbound import shown
+from depute.protocol import protojson
+from depute.protocol.card import AgentCard
+from depute.protocol.card_reader import read_card
+from depute.protocol.errors import DeputeError, InvalidCardError, UntrustedCardError
+from depute.registry.entry import (
+    LARGEST_CARD,
+    LONGEST_NAME,
+    LONGEST_URL,
+    MOST_SKILLS,
+    Entry,
+    Verdict,
+)
+from depute.trust.issuers import KeySets
+from depute.trust.policy import Trust
+from depute.trust.signatures import MOST_SIGNATURES, Signature
+from depute.trust.verifying import verify
+
+_FETCH_SECONDS = 15
+
+
+class Examiner:
+    def __init__(self, trust: Trust | None, allow_outbound: Iterable[str]) -> None:
+        self.policy = _digest(trust) if trust else ""
+        self._trust = trust
+        self._reach = Reach((), allow_outbound, True, LARGEST_CARD)
+        self._sets = KeySets(allow_outbound)
+
+    async def close(self) -> None:
+        await self._reach.close()
+
+    def trusts(self, entry: Entry) -> bool:
+        verdict = entry.verdict
+        is_current = verdict.expires is None or time.time() < verdict.expires
+        return verdict.is_trusted and verdict.policy == self.policy and is_current
+
+    async def fetched(self, url: str, owner: str, *, is_exact: bool = False) -> Entry:
+        """An entry for the card at an address or, unless that `is_exact`, beside it."""
+        look = discovery.fetch if is_exact else discovery.discover
+        address = public_address(url)
+        try:
+            async with asyncio.timeout(_FETCH_SECONDS):
+                found = await look(self._reach, address, NO_SECRETS)
+        except TimeoutError:
+            raise InvalidCardError(f"{shown(url)} gave no card in {_FETCH_SECONDS} s") from None
+        except DeputeError as error:
+            raise InvalidCardError(str(error)) from None
+        return await self.given(found.document, owner, str(found.url))
+
+    async def given(self, document: bytes, owner: str, url: str | None = None) -> Entry:
+        card, document = await asyncio.to_thread(_read, document)
+        verdict = Verdict(policy=self.policy, keys=_claimed_keys(card))
+        if self._trust:
+            try:
+                verified = await verify(self._trust, document, self._sets)
+            except UntrustedCardError as error:
+                verdict = replace(verdict, refusal=str(error))
+            else:
+                if replace(card, signatures=[]) != replace(verified.card, signatures=[]):
+                    document = protojson.encode(verified.card)
+                card = verified.card
+                verdict = Verdict(
+                    policy=self.policy,
+                    is_trusted=True,
+                    expires=verified.expires if verified.expires < math.inf else None,
+                    keys=(verified.signer.key.thumbprint,),
+                )
+        return Entry(owner=owner, url=url, document=document, card=card, verdict=verdict)
+
+
+def public_address(text: str) -> URL:
+    """An address that may stand in an entry, which every caller can read."""
+    with contextlib.suppress(ValueError):
+        url = web_address(text)
+        if len(text) <= LONGEST_URL and url.raw_user is None and url.raw_password is None:
+            return url.with_fragment(None)
+    raise InvalidCardError(
+        f"An agent's address is an http(s) URL of at most {LONGEST_URL} characters, with no "
+        "user or password."
+    )
+
+
+def _read(document: bytes) -> tuple[AgentCard, bytes]:
+    """The card, and its JSON in UTF-8 whatever it came in."""
+    if len(document) > LARGEST_CARD:
+        raise InvalidCardError(f"The card is larger than {LARGEST_CARD} bytes.")
+    card, _ = read_card(document)
+    if len(card.skills) > MOST_SKILLS:
+        raise InvalidCardError(f"The card has more than {MOST_SKILLS} skills.")
+    if len(card.name) > LONGEST_NAME:
+        raise InvalidCardError(f"The card's name has more than {LONGEST_NAME} characters.")
+    return card, protojson.encode(json.loads(document))
+
+
+def _claimed_keys(card: AgentCard) -> tuple[str, ...]:
+    """Nothing proves these, but a card that names other keys is not by the same signer."""
+    claims = set()
+    for each in card.signatures[:MOST_SIGNATURES]:
+        with contextlib.suppress(ValueError):
+            header = Signature.read(
+                {"protected": each.protected, "signature": each.signature}
+            ).header
+            claims.add(_hashed([header.get(name) for name in ("kid", "jku", "jwk")]))
+    return tuple(sorted(claims))
+
+
+def _digest(trust: Trust) -> str:
+    parties = [
+        [[(key.thumbprint, key.expires) for key in party.keys], list(map(str, party.issuers))]
+        for party in (trust._signers, *trust._countersigners)
+    ]
+    return _hashed([parties, sorted(trust.revoked), trust.require_expiry, trust.allow_card_keys])
+
+
+def _hashed(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]

@@ -1,0 +1,150 @@
+"""What a registry does for a request that has been let in."""
+
+import asyncio
+import contextlib
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+import msgspec
+from starlette.requests import Request
+
+from depute.auth.caller import identity
+from depute.protocol import ard, errors, protojson
+from depute.registry.entry import Entry, NoEntryError
+from depute.registry.listing import listing
+from depute.registry.registrar import Registrar
+from depute.registry.searching import Search, ranked_by, search
+from depute.registry.views import view
+from depute.server.access import is_loopback
+from depute.server.address import public_url
+from depute.server.exchange import Exchange
+
+T = TypeVar("T")
+
+_MOST_AT_ONCE = 256
+_MOST_IN_CATALOG = 1000
+_ROUTES = "POST /search, GET and POST /agents, and GET and DELETE /agents/IDENTIFIER"
+
+
+class _Addition(msgspec.Struct, forbid_unknown_fields=True):
+    url: str | None = None
+    card: dict[str, Any] | None = None
+
+
+class Operations:
+    def __init__(self, registrar: Registrar, url: str | None) -> None:
+        self.registrar = registrar
+        self._roll = registrar.roll
+        self._url = url
+        self._under_way: Counter[bool] = Counter()
+
+    async def answer(self, exchange: Exchange, path: str) -> None:
+        verb = exchange.scope["method"]
+        with self._counted(is_addition=(verb, path) == ("POST", "/agents")):
+            match verb, path.split("/", 2)[1:]:
+                case "POST", ["search"]:
+                    await self._search(exchange)
+                case "GET", ["agents"]:
+                    await self._list(exchange)
+                case "POST", ["agents"]:
+                    await self._add(exchange)
+                case "GET", ["agents", identifier]:
+                    await self._get(exchange, identifier)
+                case "DELETE", ["agents", *named]:
+                    reference = named[0] if named else exchange.query().get("url", "")
+                    await self.registrar.remove(reference, _owner(exchange))
+                    await _reply(exchange, {})
+                case _, ["explore"]:
+                    raise errors.UnsupportedOperationError("This registry has no POST /explore")
+                case _, ["search"] | ["agents", *_]:
+                    raise errors.WrongVerbError(f"A registry has {_ROUTES}")
+                case _:
+                    raise errors.MethodNotFoundError(f"This is a registry, which has {_ROUTES}")
+
+    async def catalog(self, exchange: Exchange) -> None:
+        server, url = self.registrar.server, self._source(exchange)
+        own = {
+            "identifier": ard.identifier(url, server.name, "registry"),
+            "displayName": server.name,
+            "type": ard.REGISTRY,
+            "url": url,
+            "metadata": {"rankedBy": ranked_by(self.registrar)},
+        }
+        with self._counted(is_addition=False):
+            # This route asks for no credentials, so with `auth` it must not show the agents.
+            entries = [] if server.auth else await self._entries()
+            shown = islice(filter(self.registrar.shows, entries), _MOST_IN_CATALOG)
+            views = await asyncio.to_thread(lambda: [view(self.registrar, each) for each in shown])
+            await _reply(exchange, ard.catalog(server.name, [own, *views]))
+
+    async def _search(self, exchange: Exchange) -> None:
+        asked = await _body(exchange, Search)
+        await self._catch_up()
+        found = await asyncio.to_thread(search, self.registrar, asked, self._source(exchange))
+        exchange.add_header(ard.RANKED_BY.encode(), quote(ranked_by(self.registrar)).encode())
+        await _reply(exchange, found)
+
+    async def _list(self, exchange: Exchange) -> None:
+        entries, asked = await self._entries(), exchange.query()
+        await _reply(exchange, await asyncio.to_thread(listing, self.registrar, entries, asked))
+
+    async def _get(self, exchange: Exchange, identifier: str) -> None:
+        await self._catch_up()
+        entry = self._roll.entries.get(identifier)
+        if not (entry and self.registrar.shows(entry)):
+            raise NoEntryError(f"No agent is listed as {errors.quoted(identifier)}")
+        await _reply(exchange, view(self.registrar, entry))
+
+    async def _add(self, exchange: Exchange) -> None:
+        asked, examiner = await _body(exchange, _Addition), self.registrar.examiner
+        if (asked.url is None) == (asked.card is None):
+            raise errors.InvalidParamsError('Give either {"url": ...} or {"card": ...}')
+        if asked.url is None:
+            new = await examiner.given(protojson.encode(asked.card), _owner(exchange))
+        else:
+            new = await examiner.fetched(asked.url, _owner(exchange))
+        entry, is_new = await self.registrar.add(new)
+        await _reply(exchange, view(self.registrar, entry), 201 if is_new else 200)
+
+    async def _entries(self) -> list[Entry]:
+        await self._catch_up()
+        return list(self._roll.entries.values())
+
+    async def _catch_up(self) -> None:
+        # While the store is away nothing can change, so what is in memory will do.
+        with contextlib.suppress(errors.UnavailableError):
+            await self._roll.catch_up()
+
+    def _source(self, exchange: Exchange) -> str:
+        return self._url or public_url(Request(exchange.scope))
+
+    @contextlib.contextmanager
+    def _counted(self, *, is_addition: bool) -> Iterator[None]:
+        """Additions are counted apart, since they wait for strangers' servers."""
+        if self._under_way[is_addition] >= _MOST_AT_ONCE:
+            raise errors.RateLimitedError(f"{_MOST_AT_ONCE} such requests are under way already")
+        self._under_way[is_addition] += 1
+        try:
+            yield
+        finally:
+            self._under_way[is_addition] -= 1
+
+
+def _owner(exchange: Exchange) -> str:
+    """Without `auth`, all that tells callers apart is the machine that they are on."""
+    peer = exchange.peer or "localhost"
+    return identity(exchange.caller) or f"machine {'localhost' if is_loopback(peer) else peer}"
+
+
+async def _body(exchange: Exchange, kind: type[T]) -> T:
+    try:
+        return msgspec.convert(protojson.parse(await exchange.body()), kind)
+    except msgspec.ValidationError as error:
+        raise protojson.invalid_params(error) from None
+
+
+async def _reply(exchange: Exchange, value: object, status: int = 200) -> None:
+    await exchange.respond(status, protojson.encode(value))

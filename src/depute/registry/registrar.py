@@ -1,0 +1,131 @@
+"""Decides what may be added, changed and removed, and by whom."""
+
+import asyncio
+import secrets
+import time
+
+from msgspec.structs import replace
+
+from depute.client.discovery import candidates
+from depute.protocol import ard
+from depute.protocol.errors import PermissionDeniedError, UntrustedCardError, quoted
+from depute.registry.entry import Entry, NoEntryError
+from depute.registry.examining import Examiner, public_address
+from depute.registry.names import shapes
+from depute.registry.roll import Change, Roll, name_and_endpoint
+from depute.registry.server import RegistryServer
+
+
+class Registrar:
+    def __init__(self, server: RegistryServer, roll: Roll, examiner: Examiner) -> None:
+        self.server = server
+        self.roll = roll
+        self.examiner = examiner
+        self._needs_trust = bool(server.trust and not server.allow_untrusted)
+        # The model uses every core, and searches need threads too.
+        self._embedding = asyncio.Semaphore(2)
+
+    def shows(self, entry: Entry) -> bool:
+        """An entry that has come to fail the policy is kept for its owner to mend, but hidden."""
+        return not self._needs_trust or self.examiner.trusts(entry)
+
+    async def add(self, new: Entry, identifier: str = "") -> tuple[Entry, bool]:
+        """List an examined card, in place of the agent's entry if any, and say if it is new."""
+        if self._needs_trust and not new.verdict.is_trusted:
+            raise UntrustedCardError(
+                f"This registry lists only trusted cards. {new.verdict.refusal}"
+            )
+        await self.roll.catch_up()
+        known = self._place_of(new)
+        new = await self._embedded(new, known)
+
+        def decide() -> Change:
+            old = self._place_of(new)
+            entry = _succeeding(old, new) if old else self._first(new, identifier)
+            return entry.identifier, entry
+
+        entry = await self.roll.change(decide)
+        assert entry
+        return entry, known is None
+
+    async def renew(self, old: Entry, new: Entry) -> None:
+        """Record what a refresh found, unless the entry has been changed or removed meanwhile."""
+        entry = _succeeding(old, await self._embedded(new, old))
+        if entry != old:
+            await self.roll.change(
+                lambda: (
+                    (old.identifier, entry)
+                    if self.roll.entries.get(old.identifier) == old
+                    else None
+                )
+            )
+
+    async def remove(self, reference: str, owner: str) -> None:
+        def decide() -> Change:
+            entry = self.named(reference)
+            _check_owner(entry, owner)
+            return entry.identifier, None
+
+        await self.roll.change(decide)
+
+    def named(self, reference: str) -> Entry:
+        """The entry of an identifier, or of the address that an agent was added by."""
+        if reference.startswith("urn:"):
+            entry = self.roll.entries.get(reference)
+        else:
+            url = public_address(reference)
+            near = [str(each) for each in candidates(url) if each.path.startswith(url.path)]
+            entry = next(filter(None, map(self.roll.by_url.get, near)), None)
+        if entry is None:
+            raise NoEntryError(f"No agent is listed as {quoted(reference)}")
+        return entry
+
+    def _place_of(self, new: Entry) -> Entry | None:
+        """The entry that this one replaces. Raises if it may neither replace one nor be new."""
+        old = self.roll.by_url.get(new.url or "")
+        twin = self.roll.by_name_and_endpoint.get(name_and_endpoint(new))
+        # Anyone can hand over any card, so that must not keep the agent itself from being added.
+        if twin and not old and (new.url is None or (twin.owner, twin.url) == (new.owner, None)):
+            old = twin
+        if old:
+            _check_owner(old, new.owner)
+        elif len(self.roll.entries) >= (most := self.server.max_agents):
+            raise PermissionDeniedError(f"The registry is full, at {most} agents (max_agents)")
+        elif (own := self.server.max_per_owner) and self.roll.owned[new.owner] >= own:
+            raise PermissionDeniedError(f"An owner may list {own} agents (max_per_owner)")
+        return old
+
+    def _first(self, new: Entry, identifier: str) -> Entry:
+        identifier = wanted = identifier or ard.identifier(
+            new.url or new.endpoints[0][0], new.card.name
+        )
+        while identifier in self.roll.entries:
+            identifier = f"{wanted}-{secrets.token_hex(4)}"
+        now = time.time()
+        return replace(new, identifier=identifier, created=now, updated=now, named=now)
+
+    async def _embedded(self, new: Entry, old: Entry | None) -> Entry:
+        new = replace(new, embedded=old.embedded) if old else new
+        if old and old.card == new.card:
+            return new
+        async with self._embedding:
+            return await asyncio.to_thread(self.roll.embedded, new)
+
+
+def _succeeding(old: Entry, new: Entry) -> Entry:
+    now = time.time()
+    keeps_name = not set(shapes(old.card.name)).isdisjoint(shapes(new.card.name))
+    return replace(
+        new,
+        identifier=old.identifier,
+        created=old.created,
+        updated=old.updated if new.card == old.card else now,
+        named=old.named if keeps_name else now,
+    )
+
+
+def _check_owner(entry: Entry, owner: str) -> None:
+    if entry.owner != owner:
+        raise PermissionDeniedError(
+            f"{entry.identifier} was added by someone else, who alone may change or remove it"
+        )

@@ -1,0 +1,69 @@
+"""An entry as ARD shows it, and the filters on its fields (ARD 4.2 and 7.1)."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Any
+
+from msgspec import Raw
+
+from depute.protocol import ard
+from depute.protocol.errors import InvalidParamsError, quoted
+from depute.registry.entry import Entry
+from depute.registry.registrar import Registrar
+
+_Field = Callable[[Registrar, Entry], Any]
+
+_METADATA: dict[str, _Field] = {
+    "health": lambda _, entry: entry.health,
+    "trusted": lambda registrar, entry: registrar.examiner.trusts(entry),
+    "copies": lambda registrar, entry: registrar.roll.names.copied_by(entry),
+    "isCopy": lambda registrar, entry: bool(registrar.roll.names.copied_by(entry)),
+}
+_FIELDS: dict[str, _Field] = {
+    "identifier": lambda _, entry: entry.identifier,
+    "publisher": lambda _, entry: publisher(entry),
+    "displayName": lambda _, entry: entry.card.name,
+    "description": lambda _, entry: entry.card.description,
+    "version": lambda _, entry: entry.card.version,
+    "url": lambda _, entry: entry.url,
+    "capabilities": lambda _, entry: [skill.id for skill in entry.card.skills],
+    **{f"metadata.{name}": field for name, field in _METADATA.items()},
+}
+# The index itself filters by these, or they are the same for every entry.
+INDEXED = ("type", "tags", "mediaTypes")
+
+
+def view(registrar: Registrar, entry: Entry) -> dict[str, Any]:
+    card = entry.card
+    modes = [card.default_input_modes, card.default_output_modes]
+    modes += [skill.input_modes + skill.output_modes for skill in card.skills]
+    return {
+        "identifier": entry.identifier,
+        **ard.described(card),
+        **({"url": entry.url} if entry.url else {"data": Raw(entry.document)}),
+        "mediaTypes": list(dict.fromkeys(mode for each in modes for mode in each)),
+        "updatedAt": datetime.fromtimestamp(entry.updated, UTC),
+        "metadata": {name: field(registrar, entry) for name, field in _METADATA.items()},
+    }
+
+
+def publisher(entry: Entry) -> str:
+    return entry.identifier.split(":")[2]
+
+
+def condition(registrar: Registrar, path: str, values: list[str]) -> Callable[[Entry], bool]:
+    """Whether an entry has any of these values in a field."""
+    if path.startswith("trustManifest."):  # which no entry here has
+        return lambda _: False
+    if path not in _FIELDS:
+        known = ", ".join([*INDEXED, *_FIELDS])
+        raise InvalidParamsError(f"There is no filter {quoted(path)}; there are {known}")
+    field, wanted = _FIELDS[path], set(values)
+
+    def holds(entry: Entry) -> bool:
+        value = field(registrar, entry)
+        if isinstance(value, list):
+            return not wanted.isdisjoint(value)
+        return (str(value).lower() if isinstance(value, bool) else value) in wanted
+
+    return holds

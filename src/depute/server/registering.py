@@ -1,0 +1,49 @@
+"""Keeps an agent listed in the registries of `--register`, whatever state they are in."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import AsyncIterator, Callable
+
+from depute.client.registry import Registry
+from depute.net.outbound import shown
+from depute.protocol.errors import DeputeError
+from depute.settings import Settings
+
+log = logging.getLogger("depute")
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 30.0
+# A registry may lose its store, and adding an unchanged agent again writes nothing.
+_AGAIN_SECONDS = 300.0
+
+
+@contextlib.asynccontextmanager
+async def registering(settings: Settings, own_url: Callable[[], str]) -> AsyncIterator[None]:
+    tasks = [
+        asyncio.create_task(_keep_listed(url, settings.register_token, own_url))
+        for url in settings.register
+    ]
+    try:
+        yield
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+
+async def _keep_listed(url: str, token: str | None, own_url: Callable[[], str]) -> None:
+    pause, last = _FIRST_PAUSE, ""
+    while True:
+        try:
+            async with Registry(url, token=token) as registry:
+                added = await registry.add(f"{own_url()}/.well-known/agent-card.json")
+        except DeputeError as error:
+            if last != (last := str(error)):
+                log.warning("Not registered at %s yet, and trying again: %s", shown(url), error)
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE)
+        else:
+            if last != (last := added.identifier):
+                log.info("Registered at %s as %r", shown(url), added.identifier)
+            pause = _FIRST_PAUSE
+            await asyncio.sleep(_AGAIN_SECONDS)
