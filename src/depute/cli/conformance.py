@@ -1,0 +1,134 @@
+"""`depute conformance`: checks a live agent against the specification."""
+
+import asyncio
+import dataclasses
+import re
+import sys
+
+import click
+
+from depute.cli.call import Call
+from depute.cli.calling import CallingCommand
+from depute.cli.escapes import safe_line
+from depute.cli.parts import read_parts
+from depute.conformance import formats
+from depute.conformance.card import FIELDS
+from depute.conformance.examination import examine, leaked
+from depute.conformance.probe import Plan
+from depute.conformance.results import Report, Violation
+from depute.protocol.errors import CardNotFoundError, InvalidCardError, SetupError
+
+_NOTICE = (
+    "This sends messages, and so makes about 6 tasks on each interface. Those left open are "
+    "canceled. --read-only makes none."
+)
+
+
+class _WithJUnit(CallingCommand):
+    """Takes a third value of the shared --output."""
+
+    def invoke(self, ctx: click.Context) -> None:
+        ctx.params["junit"] = str(ctx.params["output"]).lower() == "junit"
+        if ctx.params["junit"]:
+            ctx.params["output"] = "text"
+        super().invoke(ctx)
+
+
+@click.command(cls=_WithJUnit)
+@click.option("--read-only", is_flag=True, help="Send no message, and so make no task.")
+@click.option("--text", multiple=True, help="A text part of the message; by default a greeting.")
+@click.option("--data", multiple=True, metavar="PATH|-|JSON", help="A data part, from JSON.")
+@click.option("--file", multiple=True, metavar="PATH|URL", help="A file; a URL is sent as a URL.")
+@click.option("--skill", metavar="ID", help="The skill to ask for.")
+@click.option("--push-url", metavar="URL", help="A webhook of yours, to register and delete.")
+@click.option("--receive-push", is_flag=True, help="Have webhooks sent to a port on 127.0.0.1.")
+@click.option("--strict", is_flag=True, help="Fail on warnings too.")
+@click.option(
+    "--patience",
+    type=click.FloatRange(0.05, 3600),
+    default=Plan.patience,
+    show_default=True,
+    metavar="SECONDS",
+    help="How long to wait for one answer.",
+)
+async def conformance(
+    call: Call,
+    read_only: bool,
+    skill: str | None,
+    push_url: str | None,
+    receive_push: bool,
+    strict: bool,
+    patience: float,
+    junit: bool,
+    **given: tuple[str, ...],
+) -> None:
+    """Check an agent against the specification. -o takes text, json or junit.
+
+    It makes tasks, unless --read-only. The status is 1 if a check fails, and 3 if no interface
+    could be checked. --timeout bounds the checks; by default it is four times --patience.
+
+    \b
+      depute conformance -a localhost:8000
+      depute conformance -a localhost:8000 --skill greet --text "Ada" -o junit > report.xml
+    """
+    parts = read_parts((name, value) for name in ("text", "data", "file") for value in given[name])
+    if read_only and (parts or push_url or receive_push):
+        raise SetupError("--read-only sends no message and registers no webhook; leave those out.")
+    if push_url and receive_push:
+        raise SetupError("--push-url and --receive-push each name the webhook; give one.")
+    plan = Plan(
+        parts=parts or Plan.parts,
+        skill=skill,
+        read_only=read_only,
+        push_url=push_url,
+        receive_push=receive_push,
+        patience=patience,
+        budget=call.options.timeout or 4 * patience,
+    )
+    # Running out of time must give a report and cancel the tasks, not end the command.
+    call.options = dataclasses.replace(call.options, timeout=None)
+    report = _printable(await _report(call, plan), call)
+    if junit:
+        sys.stdout.buffer.write(formats.as_junit(report, strict=strict))
+    elif call.is_json:
+        call.json(formats.as_json(report))
+    else:
+        click.echo("\n".join(formats.as_lines(report, verbose=call.options.verbose)))
+    if report.counts["failed"] or (strict and report.counts["warning"]):
+        sys.exit(1)
+    elif not report.has_reached_agent:
+        call.note("Error", "No interface could be checked; the report says why.")
+        sys.exit(3)
+
+
+async def _report(call: Call, plan: Plan) -> Report:
+    seconds = min(plan.patience, plan.budget)
+    try:
+        async with asyncio.timeout(seconds) as waiting, call.connect(card_only=True) as remote:
+            waiting.reschedule(None)
+            connection = remote._connection
+            assert connection.found
+            call.secrets += leaked(connection.found.document)
+            if not plan.read_only:
+                call.note("Note", _NOTICE)
+            return await examine(connection, plan)
+    except TimeoutError:
+        raise TimeoutError(f"No card or token came in time; --patience is {seconds:g} s.") from None
+    except CardNotFoundError:
+        raise
+    except InvalidCardError as error:
+        return Report("unknown", [FIELDS.result("card", "1.0", Violation(str(error)))])
+
+
+def _printable(report: Report, call: Call) -> Report:
+    def clean(text: str) -> str:
+        # XML has no way to write the last two code points of the first plane.
+        return re.sub("[\ufffe\uffff]", "\ufffd", safe_line(call.redacted(text)))
+
+    results = [
+        r._replace(subject=clean(r.subject), message=clean(r.message)) for r in report.results
+    ]
+    left_open = [clean(id) for id in report.left_open]
+    return dataclasses.replace(
+        report, agent=clean(report.agent), results=results, left_open=left_open
+    )

@@ -1,0 +1,1 @@
+"""Checks a live agent against the specification, for `depute conformance`. Nothing is public."""

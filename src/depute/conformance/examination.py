@@ -1,0 +1,173 @@
+"""Runs every check on every interface at once, and cancels the tasks that are left open."""
+
+import asyncio
+import contextlib
+import json
+
+from depute.client.connection import Connection
+from depute.client.interfaces import BINDINGS, SPOKEN
+from depute.client.reach import Reach
+from depute.conformance import access, card, listing, refusals, streams, tasks, webhooks
+from depute.conformance.checklist import Check
+from depute.conformance.probe import Plan, Probe, Target
+from depute.conformance.results import Report, Result, Rule, Skip, Violation
+from depute.conformance.suspicions import secrets_in
+from depute.protocol import requests as r
+from depute.protocol.card import AgentInterface
+from depute.protocol.errors import DeputeError, quoted
+
+_MOST_INTERFACES = 12
+_MOST_BYTES = 8 * 2**20
+_ANSWERS = refusals.first[0]
+# Tasks come first, since many of the other checks use one.
+_CHECKS = [*tasks.check, *refusals.check, *streams.check, *webhooks.check, *access.check]
+
+# What every reply is held to, by binding.
+_JSON = Rule(
+    "wire.json",
+    "5.5, 5.7",
+    "6, 11.1.5",
+    "Write every required field, with names and enum values spelled as the specification does.",
+)
+_TIMES = Rule("wire.timestamps", "5.6.1", "", "Write times in UTC, as 2026-01-31T09:30:00.000Z.")
+_ENVELOPE = Rule("wire.envelope", "9.1, 9.5", "6.11.2", "Follow JSON-RPC 2.0 in every reply.")
+_TYPE = Rule("wire.content-type", "9.1", "3.2.1, 3.3", "Set the binding's Content-Type.")
+_INFO = Rule("wire.error-info", "11.6", "", "Add a google.rpc.ErrorInfo with reason and domain.")
+_WIRE_RULES = {
+    "JSONRPC": [_ENVELOPE, _JSON, _TIMES, _TYPE],
+    "HTTP+JSON": [_JSON, _TIMES, _TYPE._replace(new="11.1", old="3.2.3, 3.3"), _INFO],
+    "GRPC": [_INFO._replace(new="10.6")],
+}
+
+
+def leaked(document: bytes) -> list[str]:
+    """The secrets in a card, which no report may repeat."""
+    return [each.text for each in secrets_in(json.loads(document))]
+
+
+async def examine(connection: Connection, plan: Plan) -> Report:
+    """`connection` has read the card, and brings the user's credentials, guard and choices."""
+    async with contextlib.AsyncExitStack() as stack:
+        target = await _target(connection, plan)
+        stack.push_async_callback(target.stranger.close)
+        if plan.receive_push:
+            target.inbox = await stack.enter_async_context(webhooks.receiving())
+        report = Report(target.found.card.name, card.card_results(target.found))
+        probes = []
+        for interface in target.found.card.supported_interfaces[:100]:
+            if reason := _passed_over(interface, connection, len(probes)):
+                name = quoted(f"{interface.protocol_binding} {interface.protocol_version}")[1:-1]
+                version = SPOKEN.get(interface.protocol_version, "1.0")
+                report.results.append(_ANSWERS.rule.result(name, version, Skip(reason)))
+            else:
+                probes.append(Probe(target, interface))
+                stack.push_async_callback(probes[-1].close)
+        async with asyncio.TaskGroup() as group:
+            served = group.create_task(card.caching(target))
+            named = group.create_task(access.providers(target, card.version_of(target.found)))
+            results = await _examine(target, probes)
+        report.results += [*served.result(), *named.result(), *results]
+        made = {id: state for probe in probes for id, state in probe.made.items()}
+        report.tasks_made = len(made)
+        report.left_open = [id for id, state in made.items() if not state.terminal]
+        report.unanswered = sum(len(probe.unanswered) for probe in probes)
+        return report
+
+
+async def _target(connection: Connection, plan: Plan) -> Target:
+    found, reach = connection.found, connection.reach
+    assert found
+    reach.max_reply = _MOST_BYTES
+    deadline = asyncio.get_running_loop().time() + plan.budget
+    only = found.card.skills[0].id if len(found.card.skills) == 1 else None
+    async with asyncio.timeout_at(deadline):
+        secrets = await connection._credentials.secrets(found.card, plan.skill or only)
+    return Target(
+        found=found,
+        plan=plan,
+        reach=reach,
+        stranger=Reach([], reach.rules, reach.verify, _MOST_BYTES),
+        secrets=secrets,
+        has_credentials=bool(connection._credentials),
+        extensions=connection.choices.extensions,
+        tenant=connection.choices.tenant,
+        deadline=deadline,
+    )
+
+
+def _passed_over(interface: AgentInterface, connection: Connection, taken: int) -> str:
+    binding, version = interface.protocol_binding, SPOKEN.get(interface.protocol_version)
+    choices = connection.choices
+    if binding not in BINDINGS or version is None:
+        return "depute does not speak this binding or version."
+    if binding not in (choices.bindings or BINDINGS) or choices.version not in (None, version):
+        return "Left out by --transport or --a2a-version."
+    if choices.tenant and (binding, version) == ("GRPC", "0.3"):
+        return "gRPC in 0.3 cannot name a tenant."
+    return f"Only {_MOST_INTERFACES} interfaces are checked." * (taken >= _MOST_INTERFACES)
+
+
+async def _examine(target: Target, probes: list[Probe]) -> list[Result]:
+    results: dict[Probe, list[Result]] = {probe: [] for probe in probes}
+    blocked: dict[Probe, Skip] = {}
+
+    async def run(probe: Probe, checks: list[Check], skip: Skip | None) -> None:
+        for check in checks:
+            if check.applies(probe):
+                skipped = skip and check.rule.result(probe.name, probe.version, skip)
+                results[probe].append(skipped or await check.run(probe))
+
+    async def begin(probe: Probe) -> None:
+        results[probe].append(first := await _ANSWERS.run(probe))
+        if first.outcome != "passed":
+            blocked[probe] = Skip("The interface could not be used.")
+        await run(probe, access.door, None if probe.was_turned_away else blocked.get(probe))
+        await run(probe, _CHECKS, blocked.get(probe))
+
+    try:
+        await asyncio.gather(*map(begin, probes))
+    finally:
+        # Also after Ctrl-C, and with time of its own.
+        clock = asyncio.get_running_loop().time
+        left, target.deadline = target.deadline - clock(), clock() + target.plan.patience
+        await asyncio.gather(*map(_tidy, probes))
+        target.deadline = clock() + left
+    # Listing waits until no task of ours can change its place any more.
+    last = [*listing.check, listing.agreement([each for each in probes if each not in blocked])]
+    await asyncio.gather(*(run(probe, last, blocked.get(probe)) for probe in probes))
+    return [each for probe in probes for each in (*results[probe], *_wire_results(probe))]
+
+
+async def _tidy(probe: Probe) -> None:
+    async def cancel(id: str) -> None:
+        with contextlib.suppress(Violation, Skip, DeputeError):
+            if (await probe.call("CancelTask", r.CancelTaskRequest(id=id))).fault:
+                await tasks.read(probe, id)
+
+    async def cancel_lost() -> None:
+        """A send that got no answer is known by its message, in the history of a recent task."""
+        with contextlib.suppress(Violation, Skip, DeputeError):
+            recent = r.ListTasksRequest(page_size=100, history_length=100)
+            for task in (await probe.call("ListTasks", recent)).value.tasks:
+                if ours := probe.unanswered & {each.message_id for each in task.history}:
+                    probe.unanswered -= ours
+                    probe.made[task.id] = task.state
+                    await cancel(task.id)
+
+    work = [cancel(id) for id, state in probe.made.items() if not state.terminal]
+    if probe.unanswered and probe.version == "1.0":
+        work.append(cancel_lost())
+    await asyncio.gather(*work)
+
+
+def _wire_results(probe: Probe) -> list[Result]:
+    results = []
+    for rule in _WIRE_RULES[probe.binding]:
+        if rule.section(probe.version):
+            unseen = None if rule.id in probe.noted else Skip("No reply put this to the test.")
+            lapses = list(probe.noted.get(rule.id, {}).values())
+            worst = min(lapses, key=lambda each: each.should, default=unseen) if lapses else unseen
+            if isinstance(worst, Violation):
+                worst = Violation(" ".join(map(str, lapses)), should=worst.should)
+            results.append(rule.result(probe.name, probe.version, worst))
+    return results

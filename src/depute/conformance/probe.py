@@ -1,0 +1,222 @@
+"""One interface under examination: bounded requests to it, and the tasks that they made."""
+
+import asyncio
+import contextlib
+import uuid
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
+
+from depute.client.discovery import Found
+from depute.client.interfaces import SPOKEN, address
+from depute.client.reach import NO_SECRETS, Reach, Refused, Secrets
+from depute.client.transport import Envelope
+from depute.conformance.http import HttpLine
+from depute.conformance.reply import Fault, Reply, is_a2a_specific, match
+from depute.conformance.results import Silence, Skip, Violation
+from depute.net.outbound import shown
+from depute.protocol import requests as r
+from depute.protocol.card import AgentInterface
+from depute.protocol.errors import A2AError, SetupError, UnreachableError, needs_extra, quoted
+from depute.protocol.model import Message, Part, Role, StreamResponse, Task
+from depute.protocol.states import TaskState
+from depute.protocol.wires import wires
+
+if TYPE_CHECKING:
+    from depute.conformance.grpc import GrpcLine
+    from depute.conformance.webhooks import Inbox
+
+_MOST_EVENTS = 10_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """What the user has chosen."""
+
+    parts: Sequence[Part] = (Part(text="Hello. This is a conformance check."),)
+    skill: str | None = None
+    read_only: bool = False
+    push_url: str | None = None
+    receive_push: bool = False
+    # Seconds for one answer, and for all the checks.
+    patience: float = 5.0
+    budget: float = 20.0
+
+
+@dataclass(kw_only=True)
+class Target:
+    """The agent, as all its probes share it."""
+
+    found: Found
+    plan: Plan
+    reach: Reach
+    # Has the same guard, but trusts nobody, and so shows no certificate.
+    stranger: Reach
+    secrets: Secrets
+    has_credentials: bool
+    extensions: Sequence[str]
+    tenant: str | None
+    deadline: float
+    inbox: "Inbox | None" = None
+
+
+class Probe:
+    def __init__(self, target: Target, interface: AgentInterface) -> None:
+        self.target, self.interface = target, interface
+        self.card, self.plan = target.found.card, target.plan
+        self.binding, self.version = interface.protocol_binding, SPOKEN[interface.protocol_version]
+        self.wires: Any = {}
+        where = interface.url if self.binding == "GRPC" else shown(interface.url)
+        self.name = f"{self.binding} {interface.protocol_version} {where.rpartition('@')[2][:200]}"
+        # The rules that every reply is held to: those put to the test, each with its lapses.
+        self.noted: dict[str, dict[str, Violation]] = {}
+        # The tasks made here, in the state last seen, and the first of them.
+        self.made: dict[str, TaskState] = {}
+        self.task: Task | None = None
+        self.no_task = "No task was made."
+        # The messages that may have made a task whose id never came.
+        self.unanswered: set[str] = set()
+        self.was_turned_away = False
+        self._lines: dict[bool, HttpLine | GrpcLine] = {}
+
+    def open(self) -> None:
+        try:
+            url = address(self.interface, self.target.found.url)
+        except ValueError:
+            raise Violation(f"{quoted(self.interface.url)} is not an address.") from None
+        for is_stranger, reach in ((False, self.target.reach), (True, self.target.stranger)):
+            if self.binding != "GRPC":
+                line = HttpLine(reach, url, self.binding, self.version, self.note)
+                self._lines[is_stranger] = line
+                continue
+            with needs_extra("grpc", "gRPC"):
+                from depute.conformance.grpc import GrpcLine
+            self._lines[is_stranger] = GrpcLine(reach, url, self.version)
+        self.wires = wires(self.binding, self.version)
+
+    async def close(self) -> None:
+        for line in self._lines.values():
+            await line.close()
+
+    def note(self, rule: str, lapse: Violation | None) -> None:
+        lapses = self.noted.setdefault(rule, {})
+        if lapse and len(lapses) < 3:
+            lapses[str(lapse)] = lapse
+
+    def message(self, *, wait: bool = True, **fields: Any) -> r.SendMessageRequest:
+        skill = self.plan.skill
+        usual = {"parts": list(self.plan.parts), "metadata": {"skillId": skill} if skill else None}
+        message = Message(message_id=unknown_id(), role=Role.USER, **usual | fields)
+        configuration = r.SendMessageConfiguration(return_immediately=not wait)
+        return r.SendMessageRequest(message=message, configuration=configuration)
+
+    def own_task(self) -> Task:
+        if self.task is None:
+            raise Skip(self.no_task)
+        return self.task
+
+    async def call(
+        self,
+        operation: str,
+        request: Any,
+        *,
+        headers: dict[str, str] | None = None,
+        stranger: bool = False,
+        until: Callable[[Reply], bool] = lambda reply: False,
+    ) -> Reply:
+        """An empty value in `headers` removes one. A stream is read `until` that is true."""
+        if isinstance(request, r.SendMessageRequest) and self.plan.read_only:
+            raise Skip("--read-only sends no message.")
+        left = self.target.deadline - asyncio.get_running_loop().time()
+        if left <= 0:
+            raise Skip("The time for the checks ran out; raise --timeout.")
+        reply, seconds = Reply(), min(left, self.plan.patience)
+        envelope = self._envelope(headers or {}, stranger)
+        if not isinstance(request, bytes):
+            request = replace(request, tenant=self.target.tenant or self.interface.tenant)
+        steps = self._lines[stranger].exchange(self.wires[operation], request, envelope, reply)
+        try:
+            async with asyncio.timeout(seconds), contextlib.aclosing(steps):
+                async for _ in steps:
+                    if len(reply.values) >= _MOST_EVENTS or until(reply):
+                        break
+                else:
+                    reply.has_ended = True
+        except TimeoutError:
+            if not (reply.values or reply.fault):
+                if seconds < self.plan.patience:
+                    raise Skip("The time for the checks ran out; raise --timeout.") from None
+                raise Silence(f"{operation} got no answer in {seconds:g} s (--patience).") from None
+        except A2AError as error:
+            raise Violation(f"{error}.") from None
+        finally:
+            self._remember(request, reply)
+        return self._admitted(reply, stranger)
+
+    async def refuses(
+        self, asked: str, operation: str, request: Any, *kinds: type[A2AError], **options: Any
+    ) -> Fault:
+        """Make a request that must fail with one of `kinds`. `asked` describes it."""
+        reply = await self.call(operation, request, until=lambda r: bool(r.values), **options)
+        fault = match(reply, self.version, asked, *kinds)
+        if self.binding != "JSONRPC" and all(map(is_a2a_specific, kinds)):
+            lapse = Violation(f"{asked} got {fault}, without an ErrorInfo of a2a-protocol.org.")
+            self.note("wire.error-info", None if fault.reason else lapse)
+        return fault
+
+    def _envelope(self, changes: dict[str, str], stranger: bool) -> Envelope:
+        # A caller of 0.3 knows of no version header.
+        headers = {"a2a-version": "1.0"} if self.version == "1.0" else {}
+        required = [each.uri for each in self.card.capabilities.extensions if each.required]
+        uris = [uri for uri in (*self.target.extensions, *required) if uri.isascii()]
+        name = "a2a-extensions" if self.version == "1.0" else "x-a2a-extensions"
+        headers[name] = ",".join(filter(str.isprintable, dict.fromkeys(uris)))
+        given = {name: value for name, value in (headers | changes).items() if value}
+        return Envelope(given, NO_SECRETS if stranger else self.target.secrets)
+
+    def _admitted(self, reply: Reply, stranger: bool) -> Reply:
+        if reply.fault and reply.fault.is_throttled:
+            raise Skip(f"The agent limits requests: {reply.fault}.")
+        if reply.fault and reply.fault.turns_away and not stranger:
+            self.was_turned_away = True
+            advice = "Give credentials, as with --bearer or --api-key."
+            if self.target.has_credentials:
+                advice = "The credentials were not accepted."
+                if not self._lines[False].is_trusted:
+                    advice = "The credentials stay with their origin; see --allow-origin."
+            raise Skip(f"Turned away with {reply.fault}. {advice}")
+        return reply
+
+    def _remember(self, request: object, reply: Reply) -> None:
+        is_send = isinstance(request, r.SendMessageRequest)
+        if isinstance(request, r.SendMessageRequest) and not (reply.values or reply.fault):
+            self.unanswered.add(request.message.message_id)
+        for index, value in enumerate(reply.values):
+            task = getattr(value, "task", value)
+            update = value.status_update if isinstance(value, StreamResponse) else None
+            if isinstance(task, Task):
+                id, state = task.id, task.state
+            elif update:
+                id, state = update.task_id, update.state
+            else:
+                continue
+            if id in self.made or (is_send and index == 0):
+                self.made[id] = state
+
+
+def unknown_id() -> str:
+    return str(uuid.uuid4())
+
+
+def as_verdict(error: Exception) -> Violation | Skip:
+    """What this side will not or cannot do is no fault of the agent's."""
+    if isinstance(error, Violation | Skip):
+        return error
+    if isinstance(error, SetupError):
+        return Skip(str(error))
+    if isinstance(error, Refused) and not str(error).startswith("TLS"):
+        return Skip(f"{error}. See --allow-outbound.")
+    assert isinstance(error, UnreachableError)
+    return Violation(f"{error}.")
