@@ -57,7 +57,7 @@ async def serving(
             stdout=subprocess.DEVNULL,
         )
         try:
-            await _ready(url, process)
+            await _ready(url + getattr(server, "PROBE", ".well-known/agent-card.json"), process)
             yield url, process
         finally:
             process.kill()
@@ -78,7 +78,7 @@ async def _ready(url: str, process: psutil.Popen) -> None:
     async with asyncio.timeout(60), aiohttp.ClientSession() as session:
         while process.poll() is None:
             try:
-                async with session.get(url + ".well-known/agent-card.json", raise_for_status=True):
+                async with session.get(url, raise_for_status=True):
                     return
             except aiohttp.ClientConnectionError:
                 await asyncio.sleep(0.01)

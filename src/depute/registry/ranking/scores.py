@@ -27,7 +27,7 @@ def wording(
     stems: list[str], rows: list[int], words: NDArray[np.int8], meaning: NDArray[np.int8]
 ) -> Wording:
     """The words that are closest to the meaning of the whole passage weigh by far the most."""
-    central = (words[rows].astype(np.float32) @ meaning / STEPS**2).clip(0.02) ** 3
+    central = (words[rows].astype(np.float32) @ meaning / STEPS**2).clip(0.02) ** 5
     places = {stem: place for place, stem in enumerate(stems)}
     return Wording(places, np.array(rows, np.int16), central / central.sum())
 
