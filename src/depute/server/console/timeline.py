@@ -31,7 +31,7 @@ async def timeline(host: Host, task_id: str) -> dict[str, Any]:
         reading.finish(host.clock())
         reading.states.facts = {"Skill": stored.skill, **reading.states.facts}
         calls = sorted(reading.rows.values(), key=lambda row: min(bar.start for bar in row.bars))
-        return _drawn(task_id, reading.state, [reading.states, *fewer_rows(calls), *webhooks])
+        return _drawn(task_id, [reading.states, *fewer_rows(calls), *webhooks])
 
     # Thinning a very long log would hold up the tasks that are running.
     return await asyncio.to_thread(draw)
@@ -66,7 +66,7 @@ def timeline_of_task(task: Task) -> dict[str, Any]:
         )
         for each in task.artifacts
     ]
-    return _drawn(task.id, task.state, [states, *fewer_rows(artifacts)]) | {"remote": True}
+    return _drawn(task.id, [states, *fewer_rows(artifacts)]) | {"remote": True}
 
 
 async def _own(host: Host, task_id: str) -> interface.Row:
@@ -91,17 +91,13 @@ def _webhook(webhook: Webhook) -> Row:
     return row
 
 
-def _drawn(task_id: str, state: TaskState, rows: list[Row]) -> dict[str, Any]:
+def _drawn(task_id: str, rows: list[Row]) -> dict[str, Any]:
     for row in rows:
         row.bars = fewer_bars(row.bars)
         # A name can be of any length.
         row.id = hashlib.sha256(ascii((row.kind, row.id)).encode()).hexdigest()[:16]
     return {
         "taskId": task_id,
-        "state": state.name,
         "remote": False,
-        # Whether reading it again may show more.
-        "live": not state.terminal
-        or any(row.kind == "webhook" and row.tone in ("idle", "warn") for row in rows),
         "rows": msgspec.to_builtins(rows),
     }

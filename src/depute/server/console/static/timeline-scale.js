@@ -88,7 +88,7 @@ export function makeScale({ start, end }, folds) {
 
 // A section's first tick counts from the task's start, and the others from that tick.
 export function ticks(scale, origin, pixels) {
-  const least = 84 / pixels / scale.perSecond;
+  const least = 66 / pixels / scale.perSecond;
   const step = STEPS.find((each) => each >= least) ?? least;
   const found = [];
   for (const section of scale.sections.filter((each) => !each.folded)) {

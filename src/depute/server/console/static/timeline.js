@@ -105,9 +105,9 @@ function draw(view) {
 function drawSummary(view) {
   const [states] = view.data.rows;
   const life = extent(states.bars);
-  const parts = [el("strong", `tl-badge tl-${states.tone}`, states.note)];
+  const parts = [];
   if (view.data.remote) {
-    if (life) parts.push(el("span", "tl-muted", `since ${moment(life.start)}`));
+    if (life) parts.push(el("span", "tl-muted", `${states.note} since ${moment(life.start)}`));
     view.legend.textContent =
       "A2A tells only a task's latest status. Steps, waits and webhooks are in the agent's own console, if it runs on depute.";
   } else {
@@ -203,7 +203,7 @@ function drawRow(view, shown) {
   setText(shown.kind, ["state", "progress"].includes(row.kind) ? "task" : row.kind);
   setText(shown.name, row.name);
   shown.name.title = row.name;
-  setText(shown.note, row.kind === "state" ? "" : [several, row.note].filter(Boolean).join(", "));
+  setText(shown.note, [several, row.note].filter(Boolean).join(", "));
   const isTimed = span && !COUNTED[row.kind] && !view.data.remote;
   setText(shown.took, isTimed ? duration(span.end - span.start) : "");
   const { start, end } = view.scale;
