@@ -7,7 +7,9 @@ import pytest
 from depute import Client, InvalidParamsError, PermissionDeniedError, UnauthenticatedError
 from depute.auth import Bearer
 from depute.registry import Registry, RegistryServer
+from depute.registry.ranking import Ranker
 from depute.trust import Trust
+from tests.support.needs import missing
 from tests.support.registries import card, registry
 from tests.support.served import eventually
 from tests.support.signing import key, public, signed, site
@@ -49,6 +51,21 @@ async def test_a_replica_that_has_missed_too_much_reads_everything_again(tmp_pat
         await busy.client.add(card("Cabs", "Hail taxis"))
         assert [each["displayName"] for each in await idle.listed()] == ["Cabs"]
         assert await idle.client.find("flights") == []
+
+
+async def test_a_card_is_embedded_once_for_all_restarts(tmp_path, monkeypatch):
+    store, embedded, embed = f"sqlite:///{tmp_path}/registry.db", [], Ranker.embed
+    async with registry(store=store) as by_words:
+        await by_words.client.add(FLIGHTS)
+    monkeypatch.setattr(Ranker, "embed", lambda *a: embedded.append(a[1].name) or embed(*a))
+    for model in ("default", None, "default"):
+        async with registry(RegistryServer(model=model), store=store) as it:
+            found = await it.client.find("reserve plane tickets")
+            if model and it.client.ranked_by == "words":
+                missing("the default embedding model")
+            assert [each.name for each in found] == ["Flights"] * bool(model)
+            await it.client.add(FLIGHTS)
+    assert embedded == ["Flights"]
 
 
 async def test_only_the_owner_changes_or_removes_an_entry():

@@ -11,8 +11,10 @@ from depute import (
     Context,
     DelegationError,
     InvalidAgentResponseError,
+    UnauthenticatedError,
     UnreachableError,
 )
+from depute.auth import Bearer
 from depute.registry import Match, Registry
 from tests.support.registries import card, registry, serving
 
@@ -61,6 +63,18 @@ async def test_a_match_reaches_a_private_address_only_if_that_is_allowed(listed)
         Client((await allowing.find("taxis"))[0]) as remote,
     ):
         assert (await remote.send("Oslo", skill="flight")).text == "seat"
+
+
+async def test_credentials_go_to_a_match_only_if_its_origin_is_named():
+    guarded = Agent("Guarded", "Books for members", auth=Bearer({"t0ken": "me"}))
+    guarded.skill(flight)
+    async with registry() as it, serving(guarded.app(store="memory")) as url:
+        match = await it.client.add(url)
+        async with Client(match, token="t0ken") as remote:
+            with pytest.raises(UnauthenticatedError, match="`trusted`"):
+                await remote.send("Oslo")
+        async with Client(match, token="t0ken", trusted=[url]) as remote:
+            assert (await remote.send("Oslo")).text == "seat"
 
 
 @pytest.mark.parametrize(("rule", "said"), [("127.0.0.1", "seat"), ("public", "allow-outbound")])

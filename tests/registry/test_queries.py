@@ -100,8 +100,12 @@ async def test_a_bad_request_gets_ards_error(fleet):
 
 async def test_a_registry_imports_the_catalog_that_an_agent_serves():
     agent = Agent("Café Orders", "Takes orders", auth=Bearer({"token": "a"}))
-    agent.skill(lambda text: text, id="order", description="Order", examples=["Tea", "Milk"])
-    agent.skill(lambda text: text, id="audit", description="Audit", public=False)
+
+    def echo(text: str) -> str:
+        return text
+
+    agent.skill(echo, id="order", description="Order", examples=["Tea", "Milk"])
+    agent.skill(echo, id="audit", description="Audit", public=False)
     async with (
         serving(agent.app(store="memory")) as url,
         registry(RegistryServer(model=None, catalogs=[url])) as it,

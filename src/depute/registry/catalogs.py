@@ -46,7 +46,7 @@ async def read_catalog(outbound: Outbound, url: str, most: int) -> tuple[list[Li
         for entry in entries:
             link, data = _link(home, entry.get("url")), entry.get("data")
             if entry.get("type") == ard.CARD and (link or data):
-                agents.append(Listed(_identifier(entry, home), link and str(link), data))
+                agents.append(Listed(_identifier(entry, home), str(link) if link else None, data))
             elif entry.get("type") == ard.CATALOG and (data or (link and link not in seen)):
                 waiting.append((home, data) if data or not link else (link, None))
                 seen.add(waiting[-1][0])

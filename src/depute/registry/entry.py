@@ -24,6 +24,8 @@ class Verdict(Struct, frozen=True, kw_only=True):
     policy: str = ""
     is_trusted: bool = False
     expires: float | None = None
+    # Whether the document says things that the trusted signature does not cover.
+    has_unsigned: bool = False
     # The thumbprint of the trusted key, or else the keys that the signatures claim.
     keys: tuple[str, ...] = ()
     refusal: str = ""

@@ -72,12 +72,11 @@ class Examiner:
             except UntrustedCardError as error:
                 verdict = replace(verdict, refusal=str(error))
             else:
-                if replace(card, signatures=[]) != replace(verified.card, signatures=[]):
-                    document = protojson.encode(verified.card)
-                card = verified.card
+                written, card = replace(card, signatures=[]), verified.card
                 verdict = Verdict(
                     policy=self.policy,
                     is_trusted=True,
+                    has_unsigned=written != replace(card, signatures=[]),
                     expires=verified.expires if verified.expires < math.inf else None,
                     keys=(verified.signer.key.thumbprint,),
                 )

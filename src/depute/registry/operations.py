@@ -3,8 +3,7 @@
 import asyncio
 import contextlib
 from collections import Counter
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 from urllib.parse import quote
 
@@ -25,7 +24,8 @@ from depute.server.exchange import Exchange
 T = TypeVar("T")
 
 _MOST_AT_ONCE = 256
-_MOST_IN_CATALOG = 1000
+# Of the cards behind the entries in the registry's own catalog.
+_CATALOG_BYTES = 8 * 2**20
 _ROUTES = "POST /search, GET and POST /agents, and GET and DELETE /agents/IDENTIFIER"
 
 
@@ -76,7 +76,7 @@ class Operations:
         with self._counted(is_addition=False):
             # This route asks for no credentials, so with `auth` it must not show the agents.
             entries = [] if server.auth else await self._entries()
-            shown = islice(filter(self.registrar.shows, entries), _MOST_IN_CATALOG)
+            shown = _fitting(filter(self.registrar.shows, entries))
             views = await asyncio.to_thread(lambda: [view(self.registrar, each) for each in shown])
             await _reply(exchange, ard.catalog(server.name, [own, *views]))
 
@@ -131,6 +131,14 @@ class Operations:
             yield
         finally:
             self._under_way[is_addition] -= 1
+
+
+def _fitting(entries: Iterable[Entry]) -> Iterator[Entry]:
+    room = _CATALOG_BYTES
+    for entry in entries:
+        if (room := room - len(entry.document)) < 0:
+            return
+        yield entry
 
 
 def _owner(exchange: Exchange) -> str:

@@ -42,7 +42,8 @@ def search(registrar: Registrar, asked: Search, source: str) -> dict[str, Any]:
     results = []
     for hit in hits[page.start : page.end]:
         if entry := registrar.roll.entries.get(hit.key):
-            shown = view(registrar, entry) | {"score": round(100 * hit.score), "source": source}
+            shown = view(registrar, entry)
+            shown.update(score=round(100 * hit.score), source=source)
             shown["metadata"] |= {"skillId": hit.skill_id, "rankedBy": ranked_by(registrar)}
             results.append(shown)
     return {"results": results, **page.onward(len(hits))}

@@ -37,10 +37,11 @@ def view(registrar: Registrar, entry: Entry) -> dict[str, Any]:
     card = entry.card
     modes = [card.default_input_modes, card.default_output_modes]
     modes += [skill.input_modes + skill.output_modes for skill in card.skills]
+    data = card if entry.verdict.has_unsigned else Raw(entry.document)
     return {
         "identifier": entry.identifier,
         **ard.described(card),
-        **({"url": entry.url} if entry.url else {"data": Raw(entry.document)}),
+        **({"url": entry.url} if entry.url else {"data": data}),
         "mediaTypes": list(dict.fromkeys(mode for each in modes for mode in each)),
         "updatedAt": datetime.fromtimestamp(entry.updated, UTC),
         "metadata": {name: field(registrar, entry) for name, field in _METADATA.items()},
