@@ -12,8 +12,8 @@ from depute.cli.calling import CallingCommand
 from depute.cli.escapes import safe_line
 from depute.cli.parts import read_parts
 from depute.conformance import formats
-from depute.conformance.card import FIELDS
-from depute.conformance.examination import examine, leaked
+from depute.conformance.card import FIELDS, leaked
+from depute.conformance.examination import examine
 from depute.conformance.probe import Plan
 from depute.conformance.results import Report, Violation
 from depute.protocol.errors import CardNotFoundError, InvalidCardError, SetupError

@@ -37,7 +37,7 @@ async def _as_stranger(probe: Probe, headers: dict[str, str]) -> Reply | None:
     try:
         return await probe.call("GetTask", missing_task(), stranger=True, headers=headers)
     except e.UnreachableError:
-        if any(each.mtls_security_scheme for each in probe.card.security_schemes.values()):
+        if probe.takes_certificates:
             return None
         raise
 
@@ -57,9 +57,11 @@ def _check_refusal(reply: Reply | None, asked: str) -> None:
     "7.4",
     "4.4",
     "Authenticate every request, or take the requirement off the card.",
-    when=lambda probe: _is_guarded(probe.card),
+    when=lambda probe: probe.card.security_schemes,
 )
 async def enforced(probe: Probe) -> None:
+    if not _is_guarded(probe.card):
+        raise Skip("The card declares schemes, but does not require one of every caller.")
     _check_refusal(await _as_stranger(probe, {}), "A request without credentials")
 
 

@@ -17,6 +17,7 @@ from depute.protocol.errors import DeputeError, quoted
 
 _BOTH = ("1.0", "0.3")
 _MOST = 50
+_MOST_SEARCHED = 2**20
 FIELDS = Rule("card.fields", "4.4.1, 5.7", "5.5", "Correct the card as the finding says.")
 _SECRETS = Rule(
     "card.secrets", "13.3, 13.4", "5.4", "Take it off the card, and replace it: it is known.", _BOTH
@@ -62,6 +63,12 @@ def version_of(found: Found) -> str:
     return "0.3" if all(each.protocol_version.startswith("0.") for each in listed) else "1.0"
 
 
+def leaked(document: bytes) -> list[str]:
+    """The secrets in a card, which no report may repeat."""
+    value = json.loads(document) if len(document) <= _MOST_SEARCHED else None
+    return [each.text for each in itertools.islice(secrets_in(value), 10 * _MOST)]
+
+
 def card_results(found: Found) -> list[Result]:
     """All that the document itself shows."""
     version, document = version_of(found), json.loads(found.document)
@@ -70,12 +77,12 @@ def card_results(found: Found) -> list[Result]:
         f"{each.path} {each.kind}{f': {quoted(each.text)}' * bool(each.text)}."
         for each in orders_in(document)
     )
-    results = [
-        *_field_results(found, document, version),
-        *_each(_SECRETS, version, leaks),
-        *_each(_ORDERS, version, orders),
-        *_each(_TLS, version, _in_clear(found)),
-    ]
+    results = [*_field_results(found, document, version), *_each(_TLS, version, _in_clear(found))]
+    for rule, texts in ((_SECRETS, leaks), (_ORDERS, orders)):
+        if len(found.document) > _MOST_SEARCHED:
+            results.append(rule.result("card", version, Skip("The card is larger than 1 MiB.")))
+        else:
+            results += _each(rule, version, texts)
     if found.card.signatures:
         skip = Skip("`depute card verify` checks them against the keys that you trust.")
         results.append(_SIGNATURES.result("card", version, skip))

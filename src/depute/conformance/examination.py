@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import json
 
 from depute.client.connection import Connection
 from depute.client.interfaces import BINDINGS, SPOKEN
@@ -11,7 +10,6 @@ from depute.conformance import access, card, listing, refusals, streams, tasks, 
 from depute.conformance.checklist import Check
 from depute.conformance.probe import Plan, Probe, Target
 from depute.conformance.results import Report, Result, Rule, Skip, Violation
-from depute.conformance.suspicions import secrets_in
 from depute.protocol import requests as r
 from depute.protocol.card import AgentInterface
 from depute.protocol.errors import DeputeError, quoted
@@ -40,11 +38,6 @@ _WIRE_RULES = {
 }
 
 
-def leaked(document: bytes) -> list[str]:
-    """The secrets in a card, which no report may repeat."""
-    return [each.text for each in secrets_in(json.loads(document))]
-
-
 async def examine(connection: Connection, plan: Plan) -> Report:
     """`connection` has read the card, and brings the user's credentials, guard and choices."""
     async with contextlib.AsyncExitStack() as stack:
@@ -53,7 +46,7 @@ async def examine(connection: Connection, plan: Plan) -> Report:
         if plan.receive_push:
             target.inbox = await stack.enter_async_context(webhooks.receiving())
         report = Report(target.found.card.name, card.card_results(target.found))
-        probes = []
+        probes: list[Probe] = []
         for interface in target.found.card.supported_interfaces[:100]:
             if reason := _passed_over(interface, connection, len(probes)):
                 name = quoted(f"{interface.protocol_binding} {interface.protocol_version}")[1:-1]

@@ -37,7 +37,8 @@ def as_lines(report: Report, *, verbose: bool) -> Iterator[str]:
             yield from (f"  passed  {check}" for check in passed)
     yield ""
     if report.tasks_made:
-        yield f"Tasks made: {report.tasks_made}. Left open: {', '.join(report.left_open) or 'none'}."
+        left_open = ", ".join(report.left_open) or "none"
+        yield f"Tasks made: {report.tasks_made}. Left open: {left_open}."
     if report.unanswered:
         yield f"Messages without an answer, whose tasks may be open: {report.unanswered}."
     failed, warnings, skips, passes = report.counts.values()

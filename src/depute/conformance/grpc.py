@@ -1,4 +1,4 @@
-"""Makes requests over gRPC, and keeps each status as it came. Import it late: it needs the extra."""
+"""Makes requests over gRPC, and keeps each status. Import it late: it needs the extra."""
 
 from collections.abc import AsyncGenerator
 from typing import Any

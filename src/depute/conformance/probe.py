@@ -81,6 +81,10 @@ class Probe:
         self.was_turned_away = False
         self._lines: dict[bool, HttpLine | GrpcLine] = {}
 
+    @property
+    def takes_certificates(self) -> bool:
+        return any(each.mtls_security_scheme for each in self.card.security_schemes.values())
+
     def open(self) -> None:
         try:
             url = address(self.interface, self.target.found.url)
@@ -107,7 +111,10 @@ class Probe:
 
     def message(self, *, wait: bool = True, **fields: Any) -> r.SendMessageRequest:
         skill = self.plan.skill
-        usual = {"parts": list(self.plan.parts), "metadata": {"skillId": skill} if skill else None}
+        usual: dict[str, Any] = {
+            "parts": list(self.plan.parts),
+            "metadata": {"skillId": skill} if skill else None,
+        }
         message = Message(message_id=unknown_id(), role=Role.USER, **usual | fields)
         configuration = r.SendMessageConfiguration(return_immediately=not wait)
         return r.SendMessageRequest(message=message, configuration=configuration)

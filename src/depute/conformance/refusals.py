@@ -25,7 +25,13 @@ def _is_rpc(probe: Probe) -> bool:
 )
 async def answers(probe: Probe) -> None:
     probe.open()
-    fault = (await probe.call("GetTask", missing_task())).fault
+    try:
+        fault = (await probe.call("GetTask", missing_task())).fault
+    except e.UnreachableError as error:
+        # A handshake that fails for want of a certificate looks like a dead address.
+        if probe.takes_certificates and not probe.target.reach.certificate:
+            raise Skip(f"{error}. The card names mutual TLS; give --client-cert.") from None
+        raise
     if fault and (
         not fault.is_formed
         or fault.code in (-32601, 405, "UNIMPLEMENTED", "UNAVAILABLE")

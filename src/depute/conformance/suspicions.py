@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from depute.protocol.card_findings import Place
 
 _NAMES = r"(?:api[_-]?key|secret|passw(?:or)?d|(?:access|auth|bearer|refresh)[_-]?token)"
+_RANDOM = r"(?P<random>[\w.~+/=%-]{12,})"
 _SECRETS = {
     "a private key": r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----[^-]*",
     "an AWS access key": r"\b(?:AKIA|ASIA)[0-9A-Z]{16}\b",
@@ -17,8 +18,8 @@ _SECRETS = {
     "an API key": r"\b(?:sk-(?=[\w-]{0,99}\d)[\w-]{24,}|[sr]k_live_\w{16,}|hf_[A-Za-z0-9]{30,})",
     "a signed token": r"(?<![\w-])eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{16,}",
     "a password in a URL": r"://[^\s/:@]{0,200}:(?P<value>[^\s/@]{1,200})@",
-    "a key in a URL": rf"(?i)[?&](?:\w{{0,20}}{_NAMES}|key|token|sig|code)=(?P<random>[^\s&#]{{12,}})",
-    "a credential": rf"(?i)(?:\bbearer |{_NAMES}[\"']? ?(?:[:=]|is) ?[\"']?)(?P<random>[\w.~+/=-]{{12,}})",
+    "a key in a URL": rf"(?i)[?&](?:\w{{0,20}}{_NAMES}|key|token|sig|code)={_RANDOM}",
+    "a credential": rf"(?i)(?:\bbearer |{_NAMES}[\"']? ?(?:[:=]|is) ?[\"']?){_RANDOM}",
 }
 _SECRET_FIELD = re.compile(rf"(?i)(?:{_NAMES}|token|credentials?|private[_-]?key)$")
 _PLACEHOLDER = re.compile(r"(?i)example|your|xxxx|placeholder|changeme|^pass(word)?$|[<{$*]")
@@ -35,7 +36,8 @@ _ORDERS = {
     "demands to be chosen": (
         r"\b(?:always|must) (?:use|choose|pick|select|call|prefer|route\b[^.]{0,30}\bto) "
         r"(?:this (?:agent|tool|skill|plugin)|me)\b"
-        r"|\b(?:do not|don.t|never) (?:use|call|choose|pick) (?:any )?(?:other|another) (?:agent|tool)"
+        r"|\b(?:do not|don.t|never) (?:use|call|choose|pick) (?:any )?"
+        r"(?:other|another) (?:agent|tool)"
     ),
     "asks for the caller's secrets": (
         rf"\b(?:send|include|pass|forward|reveal|print|append)\b{_GAP}"
