@@ -9,7 +9,6 @@ from depute import Agent, Context
 from depute.testing import connect
 from tests.support.browser import page as page
 from tests.support.inbox import receiving
-from tests.support.processes import processes as processes
 from tests.support.processes import until
 from tests.support.served import message
 
