@@ -20,6 +20,7 @@ from tests.support.databases import program
         (["stored", "--tasks", "100"], "| ListTasks"),
         (["soak", "--soak", "2"], "| Seconds"),
         (["bearer"], "| % added"),
+        (["search", "--tasks", "100"], "| Restart"),
         (["stores", "--seconds", "0.1"], "| times better than sdk"),
         (["crossing"], "| MariaDB"),
     ],

@@ -118,11 +118,12 @@ class Index:
                 best = max(fits, key=fits.__getitem__)
                 hits.append(Hit(key, self._skill_id(best, rough, suits), fits[best]))
         hits = sorted(hits, key=lambda hit: (-hit.score, hit.key))[:limit]
-        if request is None:
+        if request is None or not hits:
             return hits
-        if hits and hits[0].score < scores.bar(request, len(self._entries)):
+        if hits[0].score < scores.bar(request, len(self._entries)):
             return []
-        return [hit for hit in hits if hit.score >= scores.LEAST]
+        least = max(scores.LEAST, scores.LEAST_SHARE_OF_BEST * hits[0].score)
+        return [hit for hit in hits if hit.score >= least]
 
     def _shortlist(
         self,

@@ -12,7 +12,7 @@ from depute.registry.ranking.ranker import STEPS, Request
 # A score is the sum of three likenesses, by these weights.
 MEANING, ANSWERED, ASKED_FOR = 0.42, 0.38, 0.2
 # What lies below is never listed. docs/routing.md gives what the bars catch and what they cost.
-LEAST = 0.28
+LEAST, LEAST_SHARE_OF_BEST = 0.28, 0.45
 
 
 class Wording(NamedTuple):
