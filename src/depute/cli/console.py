@@ -3,10 +3,18 @@
 import contextlib
 
 import click
+import uvicorn
+from starlette.types import Scope
 
 from depute.cli.call import Call
 from depute.cli.calling import CallingCommand
+from depute.cli.registry_calling import connect
 from depute.cli.serve import _listen
+from depute.client.registry import Registry
+from depute.server.console.asked import Action, Asked
+from depute.server.console.calls import Calls
+from depute.server.console.search import searching
+from depute.server.console.site import Console
 from depute.settings import Settings
 from depute.trust.policy import Trust, is_url
 
@@ -19,21 +27,30 @@ from depute.trust.policy import Trust, is_url
     multiple=True,
     help="Keys that may sign the card, or their issuer's origin. Repeatable.",
 )
-async def console(call: Call, port: int, jwks: tuple[str, ...]) -> None:
+@click.option(
+    "-r",
+    "--registry",
+    metavar="URL",
+    envvar="DEPUTE_REGISTRY",
+    help="Add a page that searches this registry; then -a is optional.  [DEPUTE_REGISTRY]",
+)
+@click.option(
+    "--registry-token",
+    metavar="TOKEN",
+    envvar="DEPUTE_REGISTRY_TOKEN",
+    help="With -a, the registry's bearer token.  [DEPUTE_REGISTRY_TOKEN]",
+)
+async def console(
+    call: Call, port: int, jwks: tuple[str, ...], registry: str | None, registry_token: str | None
+) -> None:
     """Serve a web console for an agent, to this machine only, until Ctrl-C.
 
-    The credentials that you give here go to the agent, and never to the browser.
+    The credentials that you give here go to the agent or, without -a, to the registry. The
+    browser never gets them.
     """
-    import uvicorn
-
-    from depute.server.console.calls import Calls
-    from depute.server.console.site import Console
-
-    keys = [each for each in jwks if not is_url(each)]
-    trust = Trust(keys=keys, issuers=list(filter(is_url, jwks))) if jwks else None
-    async with call.connect() as remote:
-        arguments = remote._arguments | {"timeout": call.options.timeout or None}
-    actions = Calls(lambda scope: arguments, trust).actions()
+    actions = await _for_agent(call, jwks) if call.options.agent_card or not registry else {}
+    if registry:
+        actions["search"] = _for_registry(call, registry, registry_token)
     with _listen("127.0.0.1", port, "--port") as listener:
         click.echo(f"Console: http://127.0.0.1:{listener.getsockname()[1]}/console")
         config = uvicorn.Config(
@@ -46,3 +63,26 @@ async def console(call: Call, port: int, jwks: tuple[str, ...]) -> None:
         )
         with contextlib.suppress(KeyboardInterrupt):
             await uvicorn.Server(config).serve([listener])
+
+
+async def _for_agent(call: Call, jwks: tuple[str, ...]) -> dict[str, Action]:
+    keys = [each for each in jwks if not is_url(each)]
+    trust = Trust(keys=keys, issuers=list(filter(is_url, jwks))) if jwks else None
+    # So that a mistyped address is reported here, and not in the browser.
+    async with call.connect(card_only=True) as remote:
+        assert call.card
+        bindings, version = call._negotiated(call.card)
+    chosen = {"binding": bindings, "protocol_version": version, "timeout": call.options.timeout}
+    arguments = remote._arguments | {name: value or None for name, value in chosen.items()}
+    return Calls(lambda scope: arguments, trust).actions()
+
+
+def _for_registry(call: Call, url: str, token: str | None) -> Action:
+    def registry(asked: Asked, scope: Scope) -> Registry:
+        if call.options.agent_card:  # whose credentials are not the registry's to see
+            return Registry(url, token=token, verify=call.verify)
+        given = asked.credentials() or ({"token": token} if token else {})
+        return Registry(url, verify=call.verify, **given) if given else connect(call, url)
+
+    registry(Asked("search"), {})  # which refuses what is no address
+    return searching(registry)

@@ -26,6 +26,7 @@ from depute.registry.roll import Roll
 from depute.registry.server import RegistryServer
 from depute.registry.upkeep import Upkeep
 from depute.server.app import healthz, with_cors
+from depute.server.console.search import registry_console
 from depute.server.door import Door
 from depute.server.exchange import Exchange, HungUp
 from depute.server.routes import Route, Rule, page
@@ -58,6 +59,7 @@ class RegistryApp:
             "/healthz": page(Rule.PROBE, healthz),
             ard.CATALOG_PATH: Route(("GET", "HEAD"), Rule.PUBLIC, self._catalog),
         }
+        self._console = registry_console(self.settings) if settings.console else None
         self._http = with_cors(self._answer, settings.cors_origin)
         self._operations: Operations | None = None
         if server.auth:
@@ -87,6 +89,8 @@ class RegistryApp:
             if route.rule is not Rule.PROBE:
                 self._door.check_address(host, exchange.origin, exchange.peer)
             await route.handler(exchange)
+        elif self._console and f"{path}/".startswith("/console/"):
+            await self._console.answer(exchange)
         else:
             exchange.caller = await self._door.enter(exchange.presented(), host, exchange.origin)
             await self.running().answer(exchange, path.rstrip("/"))

@@ -6,6 +6,7 @@ from typing import Any, Literal
 import msgspec
 from starlette.types import Scope
 
+from depute.auth.credentials import WithPassword
 from depute.protocol.model import Message
 from depute.protocol.states import TaskState
 
@@ -37,6 +38,18 @@ class Asked(msgspec.Struct, rename="camel"):
     # A search.
     text: str = ""
     tags: list[str] = []
+    media_types: list[str] = []
+    trusted: bool = False
+
+    def credentials(self) -> dict[str, Any]:
+        """The login, as arguments of a `Client` or a `Registry`."""
+        login = self.login or Login()
+        given = {
+            "token": login.token.strip(),
+            "api_key": login.api_key.strip(),
+            "auth": login.user and [WithPassword(login.user, login.password)],
+        }
+        return {name: value for name, value in given.items() if value}
 
 
 # Each line is an object with one of the keys `frame`, `event`, `result` and `error`.

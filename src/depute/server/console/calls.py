@@ -7,7 +7,6 @@ from typing import Any
 
 from starlette.types import Scope
 
-from depute.auth.credentials import WithPassword
 from depute.client.client import Client
 from depute.client.discovery import Found
 from depute.protocol.errors import DeputeError, InvalidParamsError
@@ -79,13 +78,14 @@ async def card_line(found: Found, trust: Trust | None, sets: KeySets) -> dict[st
 
 
 def _chosen(arguments: dict[str, Any], asked: Asked) -> dict[str, Any]:
-    chosen = {"binding": asked.binding, "protocol_version": asked.version, "tenant": asked.tenant}
-    if login := asked.login:
-        auth = list(arguments.get("auth") or ())
-        if login.user:
-            auth.insert(0, WithPassword(login.user, login.password))
-        arguments = arguments | {"auth": auth}
-        chosen |= {"token": login.token.strip(), "api_key": login.api_key.strip()}
+    chosen: dict[str, Any] = {
+        "binding": asked.binding,
+        "protocol_version": asked.version,
+        "tenant": asked.tenant,
+    }
+    chosen |= asked.credentials()
+    # A client certificate stays beside a password.
+    chosen["auth"] = [*chosen.get("auth", ()), *(arguments.get("auth") or ())]
     return arguments | {name: value for name, value in chosen.items() if value}
 
 

@@ -34,7 +34,9 @@ def judge(
                 if not isinstance(document, dict):
                     return None, problems
                 body = protojson.encode(document.get("params" if is_request else "result"))
-        read = wire.read_request(body, MOST_DEPTH, 2**31) if is_request else wire.read_response(body)
+        read = (
+            wire.read_request(body, MOST_DEPTH, 2**31) if is_request else wire.read_response(body)
+        )
     except A2AError as error:
         return None, [*problems, error.message]
     if binding != "GRPC" and wire.version == "1.0" and not isinstance(read, AgentCard):

@@ -8,15 +8,17 @@ from starlette.requests import Request
 from starlette.types import Scope
 
 from depute.client.discovery import Found
+from depute.client.registry import Registry
 from depute.engine import intake
 from depute.engine.host import Host
 from depute.engine.log import not_found, read_snapshot
 from depute.protocol.card_reader import read_card
-from depute.protocol.errors import SetupError
 from depute.server.address import public_url
 from depute.server.card import CardRoute
 from depute.server.console.asked import Asked, Lines
 from depute.server.console.calls import Calls, card_line
+from depute.server.console.own_socket import own_address
+from depute.server.console.search import searching
 from depute.server.console.site import Console
 from depute.server.console.timeline import resend, timeline
 from depute.settings import Settings
@@ -36,6 +38,10 @@ def console_of(host: Callable[[], Host], card: CardRoute, settings: Settings) ->
         "stop": own.stop,
         "resend": own.resend,
     }
+    if settings.register:
+        # The page's credential is for the agent, and so stays away from the registry.
+        url, token = settings.register[0], settings.register_token
+        actions["search"] = searching(lambda *_: Registry(url, token=token))
     return Console(actions, settings)
 
 
@@ -46,15 +52,12 @@ class _Own:
         self._settings = settings
 
     def client_arguments(self, scope: Scope) -> dict[str, Any]:
-        socket = _own_socket(scope, self._settings)
-        if not (url := socket or self._settings.url):
-            raise SetupError("To chat with an agent on a Unix socket, set its `url`.")
+        url, verify = own_address(scope, self._settings)
         card = self._card._build(url, self._card.grpc_port, "")
         return {
             "url": card,
             "extensions": [each.uri for each in card.capabilities.extensions if each.required],
-            # The socket is this process's own, and its certificate is for the public name.
-            "verify": not socket,
+            "verify": verify,
             "allow_outbound": (),
             # A stream that tried again would hold up the server's shutdown.
             "retries": 0,
@@ -114,17 +117,3 @@ def _summary(row: Row) -> dict[str, Any]:
         "tenant": row.scope.tenant,
         "caller": caller_of(row.scope.caller)[1],
     }
-
-
-def _own_socket(scope: Scope, settings: Settings) -> str:
-    """The agent's address on the socket that this request came to. No header chooses the host."""
-    host, port = scope.get("server") or ("", None)
-    if not port:
-        return ""
-    # A server may take the scheme from a proxy's word, which says nothing of its own socket.
-    is_proxied = any(name == b"x-forwarded-proto" for name, _ in scope["headers"])
-    is_secure = settings.uses_tls or (scope.get("scheme") == "https" and not is_proxied)
-    # The server's own root path is one that a proxy has taken off.
-    root = scope.get("root_path", "")
-    mount = root.removeprefix(scope.get("app_root_path", root))
-    return f"http{'s' * is_secure}://{f'[{host}]' if ':' in host else host}:{port}{mount}"

@@ -9,9 +9,9 @@ const ADVICE = {
   InvalidAgentResponseError: "The chat's frames show what the agent sent.",
 };
 
-export function problem(error, retry) {
+export function problem(error, retry, takesLogin = true) {
   const isRefusal = ["UnauthenticatedError", "PermissionDeniedError"].includes(error.kind);
-  const canLogIn = isRefusal && session.actions.includes("card");
+  const canLogIn = isRefusal && takesLogin && session.actions.length;
   return h("div.problem", { role: "alert" },
     h("p", error.message),
     ADVICE[error.kind] && h("p.muted", ADVICE[error.kind]),
@@ -44,11 +44,11 @@ export function askForLogin(then) {
   const dialog = h("dialog", { "aria-label": "Credential", onclose: () => dialog.remove() },
     h("form.stack", { onsubmit: save },
       h("h2", "Call as someone"),
-      h("p.muted", "The chat passes the agent's authentication as any caller does. This is forgotten when you leave the page."),
+      h("p.muted", "The console must pass authentication as any caller does. This is forgotten when you leave the page."),
       takesToken && field("Bearer token", "token"),
-      schemes.some(isKey) && field("API key", "apiKey"),
-      schemes.some(isBasic) && [field("User", "user", "text"), field("Password", "password")],
-      field("Tenant (optional)", "tenant", "text"),
+      (!schemes.length || schemes.some(isKey)) && field("API key", "apiKey"),
+      (!schemes.length || schemes.some(isBasic)) && [field("User", "user", "text"), field("Password", "password")],
+      session.about && field("Tenant (optional)", "tenant", "text"),
       h("div.row.end", button("Close", () => dialog.close()), h("button.primary", "Use"))));
   document.body.append(dialog);
   dialog.showModal();

@@ -45,7 +45,7 @@ function drawTools() {
   const label = session.choices.login ? "Credential ✓" : "Credential";
   const theme = button("◐", switchTheme, ".quiet");
   theme.ariaLabel = theme.title = "Switch between light and dark";
-  fill(tools, session.about && button(label, () => askForLogin(), ".quiet"), theme);
+  fill(tools, session.actions.length && button(label, () => askForLogin(), ".quiet"), theme);
 }
 
 function switchTheme() {

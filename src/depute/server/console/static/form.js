@@ -101,7 +101,7 @@ function record(schema, properties, at) {
   }
   const required = listOr(schema.required) ?? [];
   const fields = properties.map(([name, each]) => {
-    const label = textOr(each?.title) ?? name;
+    const label = textOr(each?.title) ?? name.replaceAll("_", " ").replace(/^./, (first) => first.toUpperCase());
     return [name, field(each, { ...at, depth: at.depth + 1, label, required: required.includes(name) })];
   });
   const nodes = h("div.fields", fields.map(([, each]) => each.node));

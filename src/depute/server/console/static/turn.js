@@ -46,7 +46,8 @@ export function agentTurn(shown, { onAnswer, onCancel }) {
     }
     const schema = isWaiting(state) && answerSchema(message);
     fill(question, schema && answerForm(schema, onAnswer));
-    if (!document.activeElement.value) question.querySelector("input, select, textarea, button")?.focus();
+    // Never a button, or a stray Enter would say yes.
+    if (!document.activeElement.value) question.querySelector("input, select, textarea")?.focus();
     if (!hasChanged) return;
     fill(footer, stateBadge(state),
       h("a", { href: `#/tasks/${encodeURIComponent(turn.taskId)}` }, "Open task"),

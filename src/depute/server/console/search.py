@@ -1,0 +1,38 @@
+"""The search page's action, which goes to one registry."""
+
+from collections.abc import Callable
+
+from starlette.types import Scope
+
+from depute.client.registry import Registry
+from depute.server.console.asked import Action, Asked, Lines
+from depute.server.console.own_socket import own_address
+from depute.server.console.site import Console
+from depute.settings import Settings
+
+_MOST_MATCHES = 20
+
+
+def searching(connect: Callable[[Asked, Scope], Registry]) -> Action:
+    async def search(asked: Asked, scope: Scope) -> Lines:
+        async with connect(asked, scope) as registry:
+            matches = await registry.find(
+                asked.text,
+                limit=_MOST_MATCHES,
+                tags=asked.tags,
+                media_types=asked.media_types,
+                trusted=asked.trusted,
+            )
+        yield {"result": {"matches": matches, "rankedBy": registry.ranked_by}}
+
+    return search
+
+
+def registry_console(settings: Settings) -> Console:
+    """A registry's own console. A search passes the registry's door, with the page's credential."""
+
+    def connect(asked: Asked, scope: Scope) -> Registry:
+        url, verify = own_address(scope, settings)
+        return Registry(url, verify=verify, **asked.credentials())
+
+    return Console({"search": searching(connect)}, settings)
