@@ -296,16 +296,19 @@ async def test_an_address_that_the_guard_refuses_is_skipped(binding):
     assert any("--allow-outbound" in each.message for each in report.results)
 
 
-async def test_a_provider_that_is_not_there_is_found():
+@pytest.mark.parametrize("outcome", ["passed", "failed"])
+async def test_a_provider_is_asked_for_its_metadata(outcome):
     async def tamper(x):
+        if x.method == "GET /passed":
+            x.replies = [{"issuer": "here"}]
         await x.forward()
         if x.method == "card":
-            scheme = {"openIdConnectUrl": f"http://{x.headers['host']}/nothing"}
+            scheme = {"openIdConnectUrl": f"http://{x.headers['host']}/{outcome}"}
             x.replies[0]["securitySchemes"] = {"sso": {"openIdConnectSecurityScheme": scheme}}
 
     async with tampered(tamper) as url:
         report = await report_on(url, client=RPC, read_only=True)
-    assert checks(report, "failed") == {"security.provider"}
+    assert [r.outcome for r in report.results if r.check == "security.provider"] == [outcome]
 
 
 async def test_webhooks_that_never_come_or_are_never_deleted_are_found():

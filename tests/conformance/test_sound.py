@@ -2,7 +2,7 @@
 
 import pytest
 
-from depute import Agent
+from depute import Agent, AgentExtension
 from depute.auth import ApiKey, Basic, Bearer, MutualTLS, WithCertificate, WithPassword
 from depute.protocol.model import Part
 from depute.testing import connect
@@ -105,3 +105,22 @@ async def test_mutual_tls(tmp_path):
         unknown = await report_on(remote.url, client={"verify": authority.ca})
     assert findings(known) == findings(unknown) == []
     assert checks(known, "passed") >= {"security.enforced", "bindings.agree"}
+
+
+async def test_a_required_extension_and_an_extended_card():
+    required = AgentExtension(uri="urn:example:billing", required=True)
+    agent = sound(auth=Bearer({SECRET: "ada"}), extensions=[required])
+
+    @agent.skill(public=False)
+    async def inner(text: str) -> str:
+        """Only for those who have signed in."""
+        return text
+
+    async with connect(agent, grpc_port=0) as remote:
+        report = await report_on(remote.url, client={"token": SECRET}, skill="obey")
+    assert findings(report) == []
+    assert checks(report, "passed") >= {
+        "extension.required",
+        "extended.declared",
+        "extended.guarded",
+    }

@@ -1,0 +1,19 @@
+"""`depute conformance` finds on the official SDKs what docs/conformance.md lists, and no more."""
+
+import pytest
+
+from tests.conformance.tampering import checks, report_on
+
+KNOWN = {
+    "python13": {"version.unknown", "errors.params", "stream.subscribe-unknown"},
+    "python03": {"stream.subscribe-unknown"},
+    "js": {"errors.no-parts", "errors.request", "errors.params", "version.patch"},
+}
+# In Python's SDKs these two depend on whether the task ends first.
+RACES = {"task.cancel", "stream.subscribe"}
+
+
+@pytest.mark.parametrize("name", KNOWN)
+async def test_only_the_known_faults_are_found(peers, name):
+    report = await report_on(peers.origin(name), "echo hi")
+    assert checks(report, "failed") - RACES == KNOWN[name]
