@@ -1,4 +1,4 @@
-"""A registry's search and restart with a tenth as many agents as `--tasks`, and a hundredth."""
+"""A registry's search and restart with 1,000 agents and 10,000, or fewer with fewer `--tasks`."""
 
 import asyncio
 import contextlib
@@ -33,18 +33,18 @@ class Job(NamedTuple):
     verb: str
     thing: str
     place: str
-    number: int
 
     @property
     def name(self) -> str:
-        return f"{self.verb} {self.thing} {self.place} {self.number}"
+        return f"{self.verb} {self.thing} {self.place}"
 
 
 async def run(scale: Scale) -> list[tuple[str, ...]]:
     kinds = list(itertools.product(VERBS.split(), THINGS.split(), PLACES.split()))
     random.Random(0).shuffle(kinds)
-    counts = (scale.tasks // 100, scale.tasks // 10)
-    fleets = [[Job(*kinds[n % len(kinds)], n) for n in range(count)] for count in counts]
+    most = min(scale.tasks // 10, len(kinds))
+    counts = (most // 10, most)
+    fleets = [[Job(*kind) for kind in kinds[:count]] for count in counts]
     filling, restart, servers = [], [], []
     async with contextlib.AsyncExitStack() as stack, ClientSession() as session:
         for fleet in fleets:
@@ -79,7 +79,7 @@ async def run(scale: Scale) -> list[tuple[str, ...]]:
 
 async def _fill(session: ClientSession, url: str, fleet: list[Job]) -> None:
     for job in fleet:
-        description = f"Can {job.verb} {job.thing} for customers in {job.place}."
+        description = f"For customers in {job.place}."
         skill = registry.skill(f"{job.verb} {job.thing}", description)
         await registry.add(session, url, job.name, description, skill)
 
@@ -91,8 +91,7 @@ async def _sample(session, url, process, fleet, filters, seconds) -> tuple[float
         job = random.choice(fleet)
         text = f"Could you {job.verb} our {job.thing} from {job.place}?"
         found = await registry.search(session, url, text, **filters)
-        wanted = job.name.rstrip("0123456789")
-        if not any(each["displayName"].startswith(wanted) for each in found):
+        if job.name not in [each["displayName"] for each in found]:
             raise WrongReply(f"{text} did not find {job.name}")
         count += 1
     return (time.perf_counter() - start) / count * 1e3, (cpu_seconds(process) - cpu) / count * 1e3

@@ -28,7 +28,7 @@ MOST_REQUEST_WORDS = 64
 # A component is stored as one signed byte: this many steps make 1. Few are beyond a quarter.
 STEPS = 400
 _MARK_BYTES = 16
-_WORDS_REMEMBERED = 20_000
+_TEXTS_REMEMBERED = 20_000
 _SENTENCE_END = re.compile(r"(?<=[.?!]) ")
 
 
@@ -66,9 +66,9 @@ class Ranker:
             return b""
         found = passages(card)
         texts = list({text: None for passage in found for text, _ in passage.texts})
-        of = dict(zip(texts, self._model.embed(texts), strict=True))
+        of = dict(zip(texts, self._remembered(self._model, texts), strict=True))
         meanings = [sum(weight * of[text] for text, weight in each.texts) for each in found]
-        rows: Vectors = np.array([*meanings, *self._words(self._model, vocabulary(found))])
+        rows: Vectors = np.array([*meanings, *self._remembered(self._model, vocabulary(found))])
         return self._mark(found) + (rows * STEPS).round().clip(-127, 127).astype(np.int8).tobytes()
 
     def made(self, card: AgentCard, embedded: bytes) -> bool:
@@ -97,18 +97,19 @@ class Ranker:
         last = next(filter(words, reversed(_SENTENCE_END.split(text))))
         vectors = self._model.embed([text] if last == text else [text, last])
         meaning = (2 * vectors[0] + vectors[-1]) / 3
-        each = np.array(self._words(self._model, asked.values()))
+        each = np.array(self._remembered(self._model, asked.values()))
         return list(asked), Request(meaning, each, any(map(self._model.knows, asked.values())))
 
-    def _words(self, model: Model, wanted: Iterable[str]) -> list[Vectors]:
-        found = {word: self._known.get(word) for word in wanted}
-        new = [word for word, vector in found.items() if vector is None]
-        made = {word: row.copy() for word, row in zip(new, model.embed(new), strict=True)}
+    def _remembered(self, model: Model, wanted: Iterable[str]) -> list[Vectors]:
+        """For distinct texts. Words recur everywhere, and a changed card keeps most of its text."""
+        found = {text: self._known.get(text) for text in wanted}
+        new = [text for text, vector in found.items() if vector is None]
+        made = {text: row.copy() for text, row in zip(new, model.embed(new), strict=True)}
         with self._lock:
-            if len(self._known) > _WORDS_REMEMBERED:
+            if len(self._known) > _TEXTS_REMEMBERED:
                 self._known.clear()
             self._known.update(made)
-        return [made[word] if vector is None else vector for word, vector in found.items()]
+        return [made[text] if vector is None else vector for text, vector in found.items()]
 
     def _mark(self, found: list[Passage]) -> bytes:
         assert self._model is not None
