@@ -1,6 +1,7 @@
 import asyncio
 import json
 import os
+import signal
 import subprocess
 import sys
 
@@ -13,6 +14,7 @@ from depute.cli.demo_agent import agent as demo
 from depute.server.fleet import Fleet
 from depute.testing.loopback import Loopback
 from tests.support.needs import tool
+from tests.support.processes import DEPUTE, Process
 from tests.support.scripted import chunk, scripted, status, task
 from tests.support.served import eventually, message
 
@@ -158,3 +160,16 @@ async def test_a_page_that_hangs_up_lets_go_of_the_agents_stream(serve):
             return "HUNG_UP" in (await metrics.text()).upper()
 
     await eventually(has_let_go)
+
+
+async def test_the_command_ends_quietly_on_ctrl_c(serve, tmp_path):
+    served = await serve(demo)
+    process = Process([*DEPUTE, "console", "-a", served.url], tmp_path, {"HOME": str(tmp_path)})
+    try:
+        url = (await eventually(lambda: process.output)).split()[1]
+        async with served.http.get(url) as reply:
+            assert reply.status == 200
+        process.signal(signal.SIGINT)
+        assert (await process.exit_code(), process.output) == (0, f"Console: {url}\n")
+    finally:
+        process.kill()

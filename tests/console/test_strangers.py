@@ -122,7 +122,7 @@ async def test_another_origin_can_neither_drive_nor_frame_the_console(console, p
         url = await console("-a", other.url)
         tab = await page.context.new_page()
         await tab.goto(f"{other.url}/site")
-        assert await tab.evaluate(attempt, url) == ["blocked", ""]
+        assert await tab.evaluate(attempt, url) == ["blocked", "blocked"]
         assert other.asked("SendStreamingMessage") == []
         async with tab.expect_console_message(lambda said: "frame-ancestors" in said.text):
             framing = "src => document.body.append(Object.assign(document.createElement('iframe'), {src}))"  # noqa: E501

@@ -1,5 +1,6 @@
 """`depute console`: the web console, for anyone's agent."""
 
+import asyncio
 import contextlib
 
 import click
@@ -61,8 +62,10 @@ async def console(
             proxy_headers=False,
             timeout_graceful_shutdown=1,
         )
-        with contextlib.suppress(KeyboardInterrupt):
+        # uvicorn raises Ctrl-C again once it has stopped, which asyncio turns into a cancellation.
+        with contextlib.suppress(asyncio.CancelledError):
             await uvicorn.Server(config).serve([listener])
+            await asyncio.sleep(0)
 
 
 async def _for_agent(call: Call, jwks: tuple[str, ...]) -> dict[str, Action]:

@@ -126,7 +126,7 @@ async def _tasks(client: Client, asked: Asked) -> Lines:
             "state": task.state,
             "updated": task.status.timestamp and task.status.timestamp.timestamp(),
         }
-        for task in page.tasks
+        for task in page
     ]
     yield {"result": {"tasks": rows, "total": max(page.total_size, len(rows))}}
 

@@ -3,6 +3,7 @@
 import base64
 import re
 import shlex
+from urllib.parse import quote
 
 from yarl import URL
 
@@ -25,11 +26,14 @@ def curl_of_grpc(url: URL, headers: dict[str, str], secrets: Secrets, body: byte
 
 def _options(headers: dict[str, str], secrets: Secrets) -> list[str]:
     words = [f"-H {shlex.quote(f'{name}: {value}')}" for name, value in headers.items()]
+    # The card chooses these names, and to curl an @ in one would name a file to send.
     for name, value in secrets.headers.items():
         scheme = re.match(r"(?i)(bearer|basic) ", value) if name == "authorization" else None
-        start = shlex.quote(f"{name}: {scheme[0] if scheme else ''}")
+        start = shlex.quote(f"{quote(name)}: {scheme[0] if scheme else ''}")
         words.append(f"-H {start}{_variable('token' if scheme else name)}")
-    words += [f"--url-query {shlex.quote(f'{name}=')}{_variable(name)}" for name in secrets.query]
+    words += [
+        f"--url-query {shlex.quote(f'{quote(name)}=')}{_variable(name)}" for name in secrets.query
+    ]
     return words
 
 

@@ -10,8 +10,9 @@ import msgspec
 from starlette.responses import RedirectResponse, Response
 from starlette.types import Receive, Scope, Send
 
+from depute.engine.outcomes import conceal
 from depute.protocol import protojson
-from depute.protocol.errors import A2AError, DeputeError, InvalidParamsError
+from depute.protocol.errors import A2AError, DeputeError, InternalError, InvalidParamsError
 from depute.server.console import gate
 from depute.server.console.asked import Action, Asked, Lines
 from depute.server.exchange import Exchange, HungUp
@@ -87,6 +88,8 @@ class Console:
                     yield line
         except DeputeError as error:
             yield {"error": described(error)}
+        except Exception as error:
+            yield {"error": described(InternalError(conceal(error, "The console")))}
 
 
 def described(error: DeputeError) -> dict[str, Any]:

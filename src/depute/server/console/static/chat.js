@@ -104,9 +104,8 @@ async function run(turn, action, given) {
   } catch (error) {
     if (signal.aborted) return;
     if (!turn.state) turn.retire();
-    // Once there is a task it is followed, so that trying again does not do the work again.
-    report(turn, error, () => (turn.state ? run(turn, "follow", { taskId: turn.taskId }) : run(turn, action, given)));
-    if (!turn.state && action === "send" && turn.taskId) run(newTurn(), "follow", { taskId: turn.taskId });
+    // Once there is a task it is followed: no work is done twice, and an open question shows again.
+    report(turn, error, () => (turn.taskId ? run(turn, "follow", { taskId: turn.taskId }) : run(turn, action, given)));
   }
 }
 

@@ -52,10 +52,10 @@ function table(tasks, isOperator) {
   }
   if (!tasks.length) return empty("No tasks yet", h("p", "Send a message, and its task will show here."), h("a.button", { href: "#/chat" }, "Open the chat"));
   const row = (task) => h("tr",
-    h("td", h("a.mono", { href: `#/tasks/${encodeURIComponent(task.id)}`, title: task.id }, task.id)),
+    h("td.id", h("a.mono", { href: `#/tasks/${encodeURIComponent(task.id)}`, title: task.id }, h("bdi", task.id))),
     h("td", stateBadge(task.state)),
     isOperator && [h("td", task.skill), h("td.wide", task.caller || h("span.muted", "anonymous"), task.tenant && ` (${task.tenant})`)],
-    h("td.wide.mono.muted", { title: task.contextId }, task.contextId),
+    h("td.id.wide.mono.muted", { title: task.contextId }, h("bdi", task.contextId)),
     h("td.wide.muted", task.updated && new Date(task.updated * 1000).toLocaleString()));
   const head = h("tr", h("th", "Task"), h("th", "State"), isOperator && [h("th", "Skill"), h("th.wide", "Caller")], h("th.wide", "Context"), h("th.wide", "Updated"));
   return h("table.tasks", h("thead", head), h("tbody", tasks.map(row)));

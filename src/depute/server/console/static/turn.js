@@ -47,7 +47,7 @@ export function agentTurn(shown, { onAnswer, onCancel }) {
     const schema = isWaiting(state) && answerSchema(message);
     fill(question, schema && answerForm(schema, onAnswer));
     // Never a button, or a stray Enter would say yes.
-    if (!document.activeElement.value) question.querySelector("input, select, textarea")?.focus();
+    if (!document.activeElement.matches("textarea:not(:placeholder-shown)")) question.querySelector("input, select, textarea")?.focus();
     if (!hasChanged) return;
     fill(footer, stateBadge(state),
       h("a", { href: `#/tasks/${encodeURIComponent(turn.taskId)}` }, "Open task"),
