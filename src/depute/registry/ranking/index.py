@@ -76,14 +76,16 @@ class Index:
                 stems = [sys.intern(stem) for stem in passage.words]
                 rows = [row_of[word] for word in passage.words.values()]
                 wording = scores.wording(stems, rows, vectors.words, meaning)
-                entry.rows.append(self._table.add(meaning.astype(np.float32) / STEPS, stems))
-                self._rows[entry.rows[-1]] = _Row(key, passage.skill, wording)
+                row = self._table.add(meaning.astype(np.float32) / STEPS, stems, passage.stressed)
+                entry.rows.append(row)
+                self._rows[row] = _Row(key, passage.skill, wording)
 
     def remove(self, key: str) -> None:
         with self._lock:
             if entry := self._entries.pop(key, None):
                 for row in entry.rows:
-                    self._table.remove(row, self._rows.pop(row).wording.stems)
+                    self._table.remove(row)
+                    del self._rows[row]
 
     def search(
         self,

@@ -25,6 +25,8 @@ class Passage(NamedTuple):
     skill: int | None
     texts: tuple[tuple[str, float], ...]
     words: dict[str, str]
+    # The stems that are in both its name and its description.
+    stressed: tuple[str, ...] = ()
 
 
 def passages(card: AgentCard) -> list[Passage]:
@@ -62,7 +64,8 @@ def _described(skill: int | None, name: str, description: str, tags: list[str]) 
         whole = f"{whole} ({', '.join(new)})"
     # Tags go before the description, since a long one uses up the words that are kept.
     found = words(" ".join([name, *new, description]))
-    return Passage(skill, ((description or name, 0.55), (whole, 0.3), (name, 0.15)), found)
+    texts = ((description or name, 0.55), (whole, 0.3), (name, 0.15))
+    return Passage(skill, texts, found, tuple(words(name).keys() & words(description).keys()))
 
 
 def _example(skill: AgentSkill, described: Passage, example: str) -> Passage:

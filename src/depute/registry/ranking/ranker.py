@@ -113,7 +113,8 @@ class Ranker:
 
     def _mark(self, found: list[Passage]) -> bytes:
         assert self._model is not None
-        source = self._model.digest + msgspec.json.encode([STEPS, found])
+        embedded = [(each.skill, each.texts, each.words) for each in found]
+        source = self._model.digest + msgspec.json.encode([STEPS, embedded])
         return hashlib.sha256(source).digest()[:_MARK_BYTES]
 
 

@@ -10,9 +10,9 @@ from depute.registry.ranking.model import Vectors
 from depute.registry.ranking.ranker import STEPS, Request
 
 # A score is the sum of three likenesses, by these weights.
-MEANING, ANSWERED, ASKED_FOR = 0.42, 0.38, 0.2
+MEANING, ANSWERED, ASKED_FOR = 0.38, 0.47, 0.15
 # What lies below is never listed. docs/routing.md gives what the bars catch and what they cost.
-LEAST, LEAST_SHARE_OF_BEST = 0.28, 0.45
+LEAST, LEAST_SHARE_OF_BEST = 0.29, 0.45
 
 
 class Wording(NamedTuple):
@@ -44,11 +44,12 @@ def fit(
     for row, stem in enumerate(stems):
         if stem in said.stems:
             alike[row, said.stems[stem]] = 1
-    answered = alike.max(axis=1).sum() / len(stems)
+    closest = alike.max(axis=1).clip(0)
+    answered = math.sqrt(closest @ closest / len(stems))
     asked_for = alike.max(axis=0) @ said.weights
     return min(1.0, float(MEANING * meaning + ANSWERED * answered + ASKED_FOR * asked_for))
 
 
 def bar(request: Request, cards: int) -> float:
     """What the best score must reach for anything to fit. More cards have a luckier best."""
-    return (0.3 if request.has_known_word else 0.43) + 0.01 * math.log10(max(cards, 1))
+    return (0.315 if request.has_known_word else 0.47) + 0.01 * math.log10(max(cards, 1))

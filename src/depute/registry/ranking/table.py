@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from depute.registry.ranking.model import Vectors
 
 _USUAL_WORDS = 14
+# What BM25 adds for a word's second mention. Further ones add nothing here.
+_STRESS = 0.375
 
 
 class Table:
@@ -20,23 +22,25 @@ class Table:
         self._brevity = np.zeros(16, np.float32)
         self._size = 0
         self._free: list[int] = []
+        self._terms: dict[int, list[str]] = {}
         self._rows: dict[str, set[int]] = defaultdict(set)
         self._arrays: dict[str, NDArray[np.intp]] = {}
 
-    def add(self, meaning: Vectors, stems: Collection[str]) -> int:
+    def add(self, meaning: Vectors, stems: list[str], stressed: Iterable[str]) -> int:
         row = self._free.pop() if self._free else self._grow()
         self._meanings[row] = meaning
-        # BM25 with k1 = 1.2 and b = 0.75, for a word that counts once however often it is said.
+        self._terms[row] = stems + [f"{stem}!" for stem in stressed]
+        # BM25 with k1 = 1.2 and b = 0.75.
         self._brevity[row] = 1 / (1.3 + 0.9 * len(stems) / _USUAL_WORDS)
-        for stem in stems:
+        for stem in self._terms[row]:
             self._rows[stem].add(row)
             self._arrays.pop(stem, None)
         return row
 
-    def remove(self, row: int, stems: Collection[str]) -> None:
+    def remove(self, row: int) -> None:
         self._meanings[row] = 0
         self._free.append(row)
-        for stem in stems:
+        for stem in self._terms.pop(row):
             self._rows[stem].remove(row)
             self._arrays.pop(stem, None)
             if not self._rows[stem]:
@@ -53,14 +57,19 @@ class Table:
         shared = np.zeros(self._size, np.float32)
         whole = 0.0
         for stem in stems:
-            rows = self._rows.get(stem, ())
+            rows = self._having(stem)
             rarity = math.log((count + 1) / (len(rows) + 0.5))
-            whole += rarity
-            if rows:
-                if stem not in self._arrays:
-                    self._arrays[stem] = np.fromiter(rows, np.intp, len(rows))
-                shared[self._arrays[stem]] += rarity
+            whole += rarity * (1 + _STRESS)
+            shared[rows] += rarity
+            shared[self._having(f"{stem}!")] += rarity * _STRESS
         return shared * self._brevity[: self._size] * np.float32(1.3 / whole)
+
+    def _having(self, term: str) -> NDArray[np.intp]:
+        if term not in self._rows:
+            return np.empty(0, np.intp)
+        if term not in self._arrays:
+            self._arrays[term] = np.fromiter(self._rows[term], np.intp)
+        return self._arrays[term]
 
     def _grow(self) -> int:
         if self._size == len(self._brevity):
