@@ -2,6 +2,7 @@
 
 import base64
 import time
+from collections import deque
 from typing import Any
 
 from yarl import URL
@@ -13,6 +14,8 @@ from depute.server.console.checks import judge
 from depute.server.console.curl import curl, curl_of_grpc
 
 _LONGEST_SHOWN = 64 * 1024
+# Frames are taken with each event, and a stream may go on without holding any.
+_MOST_WAITING = 2000
 # A shorter one would also match ordinary words.
 _SHORTEST_SECRET = 6
 
@@ -21,7 +24,7 @@ class Frames:
     """A `Tap` on a client."""
 
     def __init__(self) -> None:
-        self._waiting: list[dict[str, Any]] = []
+        self._waiting: deque[dict[str, Any]] = deque(maxlen=_MOST_WAITING)
         self._secrets: set[str] = set()
         self._binding = ""
 
@@ -50,7 +53,8 @@ class Frames:
         self._add(wire, label, body, is_request=False, is_error=is_error)
 
     def take(self) -> list[dict[str, Any]]:
-        taken, self._waiting = self._waiting, []
+        taken = list(self._waiting)
+        self._waiting.clear()
         return taken
 
     def redacted(self, text: str) -> str:
