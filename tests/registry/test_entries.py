@@ -1,6 +1,7 @@
 """Adding, changing and removing entries: who may, and what every replica then sees."""
 
 import asyncio
+import re
 
 import pytest
 
@@ -184,3 +185,43 @@ async def test_a_trust_policy_refuses_or_marks_and_a_new_one_judges_again(tmp_pa
         RegistryServer(model=None, trust=Trust(keys=public(theirs))), store=store
     ) as it:
         assert [m.card for m in await eventually(lambda: it.client.find("flights"))] == [bad]
+
+
+async def test_an_address_takes_its_entry_back_from_a_squatter():
+    server = RegistryServer(model=None, auth=Bearer({"token-a": "a", "token-b": "b"}))
+    async with (
+        registry(server) as it,
+        site() as home,
+        Registry(it.url, token="token-a") as owner,
+        Registry(it.url, token="token-b") as squatter,
+    ):
+        home.pages[WELL_KNOWN] = FLIGHTS
+        squatted = await squatter.add(home.url)
+        with pytest.raises(PermissionDeniedError) as refusal:
+            await owner.add(home.url)
+        claim = re.search(r"urn:depute:owner:\w+", str(refusal.value))[0]
+        claiming = FLIGHTS | {"capabilities": {"extensions": [{"uri": claim}]}}
+        with pytest.raises(PermissionDeniedError):
+            await owner.add(claiming)
+        home.pages[WELL_KNOWN] = claiming
+        assert (await owner.add(home.url)).identifier == squatted.identifier
+        for page in (claiming, FLIGHTS):
+            home.pages[WELL_KNOWN] = page
+            for attempt in (squatter.add, squatter.remove):
+                with pytest.raises(PermissionDeniedError):
+                    await attempt(home.url)
+        await owner.remove(home.url)
+
+
+async def test_a_filter_follows_a_card_that_changes():
+    async with registry() as it:
+
+        async def count(version):
+            asked = {"query": {"text": "flights", "filter": {"version": version}}}
+            return len((await it.call("POST", "/search", asked))[1]["results"])
+
+        await it.client.add(FLIGHTS)
+        added = await it.client.add(FLIGHTS | {"version": "2"})
+        assert [await count("1"), await count("2")] == [0, 1]
+        await it.client.remove(added)
+        assert await count("2") == 0

@@ -48,6 +48,10 @@ class Entry(Struct, frozen=True, kw_only=True):
     named: float = 0.0
 
     @property
+    def publisher(self) -> str:
+        return self.identifier.split(":")[2]
+
+    @property
     def health(self) -> str:
         if self.url is None:
             return "unknown"

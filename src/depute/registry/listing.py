@@ -10,7 +10,7 @@ from depute.protocol.errors import InvalidParamsError, quoted
 from depute.registry.entry import Entry
 from depute.registry.paging import Page
 from depute.registry.registrar import Registrar
-from depute.registry.views import publisher, view
+from depute.registry.views import view
 
 _FILTERS = ("displayName", "type", "publisherId", "createdAfter", "updatedAfter")
 _TERM = re.compile(
@@ -67,7 +67,7 @@ def _condition(name: str, text: str) -> Callable[[Entry], bool]:
         is_wanted = ard.CARD in {each.replace(" ", "+") for each in values}
         return lambda _: is_wanted
     if name == "publisherId":
-        return lambda entry: publisher(entry) in values
+        return lambda entry: entry.publisher in values
     try:
         moment = datetime.fromisoformat(text)
         after = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()

@@ -1,6 +1,7 @@
 """Decides what may be added, changed and removed, and by whom."""
 
 import asyncio
+import hashlib
 import secrets
 import time
 
@@ -63,7 +64,8 @@ class Registrar:
     async def remove(self, reference: str, owner: str) -> None:
         def decide() -> Change:
             entry = self.named(reference)
-            _check_owner(entry, owner)
+            if entry.owner != owner:
+                raise _not_theirs(entry, owner)
             return entry.identifier, None
 
         await self.roll.change(decide)
@@ -87,11 +89,13 @@ class Registrar:
         # Anyone can hand over any card, so that must not keep the agent itself from being added.
         if twin and not old and (new.url is None or (twin.owner, twin.url) == (new.owner, None)):
             old = twin
-        if old:
-            _check_owner(old, new.owner)
-        elif len(self.roll.entries) >= (most := self.server.max_agents):
+        if old and old.owner == new.owner:
+            return old
+        if old and not _is_claimed(new):
+            raise _not_theirs(old, new.owner)
+        if not old and len(self.roll.entries) >= (most := self.server.max_agents):
             raise PermissionDeniedError(f"The registry is full, at {most} agents (max_agents)")
-        elif (own := self.server.max_per_owner) and self.roll.owned[new.owner] >= own:
+        if (own := self.server.max_per_owner) and self.roll.owned[new.owner] >= own:
             raise PermissionDeniedError(f"An owner may list {own} agents (max_per_owner)")
         return old
 
@@ -124,8 +128,23 @@ def _succeeding(old: Entry, new: Entry) -> Entry:
     )
 
 
-def _check_owner(entry: Entry, owner: str) -> None:
-    if entry.owner != owner:
-        raise PermissionDeniedError(
-            f"{entry.identifier} was added by someone else, who alone may change or remove it"
+def _claim(url: str, owner: str) -> str:
+    return "urn:depute:owner:" + hashlib.sha256(f"{url} {owner}".encode()).hexdigest()[:32]
+
+
+def _is_claimed(new: Entry) -> bool:
+    """Whether the address itself names this owner. A card that is handed over proves nothing."""
+    uris = [each.uri for each in new.card.capabilities.extensions]
+    return new.url is not None and _claim(new.url, new.owner) in uris
+
+
+def _not_theirs(entry: Entry, owner: str) -> PermissionDeniedError:
+    remedy = "If the agent is yours, add it by its address"
+    if entry.url:
+        remedy = (
+            f"If the agent is yours, declare the extension {_claim(entry.url, owner)} on its card "
+            "and add its address again"
         )
+    return PermissionDeniedError(
+        f"{entry.identifier} was added by someone else, who alone may change or remove it. {remedy}"
+    )

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from depute.protocol.errors import UnavailableError
 from depute.registry.entry import Entry
+from depute.registry.facets import Facets
 from depute.registry.names import Names
 from depute.registry.ranking import Index, Ranker
 from depute.store.shelf import Item, Shelf
@@ -38,6 +39,7 @@ class Roll:
         self.by_name_and_endpoint: dict[object, Entry] = {}
         self.owned: Counter[str] = Counter()
         self.names = Names()
+        self.facets = Facets()
         self.ranker = ranker
         self.index = Index(ranker)
         self._shelf = shelf
@@ -152,6 +154,7 @@ class Roll:
             self.by_url[entry.url] = entry
         self.owned[entry.owner] += 1
         self.names.add(entry)
+        self.facets.add(entry)
 
     def _unlist(self, entry: Entry) -> None:
         if self.by_name_and_endpoint.get(name_and_endpoint(entry)) is entry:
@@ -161,6 +164,7 @@ class Roll:
         if not self.owned[entry.owner]:
             del self.owned[entry.owner]
         self.names.discard(entry)
+        self.facets.discard(entry)
 
 
 def name_and_endpoint(entry: Entry) -> object:

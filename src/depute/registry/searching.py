@@ -59,10 +59,13 @@ def _hits(registrar: Registrar, text: str, filters: dict[str, list[str]], limit:
     if "metadata.health" not in filters:
         conditions.append(lambda entry: entry.health != "down")
     conditions.append(registrar.shows)
-    if ard.CARD not in filters.get("type", [ard.CARD]):
+    among = roll.facets.having(filters)
+    if among == set() or ard.CARD not in filters.get("type", [ard.CARD]):
         return []
 
     def admits(identifier: str) -> bool:
+        if among is not None and identifier not in among:
+            return False
         entry = roll.entries.get(identifier)
         return entry is not None and all(holds(entry) for holds in conditions)
 

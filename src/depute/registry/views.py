@@ -9,6 +9,7 @@ from msgspec import Raw
 from depute.protocol import ard
 from depute.protocol.errors import InvalidParamsError, quoted
 from depute.registry.entry import Entry
+from depute.registry.facets import FACETS
 from depute.registry.registrar import Registrar
 
 _Field = Callable[[Registrar, Entry], Any]
@@ -19,18 +20,9 @@ _METADATA: dict[str, _Field] = {
     "copies": lambda registrar, entry: registrar.roll.names.copied_by(entry),
     "isCopy": lambda registrar, entry: bool(registrar.roll.names.copied_by(entry)),
 }
-_FIELDS: dict[str, _Field] = {
-    "identifier": lambda _, entry: entry.identifier,
-    "publisher": lambda _, entry: publisher(entry),
-    "displayName": lambda _, entry: entry.card.name,
-    "description": lambda _, entry: entry.card.description,
-    "version": lambda _, entry: entry.card.version,
-    "url": lambda _, entry: entry.url,
-    "capabilities": lambda _, entry: [skill.id for skill in entry.card.skills],
-    **{f"metadata.{name}": field for name, field in _METADATA.items()},
-}
-# The index itself filters by these, or they are the same for every entry.
-INDEXED = ("type", "tags", "mediaTypes")
+_FIELDS = {f"metadata.{name}": field for name, field in _METADATA.items()}
+# These are looked up, or are the same for every entry.
+INDEXED = ("type", "tags", "mediaTypes", *FACETS)
 
 
 def view(registrar: Registrar, entry: Entry) -> dict[str, Any]:
@@ -48,23 +40,17 @@ def view(registrar: Registrar, entry: Entry) -> dict[str, Any]:
     }
 
 
-def publisher(entry: Entry) -> str:
-    return entry.identifier.split(":")[2]
-
-
 def condition(registrar: Registrar, path: str, values: list[str]) -> Callable[[Entry], bool]:
     """Whether an entry has any of these values in a field."""
     if path.startswith("trustManifest."):  # which no entry here has
         return lambda _: False
     if path not in _FIELDS:
-        known = ", ".join([*INDEXED, *_FIELDS])
+        known = ", ".join(dict.fromkeys([*INDEXED, *_FIELDS]))
         raise InvalidParamsError(f"There is no filter {quoted(path)}; there are {known}")
     field, wanted = _FIELDS[path], set(values)
 
     def holds(entry: Entry) -> bool:
         value = field(registrar, entry)
-        if isinstance(value, list):
-            return not wanted.isdisjoint(value)
         return (str(value).lower() if isinstance(value, bool) else value) in wanted
 
     return holds

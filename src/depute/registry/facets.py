@@ -1,0 +1,47 @@
+"""Finds the entries that have a value in a field, without looking at the others."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+
+from depute.registry.entry import Entry
+
+# The fields of a search's filter that an entry alone decides.
+FACETS: dict[str, Callable[[Entry], Iterable[str]]] = {
+    "identifier": lambda entry: [entry.identifier],
+    "publisher": lambda entry: [entry.publisher],
+    "displayName": lambda entry: [entry.card.name],
+    "description": lambda entry: [entry.card.description],
+    "version": lambda entry: [entry.card.version],
+    "url": lambda entry: [entry.url] if entry.url else [],
+    "capabilities": lambda entry: [skill.id for skill in entry.card.skills],
+    "metadata.health": lambda entry: [entry.health],
+}
+
+
+class Facets:
+    """Changed on the loop. `having` only reads, and so may run in any thread."""
+
+    def __init__(self) -> None:
+        self._bearers: dict[tuple[str, str], set[str]] = {}
+
+    def add(self, entry: Entry) -> None:
+        for pair in _pairs(entry):
+            self._bearers.setdefault(pair, set()).add(entry.identifier)
+
+    def discard(self, entry: Entry) -> None:
+        for pair in set(_pairs(entry)):
+            self._bearers[pair].remove(entry.identifier)
+            if not self._bearers[pair]:
+                del self._bearers[pair]
+
+    def having(self, filters: Mapping[str, list[str]]) -> set[str] | None:
+        """Those with any of the values of each facet in `filters`, or `None` if it has none."""
+        found = [
+            set[str]().union(*(self._bearers.get((path, value), ()) for value in values))
+            for path, values in filters.items()
+            if path in FACETS
+        ]
+        return set.intersection(*found) if found else None
+
+
+def _pairs(entry: Entry) -> Iterator[tuple[str, str]]:
+    return ((path, value) for path, field in FACETS.items() for value in field(entry))
