@@ -32,7 +32,6 @@ _ORDERS = Rule(
 # The MUST binds only production, which cannot be told from outside.
 _TLS = Rule("card.tls", "7.1", "4.1", "In production, serve and list only TLS addresses.", _BOTH)
 _CACHING = Rule("card.caching", "8.6.1", "", "Send Cache-Control with max-age, and an ETag.", _BOTH)
-_SIGNATURES = Rule("card.signatures", "8.4", "5.5.6", "")
 
 # By the start of a finding's place: its sections in 1.0 and in 0.3.
 _SECTIONS = {
@@ -83,9 +82,6 @@ def card_results(found: Found) -> list[Result]:
             results.append(rule.result("card", version, Skip("The card is larger than 1 MiB.")))
         else:
             results += _each(rule, version, texts)
-    if found.card.signatures:
-        skip = Skip("`depute card verify` checks them against the keys that you trust.")
-        results.append(_SIGNATURES.result("card", version, skip))
     return results
 
 

@@ -10,6 +10,7 @@ from depute.conformance import access, card, listing, refusals, streams, tasks, 
 from depute.conformance.checklist import Check
 from depute.conformance.probe import Plan, Probe, Target
 from depute.conformance.results import Report, Result, Rule, Skip, Violation
+from depute.conformance.signatures import signatures
 from depute.protocol import requests as r
 from depute.protocol.card import AgentInterface
 from depute.protocol.errors import DeputeError, quoted
@@ -17,8 +18,8 @@ from depute.protocol.errors import DeputeError, quoted
 _MOST_INTERFACES = 12
 _MOST_BYTES = 8 * 2**20
 _ANSWERS = refusals.first[0]
-# Tasks come first, since many of the other checks use one.
-_CHECKS = [*tasks.check, *refusals.check, *streams.check, *webhooks.check, *access.check]
+# After the tasks, which many of them use, these run side by side, so that their waits overlap.
+_LISTS = (refusals.check, streams.check, webhooks.check, access.check)
 
 # What every reply is held to, by binding.
 _JSON = Rule(
@@ -58,8 +59,9 @@ async def examine(connection: Connection, plan: Plan) -> Report:
         async with asyncio.TaskGroup() as group:
             served = group.create_task(card.caching(target))
             named = group.create_task(access.providers(target, card.version_of(target.found)))
+            signed = group.create_task(signatures(target))
             results = await _examine(target, probes)
-        report.results += [*served.result(), *named.result(), *results]
+        report.results += [*served.result(), *named.result(), *signed.result(), *results]
         made = {id: state for probe in probes for id, state in probe.made.items()}
         report.tasks_made = len(made)
         report.left_open = [id for id, state in made.items() if not state.terminal]
@@ -104,18 +106,17 @@ async def _examine(target: Target, probes: list[Probe]) -> list[Result]:
     results: dict[Probe, list[Result]] = {probe: [] for probe in probes}
     blocked: dict[Probe, Skip] = {}
 
-    async def run(probe: Probe, checks: list[Check], skip: Skip | None) -> None:
-        for check in checks:
-            if check.applies(probe):
-                skipped = skip and check.rule.result(probe.name, probe.version, skip)
-                results[probe].append(skipped or await check.run(probe))
+    async def run(probe: Probe, skip: Skip | None, *lists: list[Check]) -> None:
+        for done in await asyncio.gather(*(_in_turn(probe, each, skip) for each in lists)):
+            results[probe] += done
 
     async def begin(probe: Probe) -> None:
         results[probe].append(first := await _ANSWERS.run(probe))
         if first.outcome != "passed":
             blocked[probe] = Skip("The interface could not be used.")
-        await run(probe, access.door, None if probe.was_turned_away else blocked.get(probe))
-        await run(probe, _CHECKS, blocked.get(probe))
+        await run(probe, None if probe.was_turned_away else blocked.get(probe), access.door)
+        await run(probe, blocked.get(probe), tasks.check)
+        await run(probe, blocked.get(probe), *_LISTS)
 
     try:
         await asyncio.gather(*map(begin, probes))
@@ -126,9 +127,17 @@ async def _examine(target: Target, probes: list[Probe]) -> list[Result]:
         await asyncio.gather(*map(_tidy, probes))
         target.deadline = clock() + left
     # Listing waits until no task of ours can change its place any more.
-    last = [*listing.check, listing.agreement([each for each in probes if each not in blocked])]
-    await asyncio.gather(*(run(probe, last, blocked.get(probe)) for probe in probes))
+    last = listing.check, [listing.agreement([each for each in probes if each not in blocked])]
+    await asyncio.gather(*(run(probe, blocked.get(probe), *last) for probe in probes))
     return [each for probe in probes for each in (*results[probe], *_wire_results(probe))]
+
+
+async def _in_turn(probe: Probe, checks: list[Check], skip: Skip | None) -> list[Result]:
+    return [
+        check.rule.result(probe.name, probe.version, skip) if skip else await check.run(probe)
+        for check in checks
+        if check.applies(probe)
+    ]
 
 
 async def _tidy(probe: Probe) -> None:
@@ -147,6 +156,8 @@ async def _tidy(probe: Probe) -> None:
                     probe.made[task.id] = task.state
                     await cancel(task.id)
 
+    # A task that may be left open is worth another wait.
+    probe.silent -= {kind for kind in probe.silent if kind[0] == "CancelTask"}
     work = [cancel(id) for id, state in probe.made.items() if not state.terminal]
     if probe.unanswered and probe.version == "1.0":
         work.append(cancel_lost())

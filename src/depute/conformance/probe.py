@@ -78,6 +78,8 @@ class Probe:
         self.no_task = "No task was made."
         # The messages that may have made a task whose id never came.
         self.unanswered: set[str] = set()
+        # The kinds of request that got no answer, and so are not waited for again.
+        self.silent: set[tuple[object, ...]] = set()
         self.was_turned_away = False
         self._lines: dict[bool, HttpLine | GrpcLine] = {}
 
@@ -139,6 +141,9 @@ class Probe:
         left = self.target.deadline - asyncio.get_running_loop().time()
         if left <= 0:
             raise Skip("The time for the checks ran out; raise --timeout.")
+        kind = (operation, stranger, bool(headers), *self._manner(request))
+        if kind in self.silent:
+            raise Skip(f"An earlier {operation} of this kind got no answer.")
         reply, seconds = Reply(), min(left, self.plan.patience)
         envelope = self._envelope(headers or {}, stranger)
         if not isinstance(request, bytes):
@@ -155,6 +160,7 @@ class Probe:
             if not (reply.values or reply.fault):
                 if seconds < self.plan.patience:
                     raise Skip("The time for the checks ran out; raise --timeout.") from None
+                self.silent.add(kind)
                 raise Silence(f"{operation} got no answer in {seconds:g} s (--patience).") from None
         except A2AError as error:
             raise Violation(f"{error}.") from None
@@ -172,6 +178,14 @@ class Probe:
             lapse = Violation(f"{asked} got {fault}, without an ErrorInfo of a2a-protocol.org.")
             self.note("wire.error-info", None if fault.reason else lapse)
         return fault
+
+    def _manner(self, request: object) -> tuple[object, ...]:
+        """What may make an agent answer one request of an operation, and not another."""
+        if isinstance(request, r.SendMessageRequest):
+            message, asked = request.message, request.configuration
+            task = self.made.get(message.task_id or "", bool(message.task_id))
+            return bool(asked and asked.return_immediately), bool(message.parts), task
+        return isinstance(request, bytes), self.made.get(getattr(request, "id", ""))
 
     def _envelope(self, changes: dict[str, str], stranger: bool) -> Envelope:
         # A caller of 0.3 knows of no version header.

@@ -28,6 +28,7 @@ from depute.trust.signatures import (
 # How many addresses of its own choosing one card can have fetched.
 _MOST_NAMED = 4
 _SKEW_SECONDS = 60
+NO_KEY = "matches no trusted key"
 
 
 class Proof(NamedTuple):
@@ -145,7 +146,7 @@ class _Check:
                     return Proof(signature, key, source, form, expires)
         if is_known:
             raise _Rejected("does not match: the card was changed, or another key signed it")
-        raise _Rejected("; ".join(["matches no trusted key", *notes]))
+        raise _Rejected("; ".join([NO_KEY, *notes]))
 
     def _expiry(self, signature: Signature, key: Key) -> float:
         """When a genuine signature stops counting, unless it does not count now."""

@@ -16,7 +16,8 @@ import express from "express";
 // The SDK needs this global, which the Node 18 of Debian 12 lacks.
 globalThis.crypto ??= webcrypto;
 
-const waiting = new Map();
+// By task: what ends it when it is canceled.
+const cancelers = new Map();
 
 async function execute({ taskId, contextId, task, userMessage }, bus) {
   const become = (state, message) => {
@@ -43,6 +44,7 @@ async function execute({ taskId, contextId, task, userMessage }, bus) {
       await sleep(pause);
     }
   } else if (command === "ask") {
+    cancelers.set(taskId, () => become("CANCELED"));
     const parts = [{ text: "Who is there?" }];
     return become("INPUT_REQUIRED", { messageId: randomUUID(), role: "ROLE_AGENT", parts });
   } else if (command === "hex") {
@@ -53,7 +55,7 @@ async function execute({ taskId, contextId, task, userMessage }, bus) {
   } else if (command === "mirror") {
     emit(file);
   } else if (command === "wait") {
-    await new Promise((resolve) => waiting.set(taskId, resolve));
+    await new Promise((resolve) => cancelers.set(taskId, resolve));
     return become("CANCELED");
   }
   become("COMPLETED");
@@ -79,7 +81,7 @@ const card = AgentCard.fromJSON({
   defaultOutputModes: ["*/*"],
   skills: [{ id: "obey", name: "Obey", description: "Obeys", tags: ["test"] }],
 });
-const executor = { execute, cancelTask: async (taskId) => waiting.get(taskId)() };
+const executor = { execute, cancelTask: async (taskId) => cancelers.get(taskId)?.() };
 const requestHandler = new DefaultRequestHandler(card, new InMemoryTaskStore(), executor);
 const legacyCompat = { enabled: true };
 const options = { requestHandler, userBuilder: UserBuilder.noAuthentication, legacyCompat };
