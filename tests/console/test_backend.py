@@ -41,7 +41,9 @@ async def shout(text: str) -> str:
 async def test_other_sites_and_proxies_are_refused_however_open_the_agent_is(serve, ask, headers):
     url = f"{(await serve(demo, allow_anonymous=True, cors_origin='*')).url}/console"
     assert (await ask(url, "tasks", headers))["status"] == 403
-    assert (await ask(url, "tasks"))["result"] == [{"tasks": [], "total": 0}]
+    assert (await ask(url, "tasks", contextId="c"))["result"] == [
+        {"tasks": [], "total": 0, "next": ""}
+    ]
 
 
 async def test_with_a_token_it_is_needed_from_anywhere_and_is_no_callers_credential(serve, ask):
@@ -76,14 +78,16 @@ def test_an_agent_does_not_load_the_console_until_it_is_used():
 
 async def test_mounted_agents_that_share_a_store_show_only_their_own_tasks(tmp_path, ask):
     store, server = f"sqlite:///{tmp_path}/depute.db", Loopback()
-    fleet = Fleet({"/a": demo.app(store=store), "/b": guarded.app(store=store)})
+    other = guarded.app(store=store, console_token=TOKEN)
+    fleet = Fleet({"/a": demo.app(store=store), "/b": other})
     async with server.serving(fleet):
         mine, theirs = f"{server.url}/a/console", f"{server.url}/b/console"
         made = (await ask(mine, "send", message=message("hi")))["event"][0]["Task"]["id"]
         assert (await ask(mine, "task", taskId=made))["result"][0]["skill"] == "echo"
-        assert (await ask(theirs, "tasks"))["result"][0]["total"] == 0
+        operator = {"authorization": f"Bearer {TOKEN}"}
+        assert (await ask(theirs, "tasks", operator))["result"][0]["total"] == 0
         for action in ("task", "stop", "resend"):
-            reply = await ask(theirs, action, taskId=made)
+            reply = await ask(theirs, action, operator, taskId=made)
             assert reply["error"][0]["kind"] == "TaskNotFoundError"
 
 

@@ -196,7 +196,10 @@ class App:
         if self._console is None:
             from depute.server.console.served import console_of
 
-            self._console = console_of(lambda: self._running().host, self._card, self.settings)
+            has_auth = self._door.auth is not None
+            self._console = console_of(
+                lambda: self._running().host, self._card, self.settings, has_auth=has_auth
+            )
         await self._console.answer(exchange)
 
     async def _wake(self, exchange: Exchange) -> None:

@@ -29,12 +29,15 @@ class Asked(msgspec.Struct, rename="camel"):
     message: Message | None = None
     task_id: str = ""
     config_id: str = ""
+    # Of the task as the page has it.
+    revision: str = ""
     # The filters of a list of tasks.
     state: TaskState | None = None
     context_id: str = ""
     skill: str = ""
     caller: str = ""
     limit: Literal[25, 100] = 25
+    page_token: str = ""
     # A search.
     text: str = ""
     tags: list[str] = []

@@ -117,7 +117,11 @@ async def _cancel(client: Client, asked: Asked) -> Lines:
 
 async def _tasks(client: Client, asked: Asked) -> Lines:
     page = await client.list(
-        context_id=asked.context_id, state=asked.state, page_size=asked.limit, history_length=0
+        context_id=asked.context_id,
+        state=asked.state,
+        page_size=asked.limit,
+        page_token=asked.page_token,
+        history_length=0,
     )
     rows = [
         {
@@ -128,9 +132,11 @@ async def _tasks(client: Client, asked: Asked) -> Lines:
         }
         for task in page
     ]
-    yield {"result": {"tasks": rows, "total": max(page.total_size, len(rows))}}
+    total = max(page.total_size, len(rows))
+    yield {"result": {"tasks": rows, "total": total, "next": page.next_page_token}}
 
 
 async def _task(client: Client, asked: Asked) -> Lines:
     task = await client.get(asked.task_id)
-    yield {"result": {"task": task, "timeline": timeline_of_task(task)}}
+    drawn = timeline_of_task(task)
+    yield {"result": {"task": task, "timeline": drawn, "settled": task.state.terminal}}

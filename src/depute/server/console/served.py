@@ -1,6 +1,7 @@
-"""The console of a served agent: chat through its own door, and every caller's tasks."""
+"""The console of a served agent: calls through its own door, and the operator's view."""
 
 import json
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +14,7 @@ from depute.engine import intake
 from depute.engine.host import Host
 from depute.engine.log import not_found, read_snapshot
 from depute.protocol.card_reader import read_card
+from depute.protocol.errors import InvalidParamsError
 from depute.server.address import public_url
 from depute.server.card import CardRoute
 from depute.server.console.asked import Asked, Lines
@@ -20,7 +22,7 @@ from depute.server.console.calls import Calls, card_line
 from depute.server.console.own_socket import own_address
 from depute.server.console.search import searching
 from depute.server.console.site import Console
-from depute.server.console.timeline import resend, timeline
+from depute.server.console.timeline import resend, standing, timeline
 from depute.settings import Settings
 from depute.store.interface import Row
 from depute.store.sql.search import Wanted, caller_of, search
@@ -29,15 +31,15 @@ from depute.trust.issuers import KeySets
 from depute.trust.policy import Trust
 
 
-def console_of(host: Callable[[], Host], card: CardRoute, settings: Settings) -> Console:
+def console_of(
+    host: Callable[[], Host], card: CardRoute, settings: Settings, *, has_auth: bool
+) -> Console:
     own = _Own(host, card, settings)
-    actions = Calls(own.client_arguments).actions() | {
-        "card": own.card,
-        "tasks": own.tasks,
-        "task": own.task,
-        "stop": own.stop,
-        "resend": own.resend,
-    }
+    actions = Calls(own.client_arguments).actions() | {"card": own.card}
+    # Where others are meant to call, loopback proves nothing: not every proxy gives itself away.
+    if (has_auth or settings.url or settings.allow_anonymous) and not settings.console_token:
+        return Console(actions, settings, withholds=True)
+    actions |= {"tasks": own.tasks, "task": own.task, "stop": own.stop, "resend": own.resend}
     if settings.register:
         # The page's credential is for the agent, and so stays away from the registry.
         url, token = settings.register[0], settings.register_token
@@ -80,13 +82,21 @@ class _Own:
             states=[asked.state] if asked.state else (),
         )
         assert isinstance(host.store, SqlStore)
-        found, total = await search(host.store, wanted, asked.limit)
-        yield {"result": {"tasks": [_summary(each.row) for each in found], "total": total}}
+        if not re.fullmatch(r"[0-9]{0,9}", asked.page_token):
+            raise InvalidParamsError("The page token is not one that this console gave.")
+        skipped = int(asked.page_token or 0)
+        found, total = await search(host.store, wanted, asked.limit, skipped)
+        rows, end = [_summary(each.row) for each in found], skipped + asked.limit
+        yield {"result": {"tasks": rows, "total": total, "next": str(end) if end < total else ""}}
 
     async def task(self, asked: Asked, scope: Scope) -> Lines:
         host, row = self._host(), await self._row(asked)
-        task = (await read_snapshot(host.store, row.id))[0].task()
-        yield {"result": {"task": task, "timeline": await timeline(host, row.id), **_summary(row)}}
+        revision, settled = await standing(host, row)
+        result: dict[str, Any] = {"revision": revision, "settled": settled}
+        if revision != asked.revision:
+            task = (await read_snapshot(host.store, row.id))[0].task()
+            result |= {"task": task, "timeline": await timeline(host, row.id), **_summary(row)}
+        yield {"result": result}
 
     async def stop(self, asked: Asked, scope: Scope) -> Lines:
         """Cancels any caller's task, as `depute store tasks cancel` does."""

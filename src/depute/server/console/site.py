@@ -39,8 +39,12 @@ _TYPES = {"js": "text/javascript", "css": "text/css", "html": "text/html", "svg"
 class Console:
     """An ASGI app for the paths that begin with /console. Its actions decide its pages."""
 
-    def __init__(self, actions: Mapping[str, Action], settings: Settings) -> None:
+    def __init__(
+        self, actions: Mapping[str, Action], settings: Settings, *, withholds: bool = False
+    ) -> None:
         self._actions = actions
+        # Whether a token would show more, so that the page can say so.
+        self._withholds = withholds
         self._settings = settings
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -78,7 +82,8 @@ class Console:
 
     async def _act(self, asked: Asked, scope: Scope) -> Lines:
         if asked.action == "hello":
-            yield {"result": {"actions": list(self._actions), "maxBody": self._settings.max_body}}
+            limits = {"maxBody": self._settings.max_body, "withholds": self._withholds}
+            yield {"result": {"actions": list(self._actions), **limits}}
             return
         try:
             if asked.action not in self._actions:

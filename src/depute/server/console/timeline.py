@@ -17,6 +17,9 @@ from depute.server.console.timeline_rows import Bar, Row, Tone, fewer_bars, fewe
 from depute.store import interface
 from depute.store.webhooks import Webhook
 
+# How often an open bar is drawn longer while nothing is logged.
+_REDRAW_SECONDS = 10
+
 
 async def timeline(host: Host, task_id: str) -> dict[str, Any]:
     """The timeline of one of this agent's tasks, whoever's it is."""
@@ -35,6 +38,17 @@ async def timeline(host: Host, task_id: str) -> dict[str, Any]:
 
     # Thinning a very long log would hold up the tasks that are running.
     return await asyncio.to_thread(draw)
+
+
+async def standing(host: Host, row: interface.Row) -> tuple[str, bool]:
+    """A text that changes whenever the timeline does, and whether it has stopped changing."""
+    webhooks = await host.store.webhooks.of_task(row.id)
+    has_ended = row.status.state.terminal
+    sent = [(each.id, each.failures, each.given_up, each.attempts) for each in webhooks]
+    marks = (row.seq, sent, has_ended or host.clock() // _REDRAW_SECONDS)
+    # Webhooks go on after their task has ended.
+    settled = has_ended and all(each.given_up or each.position >= row.seq for each in webhooks)
+    return hashlib.sha256(ascii(marks).encode()).hexdigest()[:16], settled
 
 
 async def resend(host: Host, task_id: str, config_id: str) -> None:

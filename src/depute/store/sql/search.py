@@ -44,7 +44,9 @@ _CONDITIONS = {
 _SELECT = f"SELECT runner, due, {ROW} FROM $tasks"
 
 
-async def search(store: SqlStore, wanted: Wanted, limit: int) -> tuple[list[Found], int]:
+async def search(
+    store: SqlStore, wanted: Wanted, limit: int, skipped: int = 0
+) -> tuple[list[Found], int]:
     """The last updated of the tasks that match, and how many match in all."""
     values: dict[str, Any] = wanted._asdict()
     if wanted.caller is not None:
@@ -55,7 +57,8 @@ async def search(store: SqlStore, wanted: Wanted, limit: int) -> tuple[list[Foun
         conditions.append(f"state IN ({', '.join(str(NUMBERS[each]) for each in wanted.states)})")
     where = f"WHERE {' AND '.join(conditions) or 'TRUE'}"
     rows = await store.database.scan(
-        f"{_SELECT} {where} ORDER BY status_at DESC, id LIMIT :limit", {**values, "limit": limit}
+        f"{_SELECT} {where} ORDER BY status_at DESC, id LIMIT :limit OFFSET :skipped",
+        {**values, "limit": limit, "skipped": skipped},
     )
     [(total,)] = await store.database.scan(f"SELECT count(*) FROM $tasks {where}", values)
     return [_found(*row) for row in rows], total

@@ -21,6 +21,12 @@ export function problem(error, retry, takesLogin = true) {
       retry && button("Try again", retry, ".small")));
 }
 
+export function operatorHint() {
+  return session.withholds && h("p.muted",
+    "Others may call this agent, so you see what a caller does. For every caller's tasks and whole timelines, serve it with ",
+    h("code", "--console-token"), ".");
+}
+
 function field(label, name, type = "password") {
   const value = name === "tenant" ? session.choices.tenant : session.choices.login?.[name];
   const input = h("input", { name, type, autocomplete: "off" });

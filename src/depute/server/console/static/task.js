@@ -1,6 +1,6 @@
 // One task: whose it is, its timeline, its messages and its results.
 
-import { problem } from "./access.js";
+import { operatorHint, problem } from "./access.js";
 import { call, poll, session } from "./api.js";
 import { button, facts, fill, folded, h, panel } from "./dom.js";
 import { jsonOf } from "./json.js";
@@ -12,19 +12,33 @@ export function taskPage(signal, taskId) {
   const isOperator = session.actions.includes("stop");
   const [heading, failure, notice, details, timeline] = [h("div.stack"), h("div"), h("div"), h("div.stack"), h("div")];
   const timelinePanel = panel("Timeline", timeline);
-  let drawn, failed;
+  let drawn, failed, revision, isWatching;
   timelinePanel.hidden = true;
 
   async function load() {
     let found;
     try {
-      found = await call("task", { taskId }, { signal });
+      found = await call("task", { taskId, revision }, { signal });
     } catch (error) {
-      if (!signal.aborted && failed !== error.message) fill(failure, problem(error, load));
+      if (!signal.aborted && failed !== error.message) fill(failure, problem(error, refresh));
       failed = error.message;
       return error.kind !== "TaskNotFoundError";
     }
     fill(failure, (failed = null));
+    if (found.task) draw(found);
+    return !found.settled;
+  }
+
+  // Reads the task now, and goes on doing so until nothing more can happen to it.
+  async function refresh() {
+    if (isWatching) return load();
+    isWatching = true;
+    await poll(signal, load);
+    isWatching = false;
+  }
+
+  function draw(found) {
+    revision = found.revision;
     timelinePanel.hidden = false;
     renderTimeline(timeline, found.timeline, { onResend: isOperator ? resend : undefined });
     const text = JSON.stringify(found.task);
@@ -33,27 +47,25 @@ export function taskPage(signal, taskId) {
       fill(heading, summary(found, cancel));
       fill(details, contents(found.task));
     }
-    // Webhooks go on after their task has ended.
-    return isOperator || !hasEnded(found.task.status.state);
   }
 
   async function resend(configId) {
     await call("resend", { taskId, configId });
-    await load();
+    refresh();
   }
 
   async function cancel() {
     try {
       await call(isOperator ? "stop" : "cancel", { taskId });
       fill(notice);
-      await load();
+      refresh();
     } catch (error) {
       fill(notice, problem(error));
     }
   }
 
-  poll(signal, load);
-  return h("div.page", h("div", h("a", { href: "#/tasks" }, "← All tasks")), failure, heading, notice, timelinePanel, details);
+  refresh();
+  return h("div.page", h("div", h("a", { href: "#/tasks" }, "← All tasks")), failure, heading, notice, timelinePanel, operatorHint(), details);
 }
 
 function summary({ task, skill, caller, tenant }, cancel) {

@@ -1,8 +1,8 @@
 // The live list of tasks.
 
-import { problem } from "./access.js";
+import { operatorHint, problem } from "./access.js";
 import { call, poll, session } from "./api.js";
-import { counted, empty, fill, h, select } from "./dom.js";
+import { button, counted, empty, fill, h, select } from "./dom.js";
 import { STATES, stateBadge } from "./states.js";
 
 // Kept while other pages are shown.
@@ -10,32 +10,45 @@ const filters = { state: "", skill: "", caller: "", contextId: "", limit: "25" }
 
 export function tasksPage(signal) {
   const isOperator = session.actions.includes("stop");
-  const [results, total] = [h("div"), h("p.muted", "Loading…")];
-  let drawn, asked = 0;
+  const [results, total, place] = [h("div"), h("p.muted", "Loading…"), h("span.muted")];
+  const newer = button("← Newer", () => turnTo(trail.slice(0, -1)), ".small");
+  const older = button("Older →", () => next && turnTo([...trail, next]), ".small");
+  const pager = h("div.row.end", { hidden: true }, place, newer, older);
+  // The tokens of the pages after the first, up to the one that is shown.
+  let trail = [], next, drawn, asked = 0;
+
+  function turnTo(tokens) {
+    [trail, next, drawn] = [tokens, "", null];
+    load();
+  }
 
   async function load() {
     const number = ++asked;
-    const given = { ...filters, state: filters.state || null, limit: Number(filters.limit) };
+    const given = { ...filters, state: filters.state || null, limit: Number(filters.limit), pageToken: trail.at(-1) };
     const found = await call("tasks", given, { signal }).catch((error) => ({ error }));
     const text = found.error?.message ?? JSON.stringify([found, given]);
     if (signal.aborted || number !== asked || text === drawn) return;
     drawn = text;
     const focused = results.contains(document.activeElement) && document.activeElement.href;
-    const some = found.total > found.tasks?.length ? `The latest ${found.tasks.length} of ` : "";
+    if (trail.length && found.tasks?.length === 0) return turnTo(trail.slice(0, -1));
+    next = found.next;
+    [newer.disabled, older.disabled, pager.hidden] = [!trail.length, !next, !trail.length && !next];
+    fill(place, `Page ${trail.length + 1}`);
     const whose = isOperator ? "of all callers" : "that the agent shows to you";
-    fill(total, !found.error && `${some}${counted(found.total, "task")} ${whose}, kept up to date.`);
+    fill(total, !found.error && `${counted(found.total, "task")} ${whose}, kept up to date.`);
     fill(results, found.error ? problem(found.error, load) : table(found.tasks, isOperator));
     [...results.querySelectorAll("a")].find((each) => each.href === focused)?.focus();
   }
 
   function bound(name, input) {
     input.value = filters[name];
-    input.addEventListener("input", () => ((filters[name] = input.value.trim()), load()));
+    input.addEventListener("input", () => ((filters[name] = input.value.trim()), turnTo([])));
     return input;
   }
   const typed = (name, label) => bound(name, h("input", { type: "search", placeholder: label, "aria-label": label }));
   const skills = session.about.card.skills.map((each) => [each.id, each.id]);
 
+  addEventListener("login", () => turnTo([]), { signal });
   poll(signal, load);
   return h("div.page", h("div.heading", h("div", h("h1", "Tasks"), total)),
     h("div.row.filters", { role: "search" },
@@ -43,7 +56,7 @@ export function tasksPage(signal) {
       isOperator && [bound("skill", select("Skill", [["", "Any skill"], ...skills])), typed("caller", "Caller")],
       typed("contextId", "Context id"),
       bound("limit", select("How many", [[25, "25 rows"], [100, "100 rows"]]))),
-    results);
+    results, pager, operatorHint());
 }
 
 function table(tasks, isOperator) {
