@@ -60,3 +60,15 @@ async def test_a_request_that_got_no_answer_is_not_sent_again():
         report = await report_on(url, client=client, read_only=True, patience=1)
     assert checks(report, "failed") == {"list.answers"}
     assert len(ignored) == 1
+
+
+async def test_what_is_given_a_short_wait_after_a_silence_does_not_fail():
+    async def ignore(x):
+        if x.method in ("CancelTask", "ListTasks"):
+            await asyncio.Event().wait()
+
+    async with tampered(ignore) as url:
+        client = {"binding": "JSONRPC", "protocol_version": "1.0"}
+        report = await report_on(url, client=client, read_only=True, patience=2)
+    assert checks(report, "failed") == {"errors.cancel-unknown"}
+    assert outcomes(report, "list.answers") == ["skipped"]

@@ -80,6 +80,7 @@ class Probe:
         self.unanswered: set[str] = set()
         # The kinds of request that got no answer, and so are not waited for again.
         self.silent: set[tuple[object, ...]] = set()
+        self._slowest, self._was_ignored = 0.0, False
         self.was_turned_away = False
         self._lines: dict[bool, HttpLine | GrpcLine] = {}
 
@@ -138,7 +139,8 @@ class Probe:
         """An empty value in `headers` removes one. A stream is read `until` that is true."""
         if isinstance(request, r.SendMessageRequest) and self.plan.read_only:
             raise Skip("--read-only sends no message.")
-        left = self.target.deadline - asyncio.get_running_loop().time()
+        clock = asyncio.get_running_loop().time
+        left = self.target.deadline - (began := clock())
         if left <= 0:
             raise Skip("The time for the checks ran out; raise --timeout.")
         kind = (operation, stranger, bool(headers), *self._manner(request))
@@ -149,18 +151,25 @@ class Probe:
         if not isinstance(request, bytes):
             request = replace(request, tenant=self.target.tenant or self.interface.tenant)
         steps = self._lines[stranger].exchange(self.wires[operation], request, envelope, reply)
+        first = min(seconds, self._first_wait())
         try:
-            async with asyncio.timeout(seconds), contextlib.aclosing(steps):
+            async with asyncio.timeout(first) as waiting, contextlib.aclosing(steps):
                 async for _ in steps:
+                    waiting.reschedule(began + seconds)
                     if len(reply.values) >= _MOST_EVENTS or until(reply):
                         break
                 else:
                     reply.has_ended = True
+                    self._slowest = max(self._slowest, clock() - began)
         except TimeoutError:
             if not (reply.values or reply.fault):
                 if seconds < self.plan.patience:
                     raise Skip("The time for the checks ran out; raise --timeout.") from None
                 self.silent.add(kind)
+                self._was_ignored |= operation != "SendMessage"
+                if first < seconds:
+                    text = f"After an earlier silence, {operation} was given only a short wait."
+                    raise Skip(text) from None
                 raise Silence(f"{operation} got no answer in {seconds:g} s (--patience).") from None
         except A2AError as error:
             raise Violation(f"{error}.") from None
@@ -178,6 +187,12 @@ class Probe:
             lapse = Violation(f"{asked} got {fault}, without an ErrorInfo of a2a-protocol.org.")
             self.note("wire.error-info", None if fault.reason else lapse)
         return fault
+
+    def _first_wait(self) -> float:
+        """Shorter once a request has been ignored. A message may be slow for a good reason."""
+        if not self._was_ignored:
+            return self.plan.patience
+        return max(self.plan.patience / 5, 5 * self._slowest)
 
     def _manner(self, request: object) -> tuple[object, ...]:
         """What may make an agent answer one request of an operation, and not another."""

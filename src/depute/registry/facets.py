@@ -15,6 +15,10 @@ FACETS: dict[str, Callable[[Entry], Iterable[str]]] = {
     "capabilities": lambda entry: [skill.id for skill in entry.card.skills],
     "metadata.health": lambda entry: [entry.health],
 }
+# Trust also ends with time, so this one only narrows down whom to ask.
+_KEPT = FACETS | {
+    "metadata.trusted": lambda entry: ["false", "true"] if entry.verdict.is_trusted else ["false"]
+}
 
 
 class Facets:
@@ -38,10 +42,10 @@ class Facets:
         found = [
             set[str]().union(*(self._bearers.get((path, value), ()) for value in values))
             for path, values in filters.items()
-            if path in FACETS
+            if path in _KEPT
         ]
         return set.intersection(*found) if found else None
 
 
 def _pairs(entry: Entry) -> Iterator[tuple[str, str]]:
-    return ((path, value) for path, field in FACETS.items() for value in field(entry))
+    return ((path, value) for path, field in _KEPT.items() for value in field(entry))
