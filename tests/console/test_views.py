@@ -40,6 +40,18 @@ async def test_an_agent_that_others_may_call_withholds_the_operators_actions(ser
     assert not {"stop", "resend"} & set(hello["actions"])
 
 
+async def test_an_anonymous_visitor_is_offered_the_tasks_of_their_own_chat(serve, page):
+    served = await serve(demo, allow_anonymous=True)
+    await served.send("someone else's")
+    await page.goto(f"{served.url}/console")
+    await page.get_by_label("Message").fill("hello")
+    await page.keyboard.press("Enter")
+    await expect(page.locator(".status .badge")).to_have_text("Completed")
+    await page.get_by_role("link", name="Tasks").click()
+    await page.get_by_role("button", name="Show the chat's tasks").click()
+    await expect(page.locator("tbody tr")).to_have_count(1)
+
+
 async def test_an_api_key_and_a_password_each_show_their_own_tasks(serve, page):
     await page.goto(f"{(await serve(guarded)).url}/console")
     logins = {
@@ -73,6 +85,7 @@ async def test_the_list_is_paged_in_both_views(serve, page, setting):
         await page.get_by_role("button", name=turn).click()
     assert seen == made
     await expect(page.get_by_role("button", name="Older")).to_be_disabled()
+    await expect(page.get_by_role("button", name="Older")).not_to_have_css("opacity", "1")
     await page.get_by_label("State").select_option("Completed")
     await expect(links).to_have_count(25)
 
@@ -111,6 +124,30 @@ async def test_an_ended_task_is_read_once(serve, page):
     await page.clock.install()
     await page.goto(f"{served.url}/console#/tasks/{task['id']}")
     await expect(page.locator(".heading .badge")).to_have_text("Completed")
-    await page.evaluate("() => { window.asked = 0; window.fetch = async () => window.asked++; }")
+    assert await calls_in_ten_seconds(page) == 0
+
+
+async def test_a_refused_call_is_not_repeated_until_there_is_a_new_credential(serve, page):
+    served = await serve(guarded)
+    async with Client(served.url, token="alice-token") as alice:
+        task = await alice.send("private")
+    await page.clock.install()
+    for path in ("tasks", f"tasks/{task.id}"):
+        await page.goto("about:blank")
+        await page.goto(f"{served.url}/console#/{path}")
+        await expect(page.get_by_role("alert")).to_be_visible()
+        assert await calls_in_ten_seconds(page) == 0
+        await page.get_by_role("button", name="Credential", exact=True).click()
+        await page.get_by_label("Bearer token").fill("alice-token")
+        await page.keyboard.press("Enter")
+        await expect(page.locator("tbody .badge, .heading .badge")).to_have_text("Input required")
+
+
+async def calls_in_ten_seconds(page):
+    await page.evaluate("""() => {
+        const real = fetch;
+        window.asked = 0;
+        window.fetch = (...given) => (window.asked++, real(...given));
+    }""")
     await page.clock.run_for(10_000)
-    assert await page.evaluate("window.asked") == 0
+    return await page.evaluate("window.asked")

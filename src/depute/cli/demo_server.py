@@ -8,7 +8,7 @@ from depute.cli.flags import flags
 from depute.cli.serve import listen
 from depute.settings import SETTINGS, Settings
 
-_OFFERED = ("host", "port", "grpc_port", "url", "protocol", "allow_anonymous")
+_OFFERED = ("host", "port", "grpc_port", "url", "protocol", "allow_anonymous", "console_token")
 
 
 @click.command(params=flags(each for each in SETTINGS if each.name in _OFFERED))

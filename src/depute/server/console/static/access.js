@@ -9,9 +9,11 @@ const ADVICE = {
   InvalidAgentResponseError: "The chat's frames show what the agent sent.",
 };
 
+// Never repeated unasked: a wrong password that is sent over and over can lock its account.
+export const isRefusal = (error) => ["UnauthenticatedError", "PermissionDeniedError"].includes(error?.kind);
+
 export function problem(error, retry, takesLogin = true) {
-  const isRefusal = ["UnauthenticatedError", "PermissionDeniedError"].includes(error.kind);
-  const canLogIn = isRefusal && takesLogin && session.actions.length;
+  const canLogIn = isRefusal(error) && takesLogin && session.actions.length;
   return h("div.problem", { role: "alert" },
     h("p", error.message),
     ADVICE[error.kind] && h("p.muted", ADVICE[error.kind]),
@@ -24,7 +26,7 @@ export function problem(error, retry, takesLogin = true) {
 export function operatorHint() {
   return session.withholds && h("p.muted",
     "Others may call this agent, so you see what a caller does. For every caller's tasks and whole timelines, serve it with ",
-    h("code", "--console-token"), ".");
+    h("code.flag", "--console-token"), ".");
 }
 
 function field(label, name, type = "password") {
@@ -71,7 +73,7 @@ export function lockPage(unlock) {
   };
   queueMicrotask(() => input.focus());
   return empty("This console is locked",
-    h("p", "Enter the token that the server was given as ", h("code", "--console-token"), "."),
+    h("p", "Enter the token that the server was given as ", h("code.flag", "--console-token"), "."),
     h("form.row", { onsubmit }, input, h("button.primary", "Unlock")),
     wasWrong && h("p.problem", { role: "alert" }, "That is not the token."));
 }

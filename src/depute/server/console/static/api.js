@@ -1,7 +1,7 @@
 // Calls the console's backend, which answers with one JSON object to a line.
 
 // What goes with every action. A caller's credential is kept in memory only.
-export const session = { actions: [], maxBody: 0, withholds: false, about: null, choices: {} };
+export const session = { actions: [], maxBody: 0, withholds: false, about: null, contextId: "", choices: {} };
 // Each console of an origin has a token of its own.
 export const TOKEN_KEY = `token:${location.pathname}`;
 

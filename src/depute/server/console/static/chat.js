@@ -92,7 +92,7 @@ function newId() {
 
 function take(turn, event) {
   turn.take(event);
-  talk.contextId = turn.contextId ?? talk.contextId;
+  session.contextId = talk.contextId = turn.contextId ?? talk.contextId;
   writing.answering(Boolean(waiting()));
 }
 

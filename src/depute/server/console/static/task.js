@@ -1,6 +1,6 @@
 // One task: whose it is, its timeline, its messages and its results.
 
-import { operatorHint, problem } from "./access.js";
+import { isRefusal, operatorHint, problem } from "./access.js";
 import { call, poll, session } from "./api.js";
 import { button, facts, fill, folded, h, panel } from "./dom.js";
 import { jsonOf } from "./json.js";
@@ -22,7 +22,7 @@ export function taskPage(signal, taskId) {
     } catch (error) {
       if (!signal.aborted && failed !== error.message) fill(failure, problem(error, refresh));
       failed = error.message;
-      return error.kind !== "TaskNotFoundError";
+      return error.kind !== "TaskNotFoundError" && !isRefusal(error);
     }
     fill(failure, (failed = null));
     if (found.task) draw(found);
@@ -64,6 +64,7 @@ export function taskPage(signal, taskId) {
     }
   }
 
+  addEventListener("login", refresh, { signal });
   refresh();
   return h("div.page", h("div", h("a", { href: "#/tasks" }, "← All tasks")), failure, heading, notice, timelinePanel, operatorHint(), details);
 }

@@ -1,6 +1,6 @@
 // The live list of tasks.
 
-import { operatorHint, problem } from "./access.js";
+import { isRefusal, operatorHint, problem } from "./access.js";
 import { call, poll, session } from "./api.js";
 import { button, counted, empty, fill, h, select } from "./dom.js";
 import { STATES, stateBadge } from "./states.js";
@@ -15,7 +15,7 @@ export function tasksPage(signal) {
   const older = button("Older →", () => next && turnTo([...trail, next]), ".small");
   const pager = h("div.row.end", { hidden: true }, place, newer, older);
   // The tokens of the pages after the first, up to the one that is shown.
-  let trail = [], next, drawn, asked = 0;
+  let trail = [], next, drawn, failure, asked = 0;
 
   function turnTo(tokens) {
     [trail, next, drawn] = [tokens, "", null];
@@ -28,7 +28,7 @@ export function tasksPage(signal) {
     const found = await call("tasks", given, { signal }).catch((error) => ({ error }));
     const text = found.error?.message ?? JSON.stringify([found, given]);
     if (signal.aborted || number !== asked || text === drawn) return;
-    drawn = text;
+    [drawn, failure] = [text, found.error];
     const focused = results.contains(document.activeElement) && document.activeElement.href;
     if (trail.length && found.tasks?.length === 0) return turnTo(trail.slice(0, -1));
     next = found.next;
@@ -36,8 +36,16 @@ export function tasksPage(signal) {
     fill(place, `Page ${trail.length + 1}`);
     const whose = isOperator ? "of all callers" : "that the agent shows to you";
     fill(total, !found.error && `${counted(found.total, "task")} ${whose}, kept up to date.`);
-    fill(results, found.error ? problem(found.error, load) : table(found.tasks, isOperator));
+    fill(results, found.error ? failed(found.error) : table(found.tasks, isOperator));
     [...results.querySelectorAll("a")].find((each) => each.href === focused)?.focus();
+  }
+
+  function failed(error) {
+    if (filters.contextId || !error.message.startsWith("contextId: Required")) return problem(error, load);
+    const useChat = () => ((context.value = filters.contextId = session.contextId), load());
+    return empty("Give a context id",
+      h("p", "This agent cannot tell its callers apart, so it lists one conversation's tasks at a time."),
+      session.contextId && button("Show the chat's tasks", useChat));
   }
 
   function bound(name, input) {
@@ -46,15 +54,16 @@ export function tasksPage(signal) {
     return input;
   }
   const typed = (name, label) => bound(name, h("input", { type: "search", placeholder: label, "aria-label": label }));
+  const context = typed("contextId", "Context id");
   const skills = session.about.card.skills.map((each) => [each.id, each.id]);
 
   addEventListener("login", () => turnTo([]), { signal });
-  poll(signal, load);
+  poll(signal, () => isRefusal(failure) || load());
   return h("div.page", h("div.heading", h("div", h("h1", "Tasks"), total)),
     h("div.row.filters", { role: "search" },
       bound("state", select("State", [["", "Any state"], ...STATES])),
       isOperator && [bound("skill", select("Skill", [["", "Any skill"], ...skills])), typed("caller", "Caller")],
-      typed("contextId", "Context id"),
+      context,
       bound("limit", select("How many", [[25, "25 rows"], [100, "100 rows"]]))),
     results, pager, operatorHint());
 }

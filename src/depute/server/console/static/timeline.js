@@ -109,7 +109,7 @@ function drawSummary(view) {
   if (view.data.remote) {
     if (life) parts.push(el("span", "tl-muted", `${states.note} since ${moment(life.start)}`));
     view.legend.textContent =
-      "A2A tells only a task's latest status. Steps, waits and webhooks are in the agent's own console, if it runs on depute.";
+      "A2A tells only a task's latest status. Steps, waits and webhooks are shown only to a depute agent's operator.";
   } else {
     const soFar = states.bars.at(-1).open ? " so far" : "";
     parts.push(el("strong", "", duration(life.end - life.start) + soFar));
