@@ -25,6 +25,7 @@ COMMANDS = {
     "webhooks": "List and resend the webhooks that an agent gave up.",
     "key": "Rotate the key that seals an agent's stored secrets.",
     "keys": "Make the keys that sign cards.",
+    "trust": "Issue, revoke and inspect identities.",
     "config": "Show the options in force, and where each comes from.",
     "completion": "Print a completion script for a shell.",
     "help": "Show the help of a command.",
