@@ -55,7 +55,7 @@ class KeySets:
         if known and (known.at >= since or (keys and age < FRESH_SECONDS)):
             return keys
         try:
-            fetched = await self._fetch(url, [url.raw_host or ""] if is_allowed else self._rules)
+            fetched = await self._fetch(url, is_allowed)
         except OutboundError as error:
             if keys and age < _STALE_SECONDS:
                 return keys
@@ -65,28 +65,38 @@ class KeySets:
             del self._known[next(iter(self._known))]
         return [key for key in fetched if key.kid == kid]
 
-    async def _fetch(self, url: URL, rules: Iterable[str]) -> list[Key]:
+    async def _fetch(self, url: URL, is_allowed: bool) -> list[Key]:
+        body = await self.download(url, is_allowed=is_allowed)
+        try:
+            return keys_in(json.loads(body))
+        except (ValueError, RecursionError):
+            raise OutboundError("the reply is no JWK Set with a key for signatures") from None
+
+    async def download(
+        self, url: URL, *, is_allowed: bool, largest: int = _LARGEST, is_live: bool = False
+    ) -> bytes:
+        """A small document. No cache on the way may answer for one that `is_live`."""
+        rules = [url.raw_host or ""] if is_allowed else self._rules
         connector = GuardedConnector(Guard(rules), ssl=self._tls)
         timeout = aiohttp.ClientTimeout(total=_PATIENCE_SECONDS)
+        headers = {"Cache-Control": "no-cache"} if is_live else None
         body = bytearray()
         try:
             async with (
                 aiohttp.ClientSession(connector=connector, timeout=timeout) as session,
                 # One open redirect at an issuer would let anyone publish keys in its name.
-                session.get(url, allow_redirects=False) as response,
+                session.get(url, allow_redirects=False, headers=headers) as response,
             ):
                 if response.status != 200:
                     raise OutboundError(f"the server answered {response.status}")
                 async for chunk in response.content.iter_any():
                     body += chunk
-                    if len(body) > _LARGEST:
-                        raise OutboundError(f"the reply is larger than {_LARGEST} bytes")
-            return keys_in(json.loads(body))
+                    if len(body) > largest:
+                        raise OutboundError(f"the reply is larger than {largest} bytes")
+            return bytes(body)
         except OutboundError:
             raise
         except aiohttp.ClientSSLError:
             raise OutboundError("the server's certificate was not accepted") from None
-        except (aiohttp.ClientError, TimeoutError):
+        except (aiohttp.ClientError, TimeoutError, ValueError):
             raise OutboundError("the server did not answer") from None
-        except (ValueError, RecursionError):
-            raise OutboundError("the reply is no JWK Set with a key for signatures") from None

@@ -3,7 +3,8 @@
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from depute.protocol.card import AgentCard
 from depute.protocol.errors import SetupError
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
 
     from depute.trust.keys import Key
 
+Place = str | os.PathLike[str]
 Source = str | os.PathLike[str] | Mapping[str, Any]
 
 
@@ -38,6 +40,9 @@ class Trust:
     revoked: frozenset[str]
     require_expiry: bool
     allow_card_keys: bool
+    _certifiers: tuple[Party, ...]
+    _revocations: "tuple[tuple[URL | Path, Party], ...]"
+    if_unreachable: str
 
     def __init__(
         self,
@@ -48,20 +53,25 @@ class Trust:
         revoked: str | Iterable[str] = (),
         require_expiry: bool = False,
         allow_card_keys: bool = False,
+        certifiers: Source | Iterable[Source] = (),
+        revocations: Place | Iterable[Place] | Mapping[Any, Source] = (),
+        if_unreachable: Literal["refuse", "allow"] = "refuse",
     ) -> None:
         signers = _party(_several(keys), _several(issuers))
         if not (signers.keys or signers.issuers or allow_card_keys):
             raise SetupError("This Trust would believe nobody; give it `keys` or `issuers`.")
         vars(self).update(
             _signers=signers,
-            _countersigners=tuple(
-                _party([], [each]) if is_url(each) else _party([each], [])
-                for each in _several(countersigners)
-            ),
+            _countersigners=tuple(map(party_of, _several(countersigners))),
+            _certifiers=tuple(map(party_of, _several(certifiers))),
+            if_unreachable=if_unreachable,
             revoked=frozenset(each.strip() for each in _several(revoked)),
             require_expiry=require_expiry,
             allow_card_keys=allow_card_keys,
         )
+        if if_unreachable not in ("refuse", "allow"):
+            raise SetupError('`if_unreachable` is "refuse" or "allow".')
+        vars(self).update(_revocations=_lists(revocations, [signers, *self._certifiers]))
 
     async def check_card(self, card: bytes | AgentCard | Mapping[str, Any]) -> AgentCard:
         """The card, rebuilt from what a trusted signature covers, or `UntrustedCardError`."""
@@ -73,6 +83,36 @@ class Trust:
 
 def is_url(source: Source) -> bool:
     return isinstance(source, str) and source.strip().lower().startswith(("http://", "https://"))
+
+
+def party_of(source: Source) -> Party:
+    return _party([], [source]) if is_url(source) else _party([source], [])
+
+
+def _lists(given: Any, believed: list[Party]) -> "tuple[tuple[URL | Path, Party], ...]":
+    """Each revocation list with who may sign it: whom the user names, or else anyone believed."""
+    if isinstance(given, Mapping):
+        return tuple((_place(place), party_of(signer)) for place, signer in given.items())
+    anyone = Party(
+        tuple(key for party in believed for key in party.keys),
+        tuple(issuer for party in believed for issuer in party.issuers),
+    )
+    places = _several(given)
+    if places and not any(anyone):
+        raise SetupError("Say who signs each list, as in `revocations={URL: KEYS}`.")
+    return tuple((_place(place), anyone) for place in places)
+
+
+def _place(place: Place) -> "URL | Path":
+    from depute.trust.issuers import key_address
+
+    if not is_url(place):
+        return Path(place).expanduser().absolute()
+    if url := key_address(place):
+        return url
+    raise SetupError(
+        "A revocation list is a file, or a URL without a user; plain http is only for this machine."
+    )
 
 
 def _several(given: Any) -> list[Any]:

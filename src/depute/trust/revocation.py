@@ -1,0 +1,189 @@
+"""Signed lists of revoked ids, and whether an id is on one. `docs/identity.md` has the format."""
+
+import asyncio
+import hashlib
+import json
+import logging
+import math
+import time
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from yarl import URL
+
+from depute.net.guard import OutboundError
+from depute.net.outbound import shown
+from depute.protocol.errors import DeputeError, quoted
+from depute.store.shelf import Item, Shelf
+from depute.trust.issuers import KeySets
+from depute.trust.keys import Key
+from depute.trust.policy import Party, Trust
+from depute.trust.signatures import moment
+from depute.trust.statements import Statement, signed
+
+log = logging.getLogger("depute")
+
+KIND = "depute-revocations+jwt"
+LARGEST = 4 * 2**20
+# Both count from the start of a fetch, so that a slow reply cannot stretch the promised 3 s.
+_FRESH_SECONDS = 2.0
+_PATIENCE_SECONDS = 3.0
+_RETRY_SECONDS = 1.0
+_MOST_LISTS = 1024
+
+
+class RevokedError(DeputeError):
+    """Something is revoked, or may be. The text is a sentence that says which."""
+
+
+class RevocationList(NamedTuple):
+    """Where a list is, and who may sign it. Unless the user `is_named` it, the guard decides."""
+
+    place: URL | Path
+    signers: Party
+    is_named: bool = False
+
+    def __str__(self) -> str:
+        return shown(str(self.place)) if isinstance(self.place, URL) else quoted(self.place.name)
+
+
+# For the whole process, so that neither a new client nor a new policy forgets a revocation.
+_seen: dict[RevocationList, frozenset[str]] = {}
+
+
+def write(ids: Iterable[str], key: Key, expires: int | None = None) -> str:
+    claims = {"iat": int(time.time()), "revoked": sorted(set(ids))}
+    return signed(KIND, claims | ({"exp": expires} if expires else {}), key)
+
+
+def read(text: str) -> Statement:
+    """A list that is not yet verified, or `ValueError` with the rest of a sentence."""
+    statement = Statement.read(text, KIND)
+    ids = statement.claims.get("revoked")
+    if not isinstance(ids, list) or not all(isinstance(each, str) for each in ids):
+        raise ValueError("has no `revoked` that is a list of texts")
+    return statement
+
+
+class _Copy:
+    """What is known of one list."""
+
+    def __init__(self) -> None:
+        self.fetching = asyncio.Lock()
+        self.good_until = -math.inf
+        self.failure = "has not been read"
+        self.body = b""
+        self.ids: frozenset[str] = frozenset()
+        self.expires = math.inf
+
+
+class Revocations:
+    """A policy's view of the lists. What it has seen outlasts the process only with a `shelf`."""
+
+    def __init__(self, trust: Trust, sets: KeySets, shelf: Shelf | None = None) -> None:
+        self.shelf = shelf
+        self._trust, self._sets = trust, sets
+        self._own = [RevocationList(*each, is_named=True) for each in trust._revocations]
+        self._copies: dict[RevocationList, _Copy] = {}
+
+    async def check(self, ids: Mapping[str, str], lists: Iterable[RevocationList] = ()) -> None:
+        """Raise `RevokedError` if an id was, 2 s ago, on one of these lists or of the policy's.
+
+        `ids` has what to call each one, as in `{jti: "The certificate"}`.
+        """
+        lists = list(lists)
+        await self.refresh(lists)
+        if refusal := self.refusal(ids, lists):
+            raise RevokedError(refusal)
+
+    async def refresh(self, lists: Iterable[RevocationList] = ()) -> None:
+        now = time.monotonic()
+        due = [each for each in {*self._own, *lists} if self._copy(each).good_until <= now]
+        if due:
+            await asyncio.gather(*(self._renew(each, now) for each in due))
+
+    def refusal(self, ids: Mapping[str, str], lists: Iterable[RevocationList] = ()) -> str:
+        """Why these ids do not stand as of the last `refresh`, or nothing."""
+        for each in self._trust.revoked.intersection(ids):
+            return f"{ids[each]} is revoked by the policy."
+        doubt = ""
+        for source in (*self._own, *lists):
+            copy = self._copies.get(source) or _Copy()
+            for each, name in ids.items():
+                if each in copy.ids or each in _seen.get(source, ()):
+                    return f"{name} is revoked by the list {source}."
+            if copy.failure and self._trust.if_unreachable == "refuse":
+                doubt = f"Revocations cannot be checked: the list {source} {copy.failure}."
+        return doubt
+
+    def _copy(self, source: RevocationList) -> _Copy:
+        if source not in self._copies:
+            if len(self._copies) >= _MOST_LISTS:
+                del self._copies[next(iter(self._copies))]
+            self._copies[source] = _Copy()
+        return self._copies[source]
+
+    async def _renew(self, source: RevocationList, asked: float) -> None:
+        copy = self._copy(source)
+        async with copy.fetching:
+            if copy.good_until > asked:
+                return
+            began = time.monotonic()
+            if self.shelf and copy.good_until == -math.inf:
+                await _pool(self.shelf, source, copy)
+            if failure := await self._failure_to_read(source, copy, began):
+                if failure != copy.failure:
+                    log.warning("The revocation list %s %s", source, failure)
+                copy.failure, copy.good_until = failure, time.monotonic() + _RETRY_SECONDS
+            else:
+                copy.failure, copy.good_until = "", began + _FRESH_SECONDS
+
+    async def _failure_to_read(self, source: RevocationList, copy: _Copy, began: float) -> str:
+        try:
+            async with asyncio.timeout(_PATIENCE_SECONDS):
+                body = await self._body(source)
+                if body != copy.body:
+                    statement = read(body.decode(errors="replace"))
+                    key = await statement.signer(source.signers, self._sets, began)
+        except TimeoutError:
+            return f"cannot be had: it took more than {_PATIENCE_SECONDS:g} s"
+        except (OutboundError, OSError) as error:
+            return f"cannot be had: {getattr(error, 'strerror', error)}"
+        except ValueError as error:
+            return str(error)
+        if body != copy.body:
+            if self._trust.revoked & {key.kid, key.thumbprint}:
+                return "is signed by a revoked key"
+            _remember(source, copy, statement.claims["revoked"])
+            if self.shelf:
+                await _pool(self.shelf, source, copy)
+            copy.body, copy.expires = body, statement.claims.get("exp", math.inf)
+        return f"expired at {moment(copy.expires)}" if copy.expires <= time.time() else ""
+
+    async def _body(self, source: RevocationList) -> bytes:
+        if isinstance(source.place, Path):
+            return await asyncio.to_thread(source.place.read_bytes)
+        return await self._sets.download(
+            source.place, is_allowed=source.is_named, largest=LARGEST, is_live=True
+        )
+
+
+def _remember(source: RevocationList, copy: _Copy, ids: Iterable[str]) -> None:
+    copy.ids = copy.ids.union(ids, _seen.get(source, ()))
+    if copy.ids and (source.is_named or source in _seen or len(_seen) < _MOST_LISTS):
+        _seen[source] = copy.ids
+
+
+async def _pool(shelf: Shelf, source: RevocationList, copy: _Copy) -> None:
+    """Give the store what this process has seen of a list, and take what others have."""
+    keys, issuers = source.signers
+    about = [str(source.place), *sorted(key.thumbprint for key in keys), *map(str, issuers)]
+    name = "revoked/" + hashlib.sha256(json.dumps(about).encode()).hexdigest()
+    while True:
+        item = await shelf.get(name) or Item(name, b"[]")
+        stored = json.loads(item.value)
+        _remember(source, copy, stored)
+        merged = item._replace(value=json.dumps(sorted(copy.ids)).encode())
+        if len(stored) == len(copy.ids) or await shelf.put(merged):
+            return
