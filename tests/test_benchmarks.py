@@ -21,6 +21,14 @@ from tests.support.databases import program
         (["soak", "--soak", "2"], "| Seconds"),
         (["bearer"], "| % added"),
         (["search", "--tasks", "100"], "| Restart"),
+        pytest.param(
+            ["routing", "--tasks", "100"],
+            "| Right skill in the first five",
+            marks=pytest.mark.skipif(
+                not (Path(__file__).parents[2] / "shared" / "routing").is_dir(),
+                reason="needs the labelled requests in ../shared/routing",
+            ),
+        ),
         (["stores", "--seconds", "0.1"], "| times better than sdk"),
         (["crossing"], "| MariaDB"),
     ],
