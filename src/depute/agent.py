@@ -61,6 +61,7 @@ class Agent:
         provider: AgentProvider | Mapping[str, str] | None = None,
         documentation_url: str | None = None,
         icon_url: str | None = None,
+        receipts: bool = False,
     ) -> None:
         for what, text in (("name", name), ("description", description), ("version", version)):
             if not isinstance(text, str) or not text.strip():
@@ -84,6 +85,7 @@ class Agent:
         self._provider = None if provider is None else _model("provider", provider, AgentProvider)
         self._documentation_url = documentation_url
         self._icon_url = icon_url
+        self._receipts = receipts
         self._skills: dict[str, Skill] = {}
         self._router: Router | None = None
 
@@ -150,9 +152,9 @@ class Agent:
             tenants=self._tenants,
         )
         definition = Definition(
-            self.id, skills, self._router, self._live, self._extensions, self._tenants
+            self.id, skills, self._router, self._live, self._extensions, self._tenants, self._auth
         )
-        return App(definition, profile, settings)
+        return App(definition._replace(receipts=self._receipts), profile, settings)
 
     @contextlib.asynccontextmanager
     async def _live(self) -> AsyncIterator[Any]:

@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
+from depute.protocol.authority import Authority
 from depute.protocol.protojson import encode
 
 
@@ -12,6 +13,7 @@ class Caller(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
 
     Two callers are the same if `id` and `issuer` are. `issuer` is empty for the names that the
     agent's own tables and functions give. `tenants` are those that the caller may name.
+    `authority` is the chain under which it acts for another, and from which its scopes then come.
     """
 
     id: str
@@ -19,6 +21,7 @@ class Caller(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
     scopes: frozenset[str] = frozenset()
     tenants: tuple[str, ...] = ()
     claims: dict[str, Any] = field(default_factory=dict)
+    authority: Authority | None = None
 
     def __str__(self) -> str:
         return self.id
@@ -29,4 +32,8 @@ class Caller(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
 
 def identity(caller: Caller | None) -> str:
     """What a caller's tasks are stored under. Anonymous callers share the empty one."""
+    if caller and (chain := caller.authority):
+        # What it does for one principal, or through one go-between, is apart from all else.
+        between = [link.grantor for link in chain.links[1:]]
+        return encode((caller.issuer, caller.id, chain.principal, *between)).decode()
     return encode((caller.issuer, caller.id)).decode() if caller else ""

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from depute.auth.caller import Caller
 from depute.auth.scheme import Auth, Presented
+from depute.protocol.authority import Authority
 from depute.protocol.card import SecurityRequirement, SecurityScheme, StringList
 from depute.protocol.errors import (
     A2AError,
@@ -83,6 +84,10 @@ class _Pair(Scheme):
         for part in self._parts:
             part.check(settings)
 
+    async def review(self, authority: Authority) -> None:
+        for part in self._parts:
+            await part.review(authority)
+
     async def close(self) -> None:
         for part in self._parts:
             await part.close()
@@ -134,6 +139,10 @@ class _Both(_Pair):
         if refusals:
             raise _joined(refusals, UnauthenticatedError, UnavailableError, PermissionDeniedError)
         first, second = callers
+        if acting := next((each for each in callers if each.authority), None):
+            # A second credential adds nothing to what the chain allows.
+            tenants = acting.tenants or first.tenants or second.tenants
+            return replace(first, scopes=acting.scopes, tenants=tenants, authority=acting.authority)
         tenants = tuple(dict.fromkeys(first.tenants + second.tenants))
         return replace(first, scopes=first.scopes | second.scopes, tenants=tenants)
 

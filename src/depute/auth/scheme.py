@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from depute.auth.caller import Caller
+from depute.protocol.authority import Authority
 from depute.protocol.card import SecurityRequirement, SecurityScheme
 from depute.settings import Settings
 
@@ -39,6 +40,9 @@ class Auth(abc.ABC):
 
     def check(self, settings: Settings) -> None:  # noqa: B027
         """Raise `SetupError` if the server, with these settings, cannot enforce this."""
+
+    async def review(self, authority: Authority) -> None:  # noqa: B027
+        """Raise as `authenticate` would, if a chain that it once admitted has been revoked."""
 
     async def close(self) -> None:  # noqa: B027
         """Close any connections. It may be used again afterwards."""

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager
 from typing import Any, NamedTuple
 
+from depute.auth.scheme import Auth
 from depute.engine.courier import Courier
 from depute.engine.feeds import Feeds
 from depute.engine.host import Host
@@ -38,6 +39,8 @@ class Definition(NamedTuple):
     lifespan: Callable[[], AbstractAsyncContextManager[Any]]
     extensions: Sequence[AgentExtension]
     tenants: Sequence[str]
+    receipts: bool = False
+    auth: Auth | None
 
 
 class Engine(NamedTuple):
@@ -79,11 +82,19 @@ async def running(
             await sealing.agree_on_key(keys, store.secrets)
         threads = ThreadPoolExecutor(max(settings.max_running, 32), "depute-skill")
         stack.callback(threads.shutdown, wait=False, cancel_futures=True)
+        receipts = None
+        if agent.receipts:
+            from depute.engine.receipts import Receipts
+
+            receipts = Receipts(agent.id, agent.skills, settings, store, clock)
+            stack.push_async_callback(receipts.close)
+            await receipts.refresh()
         host = Host(
             agent_id=agent.id,
             skills=agent.skills,
             router=agent.router,
             tenants=agent.tenants,
+            auth=agent.auth,
             state=await stack.enter_async_context(agent.lifespan()),
             settings=settings,
             local_url=local_url,
@@ -96,6 +107,7 @@ async def running(
             threads=threads,
             clock=clock,
             replay=replay,
+            receipts=receipts,
         )
         await stack.enter_async_context(sweeping(host))
         runner = Runner(host, held)

@@ -32,11 +32,20 @@ def visible_skills(skills: Mapping[str, Skill], caller: Caller | None) -> Mappin
     return {
         skill.id: skill
         for skill in skills.values()
-        if skill.public or (caller is not None and caller.scopes.issuperset(skill.scopes))
+        if skill.public
+        or (caller and caller.scopes.issuperset(skill.scopes) and may_call(skill.id, caller))
     }
 
 
+def may_call(skill_id: str, caller: Caller | None) -> bool:
+    """Whether a skill is among those that the caller's chain names, if it names any."""
+    named = caller.authority.last.skills if caller and caller.authority else None
+    return named is None or skill_id in named
+
+
 def check_scopes(skill_id: str, scopes: Sequence[str], caller: Caller | None) -> None:
+    if not may_call(skill_id, caller):
+        raise PermissionDeniedError(f"The chain of authority does not allow the skill {skill_id!r}")
     if missing := [scope for scope in scopes if not caller or scope not in caller.scopes]:
         refusal = PermissionDeniedError(
             f"The skill {skill_id!r} needs the scope {' '.join(missing)}",

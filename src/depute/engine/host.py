@@ -15,6 +15,8 @@ from depute.store.interface import Store
 from depute.store.keys import Keyring
 
 if TYPE_CHECKING:
+    from depute.auth.scheme import Auth
+    from depute.engine.receipts import Receipts
     from depute.engine.skills import Skill
 
 
@@ -41,3 +43,5 @@ class Host:
     clock: Callable[[], float]
     # For tests: whether a run gives way to a replay after every record.
     replay: bool
+    receipts: "Receipts | None" = None
+    auth: "Auth | None" = None

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from depute.auth.caller import Caller
-from depute.engine.entitlement import check_scopes, visible_skills
+from depute.engine.entitlement import check_scopes, may_call, visible_skills
 from depute.engine.inputs import json_in
 from depute.engine.skills import Skill
 from depute.net.outbound import Outbound
@@ -42,7 +42,8 @@ async def choose(
         check_scopes(skill.id, skill.scopes, caller)
         return skill, _fit(skill, request, outbound)
     misfits: dict[str, A2AError] = {}
-    for skill in skills.values():
+    # What a chain does not allow is tried last, only so that the refusal can name it.
+    for skill in sorted(skills.values(), key=lambda each: not may_call(each.id, caller)):
         try:
             arguments = _fit(skill, request, outbound)
         except (InvalidParamsError, ContentTypeNotSupportedError) as error:

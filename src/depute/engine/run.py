@@ -2,18 +2,22 @@
 
 import asyncio
 import enum
+import math
 from collections.abc import Awaitable, Callable
 from typing import Any, NoReturn
 
+from depute.engine import standing
 from depute.engine.activity import Activity, Wait
 from depute.engine.host import Host
 from depute.engine.journal import Journal, LeaseLost
 from depute.engine.log import Entry, Key, Record
+from depute.engine.outages import patiently
 from depute.engine.outcomes import conceal, printable, verdict_in
 from depute.engine.output import Output
 from depute.engine.parking import is_over, park
-from depute.engine.past import Past
-from depute.protocol.errors import SetupError
+from depute.engine.past import FINISHED, Past
+from depute.protocol.authority import Authority
+from depute.protocol.errors import SetupError, UnavailableError
 from depute.protocol.model import Message, Part
 from depute.protocol.states import TaskState
 from depute.store.interface import Segment
@@ -52,12 +56,14 @@ class Run:
         # The first commit, for whoever made the task; `None` if the message had been taken.
         self.created: asyncio.Future[Segment | None] | None = None
         self.due: float | None = None
+        self.authority = past.origin.caller.authority if past.origin.caller else None
         self._resume = resume
         self._timeout = timeout
         self._ran_before = past.last.ran if past.last else 0.0
         self._main: asyncio.Task[Any] | None = None
         self._returned = False
         self._over = False
+        self._receipts = host.receipts
         self._stale = False
         self._draining = False
         self._held_back = False
@@ -75,6 +81,7 @@ class Run:
 
     async def execute(self, skill: Callable[[], Awaitable[None]]) -> None:
         """Run until the lease is released. Raises if it is lost, or the store fails."""
+        watching = await self._hold_to(self.authority) if self.authority else []
         work = asyncio.create_task(self._work(skill))
         try:
             # A skill that never waits is over after this turn, and costs a single commit.
@@ -88,8 +95,22 @@ class Run:
                 self._deadline.cancel()
             self.journal.abandon()
             self.activity.close()
-            for branch in (work, *self.activity.branches):
+            for branch in (work, *watching, *self.activity.branches):
                 branch.cancel()
+
+    async def _hold_to(self, authority: Authority) -> list[asyncio.Task[None]]:
+        """Keep the skill from going on under a chain that has lapsed, now or while it runs."""
+        if self.journal.ended:
+            return []
+        try:
+            # The door has only just judged the chain of a new task.
+            if not self.journal.new and (why := await standing.lapse(self.host, authority)):
+                self.end(TaskState.FAILED, why)
+                self._leave(Leaving.RELEASE)  # to be replayed for its cleanup, as after a cancel
+        except UnavailableError:
+            self._not_before = self.host.clock() + standing.RETRY_SECONDS
+            self._leave(Leaving.RELEASE)
+        return [asyncio.create_task(standing.watch(self.host, authority, self._fail, self.drain))]
 
     async def _commit(self) -> bool:
         """Commit once, when there is reason to, and say whether that was the last time."""
@@ -97,12 +118,21 @@ class Run:
         if self._stale:
             await self._catch_up()
         closing = self._closing() if self._over else None
+        # The lease is kept until the end has its receipt, so that a crash leaves the task due.
+        is_last = closing is not None and self.due is None and self.journal.ended
+        if receipts := self._receipts if is_last else None:
+            self.journal.append(Entry(note=(FINISHED, None)))
+            closing = None
         is_first = self.journal.new is not None
         segment = await self.journal.commit(closing, self.due)
         if is_first and self.created and not self.created.done():
             self.created.set_result(segment)
         if segment is None and (is_first or not await self._catch_up()):
             raise LeaseLost
+        if receipts and segment is not None:
+            await patiently(receipts.of, self.journal.subject.task_id)
+            self._receipts = None
+            self.journal.want_commit()
         return segment is not None and closing is not None
 
     async def _catch_up(self) -> bool:
@@ -192,7 +222,11 @@ class Run:
         if left > 0:
             self._set_deadline(max(left, 0.01), self._watch_time)
         else:
-            self.end(TaskState.FAILED, f"The task timed out after {self._timeout:g} s of running.")
+            self._fail(f"The task timed out after {self._timeout:g} s of running.")
+
+    def _fail(self, why: str) -> None:
+        if not self.journal.ended:
+            self.end(TaskState.FAILED, why)
             self._cancel()
 
     def _cancel(self) -> None:
@@ -252,6 +286,8 @@ class Run:
             self.due = max(now, self._not_before)
             return []
         entries, self.due = park(waits, self.journal, now)
+        if self.authority:
+            self.due = min(self.due or math.inf, self.authority.last.expires)
         if entries and entries[0].record:
             self._stamp(entries[0].record)
         return entries

@@ -71,7 +71,8 @@ async def find(store: SqlStore, task_id: str) -> Found | None:
 
 def caller_of(identity: str) -> tuple[str, str]:
     """The issuer and the id that a task is stored under. Both are empty for anonymous callers."""
-    return msgspec.json.decode(identity, type=tuple[str, str]) if identity else ("", "")
+    issuer, caller, *_ = msgspec.json.decode(identity, type=list[str]) if identity else ("", "")
+    return issuer, caller
 
 
 def _found(runner: str | None, due: float | None, *columns: Any) -> Found:

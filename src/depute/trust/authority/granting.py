@@ -1,0 +1,106 @@
+"""Makes links: the first of a chain, or a narrower one below a chain that a key holds."""
+
+import math
+import re
+import secrets
+from collections.abc import Iterable
+
+from depute.protocol.authority import SEPARATOR, Authority, Limits
+from depute.protocol.errors import SetupError, quoted
+from depute.trust.authority import chain, links
+from depute.trust.issuers import key_address
+from depute.trust.keys import Key
+from depute.trust.signatures import check_unexpired
+
+THUMBPRINT = re.compile(r"[\w-]{43}", re.ASCII)
+_FIRST_LIFETIME = 24 * 3600
+_LONGEST_LIFETIME = 100 * 366 * 86400
+
+
+def add_link(
+    key: Key,
+    holder: str,
+    name: str | None,
+    scopes: str | Iterable[str],
+    limits: Limits,
+    under: Authority | None,
+    now: float,
+) -> Authority:
+    """Raises `SetupError` for a link that no verifier would take."""
+    check_unexpired([key])
+    _check(limits)
+    above = under.last if under else None
+    if above and above.holder != key.thumbprint:
+        raise SetupError(
+            f"The chain is held by the key {above.holder}, so the key {key.thumbprint} cannot "
+            "pass it on."
+        )
+    lifetime, depth = limits.get("lifetime"), limits.get("depth")
+    expires = above.expires if above else now + _FIRST_LIFETIME
+    if depth is None:
+        depth = max(above.depth - 1, 0) if above else links.MOST_LINKS - 1
+    audience = _words(limits.get("audience"), above.audience if above else None)
+    claims = {
+        "jti": secrets.token_urlsafe(12),
+        "parent": above.id if above else None,
+        "cnf": {"jkt": holder},
+        "sub": name or None,
+        "scope": " ".join(_words(scopes, None) or ()),
+        "skills": _words(limits.get("skills"), above.skills if above else None),
+        "aud": audience and sorted(set(map(_agent, audience))),
+        "exp": math.ceil(min(now + lifetime if lifetime else expires, key.expires or math.inf)),
+        "depth": depth,
+        "revocations": limits.get("revocations"),
+    }
+    try:
+        written = links.write(key, claims)
+        made = chain.read(f"{under}{SEPARATOR}{written}" if under else written).authority
+        chain.check_unexpired(made, now)
+    except chain.Broken as why:
+        raise SetupError(f"This authority cannot be granted: {why}.") from None
+    return made
+
+
+def held(given: str | Authority) -> Authority:
+    """A chain that the user hands over, perhaps as a file or a mail has wrapped it."""
+    if not isinstance(given, str | Authority):
+        raise SetupError(f"A chain is what `grant` gives or its text, not {type(given).__name__}.")
+    try:
+        return chain.read("".join(str(given).lstrip("\ufeff").split())).authority
+    except chain.Broken as why:
+        raise SetupError(f"The chain of authority cannot be used: {why}.") from None
+
+
+def agent_url(text: str) -> str | None:
+    """An agent's address in the one spelling that an audience has."""
+    url = key_address(text)
+    return str(url.origin()) + url.raw_path.rstrip("/") if url else None
+
+
+def _agent(text: str) -> str:
+    if found := text if THUMBPRINT.fullmatch(text) else agent_url(text):
+        return found
+    raise SetupError(
+        f"An audience is an agent's https URL or its key's thumbprint, not {quoted(text)}."
+    )
+
+
+def _words(given: str | Iterable[str] | None, above: Iterable[str] | None) -> list[str] | None:
+    if given is None:
+        return None if above is None else sorted(above)
+    words = given.split() if isinstance(given, str) else list(given)
+    if not all(isinstance(word, str) and word.strip() for word in words):
+        raise SetupError("Scopes, skills and audiences are strings that are not empty.")
+    return sorted({word.strip() for word in words})
+
+
+def _check(limits: Limits) -> None:
+    for unknown in limits.keys() - Limits.__optional_keys__:
+        known = ", ".join(Limits.__annotations__)
+        raise SetupError(f"A link has no limit {quoted(unknown)}; it has {known}.")
+    lifetime, depth = limits.get("lifetime"), limits.get("depth")
+    is_time = isinstance(lifetime, int | float) and 0 < lifetime < _LONGEST_LIFETIME
+    if lifetime is not None and not is_time:
+        raise SetupError(f"A lifetime is a number of seconds above 0, not {quoted(lifetime)}.")
+    if depth is not None and not (type(depth) is int and 0 <= depth < links.MOST_LINKS):
+        raise SetupError(f"A depth is from 0 to {links.MOST_LINKS - 1}, not {quoted(depth)}.")
