@@ -4,6 +4,7 @@ from collections import deque
 
 from msgspec.structs import replace
 
+from depute.protocol.extensions import RECEIPTS
 from depute.protocol.model import (
     Artifact,
     Event,
@@ -53,6 +54,8 @@ class Shown:
             update = TaskStatusUpdateEvent(
                 task_id=task.id, context_id=task.context_id, status=task.status
             )
+            if receipt := (task.metadata or {}).get(RECEIPTS):
+                update.metadata = {RECEIPTS: receipt}
             events.append(update)
         return events
 

@@ -115,7 +115,7 @@ class Courier:
     async def _deliver(self, webhook: Webhook, trace: dict[str, str]) -> Webhook | None:
         """Send what lies before the horizon. Gives the webhook if it is still ours, with more."""
         host, horizon = self._host, webhook.horizon
-        async with contextlib.aclosing(deliveries(host.store, webhook)) as owed:
+        async with contextlib.aclosing(deliveries(host, webhook)) as owed:
             async for position, body in owed:
                 progress = await self._attempt(webhook, position, body, trace)
                 leased = await patiently(self._store.advance, progress)

@@ -39,8 +39,8 @@ class Definition(NamedTuple):
     lifespan: Callable[[], AbstractAsyncContextManager[Any]]
     extensions: Sequence[AgentExtension]
     tenants: Sequence[str]
-    receipts: bool = False
     auth: Auth | None
+    receipts: bool = False
 
 
 class Engine(NamedTuple):

@@ -8,6 +8,8 @@ from depute.protocol.snapshot import join_chunks
 from depute.store.interface import Store
 
 _NO_ORIGIN = Origin()
+# The key of a note: the skill is over, cleanup and all, and only the task's receipt is owed.
+FINISHED = Key("finished", "", 1)
 
 
 class Past:

@@ -17,7 +17,7 @@ from depute.engine.journal import Journal, LeaseLost
 from depute.engine.log import Entry, Subject, change_of
 from depute.engine.outages import RETRY_SECONDS
 from depute.engine.outcomes import Fail, conceal, log
-from depute.engine.past import Past, read_past
+from depute.engine.past import FINISHED, Past, read_past
 from depute.engine.run import UNWIND_SECONDS, Run
 from depute.engine.skills import Skill
 from depute.engine.veil import current_veil
@@ -251,7 +251,8 @@ class Runner:
         current_veil.set(journal.veil)
         failure = _reason_not_to_run(row, skill)
         # Only what has been recorded can need cleaning up after.
-        if failure or self.draining or (journal.ended and not past.records):
+        is_over = journal.ended and (not past.records or FINISHED in past.notes)
+        if failure or self.draining or is_over:
             run = Run(host, journal, past, resume=True, timeout=None)
             if self.draining:
                 run.stop()

@@ -86,6 +86,9 @@ class Service:
             "SendStreamingMessage": self._send_streaming_message,
             "SubscribeToTask": self._subscribe_to_task,
         }
+        if receipts := host.receipts:
+            self._calls = {name: receipts.on_call(each) for name, each in self._calls.items()}
+            self._streams = {name: receipts.on_stream(each) for name, each in self._streams.items()}
 
     def admit(self, header: str, shape: str | None, extensions: Iterable[str], known: Call) -> Call:
         """Check a request's `A2A-Version` against its shape, and its `A2A-Extensions`.

@@ -78,6 +78,10 @@ class App:
                 self._routes[f"{tenant and '/'}{tenant}/.well-known/{name}"] = card
         if signer := self._card.signer:
             self._routes[signer.path] = page(Rule.PUBLIC, signer.publish)
+        if definition.receipts:
+            from depute.server.evidence import evidence_routes
+
+            self._routes |= evidence_routes(settings, lambda: self._running().host)
         self._console: Console | None = None
         if settings.console:
             for path in ("/console", "/console/", _CONSOLE_FILES):
@@ -249,6 +253,7 @@ class App:
             # After the agent's own lifespan, which may be what sets a tracer provider.
             tracing.look()
             self._readiness = Readiness(engine)
+            self._card.receipts = engine.host.receipts
             if self.settings.grpc_port is not None:
                 self._grpc = _grpc_server(engine, self._door, self._card, self.settings)
                 self._card.grpc_port = await self._grpc.start(self._workers_grpc_port)

@@ -37,6 +37,7 @@ from depute.server.address import PROXY_HEADERS, public_url
 from depute.settings import Settings
 
 if TYPE_CHECKING:
+    from depute.engine.receipts import Receipts
     from depute.server.signing import CardSigner
 
 _MAX_AGE_SECONDS = 300
@@ -150,6 +151,9 @@ class CardRoute:
 
     def __init__(self, profile: Profile, settings: Settings) -> None:
         self.grpc_port: int | None = None
+        self.receipts: Receipts | None = None
+        # What the rendered cards show of the receipts.
+        self._tally: object = None
         self.has_extended = not all(skill.public for skill in profile.skills.values())
         self._profile = profile
         self.signer = _signer(settings) if settings.signing_key else None
@@ -161,6 +165,11 @@ class CardRoute:
         self._rendered = functools.lru_cache(maxsize=16 + len(profile.tenants))(self._render)
 
     async def __call__(self, request: Request, tenant: str = "") -> Response:
+        if self.receipts:
+            await self.receipts.refresh()
+            if self._tally != self.receipts.tally:
+                self._tally = self.receipts.tally
+                self._rendered.cache_clear()
         body, etag = self._rendered(self._url or public_url(request), self.grpc_port, tenant)
         if self.has_extended and (server := request.scope.get("server")):
             host = f"[{server[0]}]" if ":" in server[0] else server[0]
@@ -171,6 +180,8 @@ class CardRoute:
             "Last-Modified": self._modified,
             "Cache-Control": f"max-age={_MAX_AGE_SECONDS}",
         }
+        if self.receipts:
+            del headers["Last-Modified"]  # Replicas could give two cards one date.
         if not self._url:
             headers["Vary"] = PROXY_HEADERS
         if self._is_fresh(request, etag):
@@ -189,7 +200,10 @@ class CardRoute:
         """Every card that is served, public or extended, is made here."""
         host = _HOST_OF_URL.search(url)
         grpc_address = f"{host[1]}:{grpc_port}" if host and grpc_port else None
-        return build_card(self._profile, self._settings, url, grpc_address, tenant, caller)
+        card = build_card(self._profile, self._settings, url, grpc_address, tenant, caller)
+        if self.receipts:
+            card.capabilities.extensions.append(self.receipts.extension())
+        return card
 
     def _render(self, url: str, grpc_port: int | None, tenant: str) -> tuple[bytes, str]:
         card = self._build(url, grpc_port, tenant)
@@ -206,7 +220,7 @@ class CardRoute:
             ours = (etag.removeprefix("W/"), "*")
             return any(tag.strip().removeprefix("W/") in ours for tag in tags.split(","))
         # Only our own date: a later one may be that of a newer version, since rolled back.
-        return request.headers.get("if-modified-since") == self._modified
+        return not self.receipts and request.headers.get("if-modified-since") == self._modified
 
 
 def _tag(content: bytes) -> str:

@@ -1,0 +1,1 @@
+"""Signed receipts of ended tasks, and their hash chain. `docs/receipts.md` specifies both."""

@@ -1,0 +1,122 @@
+"""One agent's chain of receipts, on the store's shelf.
+
+The head, the new receipts and their tasks' stubs go in with one `put`. So the head's stamp rules
+out a fork, a stub's name rules out a double, and the transaction rules out a gap.
+"""
+
+import hashlib
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from msgspec import Struct, json
+from msgspec.structs import replace
+
+from depute.protocol.errors import UnavailableError
+from depute.store.batching import Batcher
+from depute.store.shelf import Item, Shelf
+from depute.trust.receipts.digests import digest, sha256
+from depute.trust.receipts.format import Claims, Sent, Tally
+
+
+class Head(Struct):
+    tally: Tally = Tally()
+    # The document that the tally has the hash of.
+    constraints: Any = None
+
+
+class Stub(Struct, array_like=True):
+    """What is kept of a receipt under its task's hash, and is never published."""
+
+    seq: int
+    salt: str
+    messages: list[Sent]
+
+
+class Link(NamedTuple):
+    stub: Stub
+    payload: bytes
+
+
+class _Draft(NamedTuple):
+    claims: Claims
+    stub: Stub
+
+
+class Chain:
+    def __init__(
+        self, shelf: Shelf, agent_id: str, constraints: Any, clock: Callable[[], float]
+    ) -> None:
+        self._shelf, self._clock = shelf, clock
+        self._prefix = f"receipt/{hashlib.sha256(agent_id.encode()).hexdigest()[:32]}/"
+        self._constraints, self._constraints_hash = constraints, digest(constraints)
+        self._batcher: Batcher[_Draft, Link] = Batcher(self._append_all)
+
+    async def head(self) -> Head:
+        return _head_in(await self._shelf.get(self._prefix + "head"))
+
+    async def page(self, after: int, limit: int) -> list[bytes]:
+        items = await self._shelf.scan(self._prefix + "n/", self._name(after), limit)
+        return [item.value for item in items]
+
+    async def find(self, task_hash: str) -> Link | None:
+        if (item := await self._shelf.get(self._stub_name(task_hash))) is None:
+            return None
+        stub = json.decode(item.value, type=Stub)
+        if (receipt := await self._shelf.get(self._name(stub.seq))) is None:
+            raise UnavailableError(f"Receipt {stub.seq} is missing from the store.")
+        return Link(stub, receipt.value)
+
+    async def append(self, claims: Claims, stub: Stub) -> Link:
+        """Give a task the next place, or the receipt that it has been given meanwhile."""
+        return await self._batcher.write(_Draft(claims, stub))
+
+    async def close(self) -> None:
+        await self._batcher.close()
+
+    async def _append_all(self, drafts: list[_Draft]) -> list[Link | Exception]:
+        links: dict[str, Link] = {}
+        owed = {draft.claims.task: draft for draft in drafts}
+        name = self._prefix + "head"
+        refused_at = None
+        while owed:
+            # Never remembered, or the replica that won once would always be a step ahead.
+            head = await self._shelf.get(name) or Item(name, b"")
+            if head.stamp == refused_at:
+                # The head has not moved, so what was taken is a stub's name.
+                found = {task: link for task in owed if (link := await self.find(task))}
+                if not found and await self._shelf.get(name) in (head, None):
+                    raise UnavailableError("The head of the receipts in the store is behind them.")
+                links |= found
+                owed = {task: draft for task, draft in owed.items() if task not in found}
+                refused_at = None
+                continue
+            items, made = self._extension(head, list(owed.values()))
+            if await self._shelf.put(*items):
+                links |= made
+                break
+            refused_at = head.stamp
+        return [links[draft.claims.task] for draft in drafts]
+
+    def _extension(self, head: Item, drafts: list[_Draft]) -> tuple[list[Item], dict[str, Link]]:
+        tally, now = _head_in(head).tally, int(self._clock())
+        items, links = [], {}
+        for draft in drafts:
+            seq = tally.count + 1
+            claims = replace(
+                draft.claims, seq=seq, prev=tally.head, iat=now, constraints=self._constraints_hash
+            )
+            links[claims.task] = link = Link(replace(draft.stub, seq=seq), claims.payload())
+            tally = tally.after(claims, sha256(link.payload))
+            items.append(Item(self._name(seq), link.payload))
+            items.append(Item(self._stub_name(claims.task), json.encode(link.stub)))
+        return [head._replace(value=json.encode(Head(tally, self._constraints))), *items], links
+
+    def _name(self, seq: int) -> str:
+        return f"{self._prefix}n/{seq:016d}"
+
+    def _stub_name(self, task_hash: str) -> str:
+        return f"{self._prefix}task/{task_hash}"
+
+
+def _head_in(item: Item | None) -> Head:
+    return json.decode(item.value, type=Head) if item and item.value else Head()

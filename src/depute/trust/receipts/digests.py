@@ -1,0 +1,91 @@
+"""Hashes messages and results in a form that no binding, version or chunking changes."""
+
+import hashlib
+import itertools
+import sys
+from typing import Any
+
+import rfc8785
+from joserfc.util import urlsafe_b64encode
+
+from depute.protocol.model import Artifact, Message, Part, Task
+
+
+def sha256(content: bytes) -> str:
+    return urlsafe_b64encode(hashlib.sha256(content).digest()).decode()
+
+
+def digest(value: Any) -> str:
+    return sha256(rfc8785.dumps(_as_doubles(value)))
+
+
+def salted(salt: str, name: str, value: Any) -> str:
+    """A hash against which nobody who lacks the salt can try a guess."""
+    return digest([salt, name, value])
+
+
+def parts_digest(salt: str, parts: list[Part]) -> str:
+    return salted(salt, "parts", list(map(_part, parts)))
+
+
+def envelope_digest(salt: str, message: Message) -> str:
+    # A client may add this on the way, and the receipt names the skill that ran in any case.
+    metadata = {k: v for k, v in (message.metadata or {}).items() if k != "skillId"}
+    return salted(salt, "envelope", _given(messageId=message.message_id, metadata=metadata))
+
+
+def result_digest(salt: str, task: Task) -> str:
+    said = task.status.message
+    result = _given(
+        contextId=task.context_id,
+        artifacts=list(map(_artifact, task.artifacts)),
+        said=list(map(_part, said.parts)) if said else None,
+    )
+    return salted(salt, "result", result)
+
+
+def _artifact(artifact: Artifact) -> dict[str, Any]:
+    parts: list[dict[str, Any]] = []
+    for is_plain, run in itertools.groupby(artifact.parts, _is_plain_text):
+        if not is_plain:
+            parts += map(_part, run)
+        elif text := "".join([part.text or "" for part in run]):
+            parts.append({"text": text})
+    return _given(
+        artifactId=artifact.artifact_id,
+        name=artifact.name,
+        description=artifact.description,
+        parts=parts,
+        metadata=artifact.metadata,
+        extensions=artifact.extensions,
+    )
+
+
+def _is_plain_text(part: Part) -> bool:
+    return part.text is not None and not part.metadata
+
+
+def _part(part: Part) -> dict[str, Any]:
+    rest = _given(metadata=part.metadata)
+    if part.text is not None:
+        return {"text": part.text, **rest}
+    if part.raw is None and part.url is None:
+        return {"data": part.data, **rest}
+    # Version 0.3 has these two only for files.
+    rest |= _given(filename=part.filename, mediaType=part.media_type)
+    return {"url": part.url, **rest} if part.raw is None else {"raw": sha256(part.raw), **rest}
+
+
+def _given(**fields: Any) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value}
+
+
+def _as_doubles(value: Any) -> Any:
+    """JSON as protobuf carries it, whose only number is also the only one of JCS."""
+    if isinstance(value, dict):
+        return {name: _as_doubles(each) for name, each in value.items()}
+    if isinstance(value, list):
+        return [_as_doubles(each) for each in value]
+    if type(value) is int and abs(value) >= 2**53:
+        return float(value) if abs(value) <= sys.float_info.max else str(value)
+    return value

@@ -1,0 +1,159 @@
+"""What a receipt says, what opens it, and its signed form: a JWS in the general JSON syntax."""
+
+from collections.abc import Iterable
+from typing import Annotated, Any, NamedTuple
+
+import msgspec
+import rfc8785
+from joserfc.util import urlsafe_b64decode, urlsafe_b64encode
+from msgspec import Meta, Struct
+
+from depute.protocol.errors import SetupError
+from depute.protocol.states import TaskState
+from depute.trust.keys import Key, signing_keys
+from depute.trust.receipts.digests import salted, sha256
+from depute.trust.signatures import MOST_SIGNATURES, Signature
+
+TYPE = "depute-receipt+json"
+_ALGORITHM = "EdDSA"
+_LONGEST_PAYLOAD = 8192
+
+
+class Claims(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A receipt's payload, which is public."""
+
+    agent: str
+    seq: Annotated[int, Meta(ge=1, lt=2**53)]
+    prev: str
+    iat: Annotated[int, Meta(ge=0, lt=2**37)]
+    state: TaskState
+    task: str
+    request: str
+    caller: str
+    result: str
+    constraints: str
+
+    def payload(self) -> bytes:
+        # For ASCII names, strings and small integers, sorted and compact JSON is JCS.
+        return msgspec.json.encode(self, order="sorted")
+
+
+class Sent(Struct, frozen=True):
+    """The salted hashes of one of the caller's messages."""
+
+    parts: str
+    envelope: str
+
+
+class Opening(Struct, frozen=True, kw_only=True):
+    """What only the caller gets, and needs to check the hashes."""
+
+    salt: str
+    skill: str
+    messages: list[Sent]
+    caller: str
+    issuer: str
+    tenant: str
+
+    def request_digest(self) -> str:
+        request = {"skill": self.skill, "messages": msgspec.to_builtins(self.messages)}
+        return salted(self.salt, "request", request)
+
+    def caller_digest(self) -> str:
+        return salted(self.salt, "caller", [self.issuer, self.caller, self.tenant])
+
+
+class Tally(Struct, frozen=True):
+    """A chain as far as one receipt."""
+
+    count: int = 0
+    failed: int = 0
+    head: str = ""
+    constraints: str = ""
+
+    def after(self, claims: Claims, head: str) -> "Tally":
+        failed = self.failed + (claims.state is TaskState.FAILED)
+        return Tally(self.count + 1, failed, head, claims.constraints)
+
+    def block(self) -> dict[str, Any]:
+        """The figures of a card's behaviour block."""
+        if not self.count:
+            return {"actionCount": 0}
+        return {
+            "actionCount": self.count,
+            # Rounded down, so that only a chain without a failure shows 1.
+            "complianceRate": (self.count - self.failed) * 10_000 // self.count / 10_000,
+            "constraintHash": self.constraints,
+            "head": self.head,
+        }
+
+
+class Signed(NamedTuple):
+    """A receipt that has been read, and not yet believed."""
+
+    payload: bytes
+    signatures: list[Signature]
+
+    @classmethod
+    def read(cls, document: Any) -> "Signed":
+        """Raises `ValueError` with the rest of a sentence that begins "The receipt"."""
+        try:
+            payload = urlsafe_b64decode(document["payload"].encode("ascii"))
+            entries = list(document["signatures"])
+        except (ValueError, TypeError, LookupError, AttributeError):
+            raise ValueError("is not a JWS with `payload` and `signatures`") from None
+        if len(payload) > _LONGEST_PAYLOAD or not 0 < len(entries) <= MOST_SIGNATURES:
+            raise ValueError("is too long, or has no signature or too many")
+        try:
+            signatures = list(map(Signature.read, entries))
+        except ValueError as error:
+            raise ValueError(f"has a signature that {error}") from None
+        if any(each.header.get("typ") != TYPE for each in signatures):
+            raise ValueError(f"has a signature whose `typ` is not {TYPE}")
+        return cls(payload, signatures)
+
+    @property
+    def hash(self) -> str:
+        return sha256(self.payload)
+
+    def claims(self) -> Claims:
+        try:
+            return msgspec.json.decode(self.payload, type=Claims)
+        except (ValueError, msgspec.DecodeError, RecursionError):
+            raise ValueError("has a payload that is not a receipt's") from None
+
+    def is_by(self, signature: Signature, key: Key) -> bool:
+        message = signature.protected.encode() + b"." + urlsafe_b64encode(self.payload)
+        return key.verifies(_ALGORITHM, message, signature.value)
+
+
+class Notary:
+    """Signs receipts. Ed25519 is deterministic, so the same keys always give the same bytes."""
+
+    def __init__(self, keys: Iterable[Key]) -> None:
+        self.keys = list(keys)
+        self._headers = [
+            urlsafe_b64encode(rfc8785.dumps({"alg": _ALGORITHM, "kid": key.kid, "typ": TYPE}))
+            for key in self.keys
+        ]
+
+    def sign(self, payload: bytes) -> dict[str, Any]:
+        encoded = urlsafe_b64encode(payload)
+        signatures = [
+            {
+                "protected": header.decode(),
+                "signature": urlsafe_b64encode(key.sign(header + b"." + encoded)).decode(),
+            }
+            for key, header in zip(self.keys, self._headers, strict=True)
+        ]
+        return {"payload": encoded.decode(), "signatures": signatures}
+
+
+def notary_of(paths: Iterable[str]) -> Notary:
+    keys = [key for key in signing_keys(paths) if _ALGORITHM in key.algorithms]
+    if not keys:
+        raise SetupError(
+            "An agent with receipts=True needs an Ed25519 --signing-key; "
+            "`depute keys new FILE --alg Ed25519` makes one."
+        )
+    return Notary(keys)
