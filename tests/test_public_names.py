@@ -21,7 +21,7 @@ PUBLIC = {
         AuthorizationDeniedError AuthenticationInfo TaskPushNotificationConfig
     """,
     "depute.auth": """
-        ApiKey Basic Bearer Caller MutualTLS OAuth2 OAuthApp OIDC
+        ApiKey Basic Bearer Caller MutualTLS OAuth2 OAuthApp OIDC Signed
         WithAuthorizationCode WithCertificate WithClientCredentials WithDeviceCode WithKey
         WithPassword WithToken
     """,
@@ -29,7 +29,7 @@ PUBLIC = {
     "depute.integrations.temporal": "Fail Reject as_skill ask progress",
     "depute.push": "Receiver",
     "depute.registry": "Match Registry RegistryServer router",
-    "depute.trust": "Trust UntrustedCardError",
+    "depute.trust": "Signer Trust UntrustedCardError",
     "depute.testing": "Remote connect",
 }
 

@@ -1,5 +1,7 @@
 """Who is calling: the schemes for `Agent(auth=...)`, and credentials for `Client(auth=...)`."""
 
+from typing import TYPE_CHECKING, Any
+
 from depute.auth.access_tokens import OIDC, OAuth2
 from depute.auth.caller import Caller
 from depute.auth.credentials import (
@@ -15,6 +17,9 @@ from depute.auth.mutual_tls import MutualTLS
 from depute.auth.oauth_app import OAuthApp
 from depute.auth.shared_secrets import ApiKey, Basic, Bearer
 
+if TYPE_CHECKING:
+    from depute.auth.signed import Signed
+
 __all__ = [
     "OIDC",
     "ApiKey",
@@ -24,6 +29,7 @@ __all__ = [
     "MutualTLS",
     "OAuth2",
     "OAuthApp",
+    "Signed",
     "WithAuthorizationCode",
     "WithCertificate",
     "WithClientCredentials",
@@ -32,3 +38,12 @@ __all__ = [
     "WithPassword",
     "WithToken",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    # Late, since it loads the cryptography that most agents do without.
+    if name == "Signed":
+        from depute.auth.signed import Signed
+
+        return Signed
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

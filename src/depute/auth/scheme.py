@@ -1,13 +1,31 @@
 """What the server asks of `Agent(auth=...)`, and what it shows it of a request."""
 
 import abc
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import NamedTuple
 
 from depute.auth.caller import Caller
 from depute.protocol.authority import Authority
 from depute.protocol.card import SecurityRequirement, SecurityScheme
 from depute.settings import Settings
+from depute.store.shelf import Shelf
+
+
+class Sent(NamedTuple):
+    """The rest of a request as it arrived, for a scheme that checks a signature over it."""
+
+    method: str
+    # http, https or grpc.
+    scheme: str
+    # The address and port of this side's socket. gRPC shows only the port.
+    host: str
+    port: int | None
+    # Where the app is mounted. The path, which begins with that, and the query are not decoded.
+    prefix: str
+    path: str
+    query: str
+    # Reads the exact bytes, within `max_body`.
+    body: Callable[[], Awaitable[bytes]]
 
 
 class Presented(NamedTuple):
@@ -22,6 +40,9 @@ class Presented(NamedTuple):
     # The client's certificate in DER, if this server's TLS handshake has verified one.
     certificate: Callable[[], bytes | None]
     settings: Settings
+    sent: Callable[[], Sent] | None = None
+    # The store's, once the server has started.
+    shelf: Shelf | None = None
 
 
 class Auth(abc.ABC):

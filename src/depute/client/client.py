@@ -32,7 +32,7 @@ from depute.protocol.values import to_json, to_parts
 
 if TYPE_CHECKING:
     from depute.client.vetting import Vetting
-    from depute.trust import Trust
+    from depute.trust import Signer, Trust
 
 T = TypeVar("T")
 PushConfig = r.TaskPushNotificationConfig
@@ -69,6 +69,7 @@ class Client:
         token: str | None = None,
         api_key: str | None = None,
         headers: Mapping[str, str] | None = None,
+        signer: "Signer | None" = None,
         extensions: Iterable[str] = (),
         tenant: str | None = None,
         trust: "Trust | None" = None,
@@ -97,7 +98,7 @@ class Client:
             extensions=extensions,
             retries=retries,
         )
-        credentials = Credentials(reach, auth, token, api_key, headers or {})
+        credentials = Credentials(reach, auth, token, api_key, headers or {}, signer)
         vetting = None if trust is None else _vetting(trust, reach)
         self._connection = Connection(source, reach, credentials, choices, vetting)
         self._outbound = Outbound(reach.rules, max_reply)

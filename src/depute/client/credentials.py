@@ -3,7 +3,7 @@
 import base64
 import re
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from depute.auth.credentials import (
     Credential,
@@ -14,10 +14,19 @@ from depute.auth.credentials import (
     WithToken,
 )
 from depute.client.reach import NO_SECRETS, Reach, Secrets
-from depute.client.requirements import Requirement, alternatives, in_words, takes_token
+from depute.client.requirements import (
+    Requirement,
+    alternatives,
+    in_words,
+    takes_signature,
+    takes_token,
+)
 from depute.client.tokens import TokenSource
 from depute.protocol.card import AgentCard, SecurityScheme
 from depute.protocol.errors import SetupError
+
+if TYPE_CHECKING:
+    from depute.trust.requests.signer import Signer
 
 Given = str | Credential | Sequence[str | Credential] | None
 
@@ -42,7 +51,11 @@ class Credentials:
         token: str | None,
         api_key: str | None,
         headers: Mapping[str, str],
+        signer: "Signer | None" = None,
     ) -> None:
+        if signer is not None and not hasattr(signer, "_middleware"):
+            raise SetupError('`signer` takes a depute.trust.Signer, as in Signer("key.jwk").')
+        self._signer = signer
         self._api_key = api_key and _header_value("api_key", api_key)
         self._headers = {}
         for name, value in headers.items():
@@ -66,7 +79,13 @@ class Credentials:
         self._plans: tuple[AgentCard | None, dict[str | None, list[_Use] | None]] = (None, {})
 
     def __bool__(self) -> bool:
-        return bool(self._headers or self._held)
+        return bool(self._headers or self._held or self._signer_for(None))
+
+    def _signer_for(self, card: AgentCard | None) -> "Signer | None":
+        if self._signer and self._signer._only_when_asked:
+            is_asked = card and any(map(takes_signature, card.security_schemes.values()))
+            return self._signer if is_asked else None
+        return self._signer
 
     @property
     def has_choices(self) -> bool:
@@ -75,9 +94,10 @@ class Credentials:
 
     def standing(self, card: AgentCard | None) -> Secrets:
         """What goes with every request, that for the card included."""
-        if not (self._headers or self._api_key):
+        signer = self._signer_for(card)
+        if not (self._headers or self._api_key or signer):
             return NO_SECRETS
-        secrets = Secrets(dict(self._headers), {})
+        secrets = Secrets(dict(self._headers), {}, signer)
         if self._api_key:
             schemes = card.security_schemes.values() if card else ()
             scheme = next((s for s in schemes if _fits(WithKey(self._api_key), s)), None)
@@ -112,7 +132,7 @@ class Credentials:
         headers = secrets.headers | standing.headers
         if cookies:
             headers["cookie"] = "; ".join(cookies)
-        return Secrets(headers, secrets.query | standing.query)
+        return Secrets(headers, secrets.query | standing.query, standing.signer)
 
     def refused(self, card: AgentCard | None, skill: str | None, sent: Secrets) -> bool:
         """Notes a 401, and says whether a new token might do better."""
@@ -149,6 +169,10 @@ class Credentials:
         for name, scopes in requirement.items():
             if (scheme := card.security_schemes.get(name)) is None:
                 return None
+            if takes_signature(scheme):
+                if self._signer is None:
+                    return None
+                continue
             # A request has one Authorization header, so one token must serve all that want one.
             at = next((at for at, use in enumerate(plan) if _authorizes(use.scheme)), None)
             if at is not None and _authorizes(scheme):

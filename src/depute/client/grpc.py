@@ -52,14 +52,15 @@ class GrpcTransport:
         method: Any = (await self._ready()).unary_unary(wire.method)
         body = self._write(wire, request, envelope)
         with self._failures(wire):
-            reply = await method(body, metadata=self._metadata(envelope))
+            reply = await method(body, metadata=self._metadata(wire, envelope, body))
         return self._read(wire, reply)
 
     async def stream(
         self, wire: Wire, request: Model, envelope: Envelope
     ) -> AsyncGenerator[Arrivals, None]:
         method: Any = (await self._ready()).unary_stream(wire.method)
-        call = method(self._write(wire, request, envelope), metadata=self._metadata(envelope))
+        body = self._write(wire, request, envelope)
+        call = method(body, metadata=self._metadata(wire, envelope, body))
         try:
             with self._failures(wire):
                 async for reply in call:
@@ -87,11 +88,16 @@ class GrpcTransport:
             tap.received(wire, "message", reply)
         return read_response(wire, reply)
 
-    def _metadata(self, envelope: Envelope) -> tuple[tuple[str, str], ...]:
+    def _metadata(self, wire: Wire, envelope: Envelope, body: bytes) -> tuple[tuple[str, str], ...]:
         secrets = envelope.secrets
         # gRPC has no query, so a key that belongs there goes as metadata of the same name.
         given = secrets.query | secrets.headers if self.is_trusted else {}
-        return tuple((name.lower(), value) for name, value in (envelope.headers | given).items())
+        fields = envelope.headers | given
+        if secrets.signer and self.is_trusted:
+            url = self._url.with_path(wire.method)
+            authority = f"{url.host_subcomponent}:{url.port}"
+            fields |= secrets.signer._sign("POST", url, authority, fields, body)
+        return tuple((name.lower(), value) for name, value in fields.items())
 
     async def _ready(self) -> grpc.aio.Channel:
         """A connected channel. Waiting for it tells a request that never left from one that did."""

@@ -18,6 +18,7 @@ from depute.protocol.errors import InvalidAgentResponseError, UnreachableError
 
 if TYPE_CHECKING:
     from depute.client.transport import Tap
+    from depute.trust.requests.signer import Signer
 
 CONNECT_SECONDS = 10.0
 _MOST_REDIRECTS = 5
@@ -29,6 +30,7 @@ class Secrets(NamedTuple):
 
     headers: dict[str, str]
     query: dict[str, str]
+    signer: "Signer | None" = None
 
 
 NO_SECRETS = Secrets({}, {})
@@ -123,6 +125,7 @@ class Reach:
                 url.update_query(secrets.query) if secrets.query else url,
                 headers=headers | secrets.headers,
                 data=body,
+                middlewares=secrets.signer and [secrets.signer._middleware(body or b"")],
                 allow_redirects=False,
                 timeout=timeout,
                 # `True` leaves it to the connector.

@@ -5,7 +5,7 @@ import contextlib
 import json
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
 from yarl import URL
@@ -18,6 +18,9 @@ from depute.client.refusals import MOST_DEPTH, http_error, tidy
 from depute.net.outbound import shown
 from depute.protocol import ard, errors, protojson
 from depute.protocol.errors import InvalidAgentResponseError, SetupError
+
+if TYPE_CHECKING:
+    from depute.trust import Signer
 
 _LARGEST_REPLY = 64 * 2**20
 _LARGEST_PAGE = 100
@@ -39,6 +42,7 @@ class Registry:
         token: str | None = None,
         api_key: str | None = None,
         headers: Mapping[str, str] | None = None,
+        signer: "Signer | None" = None,
         allow_outbound: str | Iterable[str] = (),
         verify: bool | str | os.PathLike[str] = True,
         timeout: float | None = 60.0,
@@ -52,7 +56,7 @@ class Registry:
         self._rules = tuple(_listed(allow_outbound))
         authority = verify if isinstance(verify, bool) else os.fspath(verify)
         self._reach = Reach([given], ("public", *self._rules), authority, _LARGEST_REPLY)
-        self._credentials = Credentials(self._reach, auth, token, api_key, headers or {})
+        self._credentials = Credentials(self._reach, auth, token, api_key, headers or {}, signer)
         self._timeout = timeout
         # After a search of a depute registry: the model's name, or "words" if it has none.
         self.ranked_by: str | None = None

@@ -48,6 +48,11 @@ def takes_token(scheme: SecurityScheme) -> bool:
     return bool(is_oauth or (http and http.scheme.lower() == "bearer"))
 
 
+def takes_signature(scheme: SecurityScheme) -> bool:
+    http = scheme.http_auth_security_scheme
+    return bool(http and http.scheme.lower() == "signature")
+
+
 def _read(requirements: list[SecurityRequirement]) -> list[Requirement]:
     return [
         {name: frozenset(scopes.list) for name, scopes in each.schemes.items()}
@@ -62,6 +67,8 @@ def _described(scheme: SecurityScheme | None) -> str:
         return f"an API key in {quoted(key.name)}"
     if scheme.mtls_security_scheme:
         return "a client certificate"
+    if takes_signature(scheme):
+        return "a signed request"
     if http := scheme.http_auth_security_scheme:
         known = {"bearer": "a bearer token", "basic": "a user and password"}
         return known.get(http.scheme.lower(), f"HTTP {quoted(http.scheme)} authentication")

@@ -69,7 +69,12 @@ async def running(
     async with contextlib.AsyncExitStack() as stack:
         outbound = Outbound(settings.allow_outbound, settings.max_file)
         stack.push_async_callback(outbound.close)
-        remotes = Remotes(settings.allow_outbound)
+        signer = None
+        if settings.signing_key:
+            from depute.trust.requests.signer import own_signer
+
+            signer = own_signer(settings)
+        remotes = Remotes(settings.allow_outbound, signer)
         stack.push_async_callback(remotes.close)
         held: dict[str, Run | None] = {}
         holder = Holder(new_id(), settings.lease, lambda: list(held), clock)
@@ -103,6 +108,7 @@ async def running(
             feeds=Feeds(store),
             outbound=outbound,
             remotes=remotes,
+            signer=signer,
             tally=tally or Tally(),
             threads=threads,
             clock=clock,

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from depute.auth.scheme import Auth
     from depute.engine.receipts import Receipts
     from depute.engine.skills import Skill
+    from depute.trust import Signer
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -37,6 +38,8 @@ class Host:
     feeds: Feeds
     outbound: Outbound
     remotes: Remotes
+    # Signs with the agent's own key, if it has one.
+    signer: "Signer | None" = None
     tally: Tally
     # Where plain functions run.
     threads: Executor

@@ -13,12 +13,14 @@ from depute.protocol.errors import SetupError
 
 if TYPE_CHECKING:
     from depute.client.client import Client
+    from depute.trust import Signer
 
 _MOST_CLIENTS = 1000
 
 
 class Remotes:
-    def __init__(self, allow_outbound: Iterable[str]) -> None:
+    def __init__(self, allow_outbound: Iterable[str], signer: "Signer | None" = None) -> None:
+        self._signer = signer
         self._allow_outbound = allow_outbound
         # The one longest unused comes first.
         self._clients: dict[str, Client] = {}
@@ -43,7 +45,7 @@ class Remotes:
                 f"A delegate is a URL, a Client or one Match, not a {type(agent).__name__}."
             )
         client = self._clients.pop(agent, None) or Client(
-            source, allow_outbound=self._allow_outbound
+            source, allow_outbound=self._allow_outbound, signer=self._signer
         )
         self._clients[agent] = client
         self._users[agent] += 1

@@ -118,6 +118,7 @@ class RegistryApp:
                 settings.store, Holder(new_id(), settings.lease, list, time.time)
             )
             stack.push_async_callback(store.close)
+            self._door.shelf = store.shelf
             roll = Roll(store.shelf, await asyncio.to_thread(_ranker, server))
             await roll.catch_up()
             registrar = Registrar(server, roll, examiner)

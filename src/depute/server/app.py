@@ -252,6 +252,7 @@ class App:
             )
             # After the agent's own lifespan, which may be what sets a tracer provider.
             tracing.look()
+            self._door.shelf = engine.host.store.shelf
             self._readiness = Readiness(engine)
             self._card.receipts = engine.host.receipts
             if self.settings.grpc_port is not None:

@@ -7,13 +7,17 @@ from depute.auth.scheme import Auth, Presented
 from depute.engine.outcomes import conceal, log
 from depute.protocol.errors import A2AError, InternalError, PermissionDeniedError, quoted
 from depute.server.access import check_address
+from depute.server.exchange import HungUp
 from depute.server.rates import Rates
 from depute.settings import Settings
+from depute.store.shelf import Shelf
 
 
 class Door:
     def __init__(self, auth: Auth | None, settings: Settings) -> None:
         self.auth = auth
+        # Where a scheme records what may be used only once. Set when the store is open.
+        self.shelf: Shelf | None = None
         self._settings = settings
         self._rates = Rates(*settings.rate_limit) if settings.rate_limit else None
 
@@ -27,7 +31,7 @@ class Door:
         caller = None
         if self.auth is not None:
             self._check_page(host, self._foreign(origin))
-            caller = await _authenticate(self.auth, presented)
+            caller = await _authenticate(self.auth, presented._replace(shelf=self.shelf))
         if self._rates:
             self._rates.count(identity(caller) or presented.peer or "")
         return caller
@@ -49,6 +53,8 @@ class Door:
 async def _authenticate(auth: Auth, presented: Presented) -> Caller:
     try:
         return await auth.authenticate(presented)
+    except HungUp:
+        raise
     except A2AError as refusal:
         log.debug("A request from %s was turned away: %s", presented.peer, refusal)
         raise

@@ -7,7 +7,7 @@ import math
 import ssl
 from collections.abc import Awaitable, Callable
 from types import TracebackType
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, quote
 
 from msgspec import Raw
 from starlette.requests import Request
@@ -16,7 +16,7 @@ from starlette.types import Receive, Scope, Send
 
 from depute import tracing
 from depute.auth.caller import Caller
-from depute.auth.scheme import Presented
+from depute.auth.scheme import Presented, Sent
 from depute.engine.service import Call, Service, Stream
 from depute.engine.tally import HUNG_UP, OK, UNKNOWN
 from depute.protocol.card import AgentCard
@@ -62,6 +62,7 @@ class Exchange:
         self._receive = receive
         self._send = send
         self._settings = settings
+        self._body: bytes | None = None
         self._reply_headers: list[tuple[bytes, bytes]] = []
 
     def header(self, name: bytes) -> str:
@@ -71,7 +72,24 @@ class Exchange:
         return dict(parse_qsl(self.scope["query_string"].decode("latin-1")))
 
     def presented(self) -> Presented:
-        return Presented(self._named, self._queried, self.peer, self._certificate, self._settings)
+        return Presented(
+            self._named, self._queried, self.peer, self._certificate, self._settings, self._sent
+        )
+
+    def _sent(self) -> Sent:
+        scope = self.scope
+        host, port = scope.get("server") or ("", None)
+        raw_path = (scope.get("raw_path") or b"").partition(b"?")[0]
+        return Sent(
+            method=scope["method"],
+            scheme=scope.get("scheme", "http"),
+            host=host,
+            port=port,
+            prefix=scope.get("root_path", ""),
+            path=raw_path.decode("latin-1") or quote(scope["path"], safe="/:"),
+            query=scope["query_string"].decode("latin-1"),
+            body=self._bytes,
+        )
 
     def _named(self, name: str) -> str:
         # Joined, so that of two headers with one name neither can pass for the only one.
@@ -112,8 +130,10 @@ class Exchange:
                 self.add_header(name.encode(), ",".join(call.extensions).encode())
         return call
 
-    async def body(self) -> bytes:
-        """The request's JSON document, within the limits on size and nesting."""
+    async def _bytes(self) -> bytes:
+        """The body as it was sent. It is kept, since the door may have had to read it."""
+        if self._body is not None:
+            return self._body
         limit = self._settings.max_body
         declared = self.headers.get(b"content-length", b"")
         chunks, size, more = [], 0, True
@@ -127,7 +147,13 @@ class Exchange:
             size, more = size + len(chunks[-1]), event.get("more_body", False)
         if more or size > limit:
             raise TooLargeError(f"The request is larger than {limit} bytes (max_body)")
-        body = b"".join(chunks).removeprefix(codecs.BOM_UTF8)
+        self._body = b"".join(chunks)
+        return self._body
+
+    async def body(self) -> bytes:
+        """The request's JSON document, within the limits on size and nesting."""
+        body = (await self._bytes()).removeprefix(codecs.BOM_UTF8)
+        self._body = None  # or a stream would hold it for as long as it lasts
         if body:
             self._check_type()
         if has_more_objects(body, most := self._settings.max_objects):

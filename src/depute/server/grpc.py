@@ -16,7 +16,7 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from depute import tracing
-from depute.auth.scheme import Presented
+from depute.auth.scheme import Presented, Sent
 from depute.engine.outcomes import conceal
 from depute.engine.service import Call, Service
 from depute.engine.tally import HUNG_UP, OK, Tally
@@ -170,7 +170,8 @@ class GrpcServer:
             return metadata.get(name.lower(), "")
 
         peer = _peer_host(context.peer())
-        presented = Presented(named, named, peer, partial(_certificate, context), settings)
+        sent = partial(_sent, wire, body, self._card.grpc_port)
+        presented = Presented(named, named, peer, partial(_certificate, context), settings, sent)
         # A web page cannot speak gRPC, so there is no Host or Origin to distrust.
         caller = await self._door.enter(presented, "localhost", None)
         if len(body) > settings.max_body:
@@ -185,6 +186,13 @@ class GrpcServer:
             names, active = EXTENSION_HEADERS[call.version], ",".join(call.extensions)
             await context.send_initial_metadata([(name, active) for name in names])
         return wire.read_request(body, settings.max_depth, settings.max_parts), call
+
+
+def _sent(wire: Wire, body: bytes, port: int | None) -> Sent:
+    async def read() -> bytes:
+        return body
+
+    return Sent("POST", "grpc", "", port, "", wire.method, "", read)
 
 
 def _tls(settings: Settings) -> grpc.ServerCredentials:
