@@ -262,3 +262,22 @@ async def test_an_agent_routes_by_meaning_off_the_loop(model, monkeypatch):
         assert (await remote.send(["Will it rain in the city tomorrow?", photo])).text == "sky"
         assert (await remote.send("bake a sourdough loaf")).text == "other"
     assert threads and threading.current_thread() not in threads
+
+
+def test_a_narrow_filter_finds_its_few_without_asking_about_the_rest():
+    index, asked = Index(Ranker(None)), []
+    for number in range(100):
+        index.put(f"plain {number}", card(skill("forecast", "Gives the weather.")), b"")
+    rare = skill("forecast", "Gives the weather at sea.", ["Marine"], output_modes=["image/png"])
+    for _ in range(2):
+        index.put("rare", card(rare), b"")
+
+    def keys(**filters):
+        hits = index.search("weather", 5, admits=lambda key: asked.append(key) or True, **filters)
+        return [hit.key for hit in hits]
+
+    for filters in ({"tags": ["marine"]}, {"media_types": ["image/*"]}, {"among": {"rare", "?"}}):
+        assert keys(**filters) == ["rare"]
+    assert set(asked) == {"rare"}
+    index.remove("rare")
+    assert keys(tags=["marine"]) == keys(media_types=["image/*"]) == []

@@ -64,8 +64,6 @@ def _hits(registrar: Registrar, text: str, filters: dict[str, list[str]], limit:
         return []
 
     def admits(identifier: str) -> bool:
-        if among is not None and identifier not in among:
-            return False
         entry = roll.entries.get(identifier)
         return entry is not None and all(holds(entry) for holds in conditions)
 
@@ -75,7 +73,10 @@ def _hits(registrar: Registrar, text: str, filters: dict[str, list[str]], limit:
     depth = math.ceil(limit / SHORTLIST) * SHORTLIST
     modes = filters.get("mediaTypes", [])
     for tags in [[tag] for tag in filters.get("tags", ())] or [[]]:
-        for hit in roll.index.search(text, depth, tags=tags, media_types=modes, admits=admits):
+        hits = roll.index.search(
+            text, depth, tags=tags, media_types=modes, among=among, admits=admits
+        )
+        for hit in hits:
             if hit.score >= best.get(hit.key, hit).score:
                 best[hit.key] = hit
 

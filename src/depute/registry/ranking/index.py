@@ -3,8 +3,8 @@
 import functools
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -58,6 +58,9 @@ class Index:
         self._table = Table(ranker.width)
         self._entries: dict[str, _Entry] = {}
         self._rows: dict[int, _Row] = {}
+        # The rows of the cards that have a tag, or a set of media types.
+        self._tagged: dict[str, set[int]] = {}
+        self._moded: dict[frozenset[str], set[int]] = {}
         self._lock = threading.RLock()
 
     def put(self, key: str, card: AgentCard, embedded: bytes) -> None:
@@ -79,6 +82,8 @@ class Index:
                 row = self._table.add(meaning.astype(np.float32) / STEPS, stems, passage.stressed)
                 entry.rows.append(row)
                 self._rows[row] = _Row(key, passage.skill, wording)
+            for groups, label in self._labels(entry):
+                groups.setdefault(label, set()).update(entry.rows)
 
     def remove(self, key: str) -> None:
         with self._lock:
@@ -86,17 +91,32 @@ class Index:
                 for row in entry.rows:
                     self._table.remove(row)
                     del self._rows[row]
+                for groups, label in self._labels(entry):
+                    groups[label].difference_update(entry.rows)
+                    if not groups[label]:
+                        del groups[label]
+
+    def _labels(self, entry: _Entry) -> Iterator[tuple[dict[Any, set[int]], Any]]:
+        if entry.rows:
+            for tag in {tag for offer in entry.offers for tag in offer.tags}:
+                yield self._tagged, tag
+            for modes in {offer.modes for offer in entry.offers}:
+                yield self._moded, modes
 
     def search(
         self,
         query: str,
         limit: int,
         *,
-        tags: Iterable[str] = (),
-        media_types: Iterable[str] = (),
+        tags: Collection[str] = (),
+        media_types: Collection[str] = (),
+        among: Collection[str] | None = None,
         admits: Callable[[str], bool] | None = None,
     ) -> list[Hit]:
-        """One hit a card, best first, for a skill with all `tags` and one of `media_types`."""
+        """One hit a card, best first, for a skill with all `tags` and one of `media_types`.
+
+        `among` and `admits` both restrict the keys. The first is quicker when few pass.
+        """
         stems, request = self._ranker.request(query)
         if not stems or limit < 1:
             return []
@@ -107,6 +127,12 @@ class Index:
             if request is not None:
                 meanings = self._table.by_meaning(request.meaning)
                 rough += meanings
+            for few in self._narrowed(tags, media_types, among):
+                kept = np.zeros(len(rough), bool)
+                kept[few] = True
+                rough *= kept
+            if among is not None:
+                admits = _both(among.__contains__, admits)
             for key, rows in self._shortlist(rough, max(limit, SHORTLIST), suits, admits).items():
                 entry = self._entries[key]
                 fits = {}
@@ -126,6 +152,20 @@ class Index:
             return []
         least = max(scores.LEAST, scores.LEAST_SHARE_OF_BEST * hits[0].score)
         return [hit for hit in hits if hit.score >= least]
+
+    def _narrowed(
+        self, tags: Collection[str], media_types: Collection[str], among: Collection[str] | None
+    ) -> Iterator[list[int]]:
+        """The rows that each narrow filter leaves. A wide one soon fills a shortlist by itself."""
+        few = len(self._rows) // 8
+        groups = [[self._tagged.get(tag, set())] for tag in _tags(tags)]
+        if media_types:
+            groups.append([rows for has, rows in self._moded.items() if overlap(media_types, has)])
+        for group in groups:
+            if sum(map(len, group)) <= few:
+                yield [row for rows in group for row in rows]
+        if among is not None and len(among) <= few:
+            yield [row for key in among if key in self._entries for row in self._entries[key].rows]
 
     def _shortlist(
         self,
@@ -167,6 +207,10 @@ def _best_first(rough: Vectors, few: int) -> Iterator[int]:
     for among in (rough > least, (rough > 0) & (rough <= least)):
         rows = np.flatnonzero(among)
         yield from rows[np.argsort(-rough[rows], kind="stable")].tolist()
+
+
+def _both(one: Callable[[str], bool], other: Callable[[str], bool] | None) -> Callable[[str], bool]:
+    return lambda key: one(key) and (other is None or other(key))
 
 
 def _offer(card: AgentCard, skill: AgentSkill | None) -> _Offer:
