@@ -27,14 +27,13 @@ from depute.store.interface import Row, Store
 from depute.store.sql.search import caller_of
 from depute.trust.receipts.chain import Chain, Stub
 from depute.trust.receipts.digests import envelope_digest, parts_digest, result_digest, sha256
-from depute.trust.receipts.format import Claims, Opening, Sent, Tally, notary_of
+from depute.trust.receipts.format import EVIDENCE_PATH, Claims, Opening, Sent, Tally, notary_of
 
 if TYPE_CHECKING:
     from depute.engine.service import Stream
 
 T = TypeVar("T")
 
-EVIDENCE_PATH = "/.well-known/receipts"
 # How long cards go on showing the head that was last read.
 _FRESH_SECONDS = 1.0
 # A larger task is hashed in a thread, so that it holds up no other.

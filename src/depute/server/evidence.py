@@ -6,12 +6,11 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from depute.engine.host import Host
-from depute.engine.receipts import EVIDENCE_PATH
 from depute.protocol.errors import InvalidParamsError, quoted
 from depute.protocol.protojson import encode
 from depute.server.routes import Route, Rule, page
 from depute.settings import Settings
-from depute.trust.receipts.format import notary_of
+from depute.trust.receipts.format import EVIDENCE_PATH, notary_of
 
 LARGEST_PAGE = 100
 

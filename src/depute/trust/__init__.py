@@ -3,16 +3,33 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from depute.protocol.authority import Authority
 from depute.protocol.errors import UntrustedCardError
 from depute.trust.policy import Trust
 
 if TYPE_CHECKING:
+    from depute.trust.authority.granting import grant
+    from depute.trust.authority.principal import Principal
+    from depute.trust.receipts.checking import Receipt, UntrustedReceiptError
     from depute.trust.requests.signer import Signer
 
-__all__ = ["Signer", "Trust", "UntrustedCardError"]
+__all__ = [
+    "Authority",
+    "Principal",
+    "Receipt",
+    "Signer",
+    "Trust",
+    "UntrustedCardError",
+    "UntrustedReceiptError",
+    "grant",
+]
 
 # Imported when first asked for, since they load the cryptography that most agents do without.
 _LATE = {
+    "Receipt": "depute.trust.receipts.checking",
+    "UntrustedReceiptError": "depute.trust.receipts.checking",
+    "Principal": "depute.trust.authority.principal",
+    "grant": "depute.trust.authority.granting",
     "Signer": "depute.trust.requests.signer",
 }
 

@@ -12,7 +12,10 @@ from depute.protocol.errors import SetupError
 if TYPE_CHECKING:
     from yarl import URL
 
+    from depute.protocol.model import Event, StreamResponse, Task
+    from depute.trust.authority.principal import Principal
     from depute.trust.keys import Key
+    from depute.trust.receipts.checking import Receipt
 
 Place = str | os.PathLike[str]
 Source = str | os.PathLike[str] | Mapping[str, Any]
@@ -43,6 +46,7 @@ class Trust:
     _certifiers: tuple[Party, ...]
     _revocations: "tuple[tuple[URL | Path, Party], ...]"
     if_unreachable: str
+    _principals: "tuple[Principal, ...]" = ()
 
     def __init__(
         self,
@@ -56,6 +60,7 @@ class Trust:
         certifiers: Source | Iterable[Source] = (),
         revocations: Place | Iterable[Place] | Mapping[Any, Source] = (),
         if_unreachable: Literal["refuse", "allow"] = "refuse",
+        principals: "Principal | Iterable[Principal]" = (),
     ) -> None:
         signers = _party(_several(keys), _several(issuers))
         if not (signers.keys or signers.issuers or allow_card_keys):
@@ -69,6 +74,10 @@ class Trust:
             require_expiry=require_expiry,
             allow_card_keys=allow_card_keys,
         )
+        if principals:
+            from depute.trust.authority.principal import distinct
+
+            vars(self).update(_principals=distinct(principals))
         if if_unreachable not in ("refuse", "allow"):
             raise SetupError('`if_unreachable` is "refuse" or "allow".')
         vars(self).update(_revocations=_lists(revocations, [signers, *self._certifiers]))
@@ -79,6 +88,23 @@ class Trust:
         from depute.trust.verifying import verify
 
         return (await verify(self, card, KeySets())).card
+
+    async def check_receipt(
+        self,
+        task: "Task | Iterable[Event | StreamResponse]",
+        sent: Any,
+        *answers: Any,
+        caller: str | None = None,
+        card: bytes | AgentCard | Mapping[str, Any] | None = None,
+    ) -> "Receipt":
+        """What the receipt of an ended task attests, or `UntrustedReceiptError`.
+
+        `task` may be all of a stream's or a webhook's events. `sent` and `answers` are the
+        task's messages from the first on, each as `Client.send` takes it.
+        """
+        from depute.trust.receipts.checking import check
+
+        return await check(self, task, (sent, *answers), caller, card)
 
 
 def is_url(source: Source) -> bool:

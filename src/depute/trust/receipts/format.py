@@ -14,6 +14,7 @@ from depute.trust.keys import Key, signing_keys
 from depute.trust.receipts.digests import salted, sha256
 from depute.trust.signatures import MOST_SIGNATURES, Signature
 
+EVIDENCE_PATH = "/.well-known/receipts"
 TYPE = "depute-receipt+json"
 _ALGORITHM = "EdDSA"
 _LONGEST_PAYLOAD = 8192
@@ -34,8 +35,7 @@ class Claims(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     constraints: str
 
     def payload(self) -> bytes:
-        # For ASCII names, strings and small integers, sorted and compact JSON is JCS.
-        return msgspec.json.encode(self, order="sorted")
+        return rfc8785.dumps(msgspec.to_builtins(self))
 
 
 class Sent(Struct, frozen=True):
@@ -108,8 +108,8 @@ class Signed(NamedTuple):
             signatures = list(map(Signature.read, entries))
         except ValueError as error:
             raise ValueError(f"has a signature that {error}") from None
-        if any(each.header.get("typ") != TYPE for each in signatures):
-            raise ValueError(f"has a signature whose `typ` is not {TYPE}")
+        if any((s.header["alg"], s.header.get("typ")) != (_ALGORITHM, TYPE) for s in signatures):
+            raise ValueError(f"has a signature that is not {_ALGORITHM} with the `typ` {TYPE}")
         return cls(payload, signatures)
 
     @property
@@ -122,9 +122,8 @@ class Signed(NamedTuple):
         except (ValueError, msgspec.DecodeError, RecursionError):
             raise ValueError("has a payload that is not a receipt's") from None
 
-    def is_by(self, signature: Signature, key: Key) -> bool:
-        message = signature.protected.encode() + b"." + urlsafe_b64encode(self.payload)
-        return key.verifies(_ALGORITHM, message, signature.value)
+    def input_of(self, signature: Signature) -> bytes:
+        return signature.protected.encode() + b"." + urlsafe_b64encode(self.payload)
 
 
 class Notary:

@@ -1,0 +1,106 @@
+"""`depute trust audit`: checks an exported chain of receipts, offline."""
+
+import asyncio
+import codecs
+import contextlib
+import io
+import json
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+import click
+
+from depute.cli.page import Page
+from depute.protocol.extensions import RECEIPTS
+from depute.trust.policy import Trust, is_url
+from depute.trust.receipts.auditing import audit
+from depute.trust.receipts.format import Tally
+
+_LONGEST_LINE = 2**20
+_FILE = click.File("rb")
+_LABELS = {
+    "actionCount": "Receipts",
+    "complianceRate": "Compliance rate",
+    "constraintHash": "Constraint hash",
+    "head": "Head",
+}
+
+
+@click.command("audit")
+@click.argument("chain", type=_FILE)
+@click.option(
+    "--jwks",
+    metavar="FILE_OR_URL",
+    multiple=True,
+    required=True,
+    help="Keys to trust, or their issuer's origin. Repeatable.",
+)
+@click.option("--card", type=_FILE, help="A signed card, whose behaviour block must agree.")
+@click.option(
+    "--receipt",
+    "held",
+    type=_FILE,
+    multiple=True,
+    help="A receipt, or a task with one, that must be in the chain. Repeatable.",
+)
+@click.option("--revoked", metavar="KID", multiple=True, help="A key to refuse. Repeatable.")
+@click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text")
+def trust_audit(
+    chain: BinaryIO,
+    jwks: tuple[str, ...],
+    card: BinaryIO | None,
+    held: tuple[BinaryIO, ...],
+    revoked: tuple[str, ...],
+    output: str,
+) -> None:
+    """Check the CHAIN that `depute trust export` wrote, and name the first bad receipt.
+
+    The exit status is 0 only if there is none. A chain that was cut at the end shows only beside
+    a --card or a --receipt.
+    """
+    keys = [each for each in jwks if not is_url(each)]
+    trust = Trust(keys=keys, issuers=list(filter(is_url, jwks)), revoked=revoked)
+    receipts = [_receipt_in(_document(each)) for each in held]
+
+    async def check() -> Tally:
+        verified = await trust.check_card(_document(card)) if card else None
+        return await audit(trust, _lines(chain), verified, receipts)
+
+    tally, page = asyncio.run(check()), Page()
+    if not (tally.count or card):
+        raise click.ClickException(f"{chain.name} holds no receipt, so there is nothing to check.")
+    compared = ["the card"] * bool(card) + [f"{len(held)} held receipt(s)"] * bool(held)
+    if output == "json":
+        page.json({"sound": True, **tally.block(), "compared": compared}, compact=False)
+        return
+    page.field("Sound", "yes")
+    for name, value in tally.block().items():
+        page.field(_LABELS[name], value)
+    page.field("Compared with", " and ".join(compared) or "nothing, so its end may have been cut")
+
+
+def _lines(file: BinaryIO) -> Iterator[Any]:
+    """Each line's JSON, or `None`. PowerShell's `>` writes UTF-16, which is read too."""
+    start = file.peek(4)[:4]  # type: ignore[attr-defined]
+    is_wide = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    text = io.TextIOWrapper(file, "utf-16" if is_wide else "utf-8-sig", "replace")
+    while line := text.readline(_LONGEST_LINE):
+        try:
+            if line.strip():
+                yield json.loads(line)
+        except (ValueError, RecursionError):
+            yield None
+
+
+def _document(file: BinaryIO) -> dict[str, Any]:
+    with contextlib.suppress(ValueError, RecursionError):
+        if isinstance(document := json.loads(file.read()), dict):
+            return document
+    raise click.UsageError(f"{file.name} does not hold a JSON object.")
+
+
+def _receipt_in(document: Any) -> Any:
+    for name in ("result", "task", "statusUpdate", "metadata", RECEIPTS):
+        if isinstance(document.get(name), dict):
+            document = document[name]
+    return document

@@ -1,0 +1,197 @@
+"""Checks a receipt against a policy, the task that it came with, and what was sent."""
+
+import math
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+
+from depute.protocol.card import AgentCard
+from depute.protocol.errors import DeputeError, SetupError, quoted
+from depute.protocol.extensions import RECEIPTS
+from depute.protocol.model import (
+    Event,
+    Message,
+    StreamResponse,
+    Task,
+    TaskArtifactUpdateEvent,
+    TaskStatusUpdateEvent,
+)
+from depute.protocol.snapshot import Snapshot
+from depute.protocol.states import TaskState
+from depute.protocol.values import to_parts
+from depute.trust.issuers import KeySets
+from depute.trust.keys import Key, keys_in
+from depute.trust.policy import Party, Trust
+from depute.trust.receipts.digests import envelope_digest, parts_digest, result_digest, sha256
+from depute.trust.receipts.format import Claims, Opening, Signed
+from depute.trust.revocation import Revocations
+from depute.trust.signatures import moment
+from depute.trust.statements import Statement
+
+Card = bytes | AgentCard | Mapping[str, Any]
+
+
+class UntrustedReceiptError(DeputeError):
+    """A receipt, or a chain of them, does not hold. The text says which, and why."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Receipt:
+    """What a receipt that has been checked attests. `document` is its JSON, to keep."""
+
+    agent: str
+    # The thumbprint of the key that signed.
+    key: str
+    seq: int
+    hash: str
+    issued: datetime
+    state: TaskState
+    skill: str
+    caller: str
+    issuer: str
+    tenant: str
+    # How many messages the caller sent to the task.
+    messages: int
+    document: dict[str, Any] = field(repr=False)
+
+
+class Signers:
+    """Whose receipts count: the keys that a verified card declares, or else the policy's own."""
+
+    def __init__(self, trust: Trust, card: AgentCard | None) -> None:
+        if card is None and trust._countersigners:
+            raise SetupError("This Trust makes demands that only a card can meet; give the card.")
+        self._trust, self._sets, self._began = trust, KeySets(), time.monotonic()
+        self._party = trust._signers if card is None else _declared(card)
+        self._revocations = Revocations(trust, self._sets)
+
+    async def accept(self, signed: Signed) -> tuple[Claims, Key]:
+        """Raises `ValueError` with the rest of a sentence that begins "The receipt"."""
+        reasons = []
+        for signature in signed.signatures:
+            try:
+                statement = Statement(signature, {}, signed.input_of(signature))
+                key = await statement.signer(self._party, self._sets, self._began)
+                claims = signed.claims()
+                await self._check_key(key, signature.header["kid"], claims)
+                return claims, key
+            except ValueError as error:
+                reasons.append(str(error))
+        raise ValueError("; and ".join(dict.fromkeys(reasons)))
+
+    async def _check_key(self, key: Key, kid: str, claims: Claims) -> None:
+        if claims.iat >= (ends := math.inf if key.expires is None else key.expires):
+            raise ValueError(f"is dated after its key expired, at {moment(ends)}")
+        await self._revocations.refresh()
+        names = dict.fromkeys((key.kid, key.thumbprint, kid), f"The key {quoted(kid)}")
+        if refusal := self._revocations.refusal(names):
+            raise ValueError(f"does not count: {refusal[0].lower()}{refusal[1:].rstrip('.')}")
+
+
+def params_of(card: AgentCard) -> dict[str, Any]:
+    for extension in card.capabilities.extensions:
+        if extension.uri == RECEIPTS:
+            return extension.params or {}
+    raise UntrustedReceiptError("The card says nothing of receipts.")
+
+
+async def check(
+    trust: Trust,
+    held: Task | Iterable[Event | StreamResponse],
+    sent: Sequence[Any],
+    caller: str | None,
+    card: Card | None,
+) -> Receipt:
+    task = held if isinstance(held, Task) else _folded(held)
+    document = (task.metadata or {}).get(RECEIPTS)
+    if document is None:
+        why = "its agent gave none" if task.state.terminal else f"it has not ended ({task.state})"
+        raise UntrustedReceiptError(f"The task has no receipt: {why}.")
+    signers = Signers(trust, None if card is None else await trust.check_card(card))
+    try:
+        signed = Signed.read(document)
+        claims, key = await signers.accept(signed)
+        opening = _opening(document, claims)
+        _check_task(claims, opening, task)
+        _check_sent(opening, sent)
+        if caller is not None and caller != opening.caller:
+            raise ValueError(f"is for the caller {quoted(opening.caller)}, not {quoted(caller)}")
+    except ValueError as error:
+        raise UntrustedReceiptError(f"The receipt {error}.") from None
+    return Receipt(
+        agent=claims.agent,
+        key=key.thumbprint,
+        seq=claims.seq,
+        hash=signed.hash,
+        issued=datetime.fromtimestamp(claims.iat, UTC),
+        state=claims.state,
+        skill=opening.skill,
+        caller=opening.caller,
+        issuer=opening.issuer,
+        tenant=opening.tenant,
+        messages=len(opening.messages),
+        document=document,
+    )
+
+
+def _declared(card: AgentCard) -> Party:
+    try:
+        return Party(tuple(keys_in(params_of(card).get("keys"))), ())
+    except ValueError as error:
+        raise UntrustedReceiptError(f"The card's key set for receipts is bad: {error}.") from None
+
+
+def _opening(document: Any, claims: Claims) -> Opening:
+    try:
+        opening = msgspec.convert(document.get("opening"), Opening)
+    except msgspec.ValidationError:
+        raise ValueError("lacks the `opening` that its caller was given") from None
+    if opening.request_digest() != claims.request:
+        raise ValueError("has an opening whose salt, skill or messages were changed")
+    if opening.caller_digest() != claims.caller:
+        raise ValueError("has an opening whose caller or tenant was changed")
+    return opening
+
+
+def _check_task(claims: Claims, opening: Opening, task: Task) -> None:
+    if claims.task != sha256(task.id.encode()):
+        raise ValueError("is for another task")
+    if claims.state is not task.state:
+        raise ValueError(f"says that the task ended {claims.state.name}, not {task.state.name}")
+    if claims.result != result_digest(opening.salt, task):
+        raise ValueError("is for another result: the artifacts, last words or context differ")
+
+
+def _check_sent(opening: Opening, sent: Sequence[Any]) -> None:
+    if len(sent) > len(opening.messages):
+        raise ValueError(f"is for {len(opening.messages)} message(s), not {len(sent)}")
+    for number, (value, bound) in enumerate(zip(sent, opening.messages, strict=False), 1):
+        parts = value.parts if isinstance(value, Message) else to_parts(value)
+        if parts_digest(opening.salt, parts) != bound.parts:
+            raise ValueError(f"is for another request: the content of message {number} differs")
+        has_envelope = isinstance(value, Message) and value.message_id
+        if has_envelope and envelope_digest(opening.salt, value) != bound.envelope:
+            raise ValueError(
+                f"is for another request: the id or metadata of message {number} differs"
+            )
+
+
+def _folded(events: Iterable[Event | StreamResponse]) -> Task:
+    """The task that a stream or a webhook has told of."""
+    snapshot = metadata = None
+    for each in events:
+        event = each.event if isinstance(each, StreamResponse) else each
+        if isinstance(event, Task):
+            snapshot, metadata = Snapshot(event), event.metadata
+        elif snapshot and isinstance(event, TaskArtifactUpdateEvent):
+            snapshot.add_artifact(event.artifact, append=event.append)
+        elif snapshot and isinstance(event, TaskStatusUpdateEvent):
+            snapshot.set_status(event.status)
+            metadata = event.metadata
+    if snapshot is None:
+        raise SetupError("A receipt is checked against a Task, or all the events of one.")
+    return msgspec.structs.replace(snapshot.task(), metadata=metadata)
