@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from depute.auth.caller import Caller
 from depute.auth.scheme import Auth, Presented
-from depute.protocol.authority import Authority
 from depute.protocol.card import SecurityRequirement, SecurityScheme, StringList
 from depute.protocol.errors import (
     A2AError,
@@ -19,6 +18,7 @@ from depute.protocol.errors import (
     UnavailableError,
 )
 from depute.settings import Settings
+from depute.trust.policy import Trust
 
 _REFUSALS = (UnauthenticatedError, PermissionDeniedError, UnavailableError)
 
@@ -84,9 +84,8 @@ class _Pair(Scheme):
         for part in self._parts:
             part.check(settings)
 
-    async def review(self, authority: Authority) -> None:
-        for part in self._parts:
-            await part.review(authority)
+    def policies(self) -> list[Trust]:
+        return [each for part in self._parts for each in part.policies()]
 
     async def close(self) -> None:
         for part in self._parts:

@@ -5,10 +5,10 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import NamedTuple
 
 from depute.auth.caller import Caller
-from depute.protocol.authority import Authority
 from depute.protocol.card import SecurityRequirement, SecurityScheme
 from depute.settings import Settings
 from depute.store.shelf import Shelf
+from depute.trust.policy import Trust
 
 
 class Sent(NamedTuple):
@@ -62,8 +62,9 @@ class Auth(abc.ABC):
     def check(self, settings: Settings) -> None:  # noqa: B027
         """Raise `SetupError` if the server, with these settings, cannot enforce this."""
 
-    async def review(self, authority: Authority) -> None:  # noqa: B027
-        """Raise as `authenticate` would, if a chain that it once admitted has been revoked."""
+    def policies(self) -> list[Trust]:
+        """Those by which it admits callers, and by which their chains are judged again later."""
+        return []
 
     async def close(self) -> None:  # noqa: B027
         """Close any connections. It may be used again afterwards."""

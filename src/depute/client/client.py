@@ -22,6 +22,7 @@ from depute.client.reach import Reach, web_address
 from depute.net.file import File
 from depute.net.outbound import Outbound
 from depute.protocol import requests as r
+from depute.protocol.authority import HEADER, Authority
 from depute.protocol.card import AgentCard, AgentInterface
 from depute.protocol.card_reader import Finding, binding_named
 from depute.protocol.errors import SetupError, TimedOutError
@@ -32,7 +33,7 @@ from depute.protocol.values import to_json, to_parts
 
 if TYPE_CHECKING:
     from depute.client.vetting import Vetting
-    from depute.trust import Signer, Trust
+    from depute.trust import Identity, Signer, Trust
 
 T = TypeVar("T")
 PushConfig = r.TaskPushNotificationConfig
@@ -70,9 +71,11 @@ class Client:
         api_key: str | None = None,
         headers: Mapping[str, str] | None = None,
         signer: "Signer | None" = None,
+        authority: str | Authority | None = None,
         extensions: Iterable[str] = (),
         tenant: str | None = None,
         trust: "Trust | None" = None,
+        sealed: bool | str | os.PathLike[str] = False,
         trusted: Iterable[str] = (),
         allow_outbound: Iterable[str] = ("public",),
         retries: int = 4,
@@ -89,8 +92,8 @@ class Client:
         if isinstance(url, Match):  # whose addresses are a stranger's, and must pass the guard
             named, allow_outbound, self._skill = [], [*allow_outbound, *url._allowed], url.skill
         origins = [*named, *map(_trusted_origin, trusted)]
-        authority = verify if isinstance(verify, bool) else os.fspath(verify)
-        reach = Reach(origins, allow_outbound, authority, max_reply)
+        verify = verify if isinstance(verify, bool) else os.fspath(verify)
+        reach = Reach(origins, allow_outbound, verify, max_reply)
         choices = Choices(
             bindings=[_binding(each) for each in binding],
             version=_version(protocol_version) if protocol_version else None,
@@ -98,9 +101,20 @@ class Client:
             extensions=extensions,
             retries=retries,
         )
+        if authority is not None:
+            from depute.trust.authority.granting import header_for
+
+            headers = {**(headers or {}), HEADER: header_for(authority, signer)}
         credentials = Credentials(reach, auth, token, api_key, headers or {}, signer)
         vetting = None if trust is None else _vetting(trust, reach)
         self._connection = Connection(source, reach, credentials, choices, vetting)
+        if sealed is not False:
+            from depute.client.sealed import Sealer
+
+            if trust is None:
+                raise SetupError("`sealed` needs `trust`: the agent's key is on its signed card.")
+            # A copy has the same key, and so the same tasks.
+            self._connection.sealer = self._arguments["sealed"] = Sealer(sealed)
         self._outbound = Outbound(reach.rules, max_reply)
         self._timeout = timeout
 
@@ -123,6 +137,10 @@ class Client:
         if extended:
             return await self._in_time(self._connection.extended_card())
         return await self._in_time(self._connection.fullest_card())
+
+    async def identity(self) -> "Identity":
+        """Whose the agent's card is, with the level and grade that `trust` works out."""
+        return await self._in_time(self._connection.identity())
 
     @property
     def findings(self) -> builtins.list[Finding]:

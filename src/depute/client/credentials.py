@@ -1,8 +1,10 @@
 """Chooses among what the user has given, and puts it where the agent's card asks for it."""
 
 import base64
+import contextlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, NamedTuple
 
 from depute.auth.credentials import (
@@ -22,6 +24,7 @@ from depute.client.requirements import (
     takes_token,
 )
 from depute.client.tokens import TokenSource
+from depute.protocol.authority import HEADER
 from depute.protocol.card import AgentCard, SecurityScheme
 from depute.protocol.errors import SetupError
 
@@ -33,6 +36,11 @@ Given = str | Credential | Sequence[str | Credential] | None
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 # A card may not have a key put where it would change how the request is routed or framed.
 _NO_PLACE_FOR_KEYS = ("host", "content-length", "transfer-encoding", "connection")
+
+# Tasks share a client, and each delegation has a chain of its own.
+_acting: "ContextVar[tuple[Credentials, str, Signer | None] | None]" = ContextVar(
+    "acting", default=None
+)
 
 
 class _Use(NamedTuple):
@@ -81,7 +89,18 @@ class Credentials:
     def __bool__(self) -> bool:
         return bool(self._headers or self._held or self._signer_for(None))
 
+    @contextlib.contextmanager
+    def acting(self, chain: str, signer: "Signer | None") -> Iterator[None]:
+        """Within this, the present asyncio task's requests bring a chain, and that signature."""
+        before = _acting.set((self, chain, signer))
+        try:
+            yield
+        finally:
+            _acting.reset(before)
+
     def _signer_for(self, card: AgentCard | None) -> "Signer | None":
+        if (acting := _acting.get()) and acting[0] is self:
+            return acting[2]
         if self._signer and self._signer._only_when_asked:
             is_asked = card and any(map(takes_signature, card.security_schemes.values()))
             return self._signer if is_asked else None
@@ -98,6 +117,8 @@ class Credentials:
         if not (self._headers or self._api_key or signer):
             return NO_SECRETS
         secrets = Secrets(dict(self._headers), {}, signer)
+        if (acting := _acting.get()) and acting[0] is self:
+            secrets.headers[HEADER] = acting[1]
         if self._api_key:
             schemes = card.security_schemes.values() if card else ()
             scheme = next((s for s in schemes if _fits(WithKey(self._api_key), s)), None)

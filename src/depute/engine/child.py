@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
@@ -14,6 +15,9 @@ from depute.protocol.extensions import DELEGATION, RESUME
 from depute.protocol.model import Message, Part, Task, TaskStatus, TaskStatusUpdateEvent
 from depute.protocol.requests import SendMessageRequest, TaskPushNotificationConfig
 from depute.protocol.states import SETTLED, TaskState
+
+if TYPE_CHECKING:
+    from depute.trust import Signer
 
 # How long a parent stays attached to a child that has just done something, before it parks.
 ATTACH_SECONDS = 2.0
@@ -45,6 +49,11 @@ class Child:
 
     def may_repeat(self, message: Message) -> bool:
         return self._connection.may_repeat(SendMessageRequest(message=message))
+
+    def acting(
+        self, chain: str, signer: "Signer | None"
+    ) -> contextlib.AbstractContextManager[None]:
+        return self._connection._credentials.acting(chain, signer)
 
     @property
     def keeps_results(self) -> bool:

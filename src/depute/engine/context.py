@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from depute.auth.oauth_app import OAuthApp
@@ -13,6 +13,7 @@ from depute.engine.host import Host
 from depute.engine.log import Key, Origin
 from depute.engine.outages import patiently
 from depute.engine.run import Run
+from depute.protocol.authority import Limits
 from depute.protocol.errors import SetupError
 from depute.protocol.ids import new_id
 from depute.protocol.model import Message, Task
@@ -217,17 +218,22 @@ class Context:
         context_id: str | None = None,
         timeout: float | None = None,
         on_question: Callable[[Message], Any] | None = None,
+        scopes: str | Iterable[str] | None = None,
+        limits: Limits | None = None,
     ) -> Call[Task | Message]:
         """Send a value to another agent, and give its completed task or its direct reply.
 
         Its progress and questions go to our caller, unless `on_question` gives an answer. Answers
-        and a cancel go to it. Any other end raises `DelegationError`.
+        and a cancel go to it. Any other end raises `DelegationError`. With `scopes`, the other
+        agent is granted that much of this task's authority, within `limits`.
         """
         # Late, so that an agent which calls no other never loads the client.
         from depute.engine import delegation
         from depute.engine.errand import Errand, first_message
 
         run = self._waiting_run("delegate")
+        if limits and scopes is None:
+            raise SetupError("`limits` narrows a grant, so it needs `scopes`, which may be [].")
         key = self._key("delegate", name)
         skill = skill or (agent.skill if isinstance(agent, Match) else None)
         errand = Errand(
@@ -235,6 +241,12 @@ class Context:
             message=first_message(run, key, value, skill, context_id),
             timeout=None if timeout is None else _seconds(timeout),
             on_question=on_question,
+            scopes=None
+            if scopes is None
+            else scopes.split()
+            if isinstance(scopes, str)
+            else [*scopes],
+            limits=limits or {},
         )
         return delegation.delegate(run, agent, errand)
 

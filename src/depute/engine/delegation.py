@@ -49,7 +49,7 @@ _CANCEL_AGAIN_SECONDS = 5.0
 
 
 async def delegate(run: Run, agent: str | Match | Client, errand: Errand) -> Task | Message:
-    with run.host.remotes.lend(agent) as remote:
+    with run.host.remotes.lend(agent, verified=errand.scopes is not None) as remote:
         return await _Delegation(run, Child(remote), errand).result()
 
 
@@ -59,6 +59,9 @@ class _Delegation:
         self._errand = errand
         self._child = child
         self._child_id = ""
+        self._lacks_chain = errand.scopes is not None
+        # Holds the chain on the child's client until the delegation is over.
+        self._granted = contextlib.ExitStack()
         self._began = 0.0
         self._sending: asyncio.Task[Task | Message] | None = None
         self._seen: Seen = codec(Seen).read(run.past.notes.get(errand.key, {}))
@@ -68,6 +71,10 @@ class _Delegation:
         self._answered = ""
 
     async def result(self) -> Task | Message:
+        with self._granted:
+            return await self._result()
+
+    async def _result(self) -> Task | Message:
         is_new = self._key("begun") not in self._run.past.records
         self._is_unsent = is_new or self._seen.is_unsent
         await self._phase("begun", 1, _nothing)
@@ -90,6 +97,15 @@ class _Delegation:
         return result_of(self._errand.key.name, outcome)
 
     async def _converse(self) -> Outcome:
+        if self._lacks_chain:
+            from depute.engine.passing import signer_for
+
+            granted = await self._phase("granted", 1, self._grant)
+            if granted.failure:
+                return granted
+            signer = signer_for(self._run.host, granted.chain)
+            self._granted.enter_context(self._child.acting(granted.chain, signer))
+            self._lacks_chain = False
         outcome = await self._phase("sent", 1, self._send)
         self._child_id = outcome.task.id if outcome.task else ""
         number = 0
@@ -126,6 +142,23 @@ class _Delegation:
         return self._errand.key._replace(kind=f"delegate {phase}", attempt=number)
 
     # Sending.
+
+    async def _grant(self) -> Outcome:
+        """The chain is recorded, so that every later request shows the same link."""
+        from depute.engine.passing import chain_for
+
+        while True:
+            try:
+                with self._run.activity.napping():
+                    return Outcome(
+                        chain=await chain_for(self._run, self._child.remote, self._errand)
+                    )
+            except DeputeError as error:
+                if not is_passing(error):
+                    return Outcome(failure=str(error))
+                self._seen.is_unsent = self._is_unsent
+                if failure := await self._outage(error, self._began + _FIRST_PATIENCE):
+                    return failure
 
     async def _send(self) -> Outcome:
         return await self._deliver(self._errand.message, self._began + _FIRST_PATIENCE)
@@ -361,7 +394,7 @@ class _Delegation:
                 if self._is_unsent and never_left(error):
                     return ""
                 raise
-        elif self._is_unsent:
+        elif self._is_unsent or self._lacks_chain:
             return ""
         else:
             await self._child.remote.card()

@@ -5,7 +5,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from depute.auth.scheme import Auth
 from depute.engine.courier import Courier
@@ -19,6 +19,7 @@ from depute.engine.run import Run
 from depute.engine.runner import Runner
 from depute.engine.service import Service
 from depute.engine.skills import Skill
+from depute.engine.standing import judges_for
 from depute.engine.tally import Tally
 from depute.net.outbound import Outbound
 from depute.protocol.card import AgentExtension
@@ -28,6 +29,11 @@ from depute.settings import Settings
 from depute.store import kind_of, open_store, sealing
 from depute.store.interface import Holder
 from depute.store.keys import Keyring
+
+if TYPE_CHECKING:
+    from depute.trust import Trust
+
+    Sealing = bool | Literal["optional"] | Trust
 
 
 class Definition(NamedTuple):
@@ -41,6 +47,7 @@ class Definition(NamedTuple):
     tenants: Sequence[str]
     auth: Auth | None
     receipts: bool = False
+    sealed: "Sealing" = False
 
 
 class Engine(NamedTuple):
@@ -74,7 +81,9 @@ async def running(
             from depute.trust.requests.signer import own_signer
 
             signer = own_signer(settings)
-        remotes = Remotes(settings.allow_outbound, signer)
+        policies = agent.auth.policies() if agent.auth else []
+        sealed_under = None if isinstance(agent.sealed, bool | str) else agent.sealed
+        remotes = Remotes(settings.allow_outbound, signer, next(iter(policies), None))
         stack.push_async_callback(remotes.close)
         held: dict[str, Run | None] = {}
         holder = Holder(new_id(), settings.lease, lambda: list(held), clock)
@@ -99,7 +108,7 @@ async def running(
             skills=agent.skills,
             router=agent.router,
             tenants=agent.tenants,
-            auth=agent.auth,
+            judges=judges_for(policies, settings, store),
             state=await stack.enter_async_context(agent.lifespan()),
             settings=settings,
             local_url=local_url,
@@ -118,5 +127,12 @@ async def running(
         await stack.enter_async_context(sweeping(host))
         runner = Runner(host, held)
         courier = Courier(host)
-        service = Service(host, runner, PushConfigs(host, courier.wake), agent.extensions)
+        parts = (host, runner, PushConfigs(host, courier.wake), agent.extensions)
+        if agent.sealed:
+            from depute.engine.sealed import SealedService, own_party
+
+            is_required = agent.sealed != "optional"
+            service: Service = SealedService(*parts, await own_party(host), is_required)
+        else:
+            service = Service(*parts)
         yield Engine(host, runner, service, courier)

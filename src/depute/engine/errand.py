@@ -10,6 +10,7 @@ from depute.engine import steps
 from depute.engine.log import Key
 from depute.engine.outcomes import TOO_DEEP, DelegationError, TooDeep
 from depute.engine.run import Run
+from depute.protocol.authority import Limits
 from depute.protocol.errors import quoted
 from depute.protocol.extensions import DELEGATION
 from depute.protocol.model import Message, Part, Role, Task
@@ -23,6 +24,9 @@ class Errand:
     message: Message
     timeout: float | None
     on_question: Callable[[Message], Any] | None
+    # What to grant the delegate, if anything.
+    scopes: list[str] | None
+    limits: Limits
 
 
 class Outcome(Struct, kw_only=True, omit_defaults=True):
@@ -31,6 +35,7 @@ class Outcome(Struct, kw_only=True, omit_defaults=True):
     task: Task | None = None
     message: Message | None = None
     failure: str = ""
+    chain: str = ""
 
 
 def first_message(

@@ -15,10 +15,10 @@ from depute.store.interface import Store
 from depute.store.keys import Keyring
 
 if TYPE_CHECKING:
-    from depute.auth.scheme import Auth
     from depute.engine.receipts import Receipts
     from depute.engine.skills import Skill
     from depute.trust import Signer
+    from depute.trust.authority.judge import Judge
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -47,4 +47,5 @@ class Host:
     # For tests: whether a run gives way to a replay after every record.
     replay: bool
     receipts: "Receipts | None" = None
-    auth: "Auth | None" = None
+    # One for each of the agent's policies that takes chains of authority.
+    judges: "Sequence[Judge]" = ()

@@ -13,13 +13,19 @@ from depute.protocol.errors import SetupError
 
 if TYPE_CHECKING:
     from depute.client.client import Client
-    from depute.trust import Signer
+    from depute.trust import Signer, Trust, Trust
 
 _MOST_CLIENTS = 1000
 
 
 class Remotes:
-    def __init__(self, allow_outbound: Iterable[str], signer: "Signer | None" = None) -> None:
+    def __init__(
+        self,
+        allow_outbound: Iterable[str],
+        signer: "Signer | None" = None,
+        trust: "Trust | None" = None,
+    ) -> None:
+        self._trust = trust
         self._signer = signer
         self._allow_outbound = allow_outbound
         # The one longest unused comes first.
@@ -28,8 +34,11 @@ class Remotes:
         self._closing: set[asyncio.Task[None]] = set()
 
     @contextlib.contextmanager
-    def lend(self, agent: "str | Match | Client") -> Iterator["Client"]:
-        """The client for an agent, which stays open for as long as it is lent."""
+    def lend(self, agent: "str | Match | Client", *, verified: bool = False) -> Iterator["Client"]:
+        """The client for an agent, which stays open for as long as it is lent.
+
+        With `verified`, one that is made here holds the card to the agent's own policy.
+        """
         from depute.client.client import Client
 
         if isinstance(agent, Client):
@@ -44,8 +53,10 @@ class Remotes:
             raise SetupError(
                 f"A delegate is a URL, a Client or one Match, not a {type(agent).__name__}."
             )
+        trust = self._trust if verified else None
+        agent = f"verified {agent}" if trust else agent
         client = self._clients.pop(agent, None) or Client(
-            source, allow_outbound=self._allow_outbound, signer=self._signer
+            source, allow_outbound=self._allow_outbound, signer=self._signer, trust=trust
         )
         self._clients[agent] = client
         self._users[agent] += 1

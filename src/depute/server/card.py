@@ -10,6 +10,7 @@ from email.utils import formatdate
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
+from msgspec.structs import replace
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Scope
@@ -31,13 +32,14 @@ from depute.protocol.card import (
     SecurityScheme,
     StringList,
 )
-from depute.protocol.extensions import DEDUPE, DELEGATION, RESUME, SCHEMAS
+from depute.protocol.extensions import AUTHORITY, DEDUPE, DELEGATION, RESUME, SCHEMAS
 from depute.protocol.v03.card import to_json
 from depute.server.address import PROXY_HEADERS, public_url
 from depute.settings import Settings
 
 if TYPE_CHECKING:
     from depute.engine.receipts import Receipts
+    from depute.server.identity import Papers
     from depute.server.signing import CardSigner
 
 _MAX_AGE_SECONDS = 300
@@ -97,6 +99,7 @@ def build_card(
                 *_schemas_extension(skills),
                 *_promises(skills, settings),
                 *_delegation_extension(settings),
+                *_authority_extension(profile.auth),
             ],
         ),
         security_schemes=dict(schemes),
@@ -152,11 +155,13 @@ class CardRoute:
     def __init__(self, profile: Profile, settings: Settings) -> None:
         self.grpc_port: int | None = None
         self.receipts: Receipts | None = None
+        self._sealing: AgentExtension | None = None
         # What the rendered cards show of the receipts.
         self._tally: object = None
         self.has_extended = not all(skill.public for skill in profile.skills.values())
         self._profile = profile
         self.signer = _signer(settings) if settings.signing_key else None
+        self._papers = _papers(settings) if settings.identity or settings.workload_token else None
         # A gRPC call does not show where HTTP is served, but the public card's requests do.
         self._local_url = f"http{'s' * settings.uses_tls}://localhost:{settings.port}"
         self._settings = settings
@@ -170,6 +175,7 @@ class CardRoute:
             if self._tally != self.receipts.tally:
                 self._tally = self.receipts.tally
                 self._rendered.cache_clear()
+        self._renew_identity()
         body, etag = self._rendered(self._url or public_url(request), self.grpc_port, tenant)
         if self.has_extended and (server := request.scope.get("server")):
             host = f"[{server[0]}]" if ":" in server[0] else server[0]
@@ -180,7 +186,7 @@ class CardRoute:
             "Last-Modified": self._modified,
             "Cache-Control": f"max-age={_MAX_AGE_SECONDS}",
         }
-        if self.receipts:
+        if self.receipts or self._papers:
             del headers["Last-Modified"]  # Replicas could give two cards one date.
         if not self._url:
             headers["Vary"] = PROXY_HEADERS
@@ -188,11 +194,20 @@ class CardRoute:
             return Response(status_code=304, headers=headers)
         return Response(body, headers=headers, media_type="application/json")
 
+    def offer_sealing(self, extension: AgentExtension | None) -> None:
+        self._sealing = extension
+        self._rendered.cache_clear()
+
     def extended(self, scope: Scope | None, caller: Caller, tenant: str) -> AgentCard:
         """A caller's card, for a request over HTTP or, without a `scope`, over gRPC."""
         url = self._url or (public_url(Request(scope)) if scope else self._local_url)
+        self._renew_identity()
         card = self._build(url, self.grpc_port, tenant, caller)
         return self.signer.signed(card) if self.signer else card
+
+    def _renew_identity(self) -> None:
+        if self._papers and self._papers.have_changed():
+            self._rendered.cache_clear()
 
     def _build(
         self, url: str, grpc_port: int | None, tenant: str, caller: Caller | None = None
@@ -201,6 +216,13 @@ class CardRoute:
         host = _HOST_OF_URL.search(url)
         grpc_address = f"{host[1]}:{grpc_port}" if host and grpc_port else None
         card = build_card(self._profile, self._settings, url, grpc_address, tenant, caller)
+        if sealing := self._sealing:
+            params = (sealing.params or {}) | ({"tenant": tenant} if tenant else {})
+            card.capabilities.extensions.append(replace(sealing, params=params))
+        if self.signer:
+            card.capabilities.extensions.append(self.signer.extension)
+        if self._papers:
+            card.capabilities.extensions.append(self._papers.extension())
         if self.receipts:
             card.capabilities.extensions.append(self.receipts.extension())
         return card
@@ -220,7 +242,7 @@ class CardRoute:
             ours = (etag.removeprefix("W/"), "*")
             return any(tag.strip().removeprefix("W/") in ours for tag in tags.split(","))
         # Only our own date: a later one may be that of a newer version, since rolled back.
-        return not self.receipts and request.headers.get("if-modified-since") == self._modified
+        return not (self.receipts or self._papers) and request.headers.get("if-modified-since") == self._modified
 
 
 def _tag(content: bytes) -> str:
@@ -231,6 +253,12 @@ def _signer(settings: Settings) -> "CardSigner":
     from depute.server.signing import CardSigner
 
     return CardSigner(settings)
+
+
+def _papers(settings: Settings) -> "Papers":
+    from depute.server.identity import Papers
+
+    return Papers(settings)
 
 
 def _union(lists: list[list[str]]) -> list[str]:
@@ -251,6 +279,13 @@ def _promises(skills: list[Skill], settings: Settings) -> list[AgentExtension]:
         params={"except": direct} if direct else None,
     )
     return [resume, dedupe] if settings.dedupe else [resume]
+
+
+def _authority_extension(auth: Auth | None) -> list[AgentExtension]:
+    if not (auth and any(policy._principals for policy in auth.policies())):
+        return []
+    description = "Takes a chain of delegated authority in the header A2A-Authority"
+    return [AgentExtension(uri=AUTHORITY, description=description)]
 
 
 def _delegation_extension(settings: Settings) -> list[AgentExtension]:

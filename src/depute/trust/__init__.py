@@ -8,24 +8,37 @@ from depute.protocol.errors import UntrustedCardError
 from depute.trust.policy import Trust
 
 if TYPE_CHECKING:
+    from depute.trust.aps import ApsTxt, UntrustedApsError
     from depute.trust.authority.granting import grant
     from depute.trust.authority.principal import Principal
+    from depute.trust.identity.claims import Claim, Evidence, Identity
+    from depute.trust.identity.tokens import Person, Workload
     from depute.trust.receipts.checking import Receipt, UntrustedReceiptError
     from depute.trust.requests.signer import Signer
 
 __all__ = [
+    "ApsTxt",
     "Authority",
+    "Claim",
+    "Evidence",
+    "Identity",
+    "Person",
     "Principal",
     "Receipt",
     "Signer",
     "Trust",
+    "UntrustedApsError",
     "UntrustedCardError",
     "UntrustedReceiptError",
+    "Workload",
     "grant",
 ]
 
 # Imported when first asked for, since they load the cryptography that most agents do without.
 _LATE = {
+    **dict.fromkeys(("ApsTxt", "UntrustedApsError"), "depute.trust.aps"),
+    **dict.fromkeys(("Claim", "Evidence", "Identity"), "depute.trust.identity.claims"),
+    **dict.fromkeys(("Person", "Workload"), "depute.trust.identity.tokens"),
     "Receipt": "depute.trust.receipts.checking",
     "UntrustedReceiptError": "depute.trust.receipts.checking",
     "Principal": "depute.trust.authority.principal",

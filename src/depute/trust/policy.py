@@ -14,9 +14,11 @@ if TYPE_CHECKING:
 
     from depute.protocol.model import Event, StreamResponse, Task
     from depute.trust.authority.principal import Principal
+    from depute.trust.identity.claims import Identity, Verifier
     from depute.trust.keys import Key
     from depute.trust.receipts.checking import Receipt
 
+LEVELS = ("self-asserted", "domain-verified", "organization-verified")
 Place = str | os.PathLike[str]
 Source = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -30,12 +32,14 @@ class Party(NamedTuple):
 
 @dataclass(frozen=True, init=False)
 class Trust:
-    """Whose signatures count. `docs/signed-cards.md` has the rules.
+    """Whose signatures count. `docs/trust.md` has every argument.
 
     `keys` are pinned: files, JWKs, JWK Sets or PEM. `issuers` are origins, or the URLs of key
     sets. Each of `countersigners` is either, and must have endorsed a signature that counts.
     `revoked` are key ids or thumbprints. `allow_card_keys` believes any key that a card names,
-    which shows that the card is intact, and not whose it is.
+    which shows that the card is intact, and not whose it is. `certifiers` are believed on whose
+    a key is, and `verifiers` on the rest, which must come to `min_level` and `min_grade`.
+    `revocations` are lists to consult, besides those that certificates name.
     """
 
     _signers: Party
@@ -46,6 +50,9 @@ class Trust:
     _certifiers: tuple[Party, ...]
     _revocations: "tuple[tuple[URL | Path, Party], ...]"
     if_unreachable: str
+    verifiers: "tuple[Verifier, ...]"
+    min_level: str
+    min_grade: int
     _principals: "tuple[Principal, ...]" = ()
 
     def __init__(
@@ -58,17 +65,23 @@ class Trust:
         require_expiry: bool = False,
         allow_card_keys: bool = False,
         certifiers: Source | Iterable[Source] = (),
+        verifiers: "Verifier | Iterable[Verifier]" = (),
+        min_level: str = "self-asserted",
+        min_grade: int = 0,
         revocations: Place | Iterable[Place] | Mapping[Any, Source] = (),
         if_unreachable: Literal["refuse", "allow"] = "refuse",
         principals: "Principal | Iterable[Principal]" = (),
     ) -> None:
         signers = _party(_several(keys), _several(issuers))
-        if not (signers.keys or signers.issuers or allow_card_keys):
-            raise SetupError("This Trust would believe nobody; give it `keys` or `issuers`.")
+        if not (signers.keys or signers.issuers or certifiers or allow_card_keys):
+            raise SetupError("This Trust would believe nobody; give it `keys` or `issuers`, or `certifiers`.")
         vars(self).update(
             _signers=signers,
             _countersigners=tuple(map(party_of, _several(countersigners))),
             _certifiers=tuple(map(party_of, _several(certifiers))),
+            verifiers=(verifiers,) if callable(verifiers) else tuple(verifiers),
+            min_level=min_level,
+            min_grade=min_grade,
             if_unreachable=if_unreachable,
             revoked=frozenset(each.strip() for each in _several(revoked)),
             require_expiry=require_expiry,
@@ -78,16 +91,23 @@ class Trust:
             from depute.trust.authority.principal import distinct
 
             vars(self).update(_principals=distinct(principals))
-        if if_unreachable not in ("refuse", "allow"):
-            raise SetupError('`if_unreachable` is "refuse" or "allow".')
+        _check_demands(self)
         vars(self).update(_revocations=_lists(revocations, [signers, *self._certifiers]))
 
-    async def check_card(self, card: bytes | AgentCard | Mapping[str, Any]) -> AgentCard:
+    async def check_card(self, card: bytes | AgentCard | Mapping[str, Any], *, allow_outbound: str | Iterable[str] = "public") -> AgentCard:
         """The card, rebuilt from what a trusted signature covers, or `UntrustedCardError`."""
         from depute.trust.issuers import KeySets
         from depute.trust.verifying import verify
 
-        return (await verify(self, card, KeySets())).card
+        return (await verify(self, card, KeySets(_several(allow_outbound)))).card
+
+    async def identify(self, card: bytes | AgentCard | Mapping[str, Any], *, allow_outbound: str | Iterable[str] = "public") -> "Identity":
+        """Whose a card is, with its level and grade, or `UntrustedCardError`."""
+        from depute.trust.issuers import KeySets
+        from depute.trust.verifying import verify
+
+        sets = KeySets(_several(allow_outbound))
+        return (await verify(self, card, sets, is_thorough=True)).identity
 
     async def check_receipt(
         self,
@@ -105,6 +125,21 @@ class Trust:
         from depute.trust.receipts.checking import check
 
         return await check(self, task, (sent, *answers), caller, card)
+
+
+def _check_demands(trust: Trust) -> None:
+    if trust.if_unreachable not in ("refuse", "allow"):
+        raise SetupError('`if_unreachable` is "refuse" or "allow".')
+    if trust.min_level not in LEVELS:
+        raise SetupError(f"`min_level` is one of {', '.join(LEVELS)}.")
+    if trust.min_grade not in range(4):
+        raise SetupError("`min_grade` is 0, 1, 2 or 3.")
+    if not all(map(callable, trust.verifiers)):
+        raise SetupError("Each of `verifiers` is a Workload, a Person or an async function.")
+    if trust.min_grade > 1 and not trust.verifiers:
+        raise SetupError("No card could reach that grade; give `verifiers` a Workload.")
+    if (trust.min_grade or trust.min_level == LEVELS[2]) and not (trust._certifiers or trust.verifiers):
+        raise SetupError("No card could reach that minimum; name the `certifiers` to believe.")
 
 
 def is_url(source: Source) -> bool:

@@ -3,18 +3,41 @@
 import math
 import re
 import secrets
+import time
 from collections.abc import Iterable
+from typing import Unpack
 
 from depute.protocol.authority import SEPARATOR, Authority, Limits
 from depute.protocol.errors import SetupError, quoted
 from depute.trust.authority import chain, links
 from depute.trust.issuers import key_address
-from depute.trust.keys import Key
+from depute.trust.keys import Key, read_keys
+from depute.trust.policy import Source
+from depute.trust.requests.signer import Signer
 from depute.trust.signatures import check_unexpired
 
 THUMBPRINT = re.compile(r"[\w-]{43}", re.ASCII)
 _FIRST_LIFETIME = 24 * 3600
 _LONGEST_LIFETIME = 100 * 366 * 86400
+
+
+def grant(
+    key: Source | Key | Signer,
+    /,
+    *,
+    to: Source | Signer,
+    scopes: str | Iterable[str],
+    under: str | Authority | None = None,
+    name: str | None = None,
+    **limits: Unpack[Limits],
+) -> Authority:
+    """Sign a link with a private key: the first of a chain, or one `under` a chain that it holds.
+
+    `to` is the holder's public key, or its thumbprint. Widening raises `SetupError`.
+    """
+    signer = key if isinstance(key, Signer) else Signer(key)
+    above = None if under is None else held(under)
+    return add_link(signer.key, _thumbprint(to), name, scopes, limits, above, time.time())
 
 
 def add_link(
@@ -39,14 +62,14 @@ def add_link(
     expires = above.expires if above else now + _FIRST_LIFETIME
     if depth is None:
         depth = max(above.depth - 1, 0) if above else links.MOST_LINKS - 1
-    audience = _words(limits.get("audience"), above.audience if above else None)
+    audience = _narrowed(limits.get("audience"), above.audience if above else None)
     claims = {
         "jti": secrets.token_urlsafe(12),
         "parent": above.id if above else None,
         "cnf": {"jkt": holder},
         "sub": name or None,
-        "scope": " ".join(_words(scopes, None) or ()),
-        "skills": _words(limits.get("skills"), above.skills if above else None),
+        "scope": " ".join(words(scopes)),
+        "skills": _narrowed(limits.get("skills"), above.skills if above else None),
         "aud": audience and sorted(set(map(_agent, audience))),
         "exp": math.ceil(min(now + lifetime if lifetime else expires, key.expires or math.inf)),
         "depth": depth,
@@ -71,6 +94,19 @@ def held(given: str | Authority) -> Authority:
         raise SetupError(f"The chain of authority cannot be used: {why}.") from None
 
 
+def header_for(given: str | Authority, signer: Signer | None) -> str:
+    """What a client sends, if its key can show that chain."""
+    authority = held(given)
+    if signer is None:
+        raise SetupError("`authority` needs `signer`, since a chain is bound to its holder's key.")
+    if signer.key.thumbprint not in (authority.last.holder, authority.last.grantor):
+        raise SetupError(
+            f"The chain is bound to the key {authority.last.holder}, and the signer's is "
+            f"{signer.key.thumbprint}."
+        )
+    return str(authority)
+
+
 def agent_url(text: str) -> str | None:
     """An agent's address in the one spelling that an audience has."""
     url = key_address(text)
@@ -85,13 +121,30 @@ def _agent(text: str) -> str:
     )
 
 
-def _words(given: str | Iterable[str] | None, above: Iterable[str] | None) -> list[str] | None:
+def words(given: str | Iterable[str]) -> list[str]:
+    """A list's entries, or a string's words."""
+    listed = given.split() if isinstance(given, str) else given
+    listed = list(listed) if isinstance(listed, Iterable) else [listed]
+    if not all(isinstance(word, str) and word.strip() for word in listed):
+        raise SetupError("Scopes, skills and audiences are strings that are not empty.")
+    return sorted({word.strip() for word in listed})
+
+
+def _narrowed(given: str | Iterable[str] | None, above: Iterable[str] | None) -> list[str] | None:
     if given is None:
         return None if above is None else sorted(above)
-    words = given.split() if isinstance(given, str) else list(given)
-    if not all(isinstance(word, str) and word.strip() for word in words):
-        raise SetupError("Scopes, skills and audiences are strings that are not empty.")
-    return sorted({word.strip() for word in words})
+    return words(given)
+
+
+def _thumbprint(holder: Source | Signer) -> str:
+    if isinstance(holder, Signer):
+        return holder.key.thumbprint
+    if isinstance(holder, str) and THUMBPRINT.fullmatch(holder.strip()):
+        return holder.strip()
+    first, *others = dict.fromkeys(key.thumbprint for key in read_keys(holder))
+    if others:
+        raise SetupError(f"A link is for one key; name it by its thumbprint, such as {first}.")
+    return first
 
 
 def _check(limits: Limits) -> None:

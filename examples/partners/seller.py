@@ -1,0 +1,17 @@
+"""Globex's first agent. It passes on only what the warehouse needs."""
+
+from policy import WAREHOUSE, signed
+
+from depute import Agent, Context
+
+agent = Agent("Seller", "Takes Globex's orders", auth=signed)
+
+
+@agent.skill(scopes=["orders:write"])
+async def order(goods: str, ctx: Context) -> str:
+    """Takes an order, and has it shipped."""
+    limits = {"skills": ["ship"], "audience": [WAREHOUSE], "lifetime": 600}
+    shipment = await ctx.delegate(
+        "ship", WAREHOUSE, goods, scopes=["shipments:write"], limits=limits
+    )
+    return shipment.text

@@ -1,0 +1,41 @@
+"""Turns the signer of a request that brings a chain into a caller who acts for its principal."""
+
+from msgspec.structs import replace
+
+from depute.auth.caller import Caller
+from depute.auth.scheme import Presented
+from depute.protocol.authority import HEADER
+from depute.protocol.errors import UnauthenticatedError
+from depute.store.shelf import Shelf
+from depute.trust.authority.judge import Judge
+from depute.trust.keys import Key
+from depute.trust.policy import Trust
+from depute.trust.requests.message import Refusal
+
+
+class Acting:
+    def __init__(self, trust: Trust | None) -> None:
+        self._trust = trust
+        # By the shelf, since one scheme may guard several agents.
+        self._judges: dict[Shelf, Judge] = {}
+
+    async def caller(self, presented: Presented, signer: Caller, key: Key) -> Caller:
+        # Passing it over would let the request do what the signer may, which it meant to narrow.
+        if not (self._trust and self._trust._principals):
+            raise Refusal("This agent takes no chain of authority: its policy has no `principals`.")
+        shelf = presented.shelf
+        assert shelf
+        if shelf not in self._judges:
+            self._judges[shelf] = Judge(self._trust, presented.settings, shelf)
+        try:
+            authority, principal = await self._judges[shelf].admit(
+                presented.header(HEADER), key.thumbprint
+            )
+        except UnauthenticatedError as error:
+            raise Refusal(error.message) from None
+        scopes = authority.last.scopes & principal.scopes
+        tenants = principal.tenants or signer.tenants
+        return replace(signer, scopes=scopes, tenants=tenants, authority=authority)
+
+    def forget(self) -> None:
+        self._judges.clear()
