@@ -29,7 +29,7 @@ PUBLIC = {
     "depute.integrations.temporal": "Fail Reject as_skill ask progress",
     "depute.push": "Receiver",
     "depute.registry": "Match Registry RegistryServer router",
-    "depute.trust": "Authority Principal grant Signer Trust UntrustedCardError Receipt UntrustedReceiptError",
+    "depute.trust": "ApsTxt Claim Evidence Identity Person UntrustedApsError Workload Authority Principal grant Signer Trust UntrustedCardError Receipt UntrustedReceiptError",
     "depute.testing": "Remote connect",
 }
 

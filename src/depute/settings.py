@@ -209,6 +209,13 @@ class Settings:
     signing_key: tuple[str, ...] = _setting(
         (), FILES, "A private key that signs the card; needs --url. Repeatable."
     )
+    identity: str | None = _setting(
+        None, PATH, "A certificate for that key, from `depute trust issue`, to show on the card."
+    )
+    workload_token: str | None = _setting(
+        None, PATH, "The file in which the platform keeps a token for that key, to show with it."
+    )
+    aps_txt: str | None = _setting(None, PATH, "A signed aps.txt to publish.")
     metrics_token: str | None = _setting(
         None, TOKEN, "The bearer token for /metrics; without it, only this machine may read them."
     )

@@ -22,6 +22,7 @@ from depute.protocol.card import AgentCard, AgentInterface
 from depute.protocol.errors import (
     DeputeError,
     PermissionDeniedError,
+    SetupError,
     TaskNotCancelableError,
     UnauthenticatedError,
     UnreachableError,
@@ -40,7 +41,9 @@ from depute.protocol.requests import (
 from depute.protocol.states import TaskState
 
 if TYPE_CHECKING:
+    from depute.client.sealed import Sealer
     from depute.client.vetting import Vetting
+    from depute.trust import Identity
 
 T = TypeVar("T")
 _Stream = AsyncGenerator[Arrivals, None]
@@ -74,6 +77,7 @@ class Connection:
         self._fetched = source if isinstance(source, Found) else None
         self.found = None if vetting else self._fetched
         self._vetting = vetting
+        self.sealer: Sealer | None = None
         self._source = source
         self._credentials = credentials
         self._extended = ExtendedCard()
@@ -86,7 +90,7 @@ class Connection:
 
     async def card(self) -> Found:
         """The card, fetched, revalidated and verified if need be."""
-        found = self._fetched
+        found = kept = self._fetched
         if found is None or time.monotonic() >= found.fresh_until:
             found = await self._fetch_card()
         try:
@@ -94,8 +98,15 @@ class Connection:
         except UntrustedCardError:
             if found.url:  # so that the next call asks for it again
                 self._fetched = None
+                if found is kept:  # The agent may have renewed what has run out in this copy.
+                    return await self.card()
             raise
         return self.found
+
+    async def identity(self) -> "Identity":
+        if self._vetting is None:
+            raise SetupError("An identity is worked out by a policy; give the client `trust`.")
+        return await self._vetting.identity(await self.card())
 
     async def _fetch_card(self) -> Found:
         async with self._fetching:
@@ -314,8 +325,15 @@ class Connection:
         assert self.found
         key = (interface.url, interface.protocol_binding, interface.protocol_version)
         if key not in self._transports:
-            self._transports[key] = transport_for(interface, self.found.url, self.reach)
+            transport = transport_for(interface, self.found.url, self.reach)
+            if self.sealer:
+                transport = self.sealer.around(transport, self.extension, self._forget_card)
+            self._transports[key] = transport
         return self._transports[key]
+
+    def _forget_card(self) -> None:
+        if isinstance(self._source, URL):
+            self._fetched, self._extended = None, ExtendedCard()
 
     def _address(
         self, interface: AgentInterface, request: Any, secrets: Secrets

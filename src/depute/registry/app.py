@@ -110,8 +110,6 @@ class RegistryApp:
         async with contextlib.AsyncExitStack() as stack:
             if server.auth:
                 stack.push_async_callback(server.auth.close)
-            examiner = Examiner(server.trust, settings.allow_outbound)
-            stack.push_async_callback(examiner.close)
             outbound = Outbound(settings.allow_outbound, LARGEST_CATALOG)
             stack.push_async_callback(outbound.close)
             store = await open_store(
@@ -119,6 +117,8 @@ class RegistryApp:
             )
             stack.push_async_callback(store.close)
             self._door.shelf = store.shelf
+            examiner = Examiner(server.trust, settings.allow_outbound, store.shelf)
+            stack.push_async_callback(examiner.close)
             roll = Roll(store.shelf, await asyncio.to_thread(_ranker, server))
             await roll.catch_up()
             registrar = Registrar(server, roll, examiner)

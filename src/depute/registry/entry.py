@@ -29,6 +29,10 @@ class Verdict(Struct, frozen=True, kw_only=True):
     # The thumbprint of the trusted key, or else the keys that the signatures claim.
     keys: tuple[str, ...] = ()
     refusal: str = ""
+    identity: dict[str, str | int] = {}
+    # What may be revoked, and the number of the certifier and the address of its list.
+    ids: dict[str, str] = {}
+    revocations: tuple[int, str] | None = None
 
 
 class Entry(Struct, frozen=True, kw_only=True):

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import hashlib
 import json
 import math
@@ -27,20 +28,28 @@ from depute.registry.entry import (
     Entry,
     Verdict,
 )
+from depute.store.shelf import Shelf
+from depute.trust.identity.certificates import list_of
+from depute.trust.identity.tokens import Person, Workload
 from depute.trust.issuers import KeySets
 from depute.trust.policy import Trust
+from depute.trust.revocation import RevocationList, Revocations
 from depute.trust.signatures import MOST_SIGNATURES, Signature
-from depute.trust.verifying import verify
+from depute.trust.verifying import Verified, examine
 
 _FETCH_SECONDS = 15
 
 
 class Examiner:
-    def __init__(self, trust: Trust | None, allow_outbound: Iterable[str]) -> None:
+    def __init__(
+        self, trust: Trust | None, allow_outbound: Iterable[str], shelf: Shelf | None = None
+    ) -> None:
         self.policy = _digest(trust) if trust else ""
         self._trust = trust
         self._reach = Reach((), allow_outbound, True, LARGEST_CARD)
         self._sets = KeySets(allow_outbound)
+        self._revocations = Revocations(trust, self._sets, shelf) if trust else None
+        self._list = functools.lru_cache(1024)(self._list_of)
 
     async def close(self) -> None:
         await self._reach.close()
@@ -48,7 +57,23 @@ class Examiner:
     def trusts(self, entry: Entry) -> bool:
         verdict = entry.verdict
         is_current = verdict.expires is None or time.time() < verdict.expires
-        return verdict.is_trusted and verdict.policy == self.policy and is_current
+        is_trusted = verdict.is_trusted and verdict.policy == self.policy and is_current
+        return is_trusted and not self.revocation(entry)
+
+    def revocation(self, entry: Entry) -> str:
+        """Why a card that passed the policy does not stand now, as of the last `catch_up`."""
+        verdict = entry.verdict
+        lists = [self._list(*verdict.revocations)] if verdict.revocations else []
+        return self._revocations.refusal(verdict.ids, lists) if self._revocations else ""
+
+    def _list_of(self, certifier: int, address: str) -> RevocationList:
+        assert self._trust
+        return list_of(self._trust, certifier, address)
+
+    async def catch_up(self, named: Iterable[tuple[str, int, str]]) -> None:
+        if self._revocations:
+            lists = [self._list(*each[1:]) for each in named if each[0] == self.policy]
+            await self._revocations.refresh(lists)
 
     async def fetched(self, url: str, owner: str, *, is_exact: bool = False) -> Entry:
         """An entry for the card at an address or, unless that `is_exact`, beside it."""
@@ -68,7 +93,7 @@ class Examiner:
         verdict = Verdict(policy=self.policy, keys=_claimed_keys(card))
         if self._trust:
             try:
-                verified = await verify(self._trust, document, self._sets)
+                verified = await examine(self._trust, document, self._sets, self._revocations)
             except UntrustedCardError as error:
                 verdict = replace(verdict, refusal=str(error))
             else:
@@ -79,6 +104,9 @@ class Examiner:
                     has_unsigned=written != replace(card, signatures=[]),
                     expires=verified.expires if verified.expires < math.inf else None,
                     keys=(verified.signer.key.thumbprint,),
+                    identity=verified.identity.summary(),
+                    ids=verified.ids,
+                    revocations=_list_named(verified),
                 )
         return Entry(owner=owner, url=url, document=document, card=card, verdict=verdict)
 
@@ -107,6 +135,11 @@ def _read(document: bytes) -> tuple[AgentCard, bytes]:
     return card, protojson.encode(json.loads(document))
 
 
+def _list_named(verified: Verified) -> tuple[int, str] | None:
+    vouched = verified.certified
+    return (vouched.certifier, vouched.certificate.claims["revocations"]) if vouched else None
+
+
 def _claimed_keys(card: AgentCard) -> tuple[str, ...]:
     """Nothing proves these, but a card that names other keys is not by the same signer."""
     claims = set()
@@ -122,9 +155,17 @@ def _claimed_keys(card: AgentCard) -> tuple[str, ...]:
 def _digest(trust: Trust) -> str:
     parties = [
         [[(key.thumbprint, key.expires) for key in party.keys], list(map(str, party.issuers))]
-        for party in (trust._signers, *trust._countersigners)
+        for party in (trust._signers, *trust._countersigners, *trust._certifiers)
     ]
-    return _hashed([parties, sorted(trust.revoked), trust.require_expiry, trust.allow_card_keys])
+    verifiers = [
+        repr(each)
+        if isinstance(each, Person | Workload)
+        else getattr(each, "__qualname__", type(each).__qualname__)
+        for each in trust.verifiers
+    ]
+    demands = [len(trust._certifiers), verifiers, trust.min_level, trust.min_grade]
+    rules = [sorted(trust.revoked), trust.require_expiry, trust.allow_card_keys]
+    return _hashed([parties, rules, demands])
 
 
 def _hashed(value: Any) -> str:

@@ -1,5 +1,6 @@
 """Finds the entries that have a value in a field, without looking at the others."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from depute.registry.entry import Entry
@@ -26,12 +27,18 @@ class Facets:
 
     def __init__(self) -> None:
         self._bearers: dict[tuple[str, str], set[str]] = {}
+        # The revocation lists that entries' certificates name, each with its verdict's policy.
+        self.lists: Counter[tuple[str, int, str]] = Counter()
 
     def add(self, entry: Entry) -> None:
+        if named := entry.verdict.revocations:
+            self.lists[entry.verdict.policy, *named] += 1
         for pair in _pairs(entry):
             self._bearers.setdefault(pair, set()).add(entry.identifier)
 
     def discard(self, entry: Entry) -> None:
+        if named := entry.verdict.revocations:
+            self.lists -= Counter([(entry.verdict.policy, *named)])
         for pair in set(_pairs(entry)):
             self._bearers[pair].remove(entry.identifier)
             if not self._bearers[pair]:

@@ -117,6 +117,7 @@ class Operations:
         # While the store is away nothing can change, so what is in memory will do.
         with contextlib.suppress(errors.UnavailableError):
             await self._roll.catch_up()
+        await self.registrar.examiner.catch_up(self._roll.facets.lists)
 
     def _source(self, exchange: Exchange) -> str:
         return self._url or public_url(Request(exchange.scope))

@@ -32,10 +32,9 @@ class Registrar:
 
     async def add(self, new: Entry, identifier: str = "") -> tuple[Entry, bool]:
         """List an examined card, in place of the agent's entry if any, and say if it is new."""
-        if self._needs_trust and not new.verdict.is_trusted:
-            raise UntrustedCardError(
-                f"This registry lists only trusted cards. {new.verdict.refusal}"
-            )
+        if self._needs_trust and not self.examiner.trusts(new):
+            refusal = new.verdict.refusal or self.examiner.revocation(new)
+            raise UntrustedCardError(f"This registry lists only trusted cards. {refusal}")
         await self.roll.catch_up()
         known = self._place_of(new)
         new = await self._embedded(new, known)

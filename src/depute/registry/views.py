@@ -21,6 +21,7 @@ _METADATA: dict[str, _Field] = {
     "isCopy": lambda registrar, entry: bool(registrar.roll.names.copied_by(entry)),
 }
 _FIELDS = {f"metadata.{name}": field for name, field in _METADATA.items()}
+_FACTS = ("metadata.level", "metadata.grade", "metadata.organization", "metadata.domain")
 # These are looked up, or are the same for every entry.
 INDEXED = ("type", "tags", "mediaTypes", *FACETS)
 
@@ -36,18 +37,27 @@ def view(registrar: Registrar, entry: Entry) -> dict[str, Any]:
         **({"url": entry.url} if entry.url else {"data": data}),
         "mediaTypes": list(dict.fromkeys(mode for each in modes for mode in each)),
         "updatedAt": datetime.fromtimestamp(entry.updated, UTC),
-        "metadata": {name: field(registrar, entry) for name, field in _METADATA.items()},
+        "metadata": {name: field(registrar, entry) for name, field in _METADATA.items()}
+        | _identity(registrar, entry),
     }
+
+
+def _identity(registrar: Registrar, entry: Entry) -> dict[str, str | int]:
+    return entry.verdict.identity if registrar.examiner.trusts(entry) else {}
+
+
+def _fact(name: str) -> _Field:
+    return lambda registrar, entry: str(_identity(registrar, entry).get(name, ""))
 
 
 def condition(registrar: Registrar, path: str, values: list[str]) -> Callable[[Entry], bool]:
     """Whether an entry has any of these values in a field."""
     if path.startswith("trustManifest."):  # which no entry here has
         return lambda _: False
-    if path not in _FIELDS:
-        known = ", ".join(dict.fromkeys([*INDEXED, *_FIELDS]))
+    if path not in _FIELDS and path not in _FACTS:
+        known = ", ".join(dict.fromkeys([*INDEXED, *_FIELDS, *_FACTS]))
         raise InvalidParamsError(f"There is no filter {quoted(path)}; there are {known}")
-    field, wanted = _FIELDS[path], set(values)
+    field, wanted = _FIELDS.get(path) or _fact(path.removeprefix("metadata.")), set(values)
 
     def holds(entry: Entry) -> bool:
         value = field(registrar, entry)

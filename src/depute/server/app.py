@@ -82,6 +82,10 @@ class App:
             from depute.server.evidence import evidence_routes
 
             self._routes |= evidence_routes(settings, lambda: self._running().host)
+        if settings.aps_txt:
+            from depute.server.identity import aps_routes
+
+            self._routes |= aps_routes(settings.aps_txt)
         self._console: Console | None = None
         if settings.console:
             for path in ("/console", "/console/", _CONSOLE_FILES):
@@ -254,6 +258,7 @@ class App:
             tracing.look()
             self._door.shelf = engine.host.store.shelf
             self._readiness = Readiness(engine)
+            self._card.offer_sealing(engine.service.sealing)
             self._card.receipts = engine.host.receipts
             if self.settings.grpc_port is not None:
                 self._grpc = _grpc_server(engine, self._door, self._card, self.settings)
@@ -269,7 +274,11 @@ class App:
                 from depute.server.registering import registering
 
                 await stack.enter_async_context(
-                    registering(self.settings, lambda: self._listed_at or self._local_url())
+                    registering(
+                        self.settings,
+                        lambda: self._listed_at or self._local_url(),
+                        engine.host.signer,
+                    )
                 )
             yield
 

@@ -242,7 +242,10 @@ class CardRoute:
             ours = (etag.removeprefix("W/"), "*")
             return any(tag.strip().removeprefix("W/") in ours for tag in tags.split(","))
         # Only our own date: a later one may be that of a newer version, since rolled back.
-        return not (self.receipts or self._papers) and request.headers.get("if-modified-since") == self._modified
+        return (
+            not (self.receipts or self._papers)
+            and request.headers.get("if-modified-since") == self._modified
+        )
 
 
 def _tag(content: bytes) -> str:

@@ -74,7 +74,9 @@ class Trust:
     ) -> None:
         signers = _party(_several(keys), _several(issuers))
         if not (signers.keys or signers.issuers or certifiers or allow_card_keys):
-            raise SetupError("This Trust would believe nobody; give it `keys` or `issuers`, or `certifiers`.")
+            raise SetupError(
+                "This Trust would believe nobody; give it `keys` or `issuers`, or `certifiers`."
+            )
         vars(self).update(
             _signers=signers,
             _countersigners=tuple(map(party_of, _several(countersigners))),
@@ -94,14 +96,24 @@ class Trust:
         _check_demands(self)
         vars(self).update(_revocations=_lists(revocations, [signers, *self._certifiers]))
 
-    async def check_card(self, card: bytes | AgentCard | Mapping[str, Any], *, allow_outbound: str | Iterable[str] = "public") -> AgentCard:
+    async def check_card(
+        self,
+        card: bytes | AgentCard | Mapping[str, Any],
+        *,
+        allow_outbound: str | Iterable[str] = "public",
+    ) -> AgentCard:
         """The card, rebuilt from what a trusted signature covers, or `UntrustedCardError`."""
         from depute.trust.issuers import KeySets
         from depute.trust.verifying import verify
 
         return (await verify(self, card, KeySets(_several(allow_outbound)))).card
 
-    async def identify(self, card: bytes | AgentCard | Mapping[str, Any], *, allow_outbound: str | Iterable[str] = "public") -> "Identity":
+    async def identify(
+        self,
+        card: bytes | AgentCard | Mapping[str, Any],
+        *,
+        allow_outbound: str | Iterable[str] = "public",
+    ) -> "Identity":
         """Whose a card is, with its level and grade, or `UntrustedCardError`."""
         from depute.trust.issuers import KeySets
         from depute.trust.verifying import verify
@@ -138,7 +150,9 @@ def _check_demands(trust: Trust) -> None:
         raise SetupError("Each of `verifiers` is a Workload, a Person or an async function.")
     if trust.min_grade > 1 and not trust.verifiers:
         raise SetupError("No card could reach that grade; give `verifiers` a Workload.")
-    if (trust.min_grade or trust.min_level == LEVELS[2]) and not (trust._certifiers or trust.verifiers):
+    if (trust.min_grade or trust.min_level == LEVELS[2]) and not (
+        trust._certifiers or trust.verifiers
+    ):
         raise SetupError("No card could reach that minimum; name the `certifiers` to believe.")
 
 

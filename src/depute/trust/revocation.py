@@ -1,6 +1,7 @@
 """Signed lists of revoked ids, and whether an id is on one. `docs/identity.md` has the format."""
 
 import asyncio
+import contextlib
 import hashlib
 import json
 import logging
@@ -14,7 +15,7 @@ from yarl import URL
 
 from depute.net.guard import OutboundError
 from depute.net.outbound import shown
-from depute.protocol.errors import DeputeError, quoted
+from depute.protocol.errors import DeputeError, UnavailableError, quoted
 from depute.store.shelf import Item, Shelf
 from depute.trust.issuers import KeySets
 from depute.trust.keys import Key
@@ -76,6 +77,7 @@ class _Copy:
         self.body = b""
         self.ids: frozenset[str] = frozenset()
         self.expires = math.inf
+        self.is_pooled = False
 
 
 class Revocations:
@@ -103,8 +105,13 @@ class Revocations:
         if due:
             await asyncio.gather(*(self._renew(each, now) for each in due))
 
-    def refusal(self, ids: Mapping[str, str], lists: Iterable[RevocationList] = ()) -> str:
-        """Why these ids do not stand as of the last `refresh`, or nothing."""
+    def refusal(
+        self, ids: Mapping[str, str], lists: Iterable[RevocationList] = (), *, doubts: bool = True
+    ) -> str:
+        """Why these ids do not stand as of the last `refresh`, or nothing.
+
+        Without `doubts`, a list that could not be had is no reason.
+        """
         for each in self._trust.revoked.intersection(ids):
             return f"{ids[each]} is revoked by the policy."
         doubt = ""
@@ -113,7 +120,7 @@ class Revocations:
             for each, name in ids.items():
                 if each in copy.ids or each in _seen.get(source, ()):
                     return f"{name} is revoked by the list {source}."
-            if copy.failure and self._trust.if_unreachable == "refuse":
+            if doubts and copy.failure and self._trust.if_unreachable == "refuse":
                 doubt = f"Revocations cannot be checked: the list {source} {copy.failure}."
         return doubt
 
@@ -130,9 +137,10 @@ class Revocations:
             if copy.good_until > asked:
                 return
             began = time.monotonic()
-            if self.shelf and copy.good_until == -math.inf:
+            failure = await self._failure_to_read(source, copy, began)
+            if self.shelf and not copy.is_pooled:
                 await _pool(self.shelf, source, copy)
-            if failure := await self._failure_to_read(source, copy, began):
+            if failure:
                 if failure != copy.failure:
                     log.warning("The revocation list %s %s", source, failure)
                 copy.failure, copy.good_until = failure, time.monotonic() + _RETRY_SECONDS
@@ -156,8 +164,7 @@ class Revocations:
             if self._trust.revoked & {key.kid, key.thumbprint}:
                 return "is signed by a revoked key"
             _remember(source, copy, statement.claims["revoked"])
-            if self.shelf:
-                await _pool(self.shelf, source, copy)
+            copy.is_pooled = False
             copy.body, copy.expires = body, statement.claims.get("exp", math.inf)
         return f"expired at {moment(copy.expires)}" if copy.expires <= time.time() else ""
 
@@ -180,10 +187,10 @@ async def _pool(shelf: Shelf, source: RevocationList, copy: _Copy) -> None:
     keys, issuers = source.signers
     about = [str(source.place), *sorted(key.thumbprint for key in keys), *map(str, issuers)]
     name = "revoked/" + hashlib.sha256(json.dumps(about).encode()).hexdigest()
-    while True:
-        item = await shelf.get(name) or Item(name, b"[]")
-        stored = json.loads(item.value)
-        _remember(source, copy, stored)
-        merged = item._replace(value=json.dumps(sorted(copy.ids)).encode())
-        if len(stored) == len(copy.ids) or await shelf.put(merged):
-            return
+    with contextlib.suppress(UnavailableError):  # It is tried again with the next fetch.
+        while not copy.is_pooled:
+            item = await shelf.get(name) or Item(name, b"[]")
+            stored = json.loads(item.value)
+            _remember(source, copy, stored)
+            merged = item._replace(value=json.dumps(sorted(copy.ids)).encode())
+            copy.is_pooled = len(stored) == len(copy.ids) or bool(await shelf.put(merged))

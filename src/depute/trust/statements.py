@@ -24,7 +24,7 @@ class Statement(NamedTuple):
 
     @classmethod
     def read(cls, text: object, kind: str | None = None) -> "Statement":
-        """Raises `ValueError` with the rest of a sentence. `kind` is the `typ` that it must have."""
+        """Raises `ValueError` with the rest of a sentence. `kind` is its due `typ`."""
         try:
             protected, payload, value = str(text).lstrip("\ufeff").strip().split(".")
             claims = json.loads(urlsafe_b64decode(payload.encode("ascii")))

@@ -11,11 +11,16 @@ from yarl import URL
 from depute.net.guard import OutboundError
 from depute.net.outbound import shown
 from depute.protocol.card import AgentCard, AgentCardSignature
+from depute.protocol.card_reader import read_card
 from depute.protocol.errors import UntrustedCardError, quoted
 from depute.trust.forms import Form, forms, plain
+from depute.trust.identity.certificates import Certified, certified, list_of
+from depute.trust.identity.claims import Identity, stated_in
+from depute.trust.identity.judging import identify
 from depute.trust.issuers import KeySets, key_address
 from depute.trust.keys import JWKS_PATH, Key, keys_in
 from depute.trust.policy import Party, Trust
+from depute.trust.revocation import RevocationList, Revocations, RevokedError
 from depute.trust.signatures import (
     COUNTERSIGNS,
     MOST_SIGNATURES,
@@ -42,13 +47,29 @@ class Proof(NamedTuple):
 
 
 class Verified(NamedTuple):
+    """Whoever keeps one awaits `recheck` before each use, and drops it when it `expires`."""
+
     card: AgentCard
     signer: Proof
     countersigners: list[Proof]
+    identity: Identity
+    certified: Certified | None
+    # What a revocation of any of which voids this, and the lists to ask beside the policy's.
+    ids: dict[str, str]
+    lists: list[RevocationList]
+    revocations: Revocations
 
     @property
     def expires(self) -> float:
-        return min(each.expires for each in (self.signer, *self.countersigners))
+        proofs = (self.signer, *self.countersigners)
+        return min(self.identity.expires, *(each.expires for each in proofs))
+
+    async def recheck(self) -> None:
+        """Raise `UntrustedCardError` unless the card stands, as of 2 s ago."""
+        try:
+            await self.revocations.check(self.ids, self.lists)
+        except RevokedError as error:
+            raise UntrustedCardError(str(error)) from None
 
 
 class _Rejected(Exception):
@@ -56,8 +77,28 @@ class _Rejected(Exception):
 
 
 async def verify(
-    trust: Trust, card: bytes | AgentCard | Mapping[str, Any], sets: KeySets
+    trust: Trust,
+    card: bytes | AgentCard | Mapping[str, Any],
+    sets: KeySets,
+    revocations: Revocations | None = None,
+    *,
+    is_thorough: bool = False,
 ) -> Verified:
+    """Share `revocations` among cards, so that each list is fetched once for all of them."""
+    verified = await examine(trust, card, sets, revocations, is_thorough=is_thorough)
+    await verified.recheck()
+    return verified
+
+
+async def examine(
+    trust: Trust,
+    card: bytes | AgentCard | Mapping[str, Any],
+    sets: KeySets,
+    revocations: Revocations | None = None,
+    *,
+    is_thorough: bool = False,
+) -> Verified:
+    """As `verify`, but a revocation list that cannot be had is left to `recheck`."""
     document = plain(card)
     entries = entries_of(document)
     if not entries:
@@ -65,21 +106,16 @@ async def verify(
     if len(entries) > MOST_SIGNATURES:
         raise UntrustedCardError(f"The card has more than {MOST_SIGNATURES} signatures.")
     check = _Check(trust, sets, entries, forms(document))
-    unendorsed = None
+    revocations = revocations or Revocations(trust, sets)
+    await check.read_certificate(read_card(document)[0])
+    refusal = None
     async for proof in check.proofs(trust._signers, None):
-        covered = proof.form.card()
-        assert covered
         try:
-            endorsements = await check.endorsements(proof)
+            return await check.concluded(proof, revocations, is_thorough)
         except UntrustedCardError as error:
-            unendorsed = error
-            continue
-        kept = [
-            AgentCardSignature(protected=each["protected"], signature=each["signature"])
-            for each, _ in check.readable.values()
-        ]
-        return Verified(replace(covered, signatures=kept), proof, endorsements)
-    raise unendorsed or UntrustedCardError(f"The card is not trusted: {check.reasons(None)}.")
+            refusal = refusal or error
+    reasons = "; ".join([check.reasons(None), *(check.notes if trust._certifiers else ())])
+    raise refusal or UntrustedCardError(f"The card is not trusted: {reasons}.")
 
 
 class _Check:
@@ -91,12 +127,55 @@ class _Check:
         self._named: set[URL] = set()
         self._failed: dict[URL, str] = {}
         self._reasons: dict[Party | None, dict[int, str]] = {None: {}}
+        self._certified: Certified | None = None
+        self._certificate: object = None
+        self.notes: tuple[str, ...] = ()
         self.readable: dict[int, tuple[Any, Signature]] = {}
         for number, entry in enumerate(entries, 1):
             try:
                 self.readable[number] = entry, Signature.read(entry)
             except ValueError as error:
                 self._reasons[None][number] = str(error)
+
+    async def read_certificate(self, card: AgentCard) -> None:
+        self._certificate = stated_in(card).get("certificate")
+        if self._certificate is None:
+            self.notes = ("the card has no certificate",)
+            return
+        try:
+            self._certified = await certified(self._trust, self._certificate, self._sets)
+        except ValueError as error:
+            self.notes = (f"the certificate {error}",)
+
+    async def concluded(
+        self, proof: Proof, revocations: Revocations, is_thorough: bool
+    ) -> Verified:
+        """What follows from a signature that counts, unless the rest of the policy refuses it."""
+        card, vouched, notes = proof.form.card(), self._certified, self.notes
+        assert card
+        if stated_in(card).get("certificate") != self._certificate:
+            raise UntrustedCardError("The card's signature does not cover its certificate.")
+        if vouched and vouched.certificate.key.thumbprint != proof.key.thumbprint:
+            vouched, notes = None, ("the certificate is for another key than the card's",)
+        endorsements = await self.endorsements(proof)
+        ids = _ids(endorsements, "A countersigner's key") | _ids([proof], "The card's key")
+        lists = []
+        if vouched:
+            ids |= vouched.ids()
+            address = vouched.certificate.claims["revocations"]
+            lists = [list_of(self._trust, vouched.certifier, address)]
+        await revocations.refresh(lists)
+        if refusal := revocations.refusal(ids, lists, doubts=False):
+            raise UntrustedCardError(refusal)
+        identity = await identify(
+            self._trust, card, proof.key, vouched, self._sets, notes=notes, is_thorough=is_thorough
+        )
+        kept = [
+            AgentCardSignature(protected=each["protected"], signature=each["signature"])
+            for each, _ in self.readable.values()
+        ]
+        card = replace(card, signatures=kept)
+        return Verified(card, proof, endorsements, identity, vouched, ids, lists, revocations)
 
     def reasons(self, countersigner: Party | None) -> str:
         found = sorted(self._reasons[countersigner].items())
@@ -173,6 +252,8 @@ class _Check:
         # Whatever their ids, since a PEM file has none.
         for key in party.keys:
             yield key, "pinned"
+        if self._certified and party is self._trust._signers:
+            yield self._certified.certificate.key, "certified"
         jku = key_address(header.get("jku"))
         allowed = list(dict.fromkeys(_set_of(issuer, jku) for issuer in party.issuers))
         allowed.sort(key=lambda url: url != jku)
@@ -203,6 +284,10 @@ class _Check:
             except OutboundError as error:
                 self._failed[url] = str(error)
         return []
+
+
+def _ids(proofs: list[Proof], name: str) -> dict[str, str]:
+    return {each: name for proof in proofs for each in (proof.key.kid, proof.key.thumbprint)}
 
 
 def _set_of(issuer: URL, jku: URL | None) -> URL:

@@ -1,0 +1,120 @@
+"""An issuer's signed word that a key is an agent's."""
+
+import secrets
+import time
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import msgspec
+from yarl import URL
+
+from depute.trust.issuers import KeySets, key_address
+from depute.trust.keys import Key, keys_in
+from depute.trust.policy import Trust
+from depute.trust.revocation import RevocationList
+from depute.trust.signatures import moment
+from depute.trust.statements import Statement, signed
+
+KIND = "depute-identity+jwt"
+_SKEW_SECONDS = 60
+
+
+class _Shape(msgspec.Struct):
+    iss: str
+    sub: str
+    jti: str
+    exp: float
+    cnf: dict[str, dict[str, Any]]
+    revocations: str
+    organization: str = ""
+    domains: list[str] = []
+    person: dict[str, str] = {}
+
+
+class Certificate(NamedTuple):
+    statement: Statement
+    key: Key
+
+    @classmethod
+    def read(cls, text: object) -> "Certificate":
+        """One that is not yet verified, or `ValueError` with the rest of a sentence."""
+        statement = Statement.read(text, KIND)
+        try:
+            shape = msgspec.convert(statement.claims, _Shape)
+            key = keys_in([shape.cnf.get("jwk")])[0]
+        except ValueError as error:
+            raise ValueError(f"is malformed: {error}") from None
+        if not key_address(shape.revocations):
+            raise ValueError("names no https address for its revocations")
+        return cls(statement, key)
+
+    @property
+    def claims(self) -> dict[str, Any]:
+        return self.statement.claims
+
+    def repeated(self) -> dict[str, str]:
+        """What a card says beside the certificate."""
+        names = {"agentId": "sub", "issuer": "iss", "verificationEndpoint": "revocations"}
+        return {name: self.claims[claim] for name, claim in names.items()}
+
+
+class Certified(NamedTuple):
+    """A certificate in force, the number of the policy's certifier that signed it, and its key."""
+
+    certificate: Certificate
+    certifier: int
+    by: Key
+
+    def ids(self) -> dict[str, str]:
+        claims = self.certificate.claims
+        return {
+            self.by.thumbprint: "The issuer's key",
+            self.by.kid: "The issuer's key",
+            self.certificate.key.thumbprint: "The card's key",
+            claims["sub"]: "The agent",
+            claims["jti"]: "The certificate",
+        }
+
+
+def issue(subject: Key, by: Key, claims: Mapping[str, Any]) -> str:
+    own = {"jti": secrets.token_hex(16), "iat": int(time.time()), "cnf": {"jwk": subject.public()}}
+    return signed(KIND, {name: value for name, value in claims.items() if value} | own, by)
+
+
+def check_time(claims: Mapping[str, Any]) -> None:
+    now = time.time()
+    if "exp" not in claims:
+        raise ValueError("never expires")
+    if claims["exp"] <= now:
+        raise ValueError(f"expired at {moment(claims['exp'])}")
+    if claims.get("nbf", 0) > now + _SKEW_SECONDS:
+        raise ValueError(f"is not valid before {moment(claims['nbf'])}")
+
+
+async def certified(trust: Trust, text: object, sets: KeySets) -> Certified:
+    """Raises `ValueError` with the rest of a sentence. Revocation is not looked at here."""
+    certificate, began = Certificate.read(text), time.monotonic()
+    claimed, failure = key_address(certificate.claims["iss"]), "is by no certifier of the policy"
+    for number, party in enumerate(trust._certifiers):
+        # One that is known by its address speaks only in that name.
+        if party.issuers and not (claimed and claimed.origin() == party.issuers[0].origin()):
+            continue
+        try:
+            key = await certificate.statement.signer(party, sets, began)
+        except ValueError as error:
+            failure = str(error)
+            continue
+        check_time(certificate.claims)
+        if key.expires is not None and key.expires <= time.time():
+            raise ValueError(f"is by a key that expired at {moment(key.expires)}")
+        return Certified(certificate, number, key)
+    raise ValueError(failure)
+
+
+def list_of(trust: Trust, certifier: int, address: str) -> RevocationList:
+    """The list that a certificate names. It passes the guard, unless the policy names it too."""
+    url, party = key_address(address), trust._certifiers[certifier]
+    assert isinstance(url, URL)
+    is_named = any(url == place for place, _ in trust._revocations)
+    is_at_home = any(url.origin() == each.origin() for each in party.issuers)
+    return RevocationList(url, party, is_named or is_at_home)
