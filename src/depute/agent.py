@@ -17,6 +17,7 @@ from depute.protocol.model import Model
 from depute.settings import Settings
 
 if TYPE_CHECKING:
+    from depute.engine.engine import Sealing
     from depute.server.app import App
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -62,6 +63,7 @@ class Agent:
         documentation_url: str | None = None,
         icon_url: str | None = None,
         receipts: bool = False,
+        sealed: "Sealing" = False,
     ) -> None:
         for what, text in (("name", name), ("description", description), ("version", version)):
             if not isinstance(text, str) or not text.strip():
@@ -86,6 +88,7 @@ class Agent:
         self._documentation_url = documentation_url
         self._icon_url = icon_url
         self._receipts = receipts
+        self._sealed = _sealing(sealed)
         self._skills: dict[str, Skill] = {}
         self._router: Router | None = None
 
@@ -154,7 +157,12 @@ class Agent:
         definition = Definition(
             self.id, skills, self._router, self._live, self._extensions, self._tenants, self._auth
         )
-        return App(definition._replace(receipts=self._receipts), profile, settings)
+        if self._sealed and not settings.signing_key:
+            raise SetupError(
+                "sealed= needs --signing-key: callers believe only a key on a signed card."
+            )
+        definition = definition._replace(receipts=self._receipts, sealed=self._sealed)
+        return App(definition, profile, settings)
 
     @contextlib.asynccontextmanager
     async def _live(self) -> AsyncIterator[Any]:
@@ -174,6 +182,15 @@ class Agent:
                 raise SetupError(
                     "lifespan must make a context manager, as @asynccontextmanager does."
                 )
+
+
+def _sealing(given: "Sealing") -> "Sealing":
+    if not (isinstance(given, bool) or given == "optional"):
+        from depute.trust import Trust
+
+        if not isinstance(given, Trust):
+            raise SetupError(f'sealed is True, "optional" or a Trust, not {given!r}.')
+    return given
 
 
 def _tenants(given: Iterable[str]) -> tuple[str, ...]:

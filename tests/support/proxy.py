@@ -1,4 +1,4 @@
-"""A loopback TCP proxy that cuts connections."""
+"""A loopback TCP proxy that cuts connections, and can record them."""
 
 import asyncio
 import contextlib
@@ -8,10 +8,12 @@ class CuttingProxy:
     """Passes bytes to a port. `budget()` gives the bytes of reply that a connection may carry.
 
     A budget of `None` is no limit. `cut()` cuts every connection that is open now, and while
-    `closed` is set, new ones are cut at once.
+    `closed` is set, new ones are cut at once. With `record`, `heard` gets the bytes of each
+    direction of each connection.
     """
 
-    def __init__(self, target_port=None, budget=lambda: None):
+    def __init__(self, target_port=None, budget=lambda: None, record=False):
+        self.heard = [] if record else None
         self.target_port = target_port
         self.budget = budget
         self.closed = False
@@ -50,8 +52,12 @@ class CuttingProxy:
             del self._connections[asyncio.current_task()]
 
     async def _copy(self, reader, writer, budget):
+        if self.heard is not None:
+            self.heard.append(kept := bytearray())
         with contextlib.suppress(OSError), contextlib.closing(writer):
             while data := await reader.read(65536):
+                if self.heard is not None:
+                    kept += data
                 writer.write(data[:budget])
                 await writer.drain()
                 if budget is not None and (budget := budget - len(data)) <= 0:

@@ -10,7 +10,7 @@ from depute.cli.stored import opened, serve_flags
 from depute.protocol.errors import SetupError
 from depute.push.sealing import reseal, unreadable
 from depute.settings import Settings
-from depute.store import sealing
+from depute.store import sealing, shelf_secrets
 from depute.store.interface import Store
 from depute.store.keys import Keyring
 
@@ -56,12 +56,16 @@ async def _rotate(settings: Settings, drop_unreadable: bool) -> None:
                 await store.secrets.delete(secret.name)
                 if secret.task_id:
                     click.echo(f"Deleted a credential or an OAuth link of task {secret.task_id}.")
+            if gone := await shelf_secrets.unreadable(keys, store.shelf):
+                await store.shelf.delete(*[item.name for item in gone])
+                click.echo(f"Deleted {len(gone)} key(s) and session(s) for sealed messages.")
         await _check_readable(keys, store)
         if keys.path:
             keys.add()
             click.echo(f"Added a key to {keys.path}.")
         count = await reseal(keys, store.webhooks)
         kept = await sealing.reseal(keys, store.secrets)
+        await shelf_secrets.reseal(keys, store.shelf)
     then = "`depute key retire` removes the others" if keys.path else "the others can go"
     click.echo(
         f"Sealed {count} push configuration(s) and {kept} credential(s) or OAuth link(s) under the "
@@ -78,11 +82,16 @@ async def _retire(settings: Settings) -> None:
         # A server may have been sealing under an old key just as the new one came.
         await reseal(keys, store.webhooks)
         await sealing.reseal(keys, store.secrets)
+        await shelf_secrets.reseal(keys, store.shelf)
         click.echo(f"Removed {keys.retire()} old key(s) from {keys.path}.")
 
 
 async def _check_readable(keys: Keyring, store: Store) -> None:
-    lost = [*await unreadable(keys, store.webhooks), *await sealing.unreadable(keys, store.secrets)]
+    lost = [
+        *await unreadable(keys, store.webhooks),
+        *await sealing.unreadable(keys, store.secrets),
+        *await shelf_secrets.unreadable(keys, store.shelf),
+    ]
     if lost:
         raise SetupError(
             f"No key in {keys.path or '--secret-key'} opens {len(lost)} of the stored push "

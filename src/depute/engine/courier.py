@@ -13,6 +13,7 @@ from depute.engine.host import Host
 from depute.engine.outages import RETRY_SECONDS, patiently
 from depute.engine.outcomes import conceal
 from depute.protocol.errors import DeputeError, SetupError, quoted
+from depute.protocol.extensions import SEALED
 from depute.push import attempts
 from depute.push.posting import Outcome, Poster
 from depute.push.sealing import unseal
@@ -36,7 +37,7 @@ class Courier:
         self.held: dict[str, asyncio.Task[None]] = {}
         self._host = host
         self._store = host.store.webhooks
-        self._poster = Poster(host.settings.allow_outbound)
+        self._poster = Poster(host.settings.allow_outbound, host.signer)
         self._origins: Counter[str] = Counter()
         self._claiming = asyncio.Lock()
         self._woken = asyncio.Event()
@@ -136,6 +137,10 @@ class Courier:
             log.error("%s waits for its key. %s", _named(webhook), error)
             return Progress(webhook, clock() + _AWAIT_KEY_SECONDS)
         id = f"{webhook.key}_{position}"
+        if config.token.startswith(SEALED):
+            from depute.trust.sealed.webhooks import for_posting
+
+            config, body = for_posting(config, id, body)
         posting = self._poster.post(config, webhook.version, id, body, clock())
         if tracer := tracing.tracer:
             posting = traced.post(tracer, trace, webhook, posting)

@@ -50,7 +50,12 @@ _CANCEL_AGAIN_SECONDS = 5.0
 
 async def delegate(run: Run, agent: str | Match | Client, errand: Errand) -> Task | Message:
     with run.host.remotes.lend(agent, verified=errand.scopes is not None) as remote:
-        return await _Delegation(run, Child(remote), errand).result()
+        async with contextlib.AsyncExitStack() as stack:
+            if remote._connection.sealer:
+                from depute.engine.sealed import delegating
+
+                await stack.enter_async_context(delegating(run))
+            return await _Delegation(run, Child(remote), errand).result()
 
 
 class _Delegation:

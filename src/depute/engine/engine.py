@@ -83,7 +83,7 @@ async def running(
             signer = own_signer(settings)
         policies = agent.auth.policies() if agent.auth else []
         sealed_under = None if isinstance(agent.sealed, bool | str) else agent.sealed
-        remotes = Remotes(settings.allow_outbound, signer, next(iter(policies), None))
+        remotes = Remotes(settings.allow_outbound, signer, next(iter(policies), None), sealed_under)
         stack.push_async_callback(remotes.close)
         held: dict[str, Run | None] = {}
         holder = Holder(new_id(), settings.lease, lambda: list(held), clock)

@@ -13,7 +13,7 @@ from depute.protocol.errors import SetupError
 
 if TYPE_CHECKING:
     from depute.client.client import Client
-    from depute.trust import Signer, Trust, Trust
+    from depute.trust import Signer, Trust
 
 _MOST_CLIENTS = 1000
 
@@ -24,7 +24,9 @@ class Remotes:
         allow_outbound: Iterable[str],
         signer: "Signer | None" = None,
         trust: "Trust | None" = None,
+        sealed_under: "Trust | None" = None,
     ) -> None:
+        self._sealed_under = sealed_under
         self._trust = trust
         self._signer = signer
         self._allow_outbound = allow_outbound
@@ -53,10 +55,14 @@ class Remotes:
             raise SetupError(
                 f"A delegate is a URL, a Client or one Match, not a {type(agent).__name__}."
             )
-        trust = self._trust if verified else None
+        trust = self._sealed_under or (self._trust if verified else None)
         agent = f"verified {agent}" if trust else agent
         client = self._clients.pop(agent, None) or Client(
-            source, allow_outbound=self._allow_outbound, signer=self._signer, trust=trust
+            source,
+            allow_outbound=self._allow_outbound,
+            signer=self._signer,
+            trust=trust,
+            sealed=self._sealed_under is not None,
         )
         self._clients[agent] = client
         self._users[agent] += 1

@@ -57,9 +57,14 @@ class Call(NamedTuple):
     # Makes the card for a caller and a tenant, with the addresses that this request came to.
     extended_card: Callable[[Caller, str], AgentCard] | None = None
     span: "OperationSpan | None" = None
+    # The identity key that a request was sealed with.
+    sealed_by: str = ""
 
 
 class Service:
+    # What the card says of an agent that takes sealed requests.
+    sealing: AgentExtension | None = None
+
     def __init__(
         self, host: Host, runner: Runner, configs: PushConfigs, extensions: Sequence[AgentExtension]
     ) -> None:
@@ -145,7 +150,10 @@ class Service:
         # The extended card is how a caller of several tenants may first learn of the agent.
         is_exempt = isinstance(request, r.GetExtendedAgentCardRequest) and not request.tenant
         tenant = "" if is_exempt else tenant_of(request.tenant, call.caller, host.tenants)
-        return Scope(host.agent_id, tenant, identity(call.caller))
+        owner = identity(call.caller)
+        if call.sealed_by:  # so that a gateway, which sees the credentials, cannot ask for the task
+            owner = (owner or '["",""]')[:-1] + f',"sealed:{call.sealed_by}"]'
+        return Scope(host.agent_id, tenant, owner)
 
     async def _accept(
         self, request: r.SendMessageRequest, scope: Scope, call: Call

@@ -119,6 +119,16 @@ class Keyring:
         self._current()
 
 
+def read_secret(file: str | os.PathLike[str]) -> bytes:
+    """The first key in a key file of the user's own."""
+    try:
+        return _read(Path(file).expanduser())[0]
+    except OSError as error:
+        raise SetupError(
+            f"The key file {file} cannot be read: {error.strerror}. It must hold {_WANTED}."
+        ) from None
+
+
 def _read(path: Path) -> list[bytes]:
     try:
         lines = path.read_text("utf-8-sig").splitlines()

@@ -1,0 +1,234 @@
+"""A transport that seals every operation into a send, and believes only what it can open."""
+
+import contextlib
+import os
+import time
+from collections.abc import AsyncGenerator, Callable, Iterator
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from depute.client.retrying import is_passing
+from depute.client.transport import Arrivals, Envelope, Transport, read_response
+from depute.protocol import errors as e
+from depute.protocol import model as m
+from depute.protocol import protojson
+from depute.protocol import requests as r
+from depute.protocol.extensions import SEALED
+from depute.protocol.wires import Wire, wires
+from depute.store.keys import read_secret
+from depute.trust.sealed import delegator
+from depute.trust.sealed import frames as f
+from depute.trust.sealed.ratchet import KEY_BYTES, Party, Session
+from depute.trust.sealed.webhooks import webhook_key
+
+_Extension = Callable[[str], m.JsonObject | None]
+
+# Well within the time for which an agent keeps a session.
+_IDLE_SECONDS = 300.0
+_MOST_IDLE = 64
+# What an agent may say before it has opened a request. Any other clear error is a forgery.
+_AT_THE_DOOR = (
+    e.UnauthenticatedError,
+    e.PermissionDeniedError,
+    e.InternalError,
+    e.InvalidRequestError,
+    e.VersionNotSupportedError,
+    e.ExtensionSupportRequiredError,
+)
+
+
+class _Line(NamedTuple):
+    """A session, which carries one request at a time."""
+
+    session: Session
+    id: bytes
+    # The sender's secret, and the agent's key.
+    ends: tuple[bytes, str]
+    used_at: float = 0.0
+
+
+class Sealer:
+    """A client's key and idle sessions. No session is stored, so none is ever used twice."""
+
+    def __init__(self, given: Any) -> None:
+        is_file = isinstance(given, str | os.PathLike)
+        if not (is_file or given is True or isinstance(given, Sealer)):
+            raise e.SetupError("`sealed` is True, or the path of a key file.")
+        if isinstance(given, Sealer):
+            self._lasting: bytes | None = given._lasting
+            self._passing: bytes = given._passing
+        else:
+            self._lasting = read_secret(given) if is_file else None
+            self._passing = os.urandom(KEY_BYTES)
+        self.idle: list[_Line] = []
+
+    def secret(self, *, for_webhook: bool = False) -> bytes:
+        lasting = self._lasting or delegator.get()
+        if for_webhook and not lasting:
+            raise e.SetupError(
+                "No Receiver could open this webhook: give it and the Client the same key file, "
+                "as sealed='sealed.key'."
+            )
+        return lasting or self._passing
+
+    def around(
+        self, carrier: Transport, extension: _Extension, forget: Callable[[], None]
+    ) -> Transport:
+        """`extension` reads the verified card, and `forget` has that fetched anew."""
+        return _SealedTransport(carrier, self, extension, forget)
+
+
+class _SealedTransport:
+    def __init__(
+        self, carrier: Transport, sealer: Sealer, extension: _Extension, forget: Callable[[], None]
+    ) -> None:
+        self.wires = wires("JSONRPC", "1.0")
+        self.is_trusted = carrier.is_trusted
+        self._carrier = carrier
+        self._sealer = sealer
+        self._extension = extension
+        self._forget = forget
+
+    async def call(self, wire: Wire, request: m.Model, envelope: Envelope) -> m.Model:
+        line, letter = await self._seal(wire, request, envelope)
+        with self._outside():
+            reply = await self._send(letter, request, envelope)
+            frames = await self._reply_key(line, reply[: f.KEY_MESSAGE_BYTES])
+            frame = frames.open(reply[f.KEY_MESSAGE_BYTES :])
+        if frame.error:
+            raise frame.error.error()
+        return read_response(wire, frame.result)
+
+    async def stream(
+        self, wire: Wire, request: m.Model, envelope: Envelope
+    ) -> AsyncGenerator[Arrivals, None]:
+        line, letter = await self._seal(wire, request, envelope)
+        carried = self._carrier.stream(
+            self._carrier.wires["SendStreamingMessage"], *_outer(letter, request, envelope)
+        )
+        frames = None
+        async with contextlib.aclosing(carried):
+            while True:
+                with self._outside():
+                    if (batch := await anext(carried, None)) is None:
+                        raise e.UnreachableError("The sealed stream was cut short", sent=True)
+                    pieces = [_carried_by(event) for _, event in batch]
+                    if pieces and frames is None:
+                        frames = await self._reply_key(line, pieces.pop(0))
+                    opened = [frames.open(each) for each in pieces] if frames else []
+                events: Any = [
+                    (each.id, read_response(wire, each.result)) for each in opened if each.result
+                ]
+                if events or not batch:
+                    yield [(id, each.event) for id, each in events if each.event]
+                if last := next((each for each in opened if not each.result), None):
+                    if last.error:
+                        raise last.error.error()
+                    return
+
+    async def close(self) -> None:
+        await self._carrier.close()
+
+    async def _seal(self, wire: Wire, request: Any, envelope: Envelope) -> tuple[_Line, bytes]:
+        if (published := self._extension(SEALED)) is None:
+            raise e.UntrustedCardError(
+                f"The agent's signed card does not offer {SEALED}, so nothing was sent."
+            )
+        headers = envelope.headers
+        heading = f.Heading(
+            operation=wire.operation.name,
+            extensions=headers.get("a2a-extensions") or headers.get("x-a2a-extensions", ""),
+            last_event_id=headers.get("last-event-id"),
+            webhook_key=self._webhook_key(request),
+        )
+        # In 0.3 only the address names the tenant, and an address is not sealed.
+        request = replace(request, tenant=request.tenant or str(published.get("tenant", "")))
+        line = await self._line(published, request, envelope)
+        plain = protojson.encode(heading) + b"\n" + wire.write_request(request)
+        return line, f.LETTER + line.id + await line.session.seal(plain)
+
+    def _webhook_key(self, request: Any) -> str:
+        config = request
+        if isinstance(request, r.SendMessageRequest) and request.configuration:
+            config = request.configuration.task_push_notification_config
+        if not isinstance(config, r.TaskPushNotificationConfig):
+            return ""
+        token = config.token or (config.authentication.credentials if config.authentication else "")
+        return f.to_text(webhook_key(self._sealer.secret(for_webhook=True), token))
+
+    async def _line(self, published: m.JsonObject, request: Any, envelope: Envelope) -> _Line:
+        """An idle session or a new one. It is idle again only once its reply has opened."""
+        idle, ends = self._sealer.idle, (self._sealer.secret(), str(published.get("identityKey")))
+        while idle:
+            line = idle.pop()
+            if line.ends == ends and time.time() - line.used_at < _IDLE_SECONDS:
+                return line
+        try:
+            session, opening = await Party.new(ends[0]).begin(published)
+        except f.BrokenSealError:
+            raise e.InvalidCardError(f"The card's keys for {SEALED} are not valid.") from None
+        try:
+            with self._outside():
+                answer = await self._send(f.OPENING + opening, request, envelope)
+                return _Line(session, await session.open(answer), ends)
+        except e.DeputeError as error:
+            if is_passing(error) and not isinstance(error, e.RateLimitedError):
+                # The request itself has not left, so even one that cannot be repeated may be tried.
+                raise e.UnreachableError(str(error), sent=False) from None
+            raise
+
+    async def _send(self, sealed: bytes, request: Any, envelope: Envelope) -> bytes:
+        wire = self._carrier.wires["SendMessage"]
+        reply: Any = await self._carrier.call(wire, *_outer(sealed, request, envelope))
+        return _carried_by(reply.message)
+
+    async def _reply_key(self, line: _Line, key_message: bytes) -> f.Frames:
+        key = await line.session.open(key_message)
+        if len(key) != KEY_BYTES:
+            raise f.BrokenSealError
+        self._sealer.idle.append(line._replace(used_at=time.time()))
+        del self._sealer.idle[:-_MOST_IDLE]
+        return f.Frames(key)
+
+    @contextlib.contextmanager
+    def _outside(self) -> Iterator[None]:
+        """Around what anyone on the way could have written."""
+        try:
+            yield
+        except f.BrokenSealError:
+            raise e.InvalidAgentResponseError(
+                "The reply does not open: it was changed, or is not the reply to this request"
+            ) from None
+        except e.A2AError as error:
+            if f.STALE_KEY in error.message or f.STALE_SESSION in error.message:
+                self._sealer.idle.clear()
+                if f.STALE_KEY in error.message:
+                    self._forget()
+                # It may have been acted on all the same, so it is repeated only if that is safe.
+                raise e.UnreachableError(error.message, sent=True) from None
+            if isinstance(error, (*_AT_THE_DOOR, e.InvalidAgentResponseError)):
+                raise
+            raise e.InvalidAgentResponseError(
+                f"A sealed request got an error in clear text, which is not believed: {error}"
+            ) from None
+
+
+def _outer(sealed: bytes, request: Any, envelope: Envelope) -> tuple[m.Model, Envelope]:
+    headers = dict(envelope.headers)
+    headers.pop("last-event-id", None)
+    name = "a2a-extensions" if headers["a2a-version"] == "1.0" else "x-a2a-extensions"
+    headers[name] = ",".join(filter(None, (headers.get(name), SEALED)))
+    send = r.SendMessageRequest(tenant=request.tenant, message=f.message_for(sealed, m.Role.USER))
+    return send, envelope._replace(headers=headers)
+
+
+def _carried_by(event: m.Event | None) -> bytes:
+    holder: m.Message | m.Artifact | None
+    if isinstance(event, m.Task | m.TaskStatusUpdateEvent):
+        holder = event.status.message
+    else:
+        holder = event.artifact if isinstance(event, m.TaskArtifactUpdateEvent) else event
+    if holder is None or (sealed := f.sealed_in(holder.parts)) is None:
+        raise e.InvalidAgentResponseError("A sealed request got a reply in clear text")
+    return sealed

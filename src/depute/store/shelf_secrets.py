@@ -1,0 +1,54 @@
+"""Secrets on the shelf, each sealed for its name under the store's key."""
+
+from collections.abc import AsyncIterator, Callable
+
+from depute.protocol.errors import SetupError
+from depute.store.keys import Keyring, WrongKeyError
+from depute.store.sealing import REMEDY
+from depute.store.shelf import Item, Shelf
+
+# Whatever is named so moves to the next key with `depute key rotate`.
+PREFIX = "secret/"
+
+
+def sealed(keys: Keyring, item: Item, plain: bytes) -> Item:
+    return item._replace(value=keys.seal(plain, item.name).encode())
+
+
+def opened(keys: Keyring, item: Item) -> bytes:
+    return keys.open(item.value.decode(), item.name)
+
+
+async def lasting(keys: Keyring, shelf: Shelf, name: str, make: Callable[[], bytes]) -> bytes:
+    """A secret that is made once, by whichever replica comes first."""
+    while (item := await shelf.get(PREFIX + name)) is None:
+        await shelf.put(sealed(keys, Item(PREFIX + name, b""), make()))
+    try:
+        return opened(keys, item)
+    except WrongKeyError as error:
+        raise SetupError(f"{error}, so the store's secrets cannot be read. {REMEDY}") from None
+
+
+async def unreadable(keys: Keyring, shelf: Shelf) -> list[Item]:
+    """The secrets that none of the keys opens."""
+    found = []
+    async for item in _all(shelf):
+        try:
+            opened(keys, item)
+        except WrongKeyError:
+            found.append(item)
+    return found
+
+
+async def reseal(keys: Keyring, shelf: Shelf) -> None:
+    async for item in _all(shelf):
+        # If this is refused, a server has just written the item, under the newest key.
+        await shelf.put(sealed(keys, item, opened(keys, item)))
+
+
+async def _all(shelf: Shelf) -> AsyncIterator[Item]:
+    after = ""
+    while page := await shelf.scan(PREFIX, after):
+        for item in page:
+            yield item
+        after = page[-1].name

@@ -1,0 +1,6 @@
+"""Sealed messages: the cryptography and the formats that `docs/sealed.md` specifies."""
+
+from contextvars import ContextVar
+
+# While a skill delegates: its agent's lasting secret, for a client that has none of its own.
+delegator: ContextVar[bytes | None] = ContextVar("delegator", default=None)
