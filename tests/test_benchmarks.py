@@ -20,6 +20,8 @@ from tests.support.databases import program
         (["stored", "--tasks", "100"], "| ListTasks"),
         (["soak", "--soak", "2"], "| Seconds"),
         (["bearer"], "| % added"),
+        (["signed"], "| times less than sdk"),
+        (["receipts"], "| % added"),
         (["search", "--tasks", "100"], "| Restart"),
         pytest.param(
             ["routing", "--tasks", "100"],

@@ -63,7 +63,8 @@ class Signers:
     """Whose receipts count: the keys that a verified card declares, or else the policy's own."""
 
     def __init__(self, trust: Trust, card: AgentCard | None) -> None:
-        if card is None and trust._countersigners:
+        asks_identity = trust.min_level != "self-asserted" or trust.min_grade or trust.verifiers
+        if card is None and (trust._countersigners or asks_identity):
             raise SetupError("This Trust makes demands that only a card can meet; give the card.")
         self._trust, self._sets, self._began = trust, KeySets(), time.monotonic()
         self._party = trust._signers if card is None else _declared(card)
