@@ -20,6 +20,8 @@ class Acting:
         self._judges: dict[Shelf, Judge] = {}
 
     async def caller(self, presented: Presented, signer: Caller, key: Key) -> Caller:
+        if not (token := presented.header(HEADER)):
+            return signer
         # Passing it over would let the request do what the signer may, which it meant to narrow.
         if not (self._trust and self._trust._principals):
             raise Refusal("This agent takes no chain of authority: its policy has no `principals`.")
@@ -28,9 +30,7 @@ class Acting:
         if shelf not in self._judges:
             self._judges[shelf] = Judge(self._trust, presented.settings, shelf)
         try:
-            authority, principal = await self._judges[shelf].admit(
-                presented.header(HEADER), key.thumbprint
-            )
+            authority, principal = await self._judges[shelf].admit(token, key.thumbprint)
         except UnauthenticatedError as error:
             raise Refusal(error.message) from None
         scopes = authority.last.scopes & principal.scopes

@@ -2,16 +2,20 @@
 
 from collections.abc import Mapping
 
+from depute.auth.acting import Acting
 from depute.auth.addressee import readings
 from depute.auth.caller import Caller
 from depute.auth.combining import Demand, Scheme, unauthenticated
 from depute.auth.scheme import Presented
-from depute.protocol.card import HTTPAuthSecurityScheme, SecurityScheme
+from depute.protocol.card import APIKeySecurityScheme, HTTPAuthSecurityScheme, SecurityScheme
 from depute.protocol.errors import InternalError, SetupError
 from depute.protocol.extensions import SIGNED_REQUESTS
+from depute.store.shelf import Shelf
 from depute.trust.policy import Source, Trust
+from depute.trust.requests.agent_signature import HEADER, agent_signatory
+from depute.trust.requests.cards import Cards
 from depute.trust.requests.checking import REQUIRED, Signatory, signatory
-from depute.trust.requests.message import Refusal, Request
+from depute.trust.requests.message import Refusal
 from depute.trust.requests.table import Table
 
 _CHALLENGE = f'Signature realm="a2a", components="{" ".join(REQUIRED)}"'
@@ -22,38 +26,63 @@ class Signed(Scheme):
     """Requests signed as RFC 9421 says. Takes `{name or Caller: public keys}`, or a `Trust`.
 
     Under a `Trust`, a caller is the address of its signed card, which must declare the key.
+    `agent_signature` also admits a table's callers by the weaker header `Agent-Signature`.
     """
 
-    def __init__(self, callers: Mapping[str, Source] | Mapping[Caller, Source] | Trust, /) -> None:
+    def __init__(self, callers: Mapping[str, Source] | Mapping[Caller, Source] | Trust, /, *, agent_signature: bool = False) -> None:
         self._trust = callers if isinstance(callers, Trust) else None
         if not isinstance(callers, Trust) and not (isinstance(callers, Mapping) and callers):
             raise SetupError('Signed takes a table such as {"alice": "alice.jwks"}, or a Trust.')
+        if agent_signature and isinstance(callers, Trust):
+            raise SetupError("`agent_signature` needs a table: that header names no card.")
+        self._takes_agent_signature = agent_signature
+        # One for each running server, which has its own outbound guard and store.
+        self._cards: dict[Shelf, Cards] = {}
         listed = {} if isinstance(callers, Trust) else callers
         self._table = Table({_caller(who): keys for who, keys in listed.items()})
+        self._acting = Acting(self._trust)
+
+    def policies(self) -> list[Trust]:
+        return [self._trust] if self._trust else []
 
     def ways(self) -> list[list[Demand]]:
         scheme = HTTPAuthSecurityScheme(scheme="Signature", description=_DESCRIPTION)
-        return [[Demand("signature", SecurityScheme(http_auth_security_scheme=scheme))]]
+        ways = [[Demand("signature", SecurityScheme(http_auth_security_scheme=scheme))]]
+        if self._takes_agent_signature:
+            header = APIKeySecurityScheme(
+                location="header", name="Agent-Signature", description="x-agent-trust, with ES256"
+            )
+            ways.append([Demand("agentTrust", SecurityScheme(api_key_security_scheme=header))])
+        return ways
+
+    async def close(self) -> None:
+        self._cards.clear()
+        self._acting.forget()
 
     async def authenticate(self, presented: Presented) -> Caller:
         try:
-            caller, _key = await self._signatory(presented)
+            return await self._acting.caller(presented, *await self._signatory(presented))
         except Refusal as refusal:
             raise unauthenticated(str(refusal), _CHALLENGE) from None
-        return caller
 
     async def _signatory(self, presented: Presented) -> Signatory[Caller]:
         """The caller and its verified key. The body is the signed one, and the nonce is spent."""
         if presented.sent is None or presented.shelf is None:
             raise InternalError("Signatures cannot be checked until the server has been started.")
-        if not presented.header("signature-input"):
+        is_standard = bool(presented.header("signature-input"))
+        if not (is_standard or (self._takes_agent_signature and presented.header(HEADER))):
             raise Refusal("The request is not signed: it has no Signature-Input (RFC 9421).")
-        sent = presented.sent()
-
-        async def find(keyid: str, request: Request) -> list[Signatory[Caller]]:
-            return await self._table.find(keyid, request)
-
-        return await signatory(readings(presented, sent), find, sent.body, presented.shelf.spend)
+        sent, shelf = presented.sent(), presented.shelf
+        seen = readings(presented, sent)
+        if not is_standard:
+            return await agent_signatory(seen[0], self._table.find, sent.body, shelf.spend)
+        if self._trust is None:
+            return await signatory(seen, self._table.find, sent.body, shelf.spend)
+        if shelf not in self._cards:
+            self._cards[shelf] = Cards(self._trust, presented.settings.allow_outbound, shelf)
+        card, key = await signatory(seen, self._cards[shelf].find, sent.body, shelf.spend)
+        # With an issuer of its own, so that no name in a table or a token can be the same caller.
+        return Signatory(Caller(card, issuer=SIGNED_REQUESTS), key)
 
 
 def _caller(who: object) -> Caller:

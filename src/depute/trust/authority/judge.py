@@ -58,12 +58,12 @@ class Judge:
         except chain.Broken as why:
             raise _refused(f"{why}.") from None
         # Last, so that only a chain from a trusted principal can have an address fetched.
-        await self._revocations.refresh(asked[-1][1])
+        _, every_list = asked[-1]
+        await self._revocations.refresh(every_list)
         for ids, lists in asked:
-            doubt = self._revocations.refusal({}, lists)
-            if (why := self._revocations.refusal(ids, lists)) != doubt:
+            if why := self._revocations.refusal(ids, lists, doubts=False):
                 raise _refused(why)
-        if doubt:
+        if doubt := self._revocations.refusal({}, every_list):
             raise UnavailableError(doubt)
         return principal
 
