@@ -27,6 +27,7 @@ def connect(call: Call, url: str) -> Registry:
         token=options.bearer,
         api_key=options.api_key,
         headers=dict(options.svc_param),
+        signer=call.signer(),
         verify=call.verify,
         timeout=options.timeout or None,
     )
@@ -42,5 +43,7 @@ def show(call: Call, match: Match) -> None:
     page.field("Identifier", match.identifier)
     page.field("Health", None if match.health == "unknown" else match.health)
     page.field("Trusted", "yes" if match.trusted else None)
+    page.field("Identity", match.level and f"{match.level}, grade {match.grade}")
+    page.field("Organization", match.organization)
     if match.copies:
         page.field("Warning", f"It has the name of {match.copies}, with another endpoint or key.")

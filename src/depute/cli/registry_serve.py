@@ -16,7 +16,18 @@ from depute.cli.target import Target
 from depute.protocol.errors import SetupError
 from depute.registry.server import RegistryServer
 from depute.server.access import is_loopback
-from depute.settings import COUNT, FILES, KEYS, LIST, SETTINGS, SWITCH, Kind, Setting, _duration
+from depute.settings import (
+    COUNT,
+    FILES,
+    KEYS,
+    LIST,
+    SETTINGS,
+    SWITCH,
+    Kind,
+    Setting,
+    _count,
+    _duration,
+)
 from depute.store import shown
 from depute.trust.policy import Trust, is_url
 
@@ -35,6 +46,10 @@ _OWN = (
         "owner", (), KEYS._replace(metavar="NAME=TOKEN"), "A caller and its token. Repeatable."
     ),
     Setting("trust", (), FILES, "Keys that must sign a card, or their issuer. Repeatable."),
+    Setting("certifier", (), FILES, "An issuer whose certificates count. Repeatable."),
+    Setting("revocations", (), FILES, "A revocation list to consult. Repeatable."),
+    Setting("min_level", None, Kind("LEVEL", "a level", str), "The least level of identity."),
+    Setting("min_grade", None, _count(0), "The least grade of identity."),
     Setting("allow_untrusted", False, SWITCH, "Also list the cards that fail that, as untrusted."),
     Setting("catalog", (), LIST._replace(metavar="URL"), "An ARD catalog to import. Repeatable."),
     Setting(
@@ -93,9 +108,11 @@ def _amended(server: RegistryServer, chosen: dict[str, Any]) -> RegistryServer:
         if not all(name and token.strip("=") for name, token in pairs):
             raise SetupError("--owner must be NAME=TOKEN.")
         changes["auth"] = Bearer({token: name for name, token in pairs})
-    if signers := changes.get("trust"):
+    names = {"certifier": "certifiers"} | {n: n for n in ("revocations", "min_level", "min_grade")}
+    rules = {names[name]: changes.pop(name) for name in names if name in changes}
+    if (signers := changes.get("trust", ())) or rules:
         keys = [each for each in signers if not is_url(each)]
-        changes["trust"] = Trust(keys=keys, issuers=list(filter(is_url, signers)))
+        changes["trust"] = Trust(keys=keys, issuers=list(filter(is_url, signers)), **rules)
     if catalogs := changes.pop("catalog", ()):
         changes["catalogs"] = catalogs
     if changes.get("model", "").lower() == "none":

@@ -71,9 +71,9 @@ def _only(keys: list[Key], file: str) -> Key:
 
 def _host(text: str) -> str:
     try:
-        if host := URL.build(scheme="https", host=text.strip().strip("[]")).raw_host:
-            if "*" not in host:
-                return host
+        host = URL.build(scheme="https", host=text.strip().strip("[]")).raw_host
+        if host and "*" not in host:
+            return host
     except ValueError:
         pass
     raise SetupError(f"--domain is a host, without scheme, port or wildcard, not {quoted(text)}.")

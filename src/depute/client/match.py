@@ -9,8 +9,8 @@ class Match(Struct, frozen=True, kw_only=True, dict=True):
     """`Client` and `ctx.delegate` take one in place of an address, and then use its `skill`.
 
     It has either the `url` of the card or the `card` itself. `score` runs from 0 to 100.
-    `trusted`, `health` and `copies` (the entry whose name this one has taken) are the registry's
-    word.
+    `trusted`, `level`, `grade`, `organization`, `health` and `copies` (the entry whose name this
+    one has taken) are the registry's word.
     """
 
     identifier: str
@@ -22,6 +22,9 @@ class Match(Struct, frozen=True, kw_only=True, dict=True):
     card: dict[str, Any] | None = None
     tags: tuple[str, ...] = ()
     trusted: bool = False
+    level: str | None = None
+    grade: int | None = None
+    organization: str | None = None
     health: str = "unknown"
     copies: str | None = None
 

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 _LARGEST_REPLY = 64 * 2**20
 _LARGEST_PAGE = 100
+_IDENTITY = ("level", "grade", "organization")
 _MOST_PAGES = 20
 _HEADERS = {"accept": "application/json", "content-type": "application/json"}
 
@@ -165,6 +166,7 @@ class Registry:
                 "tags": entry.get("tags"),
                 "skill": facts.get("skillId"),
                 **{name: facts.get(name) for name in ("trusted", "health", "copies")},
+                **{name: facts.get(name) for name in _IDENTITY if facts.get("trusted") is True},
             }
             match = msgspec.convert({k: v for k, v in fields.items() if v is not None}, Match)
             if entry["type"] != ard.CARD or not (match.url or match.card):

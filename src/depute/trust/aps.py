@@ -12,6 +12,7 @@ from typing import Any, Literal
 import msgspec
 import rfc8785
 from joserfc.util import urlsafe_b64decode, urlsafe_b64encode
+from yarl import URL
 
 from depute.net.guard import OutboundError
 from depute.net.outbound import shown
@@ -109,10 +110,7 @@ class ApsTxt:
                 failure = error
                 continue
             found = cls.read(body, key=key)
-            if found.domain.lower() not in (url.raw_host, url.host, url.raw_authority):
-                raise UntrustedApsError(
-                    f"The aps.txt is for another domain, {quoted(found.domain)}."
-                )
+            found._check_home(url)
             return found
         raise UntrustedApsError(f"No aps.txt can be had from {shown(str(url))}: {failure}.")
 
@@ -142,7 +140,7 @@ class ApsTxt:
         return cls.read(json.dumps(document))
 
     def terms(self, path: str = "/", agent: str | None = None) -> dict[str, Any]:
-        """The terms for a path and an agent's DID: the defaults, under the first override to fit."""
+        """The terms for a path and an agent's DID: the defaults, with the first override."""
         defaults: dict[str, Any] = self.document["default_terms"]
         for each in self.document.get("path_overrides", ()):
             who = re.sub(r"[\[?]", r"[\g<0>]", each.get("user_agent", ""))
@@ -150,6 +148,10 @@ class ApsTxt:
             if is_meant and _fits(each["pattern"], path):
                 return {**defaults, **each["terms"]}
         return dict(defaults)
+
+    def _check_home(self, url: URL) -> None:
+        if self.domain.lower() not in (url.raw_host, url.host, url.raw_authority):
+            raise UntrustedApsError(f"The aps.txt is for another domain, {quoted(self.domain)}.")
 
     def __str__(self) -> str:
         return json.dumps(self.document, indent=2)

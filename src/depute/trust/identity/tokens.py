@@ -11,9 +11,12 @@ from depute.net.guard import OutboundError
 from depute.protocol.errors import SetupError, quoted
 from depute.trust.identity.certificates import check_time
 from depute.trust.identity.claims import Claim, Evidence, binding
-from depute.trust.issuers import KeySets, key_address
+from depute.trust.issuers import FRESH_SECONDS, KeySets, key_address
 from depute.trust.policy import Party, Source, party_of
 from depute.trust.statements import Statement
+
+# Where the issuers that policies name keep their keys, and until when that is believed.
+_known: dict[str, tuple[Party, float]] = {}
 
 
 @dataclass(frozen=True, init=False)
@@ -107,6 +110,8 @@ async def signed_in(
 
 
 async def _discovered(issuer: str, sets: KeySets) -> Party:
+    if (known := _known.get(issuer)) and time.monotonic() < known[1]:
+        return known[0]
     url = key_address(issuer.rstrip("/") + "/.well-known/openid-configuration")
     if url is None:
         raise ValueError("cannot be checked: its issuer is no https URL")
@@ -119,4 +124,5 @@ async def _discovered(issuer: str, sets: KeySets) -> Party:
         keys = None
     if keys is None:
         raise ValueError("cannot be checked: its issuer publishes no OpenID metadata with keys")
-    return Party((), (keys,))
+    _known[issuer] = Party((), (keys,)), time.monotonic() + FRESH_SECONDS
+    return _known[issuer][0]

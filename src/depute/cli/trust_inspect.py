@@ -1,0 +1,195 @@
+"""`depute trust inspect`: shows what a verifier makes of a card, or of one of an issuer's files."""
+
+import math
+import time
+from pathlib import Path
+from typing import Any
+
+import click
+
+from depute.cli.call import Call
+from depute.cli.calling import CallingCommand
+from depute.cli.failures import Failed
+from depute.net.guard import OutboundError
+from depute.protocol.errors import SetupError, UntrustedCardError, quoted
+from depute.trust import revocation
+from depute.trust.aps import ApsTxt, UntrustedApsError
+from depute.trust.identity import certificates
+from depute.trust.identity.claims import binding
+from depute.trust.identity.tokens import Person, Workload
+from depute.trust.issuers import KeySets, key_address
+from depute.trust.keys import read_keys
+from depute.trust.policy import LEVELS, Trust, is_url
+from depute.trust.signatures import moment
+from depute.trust.statements import Statement
+from depute.trust.verifying import verify
+
+_SOURCE: dict[str, Any] = {"metavar": "FILE_OR_URL", "multiple": True}
+_UNCHECKED = "Nothing here is verified: give --certifier the issuer's public key."
+_Facts = dict[str, Any]
+
+
+@click.command("inspect", cls=CallingCommand)
+@click.argument("source", metavar="[FILE_OR_URL]", required=False)
+@click.option("--certifier", **_SOURCE, help="An issuer's keys or origin, to believe. Repeatable.")
+@click.option("--jwks", **_SOURCE, help="A signer's keys or origin, to believe. Repeatable.")
+@click.option(
+    "--workload",
+    metavar="ISSUER=SUBJECT",
+    multiple=True,
+    help="A runtime to believe; * stands for anything. Repeatable.",
+)
+@click.option(
+    "--person", metavar="ISSUER", multiple=True, help="A provider to believe. Repeatable."
+)
+@click.option("--revocations", **_SOURCE, help="A further list to consult. Repeatable.")
+@click.option("--min-level", type=click.Choice(LEVELS), default=LEVELS[0], help="Fail below this.")
+@click.option("--min-grade", type=click.IntRange(0, 3), default=0, help="Fail below this.")
+async def trust_inspect(call: Call, source: str | None, **given: Any) -> None:
+    """Work out the identity of the card that -a names. The exit status is 1 if it is refused.
+
+    Or show a certificate, a revocation list, an aps.txt or a key, from a file or a URL.
+    """
+    trust, sets = _policy(**given), KeySets(call.options.allow_outbound, not call.options.insecure)
+    try:
+        if source is None:
+            facts = await _card(call, trust, sets)
+        elif given["min_grade"] or given["min_level"] != LEVELS[0]:
+            raise SetupError("Only a card has a level and a grade; name one with -a.")
+        else:
+            facts = await _document(source, trust, sets)
+    except (UntrustedCardError, UntrustedApsError, revocation.RevokedError) as error:
+        raise Failed("DEPUTE_ERR_CARD_UNTRUSTED", str(error)) from None
+    if call.is_json:
+        call.json(facts)
+        return
+    for name, value in facts.items():
+        for each in value if isinstance(value, list) else [value]:
+            call.page.field({"agentId": "Agent id"}.get(name, name.capitalize()), each)
+
+
+def _policy(
+    certifier: tuple[str, ...],
+    jwks: tuple[str, ...],
+    workload: tuple[str, ...],
+    person: tuple[str, ...],
+    **rules: Any,
+) -> Trust:
+    runtimes = [each.partition("=")[::2] for each in workload]
+    if not all(subject for _, subject in runtimes):
+        raise SetupError("--workload must be ISSUER=SUBJECT.")
+    return Trust(
+        keys=[each for each in jwks if not is_url(each)],
+        issuers=list(filter(is_url, jwks)),
+        certifiers=certifier,
+        verifiers=[*(Workload(*each) for each in runtimes), *map(Person, person)],
+        allow_card_keys=not (jwks or certifier),
+        **rules,
+    )
+
+
+async def _card(call: Call, trust: Trust, sets: KeySets) -> _Facts:
+    verified = await verify(trust, await call.card_document(), sets, is_thorough=True)
+    identity = verified.identity
+    return {
+        "card": verified.card.name,
+        **identity.summary(),
+        "key": identity.key,
+        "certificate": verified.certified and verified.certified.certificate.claims["jti"],
+        "expires": moment(verified.expires) if verified.expires < math.inf else None,
+        "notes": list(identity.notes),
+    }
+
+
+async def _document(source: str, trust: Trust, sets: KeySets) -> _Facts:
+    text = (await _content(source, sets)).decode("utf-8-sig", "replace").strip()
+    if '"ApsTxt"' in text:
+        return await _aps(source, text, trust)
+    if '"kty"' in text or "-----BEGIN" in text:
+        prints = [key.thumbprint for key in read_keys(text)]
+        return {"kind": "key", "thumbprint": prints, "binding": list(map(binding, prints))}
+    try:
+        kind = Statement.read(text).signature.header.get("typ")
+    except ValueError:
+        kind = None
+    if kind not in (certificates.KIND, revocation.KIND):
+        raise SetupError(
+            f"{quoted(source)} is no certificate, revocation list, aps.txt or key. For a card, use -a."
+        )
+    noun, shown = ("list", _list) if kind == revocation.KIND else ("certificate", _certificate)
+    try:
+        facts = await shown(text, trust, sets)
+    except ValueError as error:
+        raise UntrustedCardError(f"The {noun} {error}.") from None
+    return {"kind": noun, **facts, "notes": [] if trust._certifiers else [_UNCHECKED]}
+
+
+async def _content(source: str, sets: KeySets) -> bytes:
+    try:
+        if not is_url(source):
+            return Path(source).read_bytes()
+        if url := key_address(source):
+            return await sets.download(
+                url, is_allowed=True, largest=revocation.LARGEST, is_live=True
+            )
+    except OSError as error:
+        raise SetupError(f"Cannot read {source}: {error.strerror}. For an agent, use -a.") from None
+    except OutboundError as error:
+        raise OutboundError(f"Cannot fetch that: {error}. For an agent, use -a.") from None
+    raise SetupError("Give an https URL without a user; plain http is only for this machine.")
+
+
+async def _certificate(text: str, trust: Trust, sets: KeySets) -> _Facts:
+    certificate = certificates.Certificate.read(text)
+    claims = certificate.claims
+    if trust._certifiers:
+        vouched = await certificates.certified(trust, text, sets)
+        named = certificates.list_of(trust, vouched.certifier, claims["revocations"])
+        await revocation.Revocations(trust, sets).check(vouched.ids(), [named])
+    return {
+        "id": claims["jti"],
+        "agentId": claims["sub"],
+        "issuer": claims["iss"],
+        "organization": claims.get("organization"),
+        "domain": claims.get("domains", []),
+        "person": claims.get("person", {}).get("sub"),
+        "key": certificate.key.thumbprint,
+        "expires": moment(claims["exp"]),
+        "revocations": claims["revocations"],
+    }
+
+
+async def _list(text: str, trust: Trust, sets: KeySets) -> _Facts:
+    statement, failure = revocation.read(text), None
+    for party in trust._certifiers:
+        try:
+            await statement.signer(party, sets, time.monotonic())
+            break
+        except ValueError as error:
+            failure = error
+    else:
+        if failure:
+            raise failure
+    times = {"signed": statement.claims.get("iat"), "expires": statement.claims.get("exp")}
+    return {
+        **{name: seconds and moment(seconds) for name, seconds in times.items()},
+        "revoked": statement.claims["revoked"],
+    }
+
+
+async def _aps(source: str, text: str, trust: Trust) -> _Facts:
+    if trust._signers.issuers or trust._certifiers:
+        raise SetupError("An aps.txt is checked against --jwks with a file.")
+    keys = [key.public() for key in trust._signers.keys]
+    found = ApsTxt.read(text, key={"keys": keys} if keys else None)
+    if url := key_address(source):
+        found._check_home(url)
+    is_proven = keys or url
+    return {
+        "kind": "aps.txt",
+        "domain": found.domain,
+        "publisher": found.publisher,
+        "did": found.did,
+        "terms": [f"{name}: {value}" for name, value in found.terms().items()],
+        "notes": [] if is_proven else ["It is intact. To know whose it is, give --jwks."],
+    }
