@@ -22,13 +22,18 @@ def readings(presented: Presented, sent: Sent) -> list[Request]:
         authorities = [f"{host}:{sent.port}" for host in hosts]
     elif url:
         scheme, authorities = url.scheme, [url.host_port_subcomponent or ""]
-        path = url.raw_path.rstrip("/") + path.removeprefix(quote(sent.prefix)) or "/"
+        path = public_path(url, sent.prefix, path)
     else:
         scheme, authorities = sent.scheme, [_own_name(presented.header("host").lower(), sent)]
     return [
         Request(sent.method, scheme, each, path, sent.query, presented.header)
         for each in authorities
     ]
+
+
+def public_path(url: URL, prefix: str, path: str) -> str:
+    """A path as its sender wrote it, for an app that is mounted at `prefix` and known as `url`."""
+    return url.raw_path.rstrip("/") + path.removeprefix(quote(prefix)) or "/"
 
 
 def _own_name(host: str, sent: Sent) -> str:

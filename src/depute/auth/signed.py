@@ -29,7 +29,13 @@ class Signed(Scheme):
     `agent_signature` also admits a table's callers by the weaker header `Agent-Signature`.
     """
 
-    def __init__(self, callers: Mapping[str, Source] | Mapping[Caller, Source] | Trust, /, *, agent_signature: bool = False) -> None:
+    def __init__(
+        self,
+        callers: Mapping[str, Source] | Mapping[Caller, Source] | Trust,
+        /,
+        *,
+        agent_signature: bool = False,
+    ) -> None:
         self._trust = callers if isinstance(callers, Trust) else None
         if not isinstance(callers, Trust) and not (isinstance(callers, Mapping) and callers):
             raise SetupError('Signed takes a table such as {"alice": "alice.jwks"}, or a Trust.')

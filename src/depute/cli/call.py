@@ -26,6 +26,7 @@ from depute.protocol.model import Task
 if TYPE_CHECKING:
     from depute import Client
     from depute.auth.credentials import Credential
+    from depute.trust import Signer
 
 log = logging.getLogger("depute.cli")
 
@@ -107,6 +108,16 @@ class Call:
         password = self.options.client_key_password
         return [WithCertificate(certificate, key, password)] if certificate else []
 
+    def signer(self) -> "Signer | None":
+        key, card = self.options.signer_key, self.options.signer_card
+        if card and not key:
+            raise SetupError("--signer-card needs --signer-key.")
+        if not key:
+            return None
+        from depute.trust import Signer
+
+        return Signer(key, card=card)
+
     def _login(self) -> list["Credential"]:
         """What `auth login` has kept for this origin, unless the options give a token."""
         from depute.cli import logins
@@ -158,6 +169,7 @@ class Call:
             token=options.bearer,
             api_key=options.api_key,
             headers=headers,
+            signer=self.signer(),
             extensions=options.extension,
             tenant=options.tenant,
             trusted=options.allow_origin,

@@ -3,6 +3,15 @@
 from depute.auth.scheme import Auth
 
 
+def needs_signature(auth: Auth | None) -> bool:
+    """Whether the first way in asks for a signature, which curl cannot make."""
+    schemes, requirements = auth.declare() if auth else ({}, [])
+    named = (schemes[name] for each in requirements[:1] for name in each.schemes)
+    return any(
+        (http := each.http_auth_security_scheme) and http.scheme == "Signature" for each in named
+    )
+
+
 def credential_options(auth: Auth | None) -> list[str]:
     """For the first way in, with a word in capitals where each secret goes."""
     if auth is None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from depute.cli.credential_options import credential_options
+from depute.cli.credential_options import credential_options, needs_signature
 from depute.cli.sample import FORMATS, sample
 from depute.engine.skills import Skill
 from depute.net.outbound import Outbound
@@ -39,7 +39,10 @@ def greeting(agent: "Agent", app: "App", bound: str, port: int, path: str, worke
     }
     lines = [f"Serving {agent.name}"]
     lines += [f"  {label:7} {value}" for label, value in rows.items() if value]
-    if skill := next(iter(agent.skills.values()), None):
+    if needs_signature(app._door.auth):
+        words = ["depute", "send", "-a", app.settings.url or url, "--signer-key", "KEY", "Hello"]
+        lines += ["Try it:", f"  {shlex.join(words)}"]
+    elif skill := next(iter(agent.skills.values()), None):
         required = [each.uri for each in agent._extensions if each.required]
         outbound = Outbound(app.settings.allow_outbound, app.settings.max_file)
         message = _message(skill, outbound, is_alone=len(agent.skills) == 1)

@@ -119,6 +119,8 @@ class Options:
     client_key_password: str | None = _option(
         None, _text("TEXT", secret=True), "The key's password. Prefer A2ACLI_CLIENT_KEY_PASSWORD."
     )
+    signer_key: str | None = _option(None, _text("PATH"), "A private key that signs each request.")
+    signer_card: str | None = _option(None, _text("URL"), "Your own card, which declares that key.")
     ca_cert: str | None = _option(None, _text("PATH"), "The authorities to trust, in PEM.")
     svc_param: tuple[tuple[str, str], ...] = _option(
         (), _PARAMETER, "An HTTP header, or gRPC metadata."

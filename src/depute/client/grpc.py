@@ -96,7 +96,7 @@ class GrpcTransport:
         if secrets.signer and self.is_trusted:
             url = self._url.with_path(wire.method)
             authority = f"{url.host_subcomponent}:{url.port}"
-            fields |= secrets.signer._sign("POST", url, authority, fields, body)
+            fields |= secrets.signer._sign("POST", url, fields, body, authority=authority)
         return tuple((name.lower(), value) for name, value in fields.items())
 
     async def _ready(self) -> grpc.aio.Channel:

@@ -77,6 +77,10 @@ class Ledger:
     def record(self, grant: Grant, delivery: bytes | None, *, ended: bool) -> None:
         self._database.write(_record, grant, delivery, ended and grant.task_id != ANY_TASK)
 
+    def spend(self, name: str, expires: float) -> bool:
+        """Take a signature's nonce until a time, and say whether it was free."""
+        return self._database.write(_spend, _digest(name), expires)
+
     def close(self) -> None:
         self._database.close()
 
@@ -86,12 +90,22 @@ def _digest(token: str) -> bytes:
     return hashlib.sha256(token.encode()).digest()
 
 
-def _issue(connection: sqlite3.Connection, digest: bytes, task_id: str | None) -> None:
-    now = time.time()
+def _sweep(connection: sqlite3.Connection, now: float) -> None:
     connection.execute(
         "DELETE FROM tokens WHERE id IN (SELECT id FROM tokens WHERE expires_at < ? LIMIT 20)",
         (now,),
     )
+
+
+def _spend(connection: sqlite3.Connection, digest: bytes, expires: float) -> bool:
+    _sweep(connection, time.time())
+    # It expires as a token does. Its id is longer than any token's, so it grants nothing.
+    statement = "INSERT OR IGNORE INTO tokens VALUES (?, x'', NULL, 0, ?)"
+    return connection.execute(statement, (digest, expires)).rowcount == 1
+
+
+def _issue(connection: sqlite3.Connection, digest: bytes, task_id: str | None) -> None:
+    _sweep(connection, now := time.time())
     connection.execute(
         "INSERT INTO tokens VALUES (?, ?, ?, 0, ?)",
         (digest[:_ID_BYTES], digest, task_id, now + _OPEN_SECONDS),

@@ -2,12 +2,16 @@
 
 import email.utils
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from depute import tracing
 from depute.net.guard import OutboundError
 from depute.net.outbound import Outbound
+from depute.protocol.errors import SetupError
 from depute.protocol.requests import TaskPushNotificationConfig
+
+if TYPE_CHECKING:
+    from depute.trust import Signer
 
 TIMEOUT_SECONDS = 15.0
 # The 4xx statuses that ask for another try.
@@ -30,7 +34,8 @@ class Outcome(NamedTuple):
 class Poster:
     """Has connections of its own, so that slow receivers hold none that a skill is waiting for."""
 
-    def __init__(self, rules: Iterable[str]) -> None:
+    def __init__(self, rules: Iterable[str], signer: "Signer | None" = None) -> None:
+        self._signer = signer
         self._outbound = Outbound(rules, 0, connections=0)
 
     async def post(
@@ -41,18 +46,24 @@ class Poster:
 
         # aiohttp's own texts are not passed on, since they may quote the whole URL.
         try:
+            # A signed query has to arrive as it was written.
+            url = URL(config.url, encoded=config.url.isascii())
+            headers = _headers(config, version, id)
+            if self._signer:
+                from depute.trust.requests.message import WEBHOOK_TAG
+
+                headers |= self._signer._sign("POST", url, headers, body, tag=WEBHOOK_TAG)
             async with self._outbound.session().post(
-                # A signed query has to arrive as it was written.
-                URL(config.url, encoded=config.url.isascii()),
+                url,
                 data=body,
-                headers=_headers(config, version, id),
+                headers=headers,
                 allow_redirects=False,
                 auto_decompress=False,
                 timeout=aiohttp.ClientTimeout(total=TIMEOUT_SECONDS, ceil_threshold=60),
             ) as response:
                 wait = _seconds(response.headers.get("Retry-After", ""), now)
                 return _answered(response.status, wait)
-        except OutboundError as error:
+        except (OutboundError, SetupError) as error:
             return Outcome(str(error), is_final=True)
         except TimeoutError:
             return Outcome(f"no answer within {TIMEOUT_SECONDS:g} s")

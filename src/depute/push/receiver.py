@@ -9,8 +9,9 @@ import logging
 import os
 import secrets
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
@@ -27,6 +28,10 @@ from depute.protocol.webhook_bodies import read_webhook
 from depute.push.ledger import ANY_TASK, Grant, Ledger
 from depute.settings import SIZE, URL, Setting, Settings
 from depute.store import kind_of, shown, sqlite_path
+from depute.store.keys import read_secret
+
+if TYPE_CHECKING:
+    from depute.trust.policy import Source, Trust
 
 log = logging.getLogger("depute.push")
 
@@ -37,6 +42,9 @@ class Receiver:
     `url` is where agents reach this app. `store` is a file, or `memory`, that keeps the tokens and
     the record of what has been handled. A delivery is acknowledged once the handler has returned;
     if it raises, the agent is asked to send the event again.
+
+    With `signed`, a delivery must also be signed by one of `{name: public keys}`, or by an agent
+    that a `Trust` believes, whose card is fetched if `allow_outbound` lets it be.
     """
 
     def __init__(
@@ -46,11 +54,17 @@ class Receiver:
         url: str,
         store: str | os.PathLike[str] = "receiver.db",
         max_body: int | str = "64MiB",
+        sealed: str | os.PathLike[str] | None = None,
+        signed: "Mapping[str, Source] | Trust | None" = None,
+        allow_outbound: str | Iterable[str] = ("public",),
     ) -> None:
         if not callable(handler) or inspect.isasyncgenfunction(handler):
             raise SetupError("A receiver's handler is a function that takes an event, and returns.")
         if not (address := Setting("url", None, URL, "").read(url, "`url`")):
             raise SetupError("A receiver needs the `url` at which agents reach it.")
+        if not isinstance(sealed, str | os.PathLike | None):
+            raise SetupError("A receiver's `sealed` is the key file that its Client has.")
+        self._secret = None if sealed is None else read_secret(sealed)
         self._handler = handler
         # A host app answers a mount's bare prefix with a redirect, which senders do not follow.
         self._url = f"{address}/"
@@ -62,6 +76,12 @@ class Receiver:
         self._ledger = Ledger(sqlite_path(name) if is_url else Path(name).expanduser().absolute())
         weakref.finalize(self, self._ledger.close)
         self._turns = weakref.WeakValueDictionary[tuple[bytes, str], asyncio.Lock]()
+        self._signatures = None
+        if signed is not None:
+            from depute.push.signatures import Signatures
+
+            rules = [allow_outbound] if isinstance(allow_outbound, str) else allow_outbound
+            self._signatures = Signatures(signed, self._url, rules, self._ledger)
 
     def config(self, task_id: str | None = None) -> TaskPushNotificationConfig:
         """A configuration with a new token: for this task, or else for the first that uses it."""
@@ -100,8 +120,10 @@ class Receiver:
             raise HTTPException(
                 401, "The token is missing, or not one of ours", {"WWW-Authenticate": "Bearer"}
             )
-        body = await self._body(request)
+        body = (await self._signed_body(request)).removeprefix(codecs.BOM_UTF8)
         event = _event(body)
+        if self._secret:
+            event = _event(body := _opened(self._secret, request, event))
         task_id = event.id if isinstance(event, Task) else event.task_id
         # Only a message can stand outside a task.
         if task_id or not isinstance(event, Message):
@@ -114,13 +136,19 @@ class Receiver:
             await self._handle(event, task_id, request)
             await asyncio.to_thread(self._ledger.record, grant, delivery, ended=_is_end(event))
 
+    async def _signed_body(self, request: Request) -> bytes:
+        body = await self._body(request)
+        if self._signatures:
+            await self._signatures.check(request, body)
+        return body
+
     async def _body(self, request: Request) -> bytes:
         body = bytearray()
         async for chunk in request.stream():
             body += chunk
             if len(body) > self._max_body:
                 raise HTTPException(413, f"The body is larger than {self._max_body} bytes")
-        return bytes(body).removeprefix(codecs.BOM_UTF8)
+        return bytes(body)
 
     async def _expect(self, grant: Grant, task_id: str) -> Grant:
         if not task_id:
@@ -147,6 +175,18 @@ class Receiver:
 def _tokens(request: Request) -> list[str]:
     credentials = request.headers.get("authorization", "").rpartition(" ")[2]
     return [each for each in (request.headers.get("x-a2a-notification-token"), credentials) if each]
+
+
+def _opened(secret: bytes, request: Request, carrier: Event) -> bytes:
+    from depute.trust.sealed.frames import BrokenSealError
+    from depute.trust.sealed.webhooks import open_webhook, webhook_key
+
+    # The body is bound to its token, and with two that differ the other would choose the task.
+    if len(tokens := set(_tokens(request))) == 1:
+        with contextlib.suppress(BrokenSealError):
+            key = webhook_key(secret, tokens.pop())
+            return open_webhook(key, request.headers.get("webhook-id", ""), carrier)
+    raise HTTPException(400, "The body is not sealed for this token and this Webhook-Id")
 
 
 def _event(body: bytes) -> Event:

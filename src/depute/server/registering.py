@@ -4,11 +4,15 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import AsyncIterator, Callable
+from typing import TYPE_CHECKING
 
 from depute.client.registry import Registry
 from depute.net.outbound import shown
 from depute.protocol.errors import DeputeError
 from depute.settings import Settings
+
+if TYPE_CHECKING:
+    from depute.trust import Signer
 
 log = logging.getLogger("depute")
 
@@ -18,9 +22,13 @@ _AGAIN_SECONDS = 300.0
 
 
 @contextlib.asynccontextmanager
-async def registering(settings: Settings, own_url: Callable[[], str]) -> AsyncIterator[None]:
+async def registering(
+    settings: Settings, own_url: Callable[[], str], signer: "Signer | None" = None
+) -> AsyncIterator[None]:
+    # A registry has no card that could ask for signatures, but its operator has named it.
+    signer = signer and type(signer)(signer.key, card=signer.card)
     tasks = [
-        asyncio.create_task(_keep_listed(url, settings.register_token, own_url))
+        asyncio.create_task(_keep_listed(url, settings.register_token, signer, own_url))
         for url in settings.register
     ]
     try:
@@ -31,11 +39,13 @@ async def registering(settings: Settings, own_url: Callable[[], str]) -> AsyncIt
         await asyncio.gather(*tasks, return_exceptions=True)
 
 
-async def _keep_listed(url: str, token: str | None, own_url: Callable[[], str]) -> None:
+async def _keep_listed(
+    url: str, token: str | None, signer: "Signer | None", own_url: Callable[[], str]
+) -> None:
     pause, last = _FIRST_PAUSE, ""
     while True:
         try:
-            async with Registry(url, token=token) as registry:
+            async with Registry(url, token=token, signer=signer) as registry:
                 added = await registry.add(f"{own_url()}/.well-known/agent-card.json")
         except DeputeError as error:
             if last != (last := str(error)):

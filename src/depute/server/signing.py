@@ -12,6 +12,7 @@ from depute.protocol.errors import SetupError
 from depute.settings import Settings
 from depute.trust.forms import plain
 from depute.trust.keys import JWKS_PATH, key_set, signing_keys
+from depute.trust.requests.declared import declaration
 from depute.trust.signatures import MOST_SIGNATURES, check_unexpired, sign
 
 
@@ -28,6 +29,7 @@ class CardSigner:
         if 2 * len(self._keys) > MOST_SIGNATURES:
             raise SetupError(f"--signing-key takes at most {MOST_SIGNATURES // 2} keys.")
         check_unexpired(self._keys)
+        self.extension = declaration(self._keys)
         self._jku = settings.url + JWKS_PATH
         self.key_set = protojson.encode(key_set(self._keys))
         # Callers with the same skills share an extended card.

@@ -11,6 +11,7 @@ from depute.trust.requests.digests import check_digest
 from depute.trust.requests.message import (
     ALGORITHMS,
     CARD_HEADER,
+    WEBHOOK_TAG,
     Component,
     Refusal,
     Request,
@@ -29,8 +30,8 @@ _AHEAD_SECONDS = 60
 _MARGIN_SECONDS = 300
 _MOST_SIGNATURES = 4
 REQUIRED = ("@method", "@authority", "@path", "content-digest")
-# These say who is calling and on whose behalf, so nobody may add them to another's request.
-COVERED_IF_PRESENT = (CARD_HEADER, "a2a-authority")
+# These say who calls, on whose behalf, and which delivery it is: nobody else may add or change one.
+_COVERED_IF_PRESENT = (CARD_HEADER, "a2a-authority", "webhook-id")
 
 
 class Claim(NamedTuple):
@@ -63,13 +64,14 @@ async def signatory(
     find: Finder[Who],
     body: Callable[[], Awaitable[bytes]],
     spend: Spend,
-    also_covered: Sequence[str] = (),
+    *,
+    is_webhook: bool = False,
 ) -> Signatory[Who]:
     """Who signed a request, or `Refusal`. `readings` differ in the name that it was sent to."""
     request, valid, refusals = readings[0], [], []
     for claim in claims(request):
         try:
-            _check_terms(claim, request, also_covered)
+            _check_terms(claim, request, is_webhook)
             valid.append((claim, await _verified(claim, readings, find)))
         except Refusal as refusal:
             refusals.append(str(refusal))
@@ -121,15 +123,17 @@ def check_key(key: Key) -> None:
         raise Refusal(f"The key {quoted(key.kid)} expired at {moment(key.expires)}.")
 
 
-def _check_terms(claim: Claim, request: Request, also_covered: Sequence[str]) -> None:
+def _check_terms(claim: Claim, request: Request, is_webhook: bool) -> None:
     needed = [
         *REQUIRED,
         *(["@query"] if request.query else []),
-        *filter(request.header, (*COVERED_IF_PRESENT, *also_covered)),
+        *filter(request.header, _COVERED_IF_PRESENT),
     ]
     if missing := [name for name in needed if (name, {}) not in claim.components]:
         raise Refusal(f"The signature must also cover {', '.join(missing)}.")
     given = claim.parameters
+    if given.get("tag") == WEBHOOK_TAG and not is_webhook:
+        raise Refusal("The signature was made for a webhook, and does not count for a request.")
     for name in ("keyid", "nonce"):
         if not (type(given.get(name)) is str and given[name]):
             raise Refusal(f"The signature has no `{name}`, in quotes.")

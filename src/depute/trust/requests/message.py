@@ -10,6 +10,9 @@ from depute.protocol.errors import quoted
 
 # The address of the sender's own card.
 CARD_HEADER = "a2a-agent-card"
+# The `tag` of a webhook's signature. A caller chooses where webhooks go, and could otherwise have
+# one agent make a request to another in its own name.
+WEBHOOK_TAG = "a2a-webhook"
 # RFC 9421, 6.2.2, with each one's name in JOSE. The two agree on how a signature is written.
 ALGORITHMS = {
     "ed25519": "EdDSA",

@@ -58,13 +58,19 @@ class Signer:
         self, method: str, url: str, headers: Mapping[str, str] | None = None, body: bytes = b""
     ) -> dict[str, str]:
         """The headers to add to one request, whose `url` is written as it will be sent."""
-        address = URL(url, encoded=True)
-        authority = (address.host_port_subcomponent or "").lower()
-        return self._sign(method, address, authority, headers or {}, body)
+        return self._sign(method, URL(url, encoded=True), headers or {}, body)
 
     def _sign(
-        self, method: str, url: URL, authority: str, headers: Mapping[str, str], body: bytes
+        self,
+        method: str,
+        url: URL,
+        headers: Mapping[str, str],
+        body: bytes,
+        *,
+        authority: str = "",
+        tag: str = "",
     ) -> dict[str, str]:
+        authority = authority or (url.host_port_subcomponent or "").lower()
         added = {"content-digest": content_digest(body)}
         if self.card:
             added[CARD_HEADER] = self.card
@@ -81,6 +87,8 @@ class Signer:
         }
         if algorithm := _NAMES.get(self.key.algorithms[0]):
             parameters["alg"] = algorithm
+        if tag:
+            parameters["tag"] = tag
         path = url.raw_path or "/"
         request = Request(method.upper(), url.scheme, authority, path, query, fields.__getitem__)
         try:
@@ -97,9 +105,7 @@ class Signer:
         """For aiohttp, which repeats some requests by itself: each try needs its own nonce."""
 
         async def signing(request: "ClientRequest", send: "ClientHandlerType") -> "ClientResponse":
-            request.headers.update(
-                self.sign(request.method, str(request.url), request.headers, body)
-            )
+            request.headers.update(self._sign(request.method, request.url, request.headers, body))
             return await send(request)
 
         return signing

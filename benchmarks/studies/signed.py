@@ -1,0 +1,72 @@
+"""A signed echo, whose nonce goes to disk, beside an unsigned one on depute and on the SDK."""
+
+import json
+import os
+import sys
+from contextlib import AsyncExitStack
+
+from aiohttp import ClientSession
+
+from benchmarks.figures import spread
+from benchmarks.load import HEADERS, WrongReply
+from benchmarks.measure import WARM_UP_SECONDS, Sample, cpu_seconds, serving
+from benchmarks.scenarios import echo
+from benchmarks.servers import depute, sdk
+from benchmarks.studies import Scale
+from depute.trust import Signer
+from depute.trust.keys import key_set, new_jwk
+
+KINDS = ("Ed25519", "ES256")
+
+
+def command(port: int) -> list[str]:
+    return [sys.executable, "-m", "depute", "serve", "benchmarks.signed", "--port", str(port)]
+
+
+async def run(scale: Scale) -> list[tuple[str, ...]]:
+    samples = await _rounds(scale)
+    rows = [("", "requests a second", "server CPU, µs a request", "times less than sdk")]
+    for name, own in samples.items():
+        pairs = zip(samples["sdk, unsigned"], own, strict=True)
+        less = [theirs.cpu_microseconds / ours.cpu_microseconds for theirs, ours in pairs]
+        rows.append((name, *map(spread, zip(*own, strict=True)), spread(less)))
+    return rows
+
+
+async def _rounds(scale: Scale) -> dict[str, list[Sample]]:
+    """The servers stay up and take turns, so that a noisy moment touches them all."""
+    signers = {kind: Signer(new_jwk(kind)) for kind in KINDS}
+    os.environ["BENCHMARK_KEYS"] = json.dumps(key_set(each.key for each in signers.values()))
+    async with AsyncExitStack() as stack:
+        enter = stack.enter_async_context
+        nobody = await enter(ClientSession(headers=HEADERS))
+        checked = await enter(serving(sys.modules[__name__]))
+        async with nobody.post(checked[0]) as response:
+            if response.status != 401:
+                raise WrongReply(f"a request without a signature got {response.status}")
+        turns = {
+            "sdk, unsigned": (nobody, *await enter(serving(sdk))),
+            "depute, unsigned": (nobody, *await enter(serving(depute))),
+        }
+        for kind, signer in signers.items():
+            turns[f"depute, {kind}"] = (await enter(_signing(signer)), *checked)
+        for session, url, _ in turns.values():
+            await echo.run(session, url, WARM_UP_SECONDS)
+        samples: dict[str, list[Sample]] = {name: [] for name in turns}
+        for number in range(scale.rounds):
+            for name in list(turns)[:: -1 if number % 2 else 1]:
+                session, url, server = turns[name]
+                before = cpu_seconds(server)
+                load = await echo.run(session, url, scale.seconds)
+                cpu = (cpu_seconds(server) - before) / load.units * 1e6
+                samples[name].append(Sample(load.units / load.seconds, cpu))
+    return samples
+
+
+def _signing(signer: Signer) -> ClientSession:
+    async def sign(request, send):
+        body = await request.body.as_bytes()
+        request.headers.update(signer.sign(request.method, str(request.url), request.headers, body))
+        return await send(request)
+
+    return ClientSession(headers=HEADERS, middlewares=[sign])

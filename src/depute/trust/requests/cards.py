@@ -1,0 +1,108 @@
+"""The signers that a `Trust` believes: each is the address of a card that declares its key."""
+
+import asyncio
+import math
+import time
+from collections.abc import Iterable
+
+from yarl import URL
+
+from depute.net.guard import OutboundError
+from depute.net.outbound import shown
+from depute.protocol.errors import InvalidCardError, UnavailableError, quoted
+from depute.store.shelf import Shelf
+from depute.trust.issuers import KeySets, key_address
+from depute.trust.keys import Key
+from depute.trust.policy import Trust
+from depute.trust.requests.checking import Signatory
+from depute.trust.requests.declared import declared_keys
+from depute.trust.requests.message import CARD_HEADER, Refusal, Request
+from depute.trust.revocation import Revocations, RevokedError
+from depute.trust.verifying import Verified, verify
+
+_FRESH_SECONDS = 60.0
+# How soon a card is fetched again after a failure, or for a key that it did not have.
+_RETRY_SECONDS = 1.0
+_LONGEST_ADDRESS = 512
+_MOST_CARDS = 1024
+_MOST_STRANGERS = 64
+
+
+class _Copy:
+    """What is known of one card."""
+
+    def __init__(self) -> None:
+        self.turn = asyncio.Lock()
+        self.fetched = -math.inf
+        self.verified: Verified | None = None
+        self.failure = ""
+        self.keys: list[Key] = []
+
+
+class Cards:
+    def __init__(self, trust: Trust, rules: Iterable[str], shelf: Shelf | None = None) -> None:
+        self._trust = trust
+        self._sets = KeySets(rules)
+        self._revocations = Revocations(trust, self._sets, shelf)
+        self._believed: dict[URL, _Copy] = {}
+        # Anyone can name an address, so those never believed cannot crowd the others out.
+        self._strangers: dict[URL, _Copy] = {}
+
+    async def find(self, keyid: str, request: Request) -> list[Signatory[str]]:
+        url = _address(request.header(CARD_HEADER).strip())
+        copy = self._believed.get(url) or self._stranger(url)
+        async with copy.turn:
+            stands = copy.verified and time.time() < copy.verified.expires
+            patience = _FRESH_SECONDS if stands and _named(copy.keys, keyid) else _RETRY_SECONDS
+            if time.monotonic() - copy.fetched > patience:
+                await self._renew(url, copy)
+        card, verified = f"The sender's card, {shown(str(url))},", copy.verified
+        if verified is None or verified.expires <= time.time():
+            raise Refusal(f"{card} {copy.failure if verified is None else 'has expired.'}")
+        if not (keys := _named(copy.keys, keyid)):
+            raise Refusal(f"The key {quoted(keyid)} is not on the card {shown(str(url))}.")
+        ids = {each: "The sender's key" for key in keys for each in (key.kid, key.thumbprint)}
+        try:
+            await self._revocations.check(ids | verified.ids, verified.lists)
+        except RevokedError as error:
+            raise Refusal(f"{card} is refused. {error}") from None
+        return [Signatory(str(url), key) for key in keys]
+
+    def _stranger(self, url: URL) -> _Copy:
+        if url not in self._strangers and len(self._strangers) >= _MOST_STRANGERS:
+            idle = (each for each, copy in self._strangers.items() if not copy.turn.locked())
+            if (oldest := next(idle, None)) is None:
+                raise UnavailableError("Too many callers' cards are being fetched; try again.")
+            del self._strangers[oldest]
+        return self._strangers.setdefault(url, _Copy())
+
+    async def _renew(self, url: URL, copy: _Copy) -> None:
+        try:
+            document = await self._sets.download(url, is_allowed=False)
+            verified = await verify(self._trust, document, self._sets, self._revocations)
+        except (OutboundError, InvalidCardError) as error:
+            is_refused = isinstance(error, InvalidCardError)
+            copy.failure = f"is refused. {error}" if is_refused else f"cannot be had: {error}."
+            copy.verified, copy.fetched = None, time.monotonic()
+            return
+        declared = declared_keys(verified.card)
+        copy.keys = [verified.signer.key] if declared is None else declared
+        copy.verified, copy.fetched = verified, time.monotonic()
+        self._strangers.pop(url, None)
+        self._believed.pop(url, None)
+        self._believed[url] = copy
+        if len(self._believed) > _MOST_CARDS:
+            del self._believed[next(iter(self._believed))]
+
+
+def _named(keys: list[Key], keyid: str) -> list[Key]:
+    return [key for key in keys if keyid in (key.kid, key.thumbprint)]
+
+
+def _address(text: str) -> URL:
+    if not text:
+        raise Refusal("The request does not name its sender's card, in the header A2A-Agent-Card.")
+    url = key_address(text) if len(text) <= _LONGEST_ADDRESS else None
+    if url is None or url.query_string:
+        raise Refusal("A2A-Agent-Card must be an https address, without a user or a query.")
+    return url
