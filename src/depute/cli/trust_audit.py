@@ -1,7 +1,6 @@
 """`depute trust audit`: checks an exported chain of receipts, offline."""
 
 import asyncio
-import codecs
 import contextlib
 import io
 import json
@@ -80,11 +79,11 @@ def trust_audit(
 
 
 def _lines(file: BinaryIO) -> Iterator[Any]:
-    """Each line's JSON, or `None`. PowerShell's `>` writes UTF-16, which is read too."""
-    start = file.peek(4)[:4]  # type: ignore[attr-defined]
-    is_wide = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = io.TextIOWrapper(file, "utf-16" if is_wide else "utf-8-sig", "replace")
+    """Each line's JSON, or `None`."""
+    text = io.TextIOWrapper(file, "utf-8-sig", "replace")
     while line := text.readline(_LONGEST_LINE):
+        if "\0" in line:
+            raise click.UsageError(f"{file.name} is not UTF-8 text; save it as that.")
         try:
             if line.strip():
                 yield json.loads(line)

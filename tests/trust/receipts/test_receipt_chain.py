@@ -131,6 +131,18 @@ async def test_replicas_and_workers_killed_under_load_keep_one_chain(processes, 
     await assert_sound(await chain_at(replicas[0].url), jwk, ended)
 
 
+async def test_a_task_that_is_cancelled_unseen_gets_its_receipt(serve, jwk, key_file):
+    served = await serve(clerk(), url=URL, signing_key=[key_file])
+    task = await served.send("Why?", **ASK)
+    assert await chain_at(served.url) == []
+    await served.stop()
+    command = ["store", "tasks", "cancel", task["id"], "--store", served.app.settings.store]
+    await asyncio.to_thread(subprocess.run, [*DEPUTE, *command], check=True)
+    served = await serve(clerk(), url=URL, signing_key=[key_file])
+    chain = await eventually(lambda: chain_at(served.url))
+    await assert_sound(chain, jwk, [await served.reaches(task, "CANCELED")])
+
+
 async def test_the_chain_outlives_retention_and_its_key(serve, jwk, key_file, tmp_path):
     new = key("Ed25519")
     new_file, tasks = saved(new, tmp_path / "new.jwk"), []
@@ -231,13 +243,14 @@ async def test_the_commands_export_a_chain_and_audit_it_offline(jwk, key_file, t
 
     async with connected(key_file) as remote:
         await asyncio.gather(*(remote.send("hi", skill="echo") for _ in range(101)))
-        task = await remote.send("fail", skill="echo")
+        command = [*DEPUTE, "send", "fail", "--skill", "echo", "-a", remote.url, "-o", "json"]
+        sent = await asyncio.to_thread(subprocess.run, command, capture_output=True)
         saved(await card_counting(remote.url, 102), tmp_path / "card.json")
         lines = (await asyncio.to_thread(depute, "export", remote.url)).stdout.splitlines()
     saved(public(jwk), tmp_path / "keys.json")
-    (tmp_path / "task.json").write_bytes(protojson.encode({"task": task}))
-    (tmp_path / "whole").write_text(" \r\n".join([*lines, "", ""]), "utf-16")
-    (tmp_path / "cut").write_text("\n".join(lines[:-1]), "utf-8-sig")
+    (tmp_path / "task.json").write_bytes(sent.stdout)
+    (tmp_path / "whole").write_text(" \r\n".join([*lines, "", ""]), "utf-8-sig")
+    (tmp_path / "cut").write_text("\n".join(lines[:-1]))
 
     sound = depute("audit", "whole", "--jwks", "keys.json", "--card", "card.json", "-o", "json")
     report = json.loads(sound.stdout)

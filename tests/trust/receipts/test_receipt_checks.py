@@ -176,3 +176,11 @@ async def test_the_documented_vector_verifies():
     assert receipt.hash == vector["hash"]
     plain = {name: receipt.document[name] for name in ("payload", "signatures")}
     assert jws.deserialize_json(plain, jose_keys.import_key(vector["key"]), ["EdDSA"]).payload
+
+
+async def test_a_sealed_task_has_its_receipt_inside_the_seal(jwk, key_file):
+    trust = Trust(keys=public(jwk))
+    async with connected(key_file, clerk(sealed=True), sealed=True, trust=trust) as remote:
+        task = await remote.send("hi", skill="echo")
+        events = [each async for each in remote.stream("hi", skill="odd")]
+    assert [(await trust.check_receipt(each, "hi")).seq for each in (task, events)] == [1, 2]
