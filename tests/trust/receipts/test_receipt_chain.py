@@ -211,7 +211,7 @@ async def test_the_audit_names_the_first_bad_receipt(jwk, key_file):
 
     for documents, shown, held, reason in [
         ([a, with_claims(b, state="TASK_STATE_FAILED"), c], None, [], "Receipt 2 was changed"),
-        ([a, None, c], None, [], "Receipt 2 is not a JWS"),
+        ([a, None, c], None, [], "Receipt 2 is not a JSON object"),
         ([a, b, d], None, [], "Receipt 3 was removed: receipt 4 stands"),
         ([b, c], None, [], "Receipt 1 was removed"),
         ([a, c, b, d], None, [], "Receipt 2 was reordered"),

@@ -26,6 +26,8 @@ async def audit(
     for document in rest:
         seq = tally.count + 1
         try:
+            if not isinstance(document, dict):
+                raise ValueError("is not a JSON object: an export has one to a line, and no more")
             signed = Signed.read(document)
             claims, _ = await signers.accept(signed)
             _check_place(claims, tally, rest)
