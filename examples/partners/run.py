@@ -45,7 +45,7 @@ def serve(name, stdout=subprocess.DEVNULL):
     flags = ["--port", ports[name], "--url", urls[name], "--signing-key", f"{name}.jwk"]
     # Cards and lists that a caller names are on loopback here, which has to be allowed.
     flags += ["--store", f"sqlite:///{name}.db", "--allow-outbound=127.0.0.1"]
-    return start("depute", "serve", name, *flags, "--log-level=critical", stdout=stdout, text=True)
+    return start("depute", "serve", name, *flags, "--log-level=warning", stdout=stdout, text=True)
 
 
 def hear(word):

@@ -2,7 +2,7 @@
 
 from policy import WAREHOUSE, signed
 
-from depute import Agent, Context
+from depute import Agent, Context, DelegationError, Fail
 
 agent = Agent("Seller", "Takes Globex's orders", auth=signed)
 
@@ -11,7 +11,10 @@ agent = Agent("Seller", "Takes Globex's orders", auth=signed)
 async def order(goods: str, ctx: Context) -> str:
     """Takes an order, and has it shipped."""
     limits = {"skills": ["ship"], "audience": [WAREHOUSE], "lifetime": 600}
-    shipment = await ctx.delegate(
-        "ship", WAREHOUSE, goods, scopes=["shipments:write"], limits=limits
-    )
+    try:
+        shipment = await ctx.delegate(
+            "ship", WAREHOUSE, goods, scopes=["shipments:write"], limits=limits
+        )
+    except DelegationError as error:
+        raise Fail(str(error)) from None
     return shipment.text

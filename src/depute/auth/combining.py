@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from depute.auth.caller import Caller
 from depute.auth.scheme import Auth, Presented
+from depute.protocol.authority import HEADER
 from depute.protocol.card import SecurityRequirement, SecurityScheme, StringList
 from depute.protocol.errors import (
     A2AError,
@@ -105,9 +106,13 @@ class _Either(_Pair):
         refusals: list[A2AError] = []
         for part in self._parts:
             try:
-                return await part.authenticate(presented)
+                caller = await part.authenticate(presented)
             except _REFUSALS as refusal:
                 refusals.append(refusal)
+                continue
+            # A chain is meant to narrow, so no other credential may stand in for it.
+            if caller.authority or not (presented.header(HEADER) and self.policies()):
+                return caller
         # A credential that could not be checked may be good, so its owner should try again.
         raise _joined(refusals, UnavailableError, PermissionDeniedError, UnauthenticatedError)
 

@@ -118,6 +118,13 @@ class Call:
 
         return Signer(key, card=card)
 
+    def _chain(self) -> str | None:
+        if not self.options.authority:
+            return None
+        from depute.cli.trust_grant import chain_in
+
+        return chain_in(self.options.authority)
+
     def _login(self) -> list["Credential"]:
         """What `auth login` has kept for this origin, unless the options give a token."""
         from depute.cli import logins
@@ -170,6 +177,7 @@ class Call:
             api_key=options.api_key,
             headers=headers,
             signer=self.signer(),
+            authority=self._chain(),
             extensions=options.extension,
             tenant=options.tenant,
             trusted=options.allow_origin,

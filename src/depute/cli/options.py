@@ -121,6 +121,7 @@ class Options:
     )
     signer_key: str | None = _option(None, _text("PATH"), "A private key that signs each request.")
     signer_card: str | None = _option(None, _text("URL"), "Your own card, which declares that key.")
+    authority: str | None = _option(None, _text("PATH"), "A chain of authority for that key.")
     ca_cert: str | None = _option(None, _text("PATH"), "The authorities to trust, in PEM.")
     svc_param: tuple[tuple[str, str], ...] = _option(
         (), _PARAMETER, "An HTTP header, or gRPC metadata."

@@ -47,7 +47,7 @@ def trust_grant(
         to=Path(to) if os.path.isfile(to) else to,
         scopes=" ".join(scopes),
         name=name,
-        under=None if under is None else _text(under),
+        under=None if under is None else chain_in(under),
         skills=skills or None,
         audience=audience or None,
         lifetime=None if expires is None else max(expires - time.time(), 1),
@@ -59,7 +59,7 @@ def trust_grant(
     click.echo(f"Link {len(made.links)} has the id {made.last.id} and expires at {ends}.", err=True)
 
 
-def _text(path: str) -> str:
+def chain_in(path: str) -> str:
     try:
         return Path(path).read_text("utf-8", errors="replace")
     except OSError as error:

@@ -11,6 +11,7 @@ import click
 from depute.cli.keys import expiry
 from depute.protocol.errors import SetupError, quoted
 from depute.trust import revocation
+from depute.trust.authority.granting import held
 from depute.trust.keys import Key, read_keys, signing_keys
 from depute.trust.statements import Statement
 
@@ -88,7 +89,7 @@ def _listed(path: Path, keys: list[Key]) -> list[str]:
 
 
 def _ids(given: str) -> list[str]:
-    """An id itself, or those of the certificate or the keys in a file."""
+    """An id itself, or those of the certificate, the keys or a chain's last link in a file."""
     if not os.path.isfile(given):
         is_mistake = re.search(
             r"\s|^--[a-z-]{1,20}$|^[^:]*\.(jw[kst]s?|pem|json|cert)$", given.strip()
@@ -96,6 +97,8 @@ def _ids(given: str) -> list[str]:
         if is_mistake or not given.strip():
             raise SetupError(f"{quoted(given)} is neither an id nor a file that exists.")
         return [given.strip()]
+    with contextlib.suppress(SetupError):
+        return [held(Path(given).read_text(errors="replace")).last.id]
     try:
         claims = Statement.read(Path(given).read_text(errors="replace")).claims
     except ValueError:

@@ -37,10 +37,15 @@ _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 # A card may not have a key put where it would change how the request is routed or framed.
 _NO_PLACE_FOR_KEYS = ("host", "content-length", "transfer-encoding", "connection")
 
+
+class _Acting(NamedTuple):
+    credentials: "Credentials"
+    chain: str
+    signer: "Signer | None"
+
+
 # Tasks share a client, and each delegation has a chain of its own.
-_acting: "ContextVar[tuple[Credentials, str, Signer | None] | None]" = ContextVar(
-    "acting", default=None
-)
+_acting: ContextVar[_Acting | None] = ContextVar("acting", default=None)
 
 
 class _Use(NamedTuple):
@@ -92,15 +97,19 @@ class Credentials:
     @contextlib.contextmanager
     def acting(self, chain: str, signer: "Signer | None") -> Iterator[None]:
         """Within this, the present asyncio task's requests bring a chain, and that signature."""
-        before = _acting.set((self, chain, signer))
+        before = _acting.set(_Acting(self, chain, signer))
         try:
             yield
         finally:
             _acting.reset(before)
 
+    def _acting(self) -> "_Acting | None":
+        acting = _acting.get()
+        return acting if acting and acting.credentials is self else None
+
     def _signer_for(self, card: AgentCard | None) -> "Signer | None":
-        if (acting := _acting.get()) and acting[0] is self:
-            return acting[2]
+        if acting := self._acting():
+            return acting.signer
         if self._signer and self._signer._only_when_asked:
             is_asked = card and any(map(takes_signature, card.security_schemes.values()))
             return self._signer if is_asked else None
@@ -117,8 +126,8 @@ class Credentials:
         if not (self._headers or self._api_key or signer):
             return NO_SECRETS
         secrets = Secrets(dict(self._headers), {}, signer)
-        if (acting := _acting.get()) and acting[0] is self:
-            secrets.headers[HEADER] = acting[1]
+        if acting := self._acting():
+            secrets.headers[HEADER] = acting.chain
         if self._api_key:
             schemes = card.security_schemes.values() if card else ()
             scheme = next((s for s in schemes if _fits(WithKey(self._api_key), s)), None)
@@ -175,7 +184,8 @@ class Credentials:
             return [_Use(each) for each in self._given if not isinstance(each, WithCertificate)][:1]
         if self._plans[0] is not card:
             self._plans = (card, {})
-        plans = self._plans[1]
+        # A delegation brings a signer, with which other requirements can be met.
+        plans = {} if self._acting() else self._plans[1]
         if skill not in plans:
             plans[skill] = self._best(card, alternatives(card, skill))
         return self._plan(card, None) if plans[skill] is None and skill else plans[skill]
@@ -191,7 +201,7 @@ class Credentials:
             if (scheme := card.security_schemes.get(name)) is None:
                 return None
             if takes_signature(scheme):
-                if self._signer is None:
+                if self._signer is None and not self._acting():
                     return None
                 continue
             # A request has one Authorization header, so one token must serve all that want one.
