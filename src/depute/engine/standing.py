@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from depute.engine.host import Host
+from depute.engine.outcomes import conceal
 from depute.protocol.authority import Authority
 from depute.protocol.errors import UnauthenticatedError, UnavailableError
 from depute.settings import Settings
@@ -49,3 +50,5 @@ async def watch(
                 return on_lapse(why)
         except UnavailableError:
             on_doubt()
+        except Exception as error:  # or the task would go on unwatched
+            return on_lapse(conceal(error, "Checking a task's authority"))

@@ -1,5 +1,6 @@
 """What an agent makes of a chain that a request brings."""
 
+import itertools
 import time
 
 import pytest
@@ -199,7 +200,7 @@ async def test_a_link_is_revoked_by_its_grantor_or_one_above_and_voids_all_below
 
     async def survivors(revoker, number):
         chains = [None]
-        for grantor, holder in zip(parties, parties[1:], strict=False):
+        for grantor, holder in itertools.pairwise(parties):
             listed = p.publish(grantor)
             chains.append(
                 grant(grantor, to=holder, scopes="", under=chains[-1], revocations=listed)
@@ -211,7 +212,7 @@ async def test_a_link_is_revoked_by_its_grantor_or_one_above_and_voids_all_below
                 await p.client("c", parties[length], chains[length]).send("hi")
                 standing.append(length)
             except UnauthenticatedError as error:
-                assert f"link {number} is revoked by the list" in str(error)  # noqa: PT017
+                assert f"link {number} is revoked by the list" in str(error)
         return standing
 
     assert await survivors(p.acme, 1) == []

@@ -61,8 +61,8 @@ class Judge:
         _, every_list = asked[-1]
         await self._revocations.refresh(every_list)
         for ids, lists in asked:
-            if why := self._revocations.refusal(ids, lists, doubts=False):
-                raise _refused(why)
+            if revoked := self._revocations.refusal(ids, lists, doubts=False):
+                raise _refused(revoked)
         if doubt := self._revocations.refusal({}, every_list):
             raise UnavailableError(doubt)
         return principal

@@ -52,7 +52,7 @@ class Signed(NamedTuple):
 
 def write(key: Key, claims: dict[str, Any]) -> str:
     public = {name: value for name, value in key.public().items() if name in _PUBLIC}
-    header = {"alg": key.algorithms[0], "typ": TYPE, "jwk": public}
+    header: dict[str, Any] = {"alg": key.algorithms[0], "typ": TYPE, "jwk": public}
     stated = {name: value for name, value in claims.items() if value is not None}
     covered = b".".join(urlsafe_b64encode(rfc8785.dumps(each)) for each in (header, stated))
     return (covered + b"." + urlsafe_b64encode(key.sign(covered))).decode()
