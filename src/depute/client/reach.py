@@ -125,7 +125,7 @@ class Reach:
                 url.update_query(secrets.query) if secrets.query else url,
                 headers=headers | secrets.headers,
                 data=body,
-                middlewares=secrets.signer and [secrets.signer._middleware(body or b"")],
+                middlewares=[secrets.signer._middleware(body or b"")] if secrets.signer else None,
                 allow_redirects=False,
                 timeout=timeout,
                 # `True` leaves it to the connector.

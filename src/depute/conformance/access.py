@@ -2,9 +2,11 @@
 
 import asyncio
 import re
+import time
 from collections.abc import Iterator
 
 from depute.client.reach import NO_SECRETS, Refused, web_address
+from depute.client.requirements import takes_signature
 from depute.conformance.checklist import Checklist
 from depute.conformance.probe import Probe, Target, as_verdict, unknown_id
 from depute.conformance.refusals import missing_task
@@ -73,6 +75,13 @@ def _forgery(scheme: SecurityScheme) -> dict[str, str]:
         return {places[key.location]: value} if key.location in places else {}
     if http and http.scheme.lower() == "basic":
         return {"authorization": "Basic bm9ib2R5Om5vdGhpbmc="}  # nobody:nothing
+    if takes_signature(scheme):
+        covered = '("@method" "@authority" "@path" "content-digest")'
+        return {
+            "signature-input": f'a={covered};created={int(time.time())};nonce="0";keyid="nobody"',
+            "signature": "a=:bm90aGluZw==:",
+            "content-digest": "sha-256=:bm90aGluZw==:",
+        }
     return {} if key or scheme.mtls_security_scheme else {"authorization": "Bearer not-a-token"}
 
 

@@ -20,7 +20,8 @@ class GrpcLine(GrpcTransport):
     ) -> AsyncGenerator[None, None]:
         # On the wire, a single response is a stream of one.
         method: Any = (await self._ready()).unary_stream(wire.method)
-        call = method(wire.write_request(request), metadata=self._metadata(envelope))
+        body = wire.write_request(request)
+        call = method(body, metadata=self._metadata(wire, envelope, body))
         size = 0
         try:
             async for data in call:

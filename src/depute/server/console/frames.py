@@ -47,6 +47,8 @@ class Frames:
             if binding == "GRPC"
             else curl(verb, url, headers, secrets, body)
         )
+        if secrets.signer:
+            command += "  # without the signature, which curl cannot make"
         self._add(wire, f"{verb} {url}", body, is_request=True, curl=command)
 
     def received(self, wire: Wire, label: str, body: bytes, *, is_error: bool = False) -> None:
