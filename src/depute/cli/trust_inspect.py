@@ -114,7 +114,7 @@ async def _document(source: str, trust: Trust, sets: KeySets) -> _Facts:
         kind = None
     if kind not in (certificates.KIND, revocation.KIND):
         raise SetupError(
-            f"{quoted(source)} is no certificate, revocation list, aps.txt or key. For a card, use -a."
+            f"{quoted(source)} is no certificate, list, aps.txt or key. For a card, use -a."
         )
     noun, shown = ("list", _list) if kind == revocation.KIND else ("certificate", _certificate)
     try:

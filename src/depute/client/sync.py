@@ -75,6 +75,7 @@ class SyncClient:
         self._close()
 
     card = _blocking(Client.card)
+    identity = _blocking(Client.identity)
     interface = _blocking(Client.interface)
     send = _blocking(Client.send)
     wait = _blocking(Client.wait)

@@ -51,7 +51,7 @@ class Identity(Evidence):
             "agentId": self.agent_id,
             **{name: getattr(self, name) for name in FACTS[1:]},
         }
-        return {"level": self.level, "grade": self.grade} | {k: v for k, v in facts.items() if v}
+        return {"level": self.level, "grade": self.grade, **{k: v for k, v in facts.items() if v}}
 
 
 @dataclass(frozen=True, kw_only=True)
