@@ -30,6 +30,13 @@ PUBLIC = {
     "depute.push": "Receiver",
     "depute.registry": "Match Registry RegistryServer router",
     "depute.trust": "ApsTxt Claim Evidence Identity Person UntrustedApsError Workload Authority Principal grant Signer Trust UntrustedCardError Receipt UntrustedReceiptError",
+    "depute.trust.ap2": """
+        AllowedInstruments AllowedMerchants AllowedPayees AllowedPisps Amount AmountRange Bill
+        Budget Checkout Choice ExecutionDate Instrument Item LineItems MandateError Mandates
+        Merchant Order Payment Pisp Receipt Recurrence accept_order accept_payment allow approve
+        close extension release sign_offer sign_receipt verify_offer verify_order verify_payment
+        verify_receipt
+    """,
     "depute.testing": "Remote connect",
 }
 

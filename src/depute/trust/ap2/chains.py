@@ -65,6 +65,8 @@ class Chain(NamedTuple):
             vct = f"mandate.{kind}.1" if is_last and is_closed else f"mandate.{kind}.open.1"
             if (found := link.content.get("vct")) != vct:
                 raise unsound(f"Token {number} of the {what} is {quoted(found)}, and not {vct}.")
+        if is_closed and links[-1].content.get("constraints"):
+            raise unresolved(f"The closed {what} has constraints, which only an open one may.")
         return cls(kind, links)
 
     @property

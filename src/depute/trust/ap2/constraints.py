@@ -188,8 +188,11 @@ class ExecutionDate(Constraint, frozen=True, tag="payment.execution_date"):
     not_after: str | None = None
 
     def __post_init__(self) -> None:
-        for each in filter(None, (self.not_before, self.not_after)):
-            span(each)
+        for each in [each for each in (self.not_before, self.not_after) if each is not None]:
+            try:
+                span(each)
+            except (ValueError, TypeError):
+                raise SetupError(f"{quoted(each)} is no ISO 8601 text, as 2027-01-31 is.") from None
 
     def _check(self, attempt: Attempt) -> None:
         # A date in the past means now, or backdating would open a window that has closed.
@@ -240,7 +243,7 @@ def constraints_in(content: dict[str, Any], kind: str) -> list[Any]:
             found.append(
                 msgspec.convert(_minor(each) if known[name] is Budget else each, known[name])
             )
-        except ValueError as error:
+        except (ValueError, SetupError) as error:
             raise unresolved(f"The constraint {name} is malformed: {quoted(error, 200)}.") from None
     if not any(isinstance(each, required) for each in found):
         raise unresolved(f"The open {kind} mandate has no {required.__struct_config__.tag}.")

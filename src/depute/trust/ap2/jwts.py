@@ -112,7 +112,12 @@ async def believe(
     """
     if not isinstance(trust, Trust):
         raise SetupError(f"Who may sign a {what} is said by a depute.trust.Trust.")
-    if trust._countersigners:
+    if (
+        trust._countersigners
+        or trust.verifiers
+        or trust.min_grade
+        or trust.min_level != "self-asserted"
+    ):
         raise SetupError(f"This Trust makes demands that only a card can meet, and not a {what}.")
     # AP2 does not require a `kid`.
     header = jwt.header | {"kid": str(jwt.header.get("kid", ""))}
