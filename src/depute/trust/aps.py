@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import msgspec
 import rfc8785
@@ -136,7 +136,8 @@ class ApsTxt:
             for terms in (shape.default_terms, *(each.terms for each in shape.path_overrides)):
                 msgspec.convert(terms, _Terms)
         except ValueError as error:
-            raise SetupError(f"This declaration cannot be signed: {error}.") from None
+            hint = f" The values are {', '.join(get_args(_Permission))}." * ("enum" in str(error))
+            raise SetupError(f"This declaration cannot be signed: {error}.{hint}") from None
         return cls.read(json.dumps(document))
 
     def terms(self, path: str = "/", agent: str | None = None) -> dict[str, Any]:
