@@ -43,6 +43,8 @@ class Presented(NamedTuple):
     sent: Callable[[], Sent] | None = None
     # The store's, once the server has started.
     shelf: Shelf | None = None
+    # The nonces that this very request has spent, since `|` and `&` may check a signature twice.
+    spent: set[str] | None = None
 
 
 class Auth(abc.ABC):

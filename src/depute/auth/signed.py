@@ -80,13 +80,20 @@ class Signed(Scheme):
             raise Refusal("The request is not signed: it has no Signature-Input (RFC 9421).")
         sent, shelf = presented.sent(), presented.shelf
         seen = readings(presented, sent)
+        spent = set() if presented.spent is None else presented.spent
+
+        async def spend(name: str, expires: float) -> bool:
+            if name not in spent and await shelf.spend(name, expires):
+                spent.add(name)
+            return name in spent
+
         if not is_standard:
-            return await agent_signatory(seen[0], self._table.find, sent.body, shelf.spend)
+            return await agent_signatory(seen[0], self._table.find, sent.body, spend)
         if self._trust is None:
-            return await signatory(seen, self._table.find, sent.body, shelf.spend)
+            return await signatory(seen, self._table.find, sent.body, spend)
         if shelf not in self._cards:
             self._cards[shelf] = Cards(self._trust, presented.settings.allow_outbound, shelf)
-        card, key = await signatory(seen, self._cards[shelf].find, sent.body, shelf.spend)
+        card, key = await signatory(seen, self._cards[shelf].find, sent.body, spend)
         # With an issuer of its own, so that no name in a table or a token can be the same caller.
         return Signatory(Caller(card, issuer=SIGNED_REQUESTS), key)
 

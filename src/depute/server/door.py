@@ -31,7 +31,8 @@ class Door:
         caller = None
         if self.auth is not None:
             self._check_page(host, self._foreign(origin))
-            caller = await _authenticate(self.auth, presented._replace(shelf=self.shelf))
+            presented = presented._replace(shelf=self.shelf, spent=set())
+            caller = await _authenticate(self.auth, presented)
         if self._rates:
             self._rates.count(identity(caller) or presented.peer or "")
         return caller

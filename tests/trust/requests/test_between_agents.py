@@ -16,7 +16,7 @@ from depute.registry import Registry, RegistryServer
 from depute.trust import Signer, Trust, revocation
 from depute.trust.keys import read_keys
 from tests.support import registries
-from tests.support.served import eventually
+from tests.support.served import eventually, message
 from tests.support.signed_requests import refusal, served, sign, unsigned, who_agent
 from tests.support.signing import free_port, full_card, key, public, saved, signed, site
 from tests.support.terminal import Shell
@@ -130,7 +130,7 @@ def relay():
 
     @agent.skill
     async def ask(text: str, ctx: Context) -> str:
-        return (await ctx.delegate(text, "hello")).text if "://" in text else text
+        return (await ctx.delegate("ask", text, "hello")).text if "://" in text else text
 
     return agent
 
@@ -139,6 +139,15 @@ async def test_an_agent_signs_a_delegation_where_the_card_asks(as_alice):
     other = who_agent(Signed(Trust(keys=public(ALICE))))
     async with as_alice(relay()) as own, served(other, **LOCAL) as far, Client(own.url) as remote:
         assert (await remote.send(far.url)).text == own.url + CARD
+
+
+async def test_an_agent_does_not_sign_where_the_card_does_not_ask(as_alice):
+    async with as_alice(relay()) as own, site() as other, Client(own.url) as remote:
+        card = registries.card("Other", "Answers", url=f"{other.url}/")
+        other.pages[CARD], other.result = card, {"message": message("hi", role="ROLE_AGENT")}
+        signer = own.app._running().host.signer
+        signer.key = None  # so that any try at signing fails the task
+        assert (await remote.send(other.url)).text == "hi"
 
 
 async def test_an_agent_registers_in_its_own_name(as_alice):
@@ -220,3 +229,4 @@ async def test_the_command_line_and_conformance_sign(tmp_path):
         done = await depute("conformance", "-a", server.url, "-o", "json", A2ACLI_SIGNER_KEY=file)
         assert done.status == 0, done.out
         assert "not signed" not in done.out
+        assert done.json["tasksMade"] > 0

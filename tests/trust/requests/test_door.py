@@ -251,6 +251,14 @@ async def test_it_combines_with_other_schemes():
                     await remote.send("hello")
 
 
+async def test_a_signature_that_two_alternatives_check_is_no_replay_of_itself():
+    auth = (Signed(TABLE) & Bearer({"secret": "carol"})) | Signed({"alice": public(ALICE)})
+    async with served(who_agent(auth)) as server:
+        request = sign(unsigned(server.url + SEND), ALICE)
+        assert await request.to() == (200, "alice")
+        assert "is a replay" in await refusal(request)
+
+
 async def test_the_official_sdk_reads_the_card():
     import httpx
     from a2a.client import A2ACardResolver

@@ -1,7 +1,11 @@
-"""RFC 9421's appendix B, without the response (B.2.4) and the HMAC (B.2.5), which depute has not."""
+"""RFC 9421's appendix B, but for a response and an HMAC, and the vectors of our own docs."""
+
+import re
+from pathlib import Path
 
 import pytest
 
+from depute.trust import Signer
 from depute.trust.keys import read_keys
 from depute.trust.requests.checking import claims
 from depute.trust.requests.digests import check_digest, content_digest
@@ -137,3 +141,17 @@ def test_the_digests():
     with pytest.raises(Refusal, match="Content-Digest does not match"):
         check_digest(request, BODY + b" ")
     assert content_digest(BODY) == "sha-256=:X48E9qOokqqrvdts8nOJRJN3OWDUoyWxBf7kbu9DBPE=:"
+
+
+def test_the_vectors_in_the_docs(monkeypatch):
+    page = (Path(__file__).parents[3] / "docs/signed-requests.md").read_text()
+    monkeypatch.setattr("time.time", lambda: 1767225600)
+    monkeypatch.setattr("secrets.token_urlsafe", lambda size: "example")
+    signer = Signer(ED25519, card="https://caller.example")
+    examples = re.findall(r"```http\n(\w+) (\S+)\n(.*?)(?:\n\n(.*?))?\n```", page, re.S)
+    assert len(examples) == 2 and ED25519["d"] in page
+    for method, url, lines, body in examples:
+        written = dict(line.split(": ", 1) for line in lines.splitlines())
+        given = {name: written[name] for name in written.keys() & {"a2a-version", "content-type"}}
+        sent = bytes.fromhex(body) if "A2AService" in url else body.encode()
+        assert given | signer.sign(method, url, given, sent) == written

@@ -31,7 +31,7 @@ class Refusal(Exception):
 
 
 class Request(NamedTuple):
-    """`path` and `query` are as on the wire. `header` gives an empty text for one that is absent."""
+    """`path` and `query` are as on the wire. `header` gives an empty text for an absent one."""
 
     method: str
     scheme: str
