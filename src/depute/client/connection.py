@@ -327,11 +327,11 @@ class Connection:
         if key not in self._transports:
             transport = transport_for(interface, self.found.url, self.reach)
             if self.sealer:
-                transport = self.sealer.around(transport, self.extension, self._forget_card)
+                transport = self.sealer.around(transport, self)
             self._transports[key] = transport
         return self._transports[key]
 
-    def _forget_card(self) -> None:
+    def forget_card(self) -> None:
         if isinstance(self._source, URL):
             self._fetched, self._extended = None, ExtendedCard()
 

@@ -3,8 +3,8 @@
 import contextlib
 import os
 import time
-from collections.abc import AsyncGenerator, Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import AsyncGenerator, Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -22,7 +22,8 @@ from depute.trust.sealed import frames as f
 from depute.trust.sealed.ratchet import KEY_BYTES, Party, Session
 from depute.trust.sealed.webhooks import webhook_key
 
-_Extension = Callable[[str], m.JsonObject | None]
+if TYPE_CHECKING:
+    from depute.client.connection import Connection
 
 # Well within the time for which an agent keeps a session.
 _IDLE_SECONDS = 300.0
@@ -43,8 +44,8 @@ class _Line(NamedTuple):
 
     session: Session
     id: bytes
-    # The sender's secret, and the agent's key.
-    ends: tuple[bytes, str]
+    # The sender's secret, the agent's key, and the credentials that made it a caller's.
+    ends: tuple[bytes, object, object]
     used_at: float = 0.0
 
 
@@ -72,23 +73,17 @@ class Sealer:
             )
         return lasting or self._passing
 
-    def around(
-        self, carrier: Transport, extension: _Extension, forget: Callable[[], None]
-    ) -> Transport:
-        """`extension` reads the verified card, and `forget` has that fetched anew."""
-        return _SealedTransport(carrier, self, extension, forget)
+    def around(self, carrier: Transport, connection: "Connection") -> Transport:
+        return _SealedTransport(carrier, self, connection)
 
 
 class _SealedTransport:
-    def __init__(
-        self, carrier: Transport, sealer: Sealer, extension: _Extension, forget: Callable[[], None]
-    ) -> None:
+    def __init__(self, carrier: Transport, sealer: Sealer, connection: "Connection") -> None:
         self.wires = wires("JSONRPC", "1.0")
         self.is_trusted = carrier.is_trusted
         self._carrier = carrier
         self._sealer = sealer
-        self._extension = extension
-        self._forget = forget
+        self._connection = connection
 
     async def call(self, wire: Wire, request: m.Model, envelope: Envelope) -> m.Model:
         line, letter = await self._seal(wire, request, envelope)
@@ -131,7 +126,7 @@ class _SealedTransport:
         await self._carrier.close()
 
     async def _seal(self, wire: Wire, request: Any, envelope: Envelope) -> tuple[_Line, bytes]:
-        if (published := self._extension(SEALED)) is None:
+        if (published := self._connection.extension(SEALED)) is None:
             raise e.UntrustedCardError(
                 f"The agent's signed card does not offer {SEALED}, so nothing was sent."
             )
@@ -159,10 +154,12 @@ class _SealedTransport:
 
     async def _line(self, published: m.JsonObject, request: Any, envelope: Envelope) -> _Line:
         """An idle session or a new one. It is idle again only once its reply has opened."""
-        idle, ends = self._sealer.idle, (self._sealer.secret(), str(published.get("identityKey")))
-        while idle:
-            line = idle.pop()
-            if line.ends == ends and time.time() - line.used_at < _IDLE_SECONDS:
+        idle, since = self._sealer.idle, time.time() - _IDLE_SECONDS
+        ends = (self._sealer.secret(), published.get("identityKey"), envelope.secrets)
+        # An idle one may have ended, and a request that finds so cannot always be sent again.
+        for line in reversed(idle if self._connection.may_repeat(request) else []):
+            if line.ends == ends and line.used_at > since:
+                idle.remove(line)
                 return line
         try:
             session, opening = await Party.new(ends[0]).begin(published)
@@ -204,7 +201,7 @@ class _SealedTransport:
             if f.STALE_KEY in error.message or f.STALE_SESSION in error.message:
                 self._sealer.idle.clear()
                 if f.STALE_KEY in error.message:
-                    self._forget()
+                    self._connection.forget_card()
                 # It may have been acted on all the same, so it is repeated only if that is safe.
                 raise e.UnreachableError(error.message, sent=True) from None
             if isinstance(error, (*_AT_THE_DOOR, e.InvalidAgentResponseError)):

@@ -47,6 +47,11 @@ async def connect(
     with tempfile.TemporaryDirectory(prefix="depute-") as folder:
         defaults = {"store": f"sqlite:///{folder}/depute.db", "port": 0}
         loaded = Settings.load({}, **defaults | settings | _FIXED)
+        if getattr(agent, "_sealed", False) and not loaded.signing_key:
+            from depute.testing.sealing import with_own_key
+
+            loaded, trust = with_own_key(loaded, folder)
+            options = {"trust": trust, "sealed": True} | options
         server, clock = Loopback(), Clock()
         async with server.serving(_app(agent, loaded, clock, replay), loaded.port):
             remote = Remote(agent, server, clock, options)

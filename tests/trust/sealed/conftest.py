@@ -29,7 +29,7 @@ async def proxy():
 @pytest.fixture
 def behind_proxy(serve, proxy, signing_key):
     async def start(agent, **settings):
-        served = await serve(agent, url=proxy.url, signing_key=[signing_key], **settings)
+        served = await serve(agent, url=proxy.url, **{"signing_key": [signing_key]} | settings)
         proxy.target_port = int(served.url.rpartition(":")[2])
         return served
 

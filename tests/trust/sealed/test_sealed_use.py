@@ -14,12 +14,15 @@ from depute import (
     TaskNotFoundError,
     TaskState,
 )
-from depute.auth import Bearer
+from depute.auth import Bearer, Signed
 from depute.push import Receiver
+from depute.testing import connect
+from depute.trust import Signer, Trust
 from depute.trust.sealed import sessions
 from tests.support.proxy import CuttingProxy
 from tests.support.sealing import TRUST, found_in, listening, vault
 from tests.support.served import eventually
+from tests.support.signing import key, public, saved
 
 SECRET = "the-heron-flies-at-dawn"
 TEXTS = {SECRET, "marmalade_jars", "8675309867530986", "no-such-skill-as-this"}
@@ -132,7 +135,7 @@ async def test_a_task_belongs_to_its_key_as_well_as_its_caller(behind_proxy, pro
             assert (await twin.get(task)).id == task.id
     for sealed in (False, True):
         async with Client(proxy.url, token="t", trust=TRUST, sealed=sealed) as other:
-            assert not (await other.list(context_id=task.context_id)).tasks
+            assert not [each async for each in other.list(context_id=task.context_id)]
             for attempt in (other.get(task), other.send("x", task_id=task.id), other.cancel(task)):
                 with pytest.raises(TaskNotFoundError, match="was not found"):
                     await attempt
@@ -177,6 +180,7 @@ async def test_webhooks_are_sealed(behind_proxy, proxy, key_file):
             assert [each.token for each in await client.list_push_configs(task)] == [config.token]
             assert (await client.get_push_config(task, config.id)).token == config.token
             await client.delete_push_config(task, config.id)
+            assert (await client.create_push_config(task, way_back.url)).token == ""
     assert f"first {SECRET};" in [each.text for each in events]
     assert found_in(way_back.heard, ["TASK_STATE_INPUT_REQUIRED"])
     assert not found_in(way_back.heard + proxy.heard, TEXTS | {task.id})
@@ -202,6 +206,27 @@ async def test_a_delegation_by_client_is_sealed_and_wakes_its_parent(behind_prox
         done = await served.reaches(task, "COMPLETED")
     assert done["artifacts"][0]["parts"] == [{"text": "before;after"}]
     assert not found_in(b.heard + proxy.heard, [SECRET])
+
+
+async def test_the_testing_kit_seals_by_itself():
+    async with connect(vault()) as remote:
+        task = await remote.send("x", skill="talk")
+        await remote.restart()
+        await remote.skip(3600)
+        assert (await remote.send("y", skill="quick")).text == "quickly y"
+        assert (await remote.send({"marmalade_jars": 1}, task_id=task.id)).text == "first x;then 1"
+
+
+@pytest.mark.parametrize("binding", ["jsonrpc", "grpc"])
+async def test_it_goes_with_signed_requests_and_receipts(behind_proxy, proxy, tmp_path, binding):
+    own, agents = key("Ed25519"), key("Ed25519")
+    agent = vault(auth=Signed({"alice": public(own)}), receipts=True)
+    await behind_proxy(agent, signing_key=[saved(agents, tmp_path / "a.json")], grpc_port=0)
+    trust = Trust(keys=public(agents))
+    options = {"signer": Signer(own), "trust": trust, "sealed": True, "binding": binding}
+    async with Client(proxy.url, **options) as client:
+        task = await client.send(SECRET, skill="echo")
+    assert (await trust.check_receipt(task, SECRET)).caller == "alice"
 
 
 async def test_mistakes_are_explained(behind_proxy, proxy, tmp_path):

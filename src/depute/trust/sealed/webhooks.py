@@ -18,7 +18,7 @@ from depute.trust.sealed.frames import BrokenSealError, from_text, message_for, 
 
 _NONCE_BYTES = 12
 # The agent keeps the key at the head of the token, so the store seals and rotates the two together.
-_WITH_KEY = re.compile(SEALED + r" ([\w-]{43}) (.*)")
+_WITH_KEY = re.compile(SEALED + r" ([\w-]{43}):(.*)")
 
 
 def webhook_key(secret: bytes, token: str) -> bytes:
@@ -26,7 +26,7 @@ def webhook_key(secret: bytes, token: str) -> bytes:
 
 
 def with_key(config: TaskPushNotificationConfig, key: str) -> TaskPushNotificationConfig:
-    return replace(config, token=f"{SEALED} {key} {config.token}")
+    return replace(config, token=f"{SEALED} {key}:{config.token}")
 
 
 def without_key(config: TaskPushNotificationConfig) -> tuple[TaskPushNotificationConfig, str]:
