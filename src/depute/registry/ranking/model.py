@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from numpy.typing import NDArray
 from tokenizers import Tokenizer, Truncation
@@ -21,6 +20,9 @@ class Model:
     """The mean of a text's token vectors, as sentence-transformers computes it."""
 
     def __init__(self, source: str | Path) -> None:
+        # Here, because it has no build for the newest Python, where words must still rank.
+        import onnxruntime
+
         vocabulary, graph = _files(source)
         tokenizer = Tokenizer.from_file(str(vocabulary))
         tokenizer.padding, tokenizer.truncation = None, Truncation(MOST_TOKENS)

@@ -1,9 +1,10 @@
 """Cuts text into the words that say what it is about."""
 
+import functools
 import re
 import unicodedata
 
-import Stemmer
+import snowballstemmer
 
 LONGEST_WORD = 30
 
@@ -35,11 +36,16 @@ def plain(text: str, most: int) -> str:
 
 def words(text: str) -> dict[str, str]:
     """Each stem once, in order, with the first word that has it."""
-    # A stemmer is not safe to share between threads, and costs little to make.
-    stem = Stemmer.Stemmer("english", 0).stemWord
     found: dict[str, str] = {}
     for pair, whole in _WORD.findall(spaced(text).casefold()):
         word = (pair or whole)[:LONGEST_WORD]
         if word not in _SKIPPED:
-            found.setdefault(stem(word), word)
+            found.setdefault(_stem(word), word)
     return found
+
+
+@functools.lru_cache(maxsize=50_000)
+def _stem(word: str) -> str:
+    # A stemmer is not safe to share between threads, and costs little to make.
+    stem: str = snowballstemmer.stemmer("english").stemWord(word)
+    return stem
