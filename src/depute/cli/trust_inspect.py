@@ -109,7 +109,7 @@ async def _document(source: str, trust: Trust, sets: KeySets) -> _Facts:
         prints = [key.thumbprint for key in read_keys(text)]
         return {"kind": "key", "thumbprint": prints, "binding": list(map(binding, prints))}
     try:
-        kind = Statement.read(text).signature.header.get("typ")
+        kind = Statement.read(text).header.get("typ")
     except ValueError:
         kind = None
     if kind not in (certificates.KIND, revocation.KIND):

@@ -25,8 +25,9 @@ from depute.protocol.requests import GetExtendedAgentCardRequest, SendMessageRes
 from depute.settings import Settings
 from depute.store.interface import Row, Store
 from depute.store.sql.search import caller_of
+from depute.trust.encoding import sha256
 from depute.trust.receipts.chain import Chain, Stub
-from depute.trust.receipts.digests import envelope_digest, parts_digest, result_digest, sha256
+from depute.trust.receipts.digests import envelope_digest, parts_digest, result_digest
 from depute.trust.receipts.format import EVIDENCE_PATH, Claims, Opening, Sent, Tally, notary_of
 
 if TYPE_CHECKING:

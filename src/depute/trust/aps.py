@@ -11,12 +11,12 @@ from typing import Any, Literal, get_args
 
 import msgspec
 import rfc8785
-from joserfc.util import urlsafe_b64decode, urlsafe_b64encode
 from yarl import URL
 
 from depute.net.guard import OutboundError
 from depute.net.outbound import shown
 from depute.protocol.errors import DeputeError, SetupError, quoted
+from depute.trust.encoding import base64url, from_base64url
 from depute.trust.issuers import KeySets, key_address
 from depute.trust.keys import Key, keys_in, read_keys
 from depute.trust.policy import Source
@@ -182,7 +182,7 @@ def _without_nulls(value: Any) -> Any:
 
 
 def _did(key: Key) -> str:
-    number, digits = int.from_bytes(_ED25519 + urlsafe_b64decode(key.public()["x"].encode())), ""
+    number, digits = int.from_bytes(_ED25519 + from_base64url(key.public()["x"])), ""
     while number:
         number, digit = divmod(number, 58)
         digits = _BASE58[digit] + digits
@@ -198,7 +198,7 @@ def _key_of(did: str) -> Key:
         raw = bytes.fromhex(did[-64:])
     if len(raw) != 32:
         raise ValueError(f"{quoted(did)} is not the did:aps of an Ed25519 key")
-    return keys_in({"kty": "OKP", "crv": "Ed25519", "x": urlsafe_b64encode(raw).decode()})[0]
+    return keys_in({"kty": "OKP", "crv": "Ed25519", "x": base64url(raw)})[0]
 
 
 def _expected(key: Source) -> list[Key]:

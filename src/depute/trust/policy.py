@@ -96,6 +96,12 @@ class Trust:
         _check_demands(self)
         vars(self).update(_revocations=_lists(revocations, [signers, *self._certifiers]))
 
+    @property
+    def _needs_card(self) -> bool:
+        """Whether it makes a demand that a bare signature cannot meet."""
+        has_minimum = self.min_grade or self.min_level != LEVELS[0]
+        return bool(self._countersigners or self.verifiers or has_minimum)
+
     async def check_card(
         self,
         card: bytes | AgentCard | Mapping[str, Any],

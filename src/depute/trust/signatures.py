@@ -1,15 +1,11 @@
 """Writes and reads a card's signatures: JWS with a detached payload (specification 8.4.2)."""
 
-import hashlib
-import json
 import time
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-import rfc8785
-from joserfc.util import urlsafe_b64decode, urlsafe_b64encode
-
 from depute.protocol.errors import SetupError, quoted
+from depute.trust.encoding import base64url, from_base64url, from_segment, segment, sha256
 from depute.trust.forms import Form, forms_to_sign
 from depute.trust.keys import ALGORITHMS, Key, is_time
 
@@ -34,29 +30,33 @@ class Signature(NamedTuple):
         """Raises `ValueError` with the rest of a sentence that begins "Signature 1"."""
         try:
             protected = entry["protected"]
-            header = json.loads(urlsafe_b64decode(protected[:_LONGEST_HEADER].encode("ascii")))
-            value = urlsafe_b64decode(entry["signature"].encode("ascii"))
+            header = from_segment(protected[:_LONGEST_HEADER])
+            value = from_base64url(entry["signature"])
             is_whole = len(protected) <= _LONGEST_HEADER
             is_sound = is_whole and all(isinstance(header[name], str) for name in ("alg", "kid"))
         except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
             is_sound = False
         if not is_sound:
             raise ValueError("is not a JWS with `alg` and `kid` in its protected header")
-        if header["alg"] not in ALGORITHMS:
-            raise ValueError(f"uses the algorithm {quoted(header['alg'])}, which is refused")
-        if "crit" in header or "b64" in header:
-            raise ValueError("needs an extension of JWS (`crit`) that is not supported")
+        check_header(header)
         if not all(is_time(header.get(name, 0)) for name in ("exp", "nbf")):
             raise ValueError("has an `exp` or `nbf` that is no time")
         return cls(protected, header, value)
 
     @property
     def digest(self) -> str:
-        written = self.protected.encode() + b"." + urlsafe_b64encode(self.value)
-        return urlsafe_b64encode(hashlib.sha256(written).digest()).decode()
+        return sha256(f"{self.protected}.{base64url(self.value)}".encode())
 
     def is_over(self, form: Form, key: Key) -> bool:
         return key.verifies(self.header["alg"], _input(self.protected, form), self.value)
+
+
+def check_header(header: Mapping[str, Any]) -> None:
+    """What every protected header must meet, or `ValueError` with the rest of a sentence."""
+    if (algorithm := str(header.get("alg"))) not in ALGORITHMS:
+        raise ValueError(f"uses the algorithm {quoted(algorithm)}, which is refused")
+    if "crit" in header or "b64" in header:
+        raise ValueError("needs an extension of JWS (`crit`) that is not supported")
 
 
 def sign(
@@ -80,8 +80,8 @@ def sign(
         header = {"alg": key.algorithms[0], "typ": "JOSE", "kid": key.kid, "jku": jku, "exp": ends}
         header = {name: value for name, value in header.items() if value is not None}
         for form, marks in marked:
-            protected = urlsafe_b64encode(rfc8785.dumps(header | marks)).decode()
-            signature = urlsafe_b64encode(key.sign(_input(protected, form))).decode()
+            protected = segment(header | marks)
+            signature = base64url(key.sign(_input(protected, form)))
             entries.append({"protected": protected, "signature": signature})
     return entries
 
@@ -119,4 +119,4 @@ def _digests(document: Mapping[str, Any]) -> list[str]:
 
 
 def _input(protected: str, form: Form) -> bytes:
-    return protected.encode() + b"." + urlsafe_b64encode(form.payload)
+    return f"{protected}.{base64url(form.payload)}".encode()

@@ -1,64 +1,96 @@
-"""Signed claims as compact JWS (RFC 7515): certificates, revocation lists and others' tokens."""
+"""Reads and writes every compact JWS (RFC 7515): certificates, lists, links and mandates."""
 
-import json
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
-
-import rfc8785
-from joserfc.util import urlsafe_b64decode, urlsafe_b64encode
 
 from depute.net.guard import OutboundError
 from depute.protocol.errors import quoted
+from depute.trust.encoding import base64url, from_base64url, from_segment, segment
 from depute.trust.issuers import KeySets
-from depute.trust.keys import JWKS_PATH, Key, is_time
+from depute.trust.keys import JWKS_PATH, Key
 from depute.trust.policy import Party
-from depute.trust.signatures import Signature
+from depute.trust.signatures import check_header
+from depute.trust.times import times_in
+
+_COMPACT = re.compile(r"([\w-]+)\.([\w-]+)\.([\w-]*)", re.ASCII)
 
 
 class Statement(NamedTuple):
-    """Nothing in it is to be believed until `signer` has found its key."""
+    """Nothing in it is to be believed until `signer` has found its key.
 
-    signature: Signature
+    Each `ValueError` has the rest of a sentence.
+    """
+
+    text: str
+    header: dict[str, Any]
     claims: dict[str, Any]
-    signed: bytes
+    signature: bytes
 
     @classmethod
     def read(cls, text: object, kind: str | None = None) -> "Statement":
-        """Raises `ValueError` with the rest of a sentence. `kind` is its due `typ`."""
-        try:
-            protected, payload, value = str(text).lstrip("\ufeff").strip().split(".")
-            claims = json.loads(urlsafe_b64decode(payload.encode("ascii")))
-        except (ValueError, RecursionError):
-            claims = None
-        if not isinstance(claims, dict):
+        """One that may have been through a file. `kind` is its due `typ`."""
+        statement = cls.parse(str(text).lstrip("\ufeff").strip(), kind)
+        times_in(statement.claims)
+        return statement
+
+    @classmethod
+    def parse(
+        cls, text: str, kind: str | None = None, fraction: Callable[[str], Any] = float
+    ) -> "Statement":
+        """One that is exactly this text."""
+        header = claims = None
+        if match := _COMPACT.fullmatch(text):
+            try:
+                signature = from_base64url(match[3])
+                header, claims = from_segment(match[1]), from_segment(match[2], fraction)
+            except ValueError:
+                pass
+        if not (isinstance(header, dict) and isinstance(claims, dict)):
             raise ValueError("is not a JWS in compact form")
-        signature = Signature.read({"protected": protected, "signature": value})
-        if kind and signature.header.get("typ") != kind:
+        check_header(header)
+        if kind and header.get("typ") != kind:
             raise ValueError(f"is not of the type {kind}")
-        if not all(is_time(claims.get(name, 0)) for name in ("exp", "nbf", "iat")):
-            raise ValueError("has an `exp`, `nbf` or `iat` that is no time")
-        return cls(signature, claims, f"{protected}.{payload}".encode())
+        return cls(text, header, claims, signature)
+
+    @property
+    def signed(self) -> bytes:
+        return self.text.rpartition(".")[0].encode()
 
     def is_by(self, key: Key) -> bool:
-        return key.verifies(self.signature.header["alg"], self.signed, self.signature.value)
+        return key.verifies(self.header["alg"], self.signed, self.signature)
 
     async def signer(self, party: Party, sets: KeySets, since: float) -> Key:
-        """The key of a party's that signed this, or `ValueError` with the rest of a sentence."""
-        if key := next(filter(self.is_by, party.keys), None):
+        return await signer(party, str(self.header.get("kid", "")), self.is_by, sets, since)
+
+
+async def signer(
+    party: Party, kid: str, has_signed: Callable[[Key], bool], sets: KeySets, since: float
+) -> Key:
+    """The key of a party's that has signed, or `ValueError` with the rest of a sentence."""
+    if key := next(filter(has_signed, party.keys), None):
+        return key
+    notes = ""
+    for issuer in party.issuers:
+        url = issuer.with_path(JWKS_PATH) if issuer.path_qs == "/" else issuer
+        try:
+            published = await sets.named(url, kid, is_allowed=True, since=since)
+        except OutboundError as error:
+            published, notes = [], f"{notes}; {error}"
+        if key := next(filter(has_signed, published), None):
             return key
-        kid, notes = self.signature.header["kid"], ""
-        for issuer in party.issuers:
-            url = issuer.with_path(JWKS_PATH) if issuer.path_qs == "/" else issuer
-            try:
-                published = await sets.named(url, kid, is_allowed=True, since=since)
-            except OutboundError as error:
-                published, notes = [], f"{notes}; {error}"
-            if key := next(filter(self.is_by, published), None):
-                return key
-        raise ValueError(f"was changed, or its key {quoted(kid)} is not trusted for it{notes}")
+    raise ValueError(f"was changed, or its key {quoted(kid)} is not trusted for it{notes}")
 
 
-def signed(kind: str, claims: Mapping[str, Any], key: Key) -> str:
-    header = {"alg": key.algorithms[0], "kid": key.kid, "typ": kind}
-    text = b".".join(urlsafe_b64encode(rfc8785.dumps(each)) for each in (header, dict(claims)))
-    return (text + b"." + urlsafe_b64encode(key.sign(text))).decode()
+def signed(
+    kind: str,
+    claims: Mapping[str, Any],
+    key: Key,
+    *,
+    named: Mapping[str, Any] | None = None,
+    encode: Callable[[Any], str] = segment,
+) -> str:
+    """`named` is how the header names the key, if not by its id."""
+    header = {"alg": key.algorithms[0], "typ": kind, **(named or {"kid": key.kid})}
+    text = f"{encode(header)}.{encode(dict(claims))}"
+    return f"{text}.{base64url(key.sign(text.encode()))}"

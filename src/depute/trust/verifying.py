@@ -27,12 +27,11 @@ from depute.trust.signatures import (
     PARTIAL,
     Signature,
     entries_of,
-    moment,
 )
+from depute.trust.times import in_force, key_in_force
 
 # How many addresses of its own choosing one card can have fetched.
 _MOST_NAMED = 4
-_SKEW_SECONDS = 60
 NO_KEY = "matches no trusted key"
 
 
@@ -232,14 +231,11 @@ class _Check:
         if self._trust.revoked & {key.kid, key.thumbprint, signature.header["kid"]}:
             raise _Rejected("is by a revoked key")
         now = time.time()
-        key_ends = math.inf if key.expires is None else key.expires
-        if key_ends <= now:
-            raise _Rejected(f"is by a key that expired at {moment(key_ends)}")
-        ends: float = min(signature.header.get("exp", math.inf), key_ends)
-        if ends <= now:
-            raise _Rejected(f"expired at {moment(ends)}")
-        if (begins := signature.header.get("nbf", 0)) > now + _SKEW_SECONDS:
-            raise _Rejected(f"is not valid before {moment(begins)}")
+        stated = {name: each for name, each in signature.header.items() if name != "iat"}
+        try:
+            ends = min(key_in_force(key, now), in_force(stated, now))
+        except ValueError as error:
+            raise _Rejected(str(error)) from None
         if self._trust.require_expiry and ends == math.inf:
             raise _Rejected("never expires, which the policy forbids")
         return ends

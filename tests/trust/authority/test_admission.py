@@ -97,7 +97,7 @@ async def test_a_widened_reordered_cut_stolen_expired_or_foreign_chain_is_refuse
         (p.bob, grant(p.acme, to=p.bob, scopes="", audience=p.urls["b"]), "not in its audience"),
         (p.bob, grant(p.acme, to=p.bob, scopes="", audience=[]), "not in its audience"),
         (p.bob, "x" * 6001, "longer than 6000"),
-        (p.bob, "a.b.c", "link 1 is not a compact JWS"),
+        (p.bob, "a.b.c", "link 1 is not a JWS in compact form"),
         (None, whole, "not signed"),
     ]
     for signer, token, why in cases:
@@ -263,7 +263,10 @@ async def test_mistakes_in_setting_up_are_named(partners):
     for mistake, why in [
         (lambda: Client(p.urls["c"], authority=chain), "needs `signer`"),
         (lambda: Client(p.urls["c"], authority=chain, signer=p.ann), "is bound to the key"),
-        (lambda: Client(p.urls["c"], authority="chain.txt", signer=p.bob), "not a compact JWS"),
+        (
+            lambda: Client(p.urls["c"], authority="chain.txt", signer=p.bob),
+            "not a JWS in compact form",
+        ),
         (lambda: grant(public(key()), to=p.bob, scopes=""), "needs a private key"),
         (lambda: grant(p.acme, to=both, scopes=""), "A link is for one key"),
         (lambda: Principal("a", "https://a.example", scopes=""), "are pinned"),

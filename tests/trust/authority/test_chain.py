@@ -178,10 +178,10 @@ def test_a_second_form_of_an_ecdsa_signature_does_not_change_the_id_to_revoke():
 @pytest.mark.parametrize(
     ("header", "why"),
     [
-        ({"alg": "none"}, "does not match its signature"),
-        ({"alg": "HS256"}, "does not match its signature"),
+        ({"alg": "none"}, "which is refused"),
+        ({"alg": "HS256"}, "which is refused"),
         ({"typ": "JWT"}, "is not of the type a2a-authority+jwt"),
-        ({"crit": ["x"]}, "is not of the type"),
+        ({"crit": ["x"]}, "needs an extension of JWS"),
         ({"jwk": {"kty": "oct", "k": "AAAA"}}, "has no usable public key"),
         ({"jwk": []}, "has no usable public key"),
     ],

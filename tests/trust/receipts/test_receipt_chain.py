@@ -16,9 +16,9 @@ from depute import Task
 from depute.protocol import protojson
 from depute.protocol.extensions import RECEIPTS
 from depute.trust import Trust, UntrustedReceiptError
+from depute.trust.encoding import sha256
 from depute.trust.keys import read_keys
 from depute.trust.receipts.auditing import audit
-from depute.trust.receipts.digests import sha256
 from depute.trust.receipts.format import Notary, Signed
 from tests.support.processes import DEPUTE, Refused, message, processes, until  # noqa: F401
 from tests.support.receipts import (

@@ -6,7 +6,7 @@ from datetime import UTC
 
 from depute.protocol.errors import quoted
 from depute.trust.ap2.errors import forbidden
-from depute.trust.ap2.jwts import Jwt, believe, check_times, sign
+from depute.trust.ap2.jwts import believe, check_times, read_jwt, sign
 from depute.trust.ap2.model import Checkout, read, written
 from depute.trust.policy import Trust
 from depute.trust.requests.signer import Signer
@@ -22,7 +22,7 @@ def sign_offer(checkout: Checkout, signer: Signer) -> str:
 async def verify_offer(offer: str, merchants: Trust, *, at: float | None = None) -> Checkout:
     """The checkout, if one of `merchants` signed it and it still stands, or `MandateError`."""
     now = time.time() if at is None else at
-    jwt = Jwt.read(offer, "checkout")
+    jwt = read_jwt(offer, "checkout")
     await believe(merchants, jwt, now, "checkout")
     check_times(jwt.claims, now, "checkout")
     checkout = checkout_in(offer)
@@ -39,4 +39,4 @@ async def verify_offer(offer: str, merchants: Trust, *, at: float | None = None)
 
 def checkout_in(offer: str) -> Checkout:
     """Without verifying it."""
-    return read(Jwt.read(offer, "checkout").claims, Checkout, "checkout")
+    return read(read_jwt(offer, "checkout").claims, Checkout, "checkout")

@@ -9,7 +9,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from depute.trust.ap2.errors import unsound
-from depute.trust.ap2.jwts import HASHES, Jwt, decoded, digest, encoded
+from depute.trust.ap2.jwts import HASHES, decoded, digest, encoded, read_jwt
+from depute.trust.statements import Statement
 
 _DEEPEST = 32
 _DISCLOSURE = re.compile(r"[\w-]+", re.ASCII)
@@ -18,7 +19,7 @@ Path = tuple[str, ...]
 
 
 class SdJwt(NamedTuple):
-    jwt: Jwt
+    jwt: Statement
     disclosures: tuple[str, ...]
     algorithm: str
     # With the disclosures put in their places.
@@ -28,7 +29,7 @@ class SdJwt(NamedTuple):
     @classmethod
     def read(cls, text: str, what: str) -> "SdJwt":
         first, *disclosures = text.removesuffix("~").split("~")
-        jwt = Jwt.read(first, what)
+        jwt = read_jwt(first, what)
         algorithm = jwt.claims.get("_sd_alg", "sha-256")
         if not (isinstance(algorithm, str) and algorithm in HASHES):
             raise unsound(f"The {what} has an `_sd_alg` that is not one of {', '.join(HASHES)}.")

@@ -7,7 +7,7 @@ from depute.protocol.errors import SetupError
 from depute.trust.ap2.chains import Link, split
 from depute.trust.ap2.disclosures import SdJwt
 from depute.trust.ap2.errors import MandateError, unsound
-from depute.trust.ap2.jwts import Jwt, believe, check_times, digest, sign
+from depute.trust.ap2.jwts import believe, check_times, digest, read_jwt, sign
 from depute.trust.ap2.model import Record, read, written
 from depute.trust.policy import Trust
 from depute.trust.requests.signer import Signer
@@ -66,7 +66,7 @@ async def verify_receipt(
 ) -> Receipt:
     """A genuine answer to that mandate, which may be a refusal, or `MandateError`."""
     now = time.time() if at is None else at
-    jwt = Jwt.read(receipt.strip() if isinstance(receipt, str) else receipt, "receipt")
+    jwt = read_jwt(receipt.strip() if isinstance(receipt, str) else receipt, "receipt")
     await believe(issuers, jwt, now, "receipt")
     check_times(jwt.claims, now, "receipt")
     found = read(jwt.claims, Receipt, "receipt")

@@ -17,7 +17,7 @@ from depute.trust.issuers import KeySets, key_address
 from depute.trust.keys import signing_keys
 from depute.trust.policy import Party, Trust
 from depute.trust.revocation import RevocationList, Revocations
-from depute.trust.signatures import moment
+from depute.trust.times import key_in_force
 
 # A chain comes again with every request. Only its signatures are remembered, never a verdict.
 _read = functools.lru_cache(maxsize=512)(chain.read)
@@ -82,8 +82,10 @@ class Judge:
         root = authority.links[0].grantor
         if (principal := self._principals.get(root)) is None:
             raise chain.Broken(f"link 1 is by the key {root}, which is no trusted principal's")
-        if (ends := principal._keys[root].expires) is not None and ends <= now:
-            raise chain.Broken(f"link 1 is by a key that expired at {moment(ends)}")
+        try:
+            key_in_force(principal._keys[root], now)
+        except ValueError as error:
+            raise chain.Broken(f"link 1 {error}") from None
         return principal
 
 

@@ -1,23 +1,19 @@
 """Writes and reads one link of a chain: a JWS that carries its grantor's public key."""
 
-import hashlib
-import json
-import re
 from typing import Annotated, Any, NamedTuple
 
 import msgspec
-import rfc8785
-from joserfc.util import urlsafe_b64decode, urlsafe_b64encode
 from msgspec import Meta, Struct
 
 from depute.protocol.authority import Link
+from depute.trust.encoding import sha256
 from depute.trust.issuers import key_address
 from depute.trust.keys import Key, keys_in
+from depute.trust.statements import Statement, signed
 
 TYPE = "a2a-authority+jwt"
 MOST_LINKS = 8
 
-_COMPACT = re.compile(r"([\w-]+)\.([\w-]+)\.([\w-]+)", re.ASCII)
 _PUBLIC = ("kty", "crv", "x", "y", "n", "e")
 _Digest = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_-]{43}\Z")]
 _Word = Annotated[str, Meta(pattern=r"\A[^\x00-\x1f\x7f-\x9f]+\Z")]
@@ -52,28 +48,23 @@ class Signed(NamedTuple):
 
 def write(key: Key, claims: dict[str, Any]) -> str:
     public = {name: value for name, value in key.public().items() if name in _PUBLIC}
-    header: dict[str, Any] = {"alg": key.algorithms[0], "typ": TYPE, "jwk": public}
     stated = {name: value for name, value in claims.items() if value is not None}
-    covered = b".".join(urlsafe_b64encode(rfc8785.dumps(each)) for each in (header, stated))
-    return (covered + b"." + urlsafe_b64encode(key.sign(covered))).decode()
+    return signed(TYPE, stated, key, named={"jwk": public})
 
 
 def read(text: str) -> Signed:
     """Raises `ValueError` with the rest of a sentence that begins "Link 1"."""
-    header, payload, signature = _pieces(text)
-    if header.get("typ") != TYPE or header.keys() & {"crit", "b64"}:
-        raise ValueError(f"is not of the type {TYPE}")
+    statement = Statement.parse(text, TYPE)
     try:
-        (key,) = keys_in([{n: v for n, v in header["jwk"].items() if n in _PUBLIC}])
+        (key,) = keys_in([{n: v for n, v in statement.header["jwk"].items() if n in _PUBLIC}])
     except (ValueError, LookupError, AttributeError):
         raise ValueError("has no usable public key in `jwk`") from None
-    covered = text.rpartition(".")[0].encode()
-    if not key.verifies(str(header.get("alg")), covered, signature):
+    if not statement.is_by(key):
         raise ValueError("does not match its signature")
-    claims = _claims(payload)
+    claims = _claims(statement.claims)
     link = Link(
         # Not of the signature, since anyone can turn one ECDSA signature into a second.
-        id=urlsafe_b64encode(hashlib.sha256(covered).digest()).decode(),
+        id=sha256(statement.signed),
         grantor=key.thumbprint,
         holder=claims.cnf.jkt,
         name=claims.sub or "",
@@ -87,21 +78,10 @@ def read(text: str) -> Signed:
     return Signed(link, key, claims.parent)
 
 
-def _pieces(text: str) -> tuple[dict[str, Any], bytes, bytes]:
+def _claims(stated: dict[str, Any]) -> Claims:
     try:
-        if match := _COMPACT.fullmatch(text):
-            header, payload, signature = (urlsafe_b64decode(e.encode()) for e in match.groups())
-            if isinstance(fields := json.loads(header), dict):
-                return fields, payload, signature
-    except (ValueError, RecursionError):
-        pass
-    raise ValueError("is not a compact JWS")
-
-
-def _claims(payload: bytes) -> Claims:
-    try:
-        claims = msgspec.json.decode(payload, type=Claims)
-    except (ValueError, msgspec.DecodeError) as error:
+        claims = msgspec.convert(stated, Claims)
+    except msgspec.ValidationError as error:
         raise ValueError(f"has claims that are not valid: {str(error)[:200]!a}") from None
     if claims.revocations is not None and not key_address(claims.revocations):
         raise ValueError("names a revocation list that is not at an https URL")

@@ -12,11 +12,10 @@ from depute.trust.issuers import KeySets, key_address
 from depute.trust.keys import Key, keys_in
 from depute.trust.policy import Trust
 from depute.trust.revocation import RevocationList
-from depute.trust.signatures import moment
 from depute.trust.statements import Statement, signed
+from depute.trust.times import in_force, key_in_force
 
 KIND = "depute-identity+jwt"
-_SKEW_SECONDS = 60
 
 
 class _Shape(msgspec.Struct):
@@ -82,13 +81,9 @@ def issue(subject: Key, by: Key, claims: Mapping[str, Any]) -> str:
 
 
 def check_time(claims: Mapping[str, Any]) -> None:
-    now = time.time()
     if "exp" not in claims:
         raise ValueError("never expires")
-    if claims["exp"] <= now:
-        raise ValueError(f"expired at {moment(claims['exp'])}")
-    if claims.get("nbf", 0) > now + _SKEW_SECONDS:
-        raise ValueError(f"is not valid before {moment(claims['nbf'])}")
+    in_force(claims, time.time())
 
 
 async def certified(trust: Trust, text: object, sets: KeySets) -> Certified:
@@ -105,8 +100,7 @@ async def certified(trust: Trust, text: object, sets: KeySets) -> Certified:
             failure = str(error)
             continue
         check_time(certificate.claims)
-        if key.expires is not None and key.expires <= time.time():
-            raise ValueError(f"is by a key that expired at {moment(key.expires)}")
+        key_in_force(key, time.time())
         return Certified(certificate, number, key)
     raise ValueError(failure)
 

@@ -14,6 +14,7 @@ from depute.trust.identity.claims import Claim, Evidence, binding
 from depute.trust.issuers import FRESH_SECONDS, KeySets, key_address
 from depute.trust.policy import Party, Source, party_of
 from depute.trust.statements import Statement
+from depute.trust.times import key_in_force
 
 # Where the issuers that policies name keep their keys, and until when that is believed.
 _known: dict[str, tuple[Party, float]] = {}
@@ -63,10 +64,10 @@ class Workload(_Provider):
             token = workload_token(claim.stated["workloadToken"], claim.key)
             subject = self._subject(token.claims)
             keys = self._keys or await _discovered(self.issuer, claim._sets)
-            await token.signer(keys, claim._sets, claim._began)
+            ends = key_in_force(await token.signer(keys, claim._sets, claim._began), time.time())
         except ValueError as error:
             return Evidence(notes=(f"the workload token {error}",))
-        return Evidence(runtime=subject, expires=token.claims["exp"])
+        return Evidence(runtime=subject, expires=min(token.claims["exp"], ends))
 
 
 class Person(_Provider):
@@ -100,7 +101,8 @@ async def signed_in(
     """Who an ID token for this key is of (OpenID Connect Core 3.1.3.7), or `ValueError`."""
     token = Statement.read(text)
     subject = Person(issuer)._subject(token.claims)
-    await token.signer(await _discovered(issuer, sets), sets, time.monotonic())
+    key = await token.signer(await _discovered(issuer, sets), sets, time.monotonic())
+    key_in_force(key, time.time())
     check_time(token.claims)
     if token.claims.get("aud") not in (client_id, [client_id]):
         raise ValueError(f"is not for the client {quoted(client_id)} alone")

@@ -14,7 +14,8 @@ from msgspec.structs import replace
 from depute.protocol.errors import UnavailableError
 from depute.store.batching import Batcher
 from depute.store.shelf import Item, Shelf
-from depute.trust.receipts.digests import digest, sha256
+from depute.trust.encoding import sha256
+from depute.trust.receipts.digests import digest
 from depute.trust.receipts.format import Claims, Sent, Tally
 
 

@@ -1,5 +1,6 @@
 """Checks a receipt against a policy, the task that it came with, and what was sent."""
 
+import functools
 import math
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -23,14 +24,15 @@ from depute.protocol.model import (
 from depute.protocol.snapshot import Snapshot
 from depute.protocol.states import TaskState
 from depute.protocol.values import to_parts
+from depute.trust.encoding import sha256
 from depute.trust.issuers import KeySets
 from depute.trust.keys import Key, keys_in
 from depute.trust.policy import Party, Trust
-from depute.trust.receipts.digests import envelope_digest, parts_digest, result_digest, sha256
+from depute.trust.receipts.digests import envelope_digest, parts_digest, result_digest
 from depute.trust.receipts.format import Claims, Opening, Signed
 from depute.trust.revocation import Revocations
 from depute.trust.signatures import moment
-from depute.trust.statements import Statement
+from depute.trust.statements import signer
 
 Card = bytes | AgentCard | Mapping[str, Any]
 
@@ -63,8 +65,7 @@ class Signers:
     """Whose receipts count: the keys that a verified card declares, or else the policy's own."""
 
     def __init__(self, trust: Trust, card: AgentCard | None) -> None:
-        asks_identity = trust.min_level != "self-asserted" or trust.min_grade or trust.verifiers
-        if card is None and (trust._countersigners or asks_identity):
+        if card is None and trust._needs_card:
             raise SetupError("This Trust makes demands that only a card can meet; give the card.")
         self._trust, self._sets, self._began = trust, KeySets(), time.monotonic()
         self._party = trust._signers if card is None else _declared(card)
@@ -75,10 +76,10 @@ class Signers:
         reasons = []
         for signature in signed.signatures:
             try:
-                statement = Statement(signature, {}, signed.input_of(signature))
-                key = await statement.signer(self._party, self._sets, self._began)
+                kid, is_by = signature.header["kid"], functools.partial(signed.is_by, signature)
+                key = await signer(self._party, kid, is_by, self._sets, self._began)
                 claims = signed.claims()
-                await self._check_key(key, signature.header["kid"], claims)
+                await self._check_key(key, kid, claims)
                 return claims, key
             except ValueError as error:
                 reasons.append(str(error))

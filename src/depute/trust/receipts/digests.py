@@ -1,18 +1,13 @@
 """Hashes messages and results in a form that no binding, version or chunking changes."""
 
-import hashlib
 import itertools
 import sys
 from typing import Any
 
 import rfc8785
-from joserfc.util import urlsafe_b64encode
 
 from depute.protocol.model import Artifact, Message, Part, Task
-
-
-def sha256(content: bytes) -> str:
-    return urlsafe_b64encode(hashlib.sha256(content).digest()).decode()
+from depute.trust.encoding import sha256
 
 
 def digest(value: Any) -> str:

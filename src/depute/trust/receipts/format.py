@@ -5,13 +5,13 @@ from typing import Annotated, Any, NamedTuple
 
 import msgspec
 import rfc8785
-from joserfc.util import urlsafe_b64decode, urlsafe_b64encode
 from msgspec import Meta, Struct
 
 from depute.protocol.errors import SetupError
 from depute.protocol.states import TaskState
+from depute.trust.encoding import base64url, from_base64url, segment, sha256
 from depute.trust.keys import Key, signing_keys
-from depute.trust.receipts.digests import salted, sha256
+from depute.trust.receipts.digests import salted
 from depute.trust.signatures import MOST_SIGNATURES, Signature
 
 EVIDENCE_PATH = "/.well-known/receipts"
@@ -98,7 +98,7 @@ class Signed(NamedTuple):
     def read(cls, document: Any) -> "Signed":
         """Raises `ValueError` with the rest of a sentence that begins "The receipt"."""
         try:
-            payload = urlsafe_b64decode(document["payload"].encode("ascii"))
+            payload = from_base64url(document["payload"])
             entries = list(document["signatures"])
         except (ValueError, TypeError, LookupError, AttributeError):
             raise ValueError("is not a JWS with `payload` and `signatures`") from None
@@ -122,8 +122,9 @@ class Signed(NamedTuple):
         except (ValueError, msgspec.DecodeError, RecursionError):
             raise ValueError("has a payload that is not a receipt's") from None
 
-    def input_of(self, signature: Signature) -> bytes:
-        return signature.protected.encode() + b"." + urlsafe_b64encode(self.payload)
+    def is_by(self, signature: Signature, key: Key) -> bool:
+        covered = f"{signature.protected}.{base64url(self.payload)}"
+        return key.verifies(_ALGORITHM, covered.encode(), signature.value)
 
 
 class Notary:
@@ -132,20 +133,19 @@ class Notary:
     def __init__(self, keys: Iterable[Key]) -> None:
         self.keys = list(keys)
         self._headers = [
-            urlsafe_b64encode(rfc8785.dumps({"alg": _ALGORITHM, "kid": key.kid, "typ": TYPE}))
-            for key in self.keys
+            segment({"alg": _ALGORITHM, "kid": key.kid, "typ": TYPE}) for key in self.keys
         ]
 
     def sign(self, payload: bytes) -> dict[str, Any]:
-        encoded = urlsafe_b64encode(payload)
+        encoded = base64url(payload)
         signatures = [
             {
-                "protected": header.decode(),
-                "signature": urlsafe_b64encode(key.sign(header + b"." + encoded)).decode(),
+                "protected": header,
+                "signature": base64url(key.sign(f"{header}.{encoded}".encode())),
             }
             for key, header in zip(self.keys, self._headers, strict=True)
         ]
-        return {"payload": encoded.decode(), "signatures": signatures}
+        return {"payload": encoded, "signatures": signatures}
 
 
 def notary_of(paths: Iterable[str]) -> Notary:
