@@ -5,6 +5,7 @@ from typing import NamedTuple
 from depute.cli.options import Options
 from depute.protocol import errors
 from depute.protocol.card import AgentCard, SecurityScheme
+from depute.protocol.extensions import SEALED
 
 _EXITS = {
     "A2ACLI_ERR_USAGE": 2,
@@ -86,6 +87,8 @@ def classify(
             kind = type(error)
             name = _PROTOCOL_NAMES.get(kind, kind.__name__)
             number = None if kind is errors.A2AError else error.codes.jsonrpc
+            if error.metadata.get("extension") == SEALED:
+                return Failure(name, text, "Commands do not seal; call it from Python.", number)
             return Failure(name, text, _HINTS.get(kind, _DEBUG), number)
         case errors.DeputeError():
             return Failure("A2ACLI_ERR_INTERNAL", text, follow_up)

@@ -44,8 +44,9 @@ class _Line(NamedTuple):
 
     session: Session
     id: bytes
-    # The sender's secret, the agent's key, and the credentials that made it a caller's.
-    ends: tuple[bytes, object, object]
+    # The sender's secret, the agent's key, the credentials that made it a caller's, and the
+    # process: after a fork, parent and child would each seal under the same next key.
+    ends: tuple[bytes, object, object, int]
     used_at: float = 0.0
 
 
@@ -155,7 +156,7 @@ class _SealedTransport:
     async def _line(self, published: m.JsonObject, request: Any, envelope: Envelope) -> _Line:
         """An idle session or a new one. It is idle again only once its reply has opened."""
         idle, since = self._sealer.idle, time.time() - _IDLE_SECONDS
-        ends = (self._sealer.secret(), published.get("identityKey"), envelope.secrets)
+        ends = (self._sealer.secret(), published.get("identityKey"), envelope.secrets, os.getpid())
         # An idle one may have ended, and a request that finds so cannot always be sent again.
         for line in reversed(idle if self._connection.may_repeat(request) else []):
             if line.ends == ends and line.used_at > since:

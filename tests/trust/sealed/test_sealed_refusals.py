@@ -1,5 +1,6 @@
 import asyncio
 import copy
+import os
 
 import aiohttp
 import pytest
@@ -17,9 +18,11 @@ from depute.push import Receiver
 from depute.store.interface import OutageError
 from depute.trust import UntrustedCardError
 from depute.trust.sealed import sessions
-from depute.trust.sealed.frames import MEDIA_TYPE
+from depute.trust.sealed.frames import MEDIA_TYPE, BrokenSealError
+from depute.trust.sealed.ratchet import Party
 from tests.support.sealing import TRUST, listening, raw_of, vault, with_raw
 from tests.support.served import RpcError, eventually, message
+from tests.support.terminal import Shell
 
 OPTIONS = {"binding": "jsonrpc", "trust": TRUST, "sealed": True, "token": "a"}
 STALE = "SEALED_SESSION: The sealed request was changed or has come before"
@@ -260,3 +263,31 @@ async def test_a_webhook_opens_only_in_its_place(behind_gateway, middle, key_fil
             assert "not sealed for this token and this Webhook-Id" in await post(*attempt)
         assert [await post(body, id, config.token) for _ in range(2)] == ["", ""]
     assert [each.id for each in events] == [task.id]
+
+
+@pytest.mark.parametrize("at", [0, 32, 96], ids=["identity", "ephemeral", "ratchet"])
+async def test_an_opening_with_a_key_of_low_order_does_not_open(at):
+    agent = Party.new()
+    _, opening = await Party.new().begin(agent.published())
+    await agent.accept(opening)
+    with pytest.raises(BrokenSealError):
+        await agent.accept(opening[:at] + bytes(32) + opening[at + 32 :])
+
+
+async def test_a_forked_client_leaves_its_parents_session_alone(
+    behind_gateway, middle, client, monkeypatch
+):
+    await behind_gateway(vault())
+    await client.list()
+    await client.list()
+    with monkeypatch.context() as forked:
+        forked.setattr(os, "getpid", os.getppid)
+        await client.list()
+    first, second, third = (raw_of(body["params"]["message"])[1:17] for body, _ in middle.requests)
+    assert first == second != third
+
+
+async def test_a_command_says_that_it_cannot_seal(behind_proxy, proxy, tmp_path):
+    await behind_proxy(vault())
+    done = await Shell(tmp_path)("send", "-a", proxy.url, "hello")
+    assert "Commands do not seal" in done.err

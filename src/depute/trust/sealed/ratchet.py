@@ -26,10 +26,17 @@ with needs_extra("sealed", "Sealing"):
         kdf_separate_hmacs,
     )
     from x3dh.identity_key_pair import IdentityKeyPairPriv
+    from xeddsa.bindings import XEdDSAException
 
 KEY_BYTES = 32
 _AGREEMENT = (x3dh.IdentityKeyFormat.CURVE_25519, x3dh.HashFunction.SHA_256, SEALED.encode())
-_FAILURES = (InvalidTag, ValueError, x3dh.KeyAgreementException, dr.DuplicateMessageException)
+_FAILURES = (
+    InvalidTag,
+    ValueError,
+    XEdDSAException,
+    x3dh.KeyAgreementException,
+    dr.DuplicateMessageException,
+)
 
 
 class _Keys(x3dh.BaseState):
