@@ -9,7 +9,7 @@ import pytest
 from joserfc.jwk import ECKey
 
 from depute import Agent
-from depute.auth import Bearer, Caller
+from depute.auth import Bearer, Caller, Signed
 from depute.cli.demo_agent import agent as demo
 from depute.server.fleet import Fleet
 from depute.testing.loopback import Loopback
@@ -17,6 +17,8 @@ from tests.support.needs import tool
 from tests.support.processes import DEPUTE, Process
 from tests.support.scripted import chunk, scripted, status, task
 from tests.support.served import eventually, message
+from tests.support.signed_requests import who_agent
+from tests.support.signing import key, public, saved
 
 TOKEN = "operator-token-01"
 guarded = Agent("Guarded", "Knows its callers", auth=Bearer({"alice-token": Caller("alice")}))
@@ -149,6 +151,7 @@ async def test_a_signature_counts_only_by_a_key_that_is_trusted(serve, console, 
             (await ask(url, "card"))["result"][0] for url in (f"{served.url}/console", *remote)
         ]
     assert [each["signature"]["state"] for each in cards] == ["trusted", "intact", "invalid"]
+    assert cards[0]["signature"]["identity"] == {"level": "self-asserted", "grade": 0}
 
 
 async def test_a_page_that_hangs_up_lets_go_of_the_agents_stream(serve):
@@ -177,3 +180,15 @@ async def test_the_command_ends_quietly_on_ctrl_c(serve, tmp_path):
         assert (await process.exit_code(), process.output) == (0, f"Console: {url}\n")
     finally:
         process.kill()
+
+
+async def test_the_command_signs_with_a_key_that_the_browser_never_gets(
+    serve, console, ask, tmp_path
+):
+    jwk = key()
+    served = await serve(who_agent(Signed({"signing-bob": public(jwk)})))
+    url = await console("-a", served.url, "--signer-key", saved(jwk, tmp_path / "bob.jwk"))
+    sent = await ask(url, "send", message=message("hi"))
+    assert sent["error"] == []
+    assert "signing-bob" in sent["text"] and jwk["d"] not in sent["text"]
+    assert (await ask(url, "tasks"))["result"][0]["total"] == 1

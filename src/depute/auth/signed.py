@@ -93,9 +93,10 @@ class Signed(Scheme):
             return await signatory(seen, self._table.find, sent.body, spend)
         if shelf not in self._cards:
             self._cards[shelf] = Cards(self._trust, presented.settings.allow_outbound, shelf)
-        card, key = await signatory(seen, self._cards[shelf].find, sent.body, spend)
+        sender, key = await signatory(seen, self._cards[shelf].find, sent.body, spend)
         # With an issuer of its own, so that no name in a table or a token can be the same caller.
-        return Signatory(Caller(card, issuer=SIGNED_REQUESTS), key)
+        caller = Caller(sender.card, issuer=SIGNED_REQUESTS, claims=sender.identity.summary())
+        return Signatory(caller, key)
 
 
 def _caller(who: object) -> Caller:

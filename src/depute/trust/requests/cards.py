@@ -4,6 +4,7 @@ import asyncio
 import math
 import time
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from yarl import URL
 
@@ -11,6 +12,7 @@ from depute.net.guard import OutboundError
 from depute.net.outbound import shown
 from depute.protocol.errors import InvalidCardError, UnavailableError, quoted
 from depute.store.shelf import Shelf
+from depute.trust.identity.claims import Identity
 from depute.trust.issuers import KeySets, key_address
 from depute.trust.keys import Key
 from depute.trust.policy import Trust
@@ -26,6 +28,11 @@ _RETRY_SECONDS = 1.0
 _LONGEST_ADDRESS = 512
 _MOST_CARDS = 1024
 _MOST_STRANGERS = 64
+
+
+class Sender(NamedTuple):
+    card: str
+    identity: Identity
 
 
 class _Copy:
@@ -48,7 +55,7 @@ class Cards:
         # Anyone can name an address, so those never believed cannot crowd the others out.
         self._strangers: dict[URL, _Copy] = {}
 
-    async def find(self, keyid: str, request: Request) -> list[Signatory[str]]:
+    async def find(self, keyid: str, request: Request) -> list[Signatory[Sender]]:
         url = _address(request.header(CARD_HEADER).strip())
         copy = self._believed.get(url) or self._stranger(url)
         async with copy.turn:
@@ -66,7 +73,7 @@ class Cards:
             await self._revocations.check(ids | verified.ids, verified.lists)
         except RevokedError as error:
             raise Refusal(f"{card} is refused. {error}") from None
-        return [Signatory(str(url), key) for key in keys]
+        return [Signatory(Sender(str(url), verified.identity), key) for key in keys]
 
     def _stranger(self, url: URL) -> _Copy:
         if url not in self._strangers and len(self._strangers) >= _MOST_STRANGERS:
