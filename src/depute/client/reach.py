@@ -57,6 +57,7 @@ class Reach:
         self.verify = verify
         self.tap: Tap | None = None
         self._origins: set[Origin] = set()
+        self._confidants: set[Origin] = set()
         self._given_rules = tuple(rules)
         self.add(trusted)
         self._session: aiohttp.ClientSession | None = None
@@ -66,21 +67,28 @@ class Reach:
     def add(self, trusted: Iterable[URL]) -> None:
         """Trust further origins. The guard is fixed by the first request."""
         self._origins |= {Origin.of(url) for url in trusted}
+        self._confidants |= self._origins
         hosts = {origin.host for origin in self._origins if origin.host}
         self.rules = (*self._given_rules, *hosts, *(_LOOPBACK if "localhost" in hosts else ()))
         self.guard = Guard(self.rules)
+
+    def confide_in(self, url: URL) -> None:
+        """Give an origin the credentials, though it must still pass the guard."""
+        self._confidants.add(Origin.of(url))
 
     def present(self, certificate: WithCertificate) -> None:
         """Show this certificate to the trusted origins, if they ask for one."""
         self.certificate, self._presenting = certificate, agent_context(self.verify, certificate)
 
     def trusts(self, url: URL) -> bool:
-        return Origin.of(url) in self._origins
+        return Origin.of(url) in self._confidants
 
     def trusts_host(self, url: URL) -> bool:
         """For gRPC, which cannot share its card's port: the same host, and no less encrypted."""
         scheme, host, _ = Origin.of(url)
-        return any(each.host == host and each.scheme in (scheme, "http") for each in self._origins)
+        return any(
+            each.host == host and each.scheme in (scheme, "http") for each in self._confidants
+        )
 
     @contextlib.asynccontextmanager
     async def request(
