@@ -240,6 +240,12 @@ class Settings:
     max_parts: int = _setting(1000, _count(1), "The most parts in a message.")
     max_running: int = _setting(1000, _count(1), "The most tasks that run at once.")
     max_queued: int = _setting(10_000, _count(0), "The most tasks that wait their turn to run.")
+    max_connections: int = _setting(
+        12_000, _count(1), "The most HTTP connections, and the most gRPC calls, at once."
+    )
+    max_buffered: int = _setting(
+        256 * 2**20, SIZE, "The most bytes of large requests at once, and of unread replies."
+    )
     max_delegation: int = _setting(8, _count(0), "The longest chain of delegations.")
     max_per_caller: int | None = _setting(
         None, _count(1), "The most tasks that one caller may have under way in a tenant."
@@ -253,6 +259,9 @@ class Settings:
     max_file: int = _setting(64 * 2**20, SIZE, "The most that File.read() fetches from a URL.")
     keep_alive: float = _setting(
         15.0, _duration(0.001), "How often a silent stream gets a keep-alive comment."
+    )
+    stall_timeout: float = _setting(
+        60.0, _duration(0.1), "How long a caller may stall in sending or in reading."
     )
     grace: float = _setting(8.0, _duration(0), "How long running work may go on after SIGTERM.")
     lease: float = _setting(

@@ -11,10 +11,13 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from types import FrameType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import uvicorn
+
+from depute.server.connections import Connection, Connections
 
 if TYPE_CHECKING:
     from depute.registry.app import RegistryApp
@@ -31,6 +34,8 @@ _IDLE_SECONDS = 75
 WIND_UP_SECONDS = 3
 # One Ctrl-C arrives twice where a parent, such as that of --reload, passes its own on.
 ECHO_SECONDS = 0.2
+# uvicorn ticks ten times a second.
+_TICKS_A_SWEEP = 5
 
 
 class _Server(uvicorn.Server):
@@ -41,7 +46,6 @@ class _Server(uvicorn.Server):
             uvicorn.Config(
                 app,
                 interface="asgi3",
-                http="httptools",
                 ws="none",
                 lifespan="off",
                 log_config=None,
@@ -54,9 +58,14 @@ class _Server(uvicorn.Server):
                 timeout_graceful_shutdown=1,
             )
         )
+        self._connections = Connections(app.settings)
+        protocol: Any = partial(Connection, self._connections)
+        self.config.http = protocol
         if app.settings.uses_tls:
-            from depute.server.tls import use_tls
+            from depute.server.tls import TlsConnection, use_tls
 
+            protocol = partial(TlsConnection, self._connections)
+            self.config.http = protocol
             use_tls(self.config, app.settings)
         self._app = app
         self._on_start = on_start
@@ -68,6 +77,11 @@ class _Server(uvicorn.Server):
     async def serve(self, sockets: list[socket.socket] | None = None) -> None:
         async with self._app.lifespan():
             await super().serve(sockets)
+
+    async def on_tick(self, counter: int) -> bool:
+        if counter % _TICKS_A_SWEEP == 0:
+            self._connections.sweep(_TICKS_A_SWEEP / 10)
+        return await super().on_tick(counter)
 
     async def main_loop(self) -> None:
         # What is loaded by now stays, and the objects of requests in flight die by themselves:

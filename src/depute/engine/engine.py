@@ -21,6 +21,7 @@ from depute.engine.service import Service
 from depute.engine.skills import Skill
 from depute.engine.standing import judges_for
 from depute.engine.tally import Tally
+from depute.engine.watchdog import watching
 from depute.net.outbound import Outbound
 from depute.protocol.card import AgentExtension
 from depute.protocol.ids import new_id
@@ -89,6 +90,7 @@ async def running(
         holder = Holder(new_id(), settings.lease, lambda: list(held), clock)
         store = await open_store(settings.store, holder)
         stack.push_async_callback(store.close)
+        remotes.shelf = store.shelf
         keys = Keyring(settings)
         await check_keys(keys, store.webhooks)
         await sealing.check_keys(keys, store.secrets)
@@ -125,6 +127,7 @@ async def running(
             receipts=receipts,
         )
         await stack.enter_async_context(sweeping(host))
+        stack.enter_context(watching(agent.skills.values()))
         runner = Runner(host, held)
         courier = Courier(host)
         parts = (host, runner, PushConfigs(host, courier.wake), agent.extensions)

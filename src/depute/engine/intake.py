@@ -27,6 +27,7 @@ from depute.engine.log import (
 )
 from depute.engine.push_configs import PushConfigs, Wanted
 from depute.engine.quota import Quota
+from depute.engine.remarks import Remarks
 from depute.engine.routing import choose
 from depute.engine.runner import Runner
 from depute.protocol.errors import (
@@ -68,6 +69,7 @@ class Intake:
         self._arriving: dict[bytes, list[asyncio.Future[None]]] = {}
         self._direct_places = asyncio.Semaphore(host.settings.max_running)
         self._direct_calls = 0
+        self._remarks = Remarks(host.store, host.settings.max_body)
         most = host.settings.max_per_caller
         self._quota = Quota(host.store, most) if most else None
 
@@ -226,7 +228,8 @@ class Intake:
         change.webhook = await self._configs.registration(row.id, push) if push else None
         if is_answer:
             change.if_status_at, change.wake = row.status.at, True
-        seq = await self.write(change)
+        async with contextlib.nullcontext() if is_answer else self._remarks.place(message):
+            seq = await self.write(change)
         if seq is None:
             return None
         snapshot, _ = await read_snapshot(self._host.store, row.id, until=seq)

@@ -1,4 +1,4 @@
-"""Waits out a database server's absence, for work that has nobody to hand an error to."""
+"""Waits out a database's absence or a full disk, for work that has nobody to hand an error to."""
 
 import asyncio
 from collections.abc import Awaitable, Callable

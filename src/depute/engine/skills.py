@@ -55,7 +55,7 @@ class Skill:
                 f"A skill is a function, not {quoted(fn)}; give options by keyword, "
                 "as in @agent.skill(id=...)"
             )
-        named = _innermost(fn)
+        named = innermost(fn)
         own_name = getattr(named, "__name__", type(named).__name__)
         try:
             self.id = _text("id", id, own_name)
@@ -99,7 +99,7 @@ class Skill:
             signature = inspect.signature(fn)
         except ValueError:
             raise SetupError("its signature cannot be read; wrap it in a function") from None
-        namespace = getattr(inspect.unwrap(_innermost(fn)), "__globals__", {})
+        namespace = getattr(inspect.unwrap(innermost(fn)), "__globals__", {})
         parameters = _open_parameters(fn, signature, namespace)
         contexts = [each for each in parameters if _is_context(each.annotation)]
         if len(contexts) > 1:
@@ -184,8 +184,8 @@ class _ByKeyword(functools.partial[Any]):
         return super().__call__(*args, *values, **kwargs)
 
 
-def _innermost(fn: Any) -> Any:
-    return _innermost(fn.func) if isinstance(fn, functools.partial) else fn
+def innermost(fn: Any) -> Any:
+    return innermost(fn.func) if isinstance(fn, functools.partial) else fn
 
 
 def _routine(fn: Any) -> Any:

@@ -25,6 +25,7 @@ from depute.engine.waking import WAKE_PATH
 from depute.protocol.ard import CATALOG_PATH
 from depute.protocol.errors import A2AError, InternalError, SetupError, needs_extra
 from depute.server import jsonrpc, rest
+from depute.server.bodies import Bodies
 from depute.server.card import CardRoute, Profile
 from depute.server.catalog import catalog
 from depute.server.door import Door
@@ -64,6 +65,7 @@ class App:
         self._replay = False
         self._card = CardRoute(profile, settings)
         self._door = Door(profile.auth, settings)
+        self._bodies = Bodies(settings.max_buffered)
         self._routes = {
             "/healthz": page(Rule.PROBE, healthz),
             "/readyz": page(Rule.PROBE, self._readyz),
@@ -142,6 +144,7 @@ class App:
 
     async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
         exchange = Exchange(scope, receive, send, self.settings)
+        exchange.bodies = self._bodies
         path = scope["path"].removeprefix(scope.get("root_path", "")) or "/"
         route = self._routes.get(_CONSOLE_FILES if path.startswith(_CONSOLE_FILES) else path)
         began = time.monotonic()
@@ -165,6 +168,8 @@ class App:
         except HungUp:
             pass
         finally:
+            if exchange.is_large:
+                self._bodies.release(exchange)
             if exchange.binding:
                 took = time.monotonic() - began
                 self._tally.request(exchange.binding, exchange.operation, exchange.outcome, took)

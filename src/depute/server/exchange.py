@@ -33,6 +33,7 @@ from depute.protocol.protojson import has_more_objects, nests_deeper
 from depute.protocol.versions import EXTENSION_HEADERS
 from depute.protocol.wires import Wire
 from depute.server import sse
+from depute.server.bodies import SMALL_BYTES, Bodies
 from depute.settings import Settings
 
 JSON = b"application/json"
@@ -48,6 +49,10 @@ class HungUp(Exception):
 
 class Exchange:
     """As a context manager, it ends its block when the caller hangs up. That cancels no task."""
+
+    # Where a large body is counted, until whoever set this releases it.
+    bodies: Bodies | None = None
+    is_large = False
 
     def __init__(self, scope: Scope, receive: Receive, send: Send, settings: Settings) -> None:
         self.scope = scope
@@ -145,6 +150,9 @@ class Exchange:
                 raise HungUp
             chunks.append(event.get("body", b""))
             size, more = size + len(chunks[-1]), event.get("more_body", False)
+            if size > SMALL_BYTES and self.bodies:
+                self.is_large = True
+                self.bodies.hold(self, size, int(declared[:20]) if declared.isdigit() else 0)
         if more or size > limit:
             raise TooLargeError(f"The request is larger than {limit} bytes (max_body)")
         self._body = b"".join(chunks)

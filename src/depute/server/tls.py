@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any
 
 import uvicorn
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from depute.protocol.errors import SetupError
+from depute.server.connections import Connection
 from depute.server.tls_files import TlsFiles, read_tls
 from depute.settings import Settings
 
 
-class _Protocol(HttpToolsProtocol):
+class TlsConnection(Connection):
     """Adds the certificate as ASGI's TLS extension has it, which uvicorn does not."""
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
@@ -31,7 +31,6 @@ class _Protocol(HttpToolsProtocol):
 
 
 def use_tls(config: uvicorn.Config, settings: Settings) -> None:
-    config.http = _Protocol
     config.load()
     config.ssl = _context(read_tls(settings))
 

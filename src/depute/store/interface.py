@@ -13,7 +13,7 @@ from depute.store.webhooks import Registration, Webhooks
 
 
 class OutageError(UnavailableError):
-    """A database server is away. A write that raises this may or may not have been committed."""
+    """A database is away, or its disk full. A write that raises this may have been committed."""
 
 
 class Scope(NamedTuple):

@@ -16,6 +16,7 @@ import msgspec
 from depute.protocol.errors import UnavailableError
 from depute.store.sql.database import Dialect, Rows, Statement, TakenError, Values
 from depute.store.sqlite import schema
+from depute.store.sqlite.room import Room
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -35,8 +36,9 @@ _LIST = re.compile(r"IN :(\w+)")
 class Connection:
     """A connection that one thread uses at a time, and whose failures are `UnavailableError`."""
 
-    def __init__(self, connection: sqlite3.Connection) -> None:
+    def __init__(self, connection: sqlite3.Connection, room: Room | None = None) -> None:
         self._connection = connection
+        self._room = room
         self._lock = threading.Lock()
 
     def read(self, statements: Statements[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
@@ -52,6 +54,8 @@ class Connection:
                 self._connection.execute("BEGIN IMMEDIATE")
                 return statements(self._connection, *args, **kwargs)
         except sqlite3.Error as error:
+            if self._room:
+                self._room.raise_if_cause(error)
             kind = TakenError if isinstance(error, sqlite3.IntegrityError) else UnavailableError
             raise kind(f"The task store cannot be written: {error}") from error
 
@@ -66,7 +70,8 @@ class SqliteDatabase:
     """
 
     def __init__(self, path: Path | None) -> None:
-        self.writer = self.reader = self._scanner = Connection(schema.prepare(path))
+        self.room = Room(path)
+        self.writer = self.reader = self._scanner = Connection(schema.prepare(path), self.room)
         if path is not None:
             self.reader = Connection(schema.connect(path))
             self._scanner = Connection(schema.connect(path))

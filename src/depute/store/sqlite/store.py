@@ -10,7 +10,7 @@ from pathlib import Path
 
 from depute.protocol.errors import TaskNotFoundError, UnavailableError, quoted
 from depute.store.batching import Outcome
-from depute.store.interface import Change, Fence, Holder, Row, Segment
+from depute.store.interface import Change, Fence, Holder, OutageError, Row, Segment
 from depute.store.sql.database import Rows, TakenError, Values
 from depute.store.sql.rows import ROW, to_row
 from depute.store.sql.store import CLAIMABLE, LEASED, PAGE_BYTES, PAGE_SEGMENTS, RENEW, SqlStore
@@ -49,6 +49,8 @@ class SqliteStore(SqlStore):
                 return self._apply(changes[:middle]) + self._apply(changes[middle:])
             if isinstance(error, TakenError):
                 return [None]
+            if isinstance(error, OutageError):
+                return [OutageError(error.message) for _ in changes]
             log.error("%s", error)
             return [UnavailableError(error.message) for _ in changes]
 
@@ -57,8 +59,18 @@ class SqliteStore(SqlStore):
             if self.holder.tasks():
                 try:
                     self._writer.write(lambda it: execute(it, RENEW, self._leases()))
+                except OutageError:
+                    pass  # which has been logged once
                 except UnavailableError as error:
                     log.warning("Leases were not renewed. %s", error)
+
+    async def ping(self) -> None:
+        await self._check_room()
+        await super().ping()
+
+    async def _check_room(self) -> None:
+        if self.database.room.is_short:
+            await self._in_turn(self.database.room.check)
 
     async def log(self, task_id: str, after: int, kinds: int) -> tuple[list[Segment], bool]:
         return self._reader.read(_log, task_id, after, kinds)
@@ -71,6 +83,8 @@ class SqliteStore(SqlStore):
         return [to_row(columns) for columns in await self._in_turn(self._writer.write, claim)]
 
     async def heads(self, task_ids: Callable[[], list[str]]) -> dict[str, Fence]:
+        # This is how the runner learns of a full disk, and that it is over.
+        await self._check_room()
         if not await self._in_turn(self._writer.read, self._others_wrote):
             return {}
         return await super().heads(task_ids)
