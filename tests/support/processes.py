@@ -19,6 +19,8 @@ import pytest
 DEPUTE = (sys.executable, "-m", "depute")
 HELLO = Path(__file__).parents[2] / "examples" / "hello.py"
 PATIENCE = 40
+# The last line of the greeting, which for an agent that wants signatures is no curl command.
+_GREETED = re.compile("curl |depute send ")
 
 
 class Refused(Exception):
@@ -92,7 +94,7 @@ class Process:
         return "".join(self._lines)
 
     async def ready(self):
-        await until(lambda: "curl " in self.output or self.popen.poll() is not None)
+        await until(lambda: _GREETED.search(self.output) or self.popen.poll() is not None)
         assert self.popen.poll() is None, (await self.exit_code(), self.output)
         self.url = re.search(r"https?://\S+:\d+", self.output)[0]
         return self

@@ -6,6 +6,7 @@ import pytest
 
 from depute import SetupError
 from depute.trust import Evidence, Person, Trust, UntrustedCardError, Workload, revocation
+from depute.trust.encoding import base64url
 from depute.trust.identity.certificates import Certificate
 from depute.trust.identity.claims import binding
 from depute.trust.keys import read_keys
@@ -120,6 +121,19 @@ async def test_a_forged_runtime_or_person_is_refused(acme):
     elsewhere = acme.certify(AGENT, person={"iss": "https://other.example", "sub": "u1"})
     card = acme.card(AGENT, elsewhere, workloadToken=acme.token(aud=BOUND), person="u1")
     assert "the person's sign-in is not from" in await refusal(policy(acme, min_grade=3), card)
+
+
+async def test_a_token_by_an_expired_key_does_not_count(acme):
+    card = acme.card(AGENT, acme.certify(AGENT), workloadToken=acme.token(aud=BOUND))
+    old = Workload(acme.url, "prod:*", keys=acme.provider | {"exp": 1})
+    trust = Trust(certifiers=acme.public, verifiers=old, min_grade=2)
+    assert "the workload token is by a key that expired" in await refusal(trust, card)
+
+
+def test_a_claim_that_stands_twice_is_refused():
+    texts = (b'{"alg":"EdDSA"}', b'{"sub":"clerk","sub":"ceo"}', b"signature")
+    with pytest.raises(ValueError, match="is not a JWS"):
+        Statement.read(".".join(map(base64url, texts)))
 
 
 async def test_addresses_in_a_card_pass_the_guard(acme):

@@ -25,7 +25,7 @@ class Vetting:
         self._trust = trust
         self._reach = reach
         self._sets = KeySets(reach.rules, reach.tls())
-        self._revocations = Revocations(trust, self._sets)
+        self.revocations = Revocations(trust, self._sets)
         self._checking = asyncio.Lock()
         # The card last accepted, what its signature covers, and when to look at it again.
         self._last: tuple[Found, Found, float, Verified] | None = None
@@ -39,7 +39,7 @@ class Vetting:
                 with contextlib.suppress(UntrustedCardError):
                     await last[3].recheck()
                     return last[1]
-            verified = await verify(self._trust, found.document, self._sets, self._revocations)
+            verified = await verify(self._trust, found.document, self._sets, self.revocations)
             addresses = _addresses(verified.card)
             # The user has handed the card over, and so named its addresses.
             if found.url is None and not found.is_listed:
@@ -54,13 +54,13 @@ class Vetting:
 
     async def identity(self, found: Found) -> Identity:
         verified = await verify(
-            self._trust, found.document, self._sets, self._revocations, is_thorough=True
+            self._trust, found.document, self._sets, self.revocations, is_thorough=True
         )
         return verified.identity
 
     async def extended(self, card: AgentCard) -> AgentCard:
         try:
-            return (await verify(self._trust, card, self._sets, self._revocations)).card
+            return (await verify(self._trust, card, self._sets, self.revocations)).card
         except UntrustedCardError as error:
             raise UntrustedCardError(f"The extended card was refused. {error}") from None
 

@@ -13,6 +13,7 @@ from depute.protocol.errors import SetupError
 
 if TYPE_CHECKING:
     from depute.client.client import Client
+    from depute.store.shelf import Shelf
     from depute.trust import Signer, Trust
 
 _MOST_CLIENTS = 1000
@@ -26,6 +27,8 @@ class Remotes:
         trust: "Trust | None" = None,
         sealed_under: "Trust | None" = None,
     ) -> None:
+        # Set once the store is open.
+        self.shelf: Shelf | None = None
         self._sealed_under = sealed_under
         self._trust = trust
         self._signer = signer
@@ -57,13 +60,9 @@ class Remotes:
             )
         trust = self._sealed_under or (self._trust if verified else None)
         agent = f"verified {agent}" if trust else agent
-        client = self._clients.pop(agent, None) or Client(
-            source,
-            allow_outbound=self._allow_outbound,
-            signer=self._signer,
-            trust=trust,
-            sealed=self._sealed_under is not None,
-        )
+        client = self._clients.pop(agent, None) or self._new(source, trust)
+        if vetting := client._connection._vetting:
+            vetting.revocations.shelf = self.shelf
         self._clients[agent] = client
         self._users[agent] += 1
         try:
@@ -72,6 +71,23 @@ class Remotes:
             self._users[agent] -= 1
             if len(self._clients) > _MOST_CLIENTS:
                 self._drop_one()
+
+    def _new(self, source: str | Match, trust: "Trust | None") -> "Client":
+        from depute.client.client import Client
+        from depute.client.reach import web_address
+
+        client = Client(
+            source,
+            allow_outbound=self._allow_outbound,
+            signer=self._signer,
+            trust=trust,
+            sealed=self._sealed_under is not None,
+        )
+        # A signature and a chain serve nobody else, and are all that this client has. They go only
+        # to the card's own origin, or a stranger's card could aim them at any path of another's.
+        if isinstance(source, Match) and source.url:
+            client._connection.reach.confide_in(web_address(source.url))
+        return client
 
     def _drop_one(self) -> None:
         if idle := next((agent for agent in self._clients if not self._users[agent]), None):

@@ -1,8 +1,6 @@
 """Signed lists of revoked ids, and whether an id is on one. `docs/identity.md` has the format."""
 
 import asyncio
-import contextlib
-import hashlib
 import json
 import logging
 import math
@@ -17,6 +15,7 @@ from depute.net.guard import OutboundError
 from depute.net.outbound import shown
 from depute.protocol.errors import DeputeError, UnavailableError, quoted
 from depute.store.shelf import Item, Shelf
+from depute.trust.encoding import sha256
 from depute.trust.issuers import KeySets
 from depute.trust.keys import Key
 from depute.trust.policy import Party, Trust
@@ -77,7 +76,8 @@ class _Copy:
         self.body = b""
         self.ids: frozenset[str] = frozenset()
         self.expires = math.inf
-        self.is_pooled = False
+        # By the name of each item in the store: its stamp, and how many ids it had then.
+        self.pooled: dict[str, tuple[str, int]] = {}
 
 
 class Revocations:
@@ -138,8 +138,8 @@ class Revocations:
                 return
             began = time.monotonic()
             failure = await self._failure_to_read(source, copy, began)
-            if self.shelf and not copy.is_pooled:
-                await _pool(self.shelf, source, copy)
+            if self.shelf and not await _pool(self.shelf, source, copy):
+                failure = failure or "cannot be compared with the store, which is away"
             if failure:
                 if failure != copy.failure:
                     log.warning("The revocation list %s %s", source, failure)
@@ -164,7 +164,6 @@ class Revocations:
             if self._trust.revoked & {key.kid, key.thumbprint}:
                 return "is signed by a revoked key"
             _remember(source, copy, statement.claims["revoked"])
-            copy.is_pooled = False
             copy.body, copy.expires = body, statement.claims.get("exp", math.inf)
         return f"expired at {moment(copy.expires)}" if copy.expires <= time.time() else ""
 
@@ -182,15 +181,37 @@ def _remember(source: RevocationList, copy: _Copy, ids: Iterable[str]) -> None:
         _seen[source] = copy.ids
 
 
-async def _pool(shelf: Shelf, source: RevocationList, copy: _Copy) -> None:
-    """Give the store what this process has seen of a list, and take what others have."""
+async def _pool(shelf: Shelf, source: RevocationList, copy: _Copy) -> bool:
+    """Give the store what this process has seen of a list, and take what others have.
+
+    False if the store has never answered, since the list may then be an old one.
+    """
+    try:
+        async with asyncio.timeout(_PATIENCE_SECONDS):
+            for name in _names(source):
+                await _exchange(shelf, name, source, copy)
+    except (UnavailableError, TimeoutError):
+        return bool(copy.pooled)  # It is tried again with the next fetch.
+    return True
+
+
+async def _exchange(shelf: Shelf, name: str, source: RevocationList, copy: _Copy) -> None:
+    while True:
+        item = await shelf.get(name) or Item(name, b"[]")
+        if copy.pooled.get(name) == (item.stamp, len(copy.ids)):
+            return
+        _remember(source, copy, stored := json.loads(item.value))
+        copy.pooled[name] = item.stamp, len(stored)
+        merged = item._replace(value=json.dumps(sorted(copy.ids)).encode())
+        if len(stored) == len(copy.ids) or await shelf.put(merged):
+            return
+
+
+def _names(source: RevocationList) -> list[str]:
+    """Where a list's ids are kept, such that a policy that gains or loses a key still finds them.
+
+    Anyone may name any address, so a list that the user has not named is kept by its signers.
+    """
     keys, issuers = source.signers
-    about = [str(source.place), *sorted(key.thumbprint for key in keys), *map(str, issuers)]
-    name = "revoked/" + hashlib.sha256(json.dumps(about).encode()).hexdigest()
-    with contextlib.suppress(UnavailableError):  # It is tried again with the next fetch.
-        while not copy.is_pooled:
-            item = await shelf.get(name) or Item(name, b"[]")
-            stored = json.loads(item.value)
-            _remember(source, copy, stored)
-            merged = item._replace(value=json.dumps(sorted(copy.ids)).encode())
-            copy.is_pooled = len(stored) == len(copy.ids) or bool(await shelf.put(merged))
+    signers = [""] if source.is_named else [*(key.thumbprint for key in keys), *map(str, issuers)]
+    return ["revoked/" + sha256(json.dumps([str(source.place), by]).encode()) for by in signers]

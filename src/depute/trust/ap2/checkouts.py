@@ -5,6 +5,7 @@ import time
 from datetime import UTC
 
 from depute.protocol.errors import quoted
+from depute.store.shelf import Shelf
 from depute.trust.ap2.errors import forbidden
 from depute.trust.ap2.jwts import believe, check_times, read_jwt, sign
 from depute.trust.ap2.model import Checkout, read, written
@@ -21,9 +22,12 @@ def sign_offer(checkout: Checkout, signer: Signer) -> str:
 
 async def verify_offer(offer: str, merchants: Trust, *, at: float | None = None) -> Checkout:
     """The checkout, if one of `merchants` signed it and it still stands, or `MandateError`."""
-    now = time.time() if at is None else at
+    return await checked_offer(offer, merchants, time.time() if at is None else at, None)
+
+
+async def checked_offer(offer: str, merchants: Trust, now: float, shelf: Shelf | None) -> Checkout:
     jwt = read_jwt(offer, "checkout")
-    await believe(merchants, jwt, now, "checkout")
+    await believe(merchants, jwt, now, "checkout", shelf=shelf)
     check_times(jwt.claims, now, "checkout")
     checkout = checkout_in(offer)
     if ends := checkout.expires_at:

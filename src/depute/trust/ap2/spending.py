@@ -69,7 +69,7 @@ async def accept_order(
         if used and _decoded(used, _Use).by == by:
             return order
         await chain.verify(people, audience, nonce, now, shelf)
-        await checked_order(chain, merchants, now)
+        await checked_order(chain, merchants, now, shelf)
         if used:
             raise forbidden("This checkout has been ordered already.")
         return order if await shelf.put(_item(name, _Use(by, ctx.task_id))) else None

@@ -4,8 +4,9 @@ import time
 from collections.abc import Sequence
 
 from depute.protocol.errors import quoted
+from depute.store.shelf import Shelf
 from depute.trust.ap2.chains import Chain
-from depute.trust.ap2.checkouts import checkout_in, verify_offer
+from depute.trust.ap2.checkouts import checked_offer, checkout_in
 from depute.trust.ap2.constraints import Attempt, Recurrence, Spent, constraints_in, span
 from depute.trust.ap2.errors import forbidden, unsound
 from depute.trust.ap2.jwts import HASHES, digest
@@ -46,10 +47,12 @@ async def verify_payment(
     return payment_in(chain)
 
 
-async def checked_order(chain: Chain, merchants: Trust, now: float) -> Order:
+async def checked_order(
+    chain: Chain, merchants: Trust, now: float, shelf: Shelf | None = None
+) -> Order:
     """The order in a chain that has been verified, if its offer and its constraints hold."""
     order = order_in(chain)
-    await verify_offer(chain.closed.content["checkout_jwt"], merchants, at=now)
+    await checked_offer(chain.closed.content["checkout_jwt"], merchants, now, shelf)
     check_checkout(chain, order.checkout)
     return order
 
