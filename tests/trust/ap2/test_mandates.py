@@ -114,7 +114,7 @@ async def test_only_its_holder_closes_an_open_mandate_and_only_that_one():
         (hop(opened.payment, content, AGENT, sd_hash=None), "not bound to the token before"),
         (hop(opened.payment, content, AGENT, "JWT"), "`typ`"),
         (hop(opened.payment, content, AGENT, aud=None), "is for 'None'"),
-        (closing, "is not trusted"),
+        (closing, "was cut"),
         (opened.payment, "and not mandate.payment.1"),
         (good.checkout, "and not mandate.payment.open.1"),
         (hop(opened.payment, content | {"vct": "mandate.payment.2"}, AGENT), "payment.2"),
@@ -237,6 +237,37 @@ async def test_a_receipt_answers_one_mandate():
         ap2.sign_receipt(mandate, MERCHANT, issuer="psp", payment_id="1")
 
 
+async def test_an_order_is_no_proof_of_payment():
+    mandate = shop.close(shop.allow()).payment
+    with pytest.raises(SetupError, match="has a `payment_id`"):
+        ap2.sign_receipt(mandate, MERCHANT, issuer="shop", order_id="7")
+    claims = {"status": "Success", "iss": "shop", "iat": 1, "order_id": "7"}
+    receipt = sign(claims | {"reference": digest(mandate.partition("~~")[2])}, MERCHANT.key, "JWT")
+    with refused("for another kind of mandate"):
+        await ap2.verify_receipt(receipt, mandate, MERCHANTS)
+
+
+async def test_a_closing_token_is_no_mandate_of_its_own_though_its_signer_is_trusted():
+    both = Trust(keys=[PERSON.key.public(), AGENT.key.public()])
+    dear = shop.close_blindly(shop.allow(), shop.offer({shop.BEANS: 90}))
+    cut = ap2.Mandates(*(each.partition("~~")[2] for each in (dear.checkout, dear.payment)))
+    with refused("was cut: its first token is bound to one before it"):
+        await verify(cut, both)
+
+
+async def test_an_open_mandate_ends_with_its_holders_key():
+    ends = int(time.time()) + 100
+    holder = AGENT.key.public() | {"exp": ends}
+    own = ap2.allow([shop.ONE_BAG, shop.RANGE], PERSON, holder=holder, expires_in=3600)
+    for opened, reason in [
+        (own, "mandate expired at"),
+        (shop.open_payment(shop.allow(), cnf={"jwk": holder}), "by a key that expired"),
+    ]:
+        await verify(closed := shop.close_blindly(opened))
+        with refused(reason):
+            await verify(closed, at=ends)
+
+
 async def test_the_docs_purchase_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in ("merchant", "person", "shopper"):
@@ -254,5 +285,6 @@ async def test_the_docs_vector_holds():
     people = Trust(keys=vector["person"])
     options = {"bill": bill, "audience": "psp", "at": vector["at"]}
     assert await ap2.verify_payment(vector["mandate"], people, **options)
-    receipt = ap2.sign_receipt(vector["mandate"], MERCHANT, issuer="psp", order_id="1")
+    ids = dict.fromkeys(("payment_id", "psp_confirmation_id", "network_confirmation_id"), "1")
+    receipt = ap2.sign_receipt(vector["mandate"], MERCHANT, issuer="psp", **ids)
     assert decoded(receipt.split(".")[1])["reference"] == vector["reference"]

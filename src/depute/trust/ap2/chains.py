@@ -7,7 +7,7 @@ from depute.protocol.errors import SetupError, quoted
 from depute.store.shelf import Shelf
 from depute.trust.ap2.disclosures import SdJwt
 from depute.trust.ap2.errors import unresolved, unsound
-from depute.trust.ap2.jwts import LONGEST, believe, check_times, digest
+from depute.trust.ap2.jwts import LONGEST, believe, check_key, check_times, digest
 from depute.trust.keys import Key, keys_in
 from depute.trust.policy import Trust
 
@@ -15,6 +15,7 @@ LAST_HOP, FURTHER_HOP = "kb+sd-jwt", "kb+sd-jwt+kb"
 # Withholding one of a list of alternatives can only narrow a mandate.
 ALTERNATIVES = ("allowed", "acceptable_items")
 _MOST_LINKS = 8
+_BINDINGS = ("sd_hash", "issuer_jwt_hash")
 # What a mandate says of itself, and not of the transaction.
 _OWN_CLAIMS = {"vct", "constraints", "cnf", "iat", "exp", "nbf", "iss", "sub", "jti"}
 
@@ -84,8 +85,12 @@ class Chain(NamedTuple):
         if not (isinstance(audience, str) and audience):
             raise SetupError("`audience` is the name by which agents address this verifier.")
         what = f"{self.kind} mandate"
+        # Or a holder whose key the policy also trusts would be rid of the limits above it.
+        if self.links[0].token.claims.keys() & _BINDINGS:
+            raise unsound(f"The {what} was cut: its first token is bound to one before it.")
         ids = {link.id: f"The {what}" for link in self.links if link.id}
         for holder in (link.holder for link in self.links[:-1]):
+            check_key(holder, now, what)
             ids |= dict.fromkeys((holder.kid, holder.thumbprint), "The key of the mandate's holder")
         await believe(trust, self.links[0].token.jwt, now, what, ids=ids, shelf=shelf)
         for before, link in zip([None, *self.links], self.links, strict=False):
@@ -155,5 +160,5 @@ def _check_hop(before: Link, link: Link, typ: str) -> None:
 
 
 def _is_bound(claims: Mapping[str, Any], before: Link) -> bool:
-    hashes = dict(zip(("sd_hash", "issuer_jwt_hash"), before.hashes(), strict=True))
+    hashes = dict(zip(_BINDINGS, before.hashes(), strict=True))
     return [claims[name] == value for name, value in hashes.items() if name in claims] == [True]

@@ -16,6 +16,7 @@ from depute.trust.ap2.verifying import check_checkout, check_payment, order_in
 from depute.trust.keys import read_keys
 from depute.trust.policy import Source
 from depute.trust.requests.signer import Signer
+from depute.trust.signatures import check_unexpired
 
 _ROOT = "dc+sd-jwt"
 
@@ -58,9 +59,12 @@ def allow(
     keys = read_keys(holder)
     if len(keys) != 1:
         raise SetupError(f"`holder` is one key, and {len(keys)} were given.")
+    check_unexpired(keys)
     # AP2's own code cannot verify with a key that has either.
     jwk = {name: value for name, value in keys[0].public().items() if name not in ("use", "exp")}
-    shared = {"cnf": {"jwk": jwk}, **_lifetime(expires_in)}
+    times = _lifetime(expires_in)
+    times["exp"] = int(min(times["exp"], keys[0].expires or times["exp"]))
+    shared = {"cnf": {"jwk": jwk}, **times}
     named = {"jti": id or secrets.token_urlsafe(16)}
 
     def opened(kind: str, chosen: Iterable[limits.Constraint]) -> str:

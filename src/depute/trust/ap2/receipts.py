@@ -4,7 +4,7 @@ import time
 from typing import Literal
 
 from depute.protocol.errors import SetupError
-from depute.trust.ap2.chains import Link, split
+from depute.trust.ap2.chains import Chain, Link, split
 from depute.trust.ap2.disclosures import SdJwt
 from depute.trust.ap2.errors import MandateError, unsound
 from depute.trust.ap2.jwts import believe, check_times, digest, read_jwt, sign
@@ -58,6 +58,8 @@ def sign_receipt(
     )
     if missing := _missing(receipt):
         raise SetupError(f"This receipt needs {missing}, or else an `error`.")
+    if not _suits(receipt, mandate):
+        raise SetupError("A payment mandate's receipt has a `payment_id`, and no other's has.")
     return sign(written(receipt), signer.key, "JWT")
 
 
@@ -74,7 +76,22 @@ async def verify_receipt(
         raise unsound(f"The receipt lacks {missing}.")
     if found.reference not in _references(mandate):
         raise unsound("The receipt answers another mandate.")
+    if not _suits(found, mandate):
+        raise unsound("The receipt is for another kind of mandate.")
     return found
+
+
+def _suits(receipt: Receipt, mandate: str) -> bool:
+    """An order is no proof of payment. A refusal may answer anything."""
+    kind, other = ("checkout", "payment") if receipt.payment_id is None else ("payment", "checkout")
+    return not receipt.ok or _is_of(kind, mandate) or not _is_of(other, mandate)
+
+
+def _is_of(kind: str, mandate: str) -> bool:
+    try:
+        return bool(Chain.read(mandate, kind))
+    except MandateError:
+        return False
 
 
 def _references(mandate: str) -> tuple[str, ...]:
