@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import os
 import socket
 import subprocess
@@ -9,15 +10,18 @@ import sys
 import tempfile
 from pathlib import Path
 
+from joserfc.jwk import ECKey
+
 from depute import Client
 
 DEPUTE = [sys.executable, "-m", "depute"]
 
 
 def make_keys(name):
-    subprocess.run([*DEPUTE, "keys", "new", f"{name}.jwk"], check=True, capture_output=True)
-    public = subprocess.check_output([*DEPUTE, "keys", "public", f"{name}.jwk"])
-    Path(f"{name}.jwks").write_bytes(public)
+    """As `depute keys new` and `depute keys public` do."""
+    key = ECKey.generate_key("P-256", auto_kid=True)
+    Path(f"{name}.jwk").write_text(json.dumps(key.as_dict(private=True)))
+    Path(f"{name}.jwks").write_text(json.dumps({"keys": [key.as_dict(private=False)]}))
 
 
 def serve(name, cleanup):

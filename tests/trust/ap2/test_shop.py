@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 from depute import Client, TaskState
-from tests.support.processes import DEPUTE, Process, environment, until
+from tests.support.processes import Process, environment, until
 from tests.support.signing import free_port, key, public
 
 EXAMPLE = Path(__file__).parents[3] / "examples/shop"
@@ -51,6 +51,15 @@ async def mortal_authorize(ctx, *args, **options):
 
 Context.step, Context.delegate, Context.authorize = mortal_step, mortal_delegate, mortal_authorize
 """
+# Each life is a fork, which spares it the imports.
+REVIVING = """
+import os, runpy, signal
+import depute.cli.serve, depute.client.client, depute.server.app, depute.trust.ap2
+
+while child := os.fork():
+    assert os.waitpid(child, 0)[1] == signal.SIGKILL
+runpy.run_module("depute", run_name="__main__")
+"""
 POINTS = {
     "shopper": ["after offer", "after approval", "after order"],
     "merchant": ["in sign", "in ap2 order", "after pay"],
@@ -86,15 +95,12 @@ async def test_killing_each_agent_at_three_points_leaves_exactly_one_payment(tmp
     env = {f"{name.upper()}_URL": url for name, url in urls.items()} | {"PYTHONPATH": str(EXAMPLE)}
     lives = []
 
-    async def keep_alive(name):
+    def keep_alive(name):
         flags = [f"--port={ports[name]}", f"--url={urls[name]}", f"--signing-key={name}.jwk"]
         flags += [f"--store=sqlite:///{name}.db", "--lease=500ms", "--allow-outbound=127.0.0.1"]
-        while True:
-            own = {"NAME": name, "POINTS": ",".join(POINTS[name])}
-            lives.append(
-                life := Process([*DEPUTE, "serve", "mortal.py", *flags], tmp_path, env | own)
-            )
-            assert await life.exit_code(patience=110) == -9
+        own = {"NAME": name, "POINTS": ",".join(POINTS[name])}
+        command = [sys.executable, "-c", REVIVING, "serve", "mortal.py", *flags]
+        lives.append(Process(command, tmp_path, env | own))
 
     async def buy(shopper):
         task = await shopper.send({"item": "beans", "quantity": 2}, skill="buy")
@@ -112,11 +118,11 @@ async def test_killing_each_agent_at_three_points_leaves_exactly_one_payment(tmp
         return await until(ended, patience=100)
 
     try:
-        async with asyncio.TaskGroup() as group, Client(urls["shopper"], retries=30) as shopper:
-            keepers = [group.create_task(keep_alive(name)) for name in POINTS]
+        for name in POINTS:
+            keep_alive(name)
+        await asyncio.gather(*(life.ready() for life in lives))
+        async with Client(urls["shopper"], retries=30) as shopper:
             task = await buy(shopper)
-            for keeper in keepers:
-                keeper.cancel()
     finally:
         for life in lives:
             life.kill()
