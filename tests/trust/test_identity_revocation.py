@@ -75,6 +75,8 @@ async def test_an_issuer_certifies_and_revokes_everywhere_from_a_shell(acme, tmp
         inspect = ("trust", "inspect", "-a", url, "--certifier", issuer, "--allow-outbound")
         shown = await shell(*inspect, "127.0.0.1")
         assert shown.fields("Level") + shown.fields("Grade") == ["organization-verified", "1"]
+        shown = await shell("card", "verify", *inspect[2:], "127.0.0.1")
+        assert shown.fields("Level") + shown.fields("Grade") == ["organization-verified", "1"]
         assert (await client.identity()).organization == "Acme"
         assert (await client.send("hi")).text == (await caller.send("hi")).text == "hi"
         await listed.client.add(url)

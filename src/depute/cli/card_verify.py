@@ -24,6 +24,7 @@ _SOURCE: dict[str, Any] = {"metavar": "FILE_OR_URL", "multiple": True}
 
 @click.command("verify", cls=CallingCommand)
 @click.option("--jwks", **_SOURCE, help="Keys to trust, or their issuer's origin. Repeatable.")
+@click.option("--certifier", **_SOURCE, help="Keys whose certificates count. Repeatable.")
 @click.option("--countersigner", **_SOURCE, help="Keys that must have countersigned. Repeatable.")
 @click.option("--revoked", metavar="KID", multiple=True, help="A key to refuse. Repeatable.")
 @click.option("--require-expiry", is_flag=True, help="Refuse a signature that never expires.")
@@ -31,13 +32,17 @@ _SOURCE: dict[str, Any] = {"metavar": "FILE_OR_URL", "multiple": True}
     "--allow-card-keys", is_flag=True, help="Accept a key that the card names, whoever's it is."
 )
 async def card_verify(
-    call: Call, jwks: tuple[str, ...], countersigner: tuple[str, ...], **rules: Any
+    call: Call,
+    jwks: tuple[str, ...],
+    certifier: tuple[str, ...],
+    countersigner: tuple[str, ...],
+    **rules: Any,
 ) -> None:
     """Check a card's signatures. The exit status is 0 only if a key that you trust signed it."""
     document = plain(await call.card_document())
     if not entries_of(document):
         raise Failed(_UNTRUSTED, "The card is not signed.")
-    if not (jwks or rules["allow_card_keys"]):
+    if not (jwks or certifier or rules["allow_card_keys"]):
         raise Failed(
             _UNTRUSTED,
             "The card is signed, but no key is trusted: one that it names itself proves nothing.",
@@ -46,6 +51,7 @@ async def card_verify(
     trust = Trust(
         keys=[each for each in jwks if not is_url(each)],
         issuers=list(filter(is_url, jwks)),
+        certifiers=certifier,
         countersigners=countersigner,
         **rules,
     )
@@ -63,6 +69,7 @@ async def card_verify(
                 "verified": True,
                 "signer": _described(signer),
                 "countersigners": list(map(_described, verified.countersigners)),
+                "identity": verified.identity.summary(),
                 "form": form.name,
                 "expires": expires,
                 "unsigned": unsigned,
@@ -74,6 +81,8 @@ async def card_verify(
         for proof in (signer, *verified.countersigners):
             label = "Signer" if proof is signer else "Countersigner"
             call.page.field(label, "{kid} ({alg}, {source})".format_map(_described(proof)))
+        call.page.field("Level", verified.identity.level)
+        call.page.field("Grade", str(verified.identity.grade))
         call.page.field("Form", form.name)
         call.page.field("Expires", expires or "never")
         call.page.field("Unsigned", ", ".join(unsigned))

@@ -29,6 +29,12 @@ from depute.trust.policy import Trust, is_url
     help="Keys that may sign the card, or their issuer's origin. Repeatable.",
 )
 @click.option(
+    "--certifier",
+    metavar="FILE_OR_URL",
+    multiple=True,
+    help="Keys whose certificates count. Repeatable.",
+)
+@click.option(
     "-r",
     "--registry",
     metavar="URL",
@@ -42,14 +48,20 @@ from depute.trust.policy import Trust, is_url
     help="With -a, the registry's bearer token.  [DEPUTE_REGISTRY_TOKEN]",
 )
 async def console(
-    call: Call, port: int, jwks: tuple[str, ...], registry: str | None, registry_token: str | None
+    call: Call,
+    port: int,
+    jwks: tuple[str, ...],
+    certifier: tuple[str, ...],
+    registry: str | None,
+    registry_token: str | None,
 ) -> None:
     """Serve a web console for an agent, to this machine only, until Ctrl-C.
 
     The credentials that you give here go to the agent or, without -a, to the registry. The
     browser never gets them.
     """
-    actions = await _for_agent(call, jwks) if call.options.agent_card or not registry else {}
+    has_agent = call.options.agent_card or not registry
+    actions = await _for_agent(call, jwks, certifier) if has_agent else {}
     if registry:
         actions["search"] = _for_registry(call, registry, registry_token)
     with _listen("127.0.0.1", port, "--port") as listener:
@@ -68,9 +80,12 @@ async def console(
             await asyncio.sleep(0)
 
 
-async def _for_agent(call: Call, jwks: tuple[str, ...]) -> dict[str, Action]:
+async def _for_agent(
+    call: Call, jwks: tuple[str, ...], certifiers: tuple[str, ...]
+) -> dict[str, Action]:
     keys = [each for each in jwks if not is_url(each)]
-    trust = Trust(keys=keys, issuers=list(filter(is_url, jwks))) if jwks else None
+    issuers = list(filter(is_url, jwks))
+    trust = Trust(keys=keys, issuers=issuers, certifiers=certifiers) if jwks or certifiers else None
     # So that a mistyped address is reported here, and not in the browser.
     async with call.connect(card_only=True) as remote:
         assert call.card

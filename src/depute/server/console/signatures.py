@@ -27,6 +27,8 @@ async def signature_state(document: bytes, trust: Trust | None, sets: KeySets) -
         "key": signer.key.kid,
         "algorithm": signer.signature.header["alg"],
         "source": signer.source,
+        "identity": verified.identity.summary(),
+        "notes": verified.identity.notes,
         "expires": moment(verified.expires) if verified.expires < math.inf else None,
         "unsigned": list(uncovered(card, json.loads(signer.form.payload))),
     }

@@ -63,6 +63,10 @@ function signaturePanel(signature) {
   const [label, tone, meaning] = SIGNED[signature.state];
   return panel(["Signatures", badge(label, tone)], h("p.muted", meaning ?? signature.reason), facts([
     ["Key", signature.key && `${signature.key} (${signature.algorithm}, ${signature.source})`],
+    ["Level", signature.identity?.level],
+    ["Grade", signature.identity && String(signature.identity.grade)],
+    ["Organization", signature.identity?.organization],
+    ["No higher, since", signature.notes?.join("; ") || undefined],
     ["Expires", signature.key && (signature.expires ?? "Never")],
     ["Not covered", chips(signature.unsigned)],
   ]));
