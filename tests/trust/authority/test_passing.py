@@ -6,6 +6,7 @@ import pytest
 
 from depute import Agent, Client, Context, DelegationError, TaskState, UnauthenticatedError
 from depute.auth import Bearer, Signed, WithToken
+from depute.registry import Match
 from depute.trust import Trust, grant
 from tests.support.processes import until
 from tests.support.signing import key, public, saved
@@ -240,3 +241,11 @@ async def test_a_task_waits_while_its_list_is_away_and_ends_if_its_principal_is_
     await c.skip(620)
     await c.restart(worker(p.agent("c"), seen))
     assert "is no longer trusted" in (await bob.wait(task)).text
+
+
+async def test_a_chain_goes_to_a_match(partners):
+    p = partners
+    await p.serve(relay(p.agent("b"), Match(identifier="", name="", url=p.urls["c"])))
+    await p.serve(worker(p.agent("c"), []))
+    acme = p.client("b", p.acme, grant(p.acme, to=p.b, scopes="read"))
+    assert (await acme.send("who")).text == "acme"

@@ -2,20 +2,22 @@
 
 import asyncio
 import contextlib
+import json
 from types import SimpleNamespace
 
 import aiohttp
 import pytest
 import uvicorn
 
-from depute import Agent, Client, Context
+from depute import Agent, Client, Context, DelegationError, UnauthenticatedError
 from depute.auth import Signed
 from depute.protocol.extensions import SIGNED_REQUESTS
 from depute.push import Receiver
-from depute.registry import Registry, RegistryServer
+from depute.registry import Match, Registry, RegistryServer
 from depute.trust import Signer, Trust, revocation
 from depute.trust.keys import read_keys
 from tests.support import registries
+from tests.support.issuing import company
 from tests.support.served import eventually, message
 from tests.support.signed_requests import refusal, served, sign, unsigned, who_agent
 from tests.support.signing import free_port, full_card, key, public, saved, signed, site
@@ -115,6 +117,40 @@ async def test_a_revocation_bites_on_a_cached_card(tmp_path, revoked):
         assert cards.seen == ["/a.json"]
 
 
+@pytest.mark.parametrize("binding", ["jsonrpc", "rest", "grpc"])
+async def test_a_skill_sees_the_identity_that_was_worked_out(tmp_path, binding):
+    async with company(tmp_path / "site") as acme:
+        trust = Trust(keys=public(BOB), certifiers=acme.public)
+        agent, seen = Agent("Who", "Notes who called", auth=Signed(trust)), []
+
+        @agent.skill
+        async def note(text: str, ctx: Context) -> str:
+            seen.append(ctx.caller.claims)
+            return text
+
+        cards = {
+            "alice": acme.card(ALICE, acme.certify(ALICE, domains=["127.0.0.1"])),
+            "bob": acme.card(BOB, grade=3, level="organization-verified", organization="Acme"),
+        }
+        async with served(agent, grpc_port=0, **LOCAL) as server:
+
+            async def send(jwk, name):
+                (acme.folder / f"{name}.json").write_text(json.dumps(cards[name]))
+                signer = Signer(jwk, card=f"{acme.url}/{name}.json")
+                async with Client(server.url, binding=binding, signer=signer) as remote:
+                    await remote.send("hello")
+
+            await send(ALICE, "alice")
+            await send(BOB, "bob")
+            with pytest.raises(UnauthenticatedError, match="is not on the card"):
+                await send(BOB, "alice")
+    certified = {"agentId": "billing", "issuer": acme.url, "organization": "Acme"}
+    assert seen == [
+        {"level": "organization-verified", "grade": 1, "domain": "127.0.0.1"} | certified,
+        {"level": "self-asserted", "grade": 0},
+    ]
+
+
 @pytest.fixture
 def as_alice(tmp_path):
     def serve(agent, **settings):
@@ -139,6 +175,32 @@ async def test_an_agent_signs_a_delegation_where_the_card_asks(as_alice):
     other = who_agent(Signed(Trust(keys=public(ALICE))))
     async with as_alice(relay()) as own, served(other, **LOCAL) as far, Client(own.url) as remote:
         assert (await remote.send(far.url)).text == own.url + CARD
+
+
+async def delegated(as_alice, settings=(), **fields):
+    """What comes of Alice's delegation to a match."""
+    agent = Agent("Relay", "Passes a message on")
+
+    @agent.skill
+    async def ask(text: str, ctx: Context) -> str:
+        try:
+            return (await ctx.delegate("ask", Match(identifier="", name="", **fields), text)).text
+        except DelegationError as error:
+            return str(error)
+
+    async with as_alice(agent, **dict(settings)) as own, Client(own.url) as remote:
+        return (await remote.send("hello")).text
+
+
+async def test_a_match_is_signed_for_only_at_its_own_origin_and_behind_the_guard(as_alice):
+    async with served(who_agent(Signed({"alice": public(ALICE)}))) as far, site() as stranger:
+        assert await delegated(as_alice, url=far.url + CARD) == "alice"
+        guarded = {"allow_outbound": ["public"]}
+        assert "Will not connect" in await delegated(as_alice, guarded, url=far.url + CARD)
+        async with aiohttp.request("GET", far.url + CARD) as reply:
+            stranger.pages[CARD] = card = await reply.json()
+        assert "not signed" in await delegated(as_alice, url=stranger.url + CARD)
+        assert "not signed" in await delegated(as_alice, card=card)
 
 
 async def test_an_agent_does_not_sign_where_the_card_does_not_ask(as_alice):
