@@ -32,6 +32,7 @@ from depute.trust.ap2.model import (
 
 with needs_extra("ap2", "depute.trust.ap2"):
     import iso4217
+    import networkx
 
 # As months and days.
 _GAPS = {
@@ -90,8 +91,6 @@ class LineItems(Constraint, frozen=True, tag="checkout.line_items"):
     items: Annotated[Sequence[Choice], Meta(min_length=1, max_length=MOST_ITEMS)]
 
     def _check(self, checkout: Checkout) -> None:
-        import networkx  # which is slow to load, and of no use to a processor
-
         cart: Counter[str] = Counter()
         for line in checkout.line_items:
             cart[line.item.id] += line.quantity
