@@ -20,6 +20,7 @@ class Parser:
         self._id = ""
         self._is_error = False
         self._after_cr = False
+        self._has_begun = False
 
     def feed(self, piece: bytes) -> list[Frame]:
         """The events that a piece completes."""
@@ -31,14 +32,16 @@ class Parser:
         if lines and self._line:
             self.pending -= sum(map(len, self._line))
             lines[0], self._line = b"".join([*self._line, lines[0]]), []
+        if lines and not self._has_begun:
+            lines[0], self._has_begun = lines[0].removeprefix(codecs.BOM_UTF8), True
         frames = []
         for line in lines:
             name, _, value = line.partition(b":")
-            name, value = name.removeprefix(codecs.BOM_UTF8), value.removeprefix(b" ")
+            value = value.removeprefix(b" ")
             if name == b"data":
                 self._data.append(value)
                 self.pending += len(line)
-            elif name == b"id":
+            elif name == b"id" and b"\0" not in value:
                 self._id = value.decode("latin-1")
             elif name == b"event":
                 self._is_error = value == b"error"

@@ -241,13 +241,15 @@ def _write_timestamp(moment: datetime) -> dict[str, int]:
     return {"seconds": since.days * 86_400 + since.seconds, "nanos": since.microseconds * 1000}
 
 
+# Keeps its fields unparsed. Unlike bytes, it is merged when given twice, as a message must be.
+_Opaque = _layout({})
 _VALUE_KINDS = {
     "null": "int32",
     "number": "double",
     "string": "bytes",
     "bool": "bool",
-    "object": "bytes",
-    "list": "bytes",
+    "object": _Opaque,
+    "list": _Opaque,
 }
 _Value = _layout(_VALUE_KINDS, oneof=tuple(_VALUE_KINDS))
 _Struct = _layout({"fields": [_layout({"key": "bytes", "value": _Value})]})
@@ -257,9 +259,9 @@ _ListValue = _layout({"values": [_Value]})
 _Unread = list[tuple[Any, bytes, int]]
 
 
-def _read_object(data: bytes, depth: int, limits: _Limits) -> dict[str, Any]:
+def _read_object(held: Any, depth: int, limits: _Limits) -> dict[str, Any]:
     root: dict[str, Any] = {}
-    _fill([(root, data, depth)], limits)
+    _fill([(root, held.SerializeToString(), depth)], limits)
     return root
 
 
@@ -298,7 +300,7 @@ def _open(value: Any, depth: int, unread: _Unread) -> Any:
             return value.bool
         case "object" | "list":
             container: Any = {} if kind == "object" else []
-            unread.append((container, getattr(value, kind), depth))
+            unread.append((container, getattr(value, kind).SerializeToString(), depth))
             return container
     return None
 
@@ -319,10 +321,14 @@ def _write_value(value: Any) -> dict[str, Any]:
             return {"number": float(value)} if fits else {"string": b"%d" % value}
         case dict():
             entries = [{"key": key.encode(), "value": _write_value(v)} for key, v in value.items()]
-            return {"object": _Struct(fields=entries).SerializeToString()}
+            return {"object": _opaque(_Struct(fields=entries))}
         case list():
-            return {"list": _ListValue(values=[_write_value(v) for v in value]).SerializeToString()}
+            return {"list": _opaque(_ListValue(values=[_write_value(v) for v in value]))}
     return {"null": 0}
+
+
+def _opaque(message: Any) -> Any:
+    return _Opaque.FromString(message.SerializeToString())
 
 
 def _as_it_is(value: Any, depth: int, limits: _Limits) -> Any:
@@ -335,6 +341,6 @@ _LEAVES: dict[type, _Codec] = {
     bool: _Codec("bool", _as_it_is, bool),
     int: _Codec("int32", _as_it_is, int),
     datetime: _Codec(_Timestamp, _read_timestamp, _write_timestamp),
-    dict: _Codec("bytes", _read_object, lambda value: _write_json(value)["object"]),
+    dict: _Codec(_Opaque, _read_object, lambda value: _write_json(value)["object"]),
     object: _Codec(_Value, _read_value, _write_json),
 }

@@ -180,7 +180,8 @@ class CardRoute:
         if self.has_extended and (server := request.scope.get("server")):
             host = f"[{server[0]}]" if ":" in server[0] else server[0]
             prefix = request.scope.get("root_path", "")
-            self._local_url = f"{request.scope['scheme']}://{host}:{server[1]}{prefix}"
+            scheme = request.scope.get("scheme", "http")
+            self._local_url = f"{scheme}://{host}:{server[1]}{prefix}"
         headers = {
             "ETag": etag,
             "Last-Modified": self._modified,
