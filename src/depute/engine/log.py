@@ -211,9 +211,11 @@ async def read_snapshot(
     store: Store, task_id: str, *, until: float = float("inf"), kinds: int = PUBLIC
 ) -> tuple[Snapshot, int]:
     """A task as of a position in its log or the end, and the position that it has reached."""
-    snapshot = None
+    snapshot: Snapshot | None = None
     reached = 0
-    async for page in read_log(store, task_id, kinds=kinds):
+
+    def fold(page: list[tuple[int, Entry]]) -> None:
+        nonlocal snapshot, reached
         for position, entry in page:
             if position > until:
                 break
@@ -222,6 +224,15 @@ async def read_snapshot(
                 snapshot = Snapshot(entry.task)
             elif snapshot:
                 apply(snapshot, entry)
+
+    segments, more = await store.log(task_id, 0, kinds)
+    if more:
+        del segments  # or every reader that waits its turn would hold a page
+        async with store.long_reads:
+            async for page in read_log(store, task_id, kinds=kinds):
+                fold(page)
+    else:
+        fold(entries_of(segments))
     if snapshot is None:
         raise not_found(task_id)
     return snapshot, reached

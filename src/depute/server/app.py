@@ -30,6 +30,7 @@ from depute.server.card import CardRoute, Profile
 from depute.server.catalog import catalog
 from depute.server.door import Door
 from depute.server.exchange import Exchange, HungUp
+from depute.server.hangups import HangUps
 from depute.server.operator import check_operator
 from depute.server.readiness import READY, Readiness
 from depute.server.redirect import landing, loopback_url
@@ -66,6 +67,7 @@ class App:
         self._card = CardRoute(profile, settings)
         self._door = Door(profile.auth, settings)
         self._bodies = Bodies(settings.max_buffered)
+        self._hang_ups = HangUps()
         self._routes = {
             "/healthz": page(Rule.PROBE, healthz),
             "/readyz": page(Rule.PROBE, self._readyz),
@@ -144,7 +146,7 @@ class App:
 
     async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
         exchange = Exchange(scope, receive, send, self.settings)
-        exchange.bodies = self._bodies
+        exchange.bodies, exchange.hang_ups = self._bodies, self._hang_ups
         path = scope["path"].removeprefix(scope.get("root_path", "")) or "/"
         route = self._routes.get(_CONSOLE_FILES if path.startswith(_CONSOLE_FILES) else path)
         began = time.monotonic()
@@ -159,6 +161,11 @@ class App:
                 self._running()
                 await route.handler(exchange)
             else:
+                # Everything that is not one of `_routes` comes through the door.
+                exchange.binding = "JSONRPC" if path == "/" else "HTTP+JSON"
+                exchange.caller = await self._door.enter(
+                    exchange.presented, exchange.header(b"host"), exchange.origin, exchange.peer
+                )
                 await self._operate(exchange, path)
         except A2AError as error:
             if path == "/" and scope["method"] == "POST" and error.codes.http < 500:
@@ -174,11 +181,8 @@ class App:
                 took = time.monotonic() - began
                 self._tally.request(exchange.binding, exchange.operation, exchange.outcome, took)
 
-    async def _operate(self, exchange: Exchange, path: str) -> None:
-        """Everything that is not one of `_routes` comes through here, and so through the door."""
-        host = exchange.header(b"host")
-        exchange.binding = "JSONRPC" if path == "/" else "HTTP+JSON"
-        exchange.caller = await self._door.enter(exchange.presented(), host, exchange.origin)
+    def _operate(self, exchange: Exchange, path: str) -> Awaitable[None]:
+        """Hand a request that has been let in to its binding."""
         if self._reached_at is None:
             self._reached_at = loopback_url(exchange.scope)
         if self._card.has_extended:
@@ -188,9 +192,8 @@ class App:
         is_endpoint = not tenant or (has_tenants and "/" not in tenant and not rest.knows(path))
         if is_endpoint and exchange.scope["method"] == "POST":
             exchange.binding = "JSONRPC"
-            await jsonrpc.handle(exchange, service, tenant)
-        else:
-            await rest.handle(exchange, service, path)
+            return jsonrpc.handle(exchange, service, tenant)
+        return rest.handle(exchange, service, path)
 
     async def _readyz(self, request: Request) -> Response:
         for app in request.scope.get(APPS, [self]):
@@ -247,6 +250,7 @@ class App:
         if self._engine is not None:
             raise SetupError("This app is running already; call agent.app() again for another.")
         async with contextlib.AsyncExitStack() as stack:
+            stack.callback(self._hang_ups.close)
             if self._door.auth:
                 stack.push_async_callback(self._door.auth.close)
             engine = await stack.enter_async_context(
@@ -266,7 +270,7 @@ class App:
             self._card.offer_sealing(engine.service.sealing)
             self._card.receipts = engine.host.receipts
             if self.settings.grpc_port is not None:
-                self._grpc = _grpc_server(engine, self._door, self._card, self.settings)
+                self._grpc = _grpc_server(engine, self._door, self._card, self._bodies)
                 self._card.grpc_port = await self._grpc.start(self._workers_grpc_port)
                 stack.push_async_callback(self._grpc.stop)
             await engine.runner.start()
@@ -324,7 +328,7 @@ def _metrics_of() -> Callable[[list[Host]], Awaitable[Response]]:
     return metrics_of
 
 
-def _grpc_server(engine: Engine, door: Door, card: CardRoute, settings: Settings) -> "GrpcServer":
+def _grpc_server(engine: Engine, door: Door, card: CardRoute, bodies: Bodies) -> "GrpcServer":
     with needs_extra("grpc", "gRPC"):
         from depute.server.grpc import GrpcServer
-    return GrpcServer(engine.service, door, card, settings, engine.host.tally)
+    return GrpcServer(engine.service, door, card, engine.host.settings, engine.host.tally, bodies)

@@ -1,6 +1,7 @@
 """The gRPC binding (specification 10), with reflection and the health service."""
 
 import asyncio
+import copy
 import math
 import ssl
 import time
@@ -32,6 +33,7 @@ from depute.protocol.extensions import RESUME
 from depute.protocol.model import Model
 from depute.protocol.versions import EXTENSION_HEADERS, VERSIONS
 from depute.protocol.wires import Wire, wires
+from depute.server.bodies import SMALL_BYTES, Bodies
 from depute.server.card import CardRoute
 from depute.server.door import Door
 from depute.settings import Settings
@@ -42,14 +44,30 @@ _Context = grpc.aio.ServicerContext[bytes, bytes]
 _OVERSIZE_MARGIN = 2**20
 # For replies that are being written when the server stops. Tasks have had their grace by then.
 _LAST_WRITES_SECONDS = 1.0
+# By default gRPC may refuse metadata over 8 KiB. A token can be longer, and so can an error, whose
+# text goes once percent-encoded and twice in the details.
+_LARGEST_METADATA = 64 * 1024
+_LONGEST_ERROR_BYTES = 1000
+# Up to this many calls past `max_connections` the refusal is ours, and health checks get through.
+_CALLS_MARGIN = 1000
+# After this a connection without calls gives up its place.
+_IDLE_SECONDS = 300
 
 
 class GrpcServer:
     """Serves the operations on a port of their own."""
 
     def __init__(
-        self, service: Service, door: Door, card: CardRoute, settings: Settings, tally: Tally
+        self,
+        service: Service,
+        door: Door,
+        card: CardRoute,
+        settings: Settings,
+        tally: Tally,
+        bodies: Bodies,
     ) -> None:
+        self._bodies = bodies
+        self._calls: set[_Context] = set()
         self._tally = tally
         self._service = service
         self._door = door
@@ -64,7 +82,14 @@ class GrpcServer:
         settings = self._settings
         server = grpc.aio.server(
             handlers=[self._handlers(version) for version in VERSIONS],
+            maximum_concurrent_rpcs=min(settings.max_connections + _CALLS_MARGIN, 2**31 - 1),
             options=[
+                ("grpc.max_allowed_incoming_connections", min(settings.max_connections, 2**31 - 1)),
+                ("grpc.max_connection_idle_ms", _IDLE_SECONDS * 1000),
+                (
+                    "grpc.server_handshake_timeout_ms",
+                    min(int(settings.stall_timeout * 1000), 2**31 - 1),
+                ),
                 # Else a second server would silently share the port and half of the calls.
                 ("grpc.so_reuseport", int(workers_port is not None)),
                 (
@@ -74,6 +99,9 @@ class GrpcServer:
                 # What the comments of an event stream do: hold a silent call open through proxies.
                 ("grpc.keepalive_time_ms", max(1000, int(settings.keep_alive * 1000))),
                 ("grpc.http2.max_pings_without_data", 0),
+                # Else a caller that pings a silent call more often than every 5 minutes is cut off.
+                ("grpc.http2.max_ping_strikes", 0),
+                ("grpc.max_metadata_size", _LARGEST_METADATA),
             ],
         )
         served = [descriptors.SERVICES[version].full_name for version in settings.protocol]
@@ -137,7 +165,7 @@ class GrpcServer:
             outcome = _reason(error)
             await _refuse(context, error, wire.version)
         finally:
-            self._tally.request("GRPC", wire.operation.name, outcome, time.monotonic() - began)
+            self._end(wire, context, outcome, began)
 
     async def _stream(self, wire: Wire, body: bytes, context: _Context) -> None:
         # Written, not yielded: gRPC does not close a generator whose caller has gone.
@@ -158,10 +186,21 @@ class GrpcServer:
             outcome = _reason(error)
             await _refuse(context, error, wire.version)
         finally:
-            self._tally.request("GRPC", wire.operation.name, outcome, time.monotonic() - began)
+            self._end(wire, context, outcome, began)
+
+    def _end(self, wire: Wire, context: _Context, outcome: str, began: float) -> None:
+        self._calls.discard(context)
+        self._bodies.release(context)
+        self._tally.request("GRPC", wire.operation.name, outcome, time.monotonic() - began)
 
     async def _admit(self, wire: Wire, body: bytes, context: _Context) -> tuple[Model, Call]:
         settings = self._settings
+        if len(self._calls) >= settings.max_connections:
+            raise UnavailableError(
+                f"The agent is busy: {len(self._calls)} calls are open (max_connections). "
+                "Try again later."
+            )
+        self._calls.add(context)
         metadata: dict[str, str] = {}
         for key, value in context.invocation_metadata() or ():
             metadata[key] = f"{metadata[key]},{value!s}" if key in metadata else str(value)
@@ -173,9 +212,11 @@ class GrpcServer:
         sent = partial(_sent, wire, body, self._card.grpc_port)
         presented = Presented(named, named, peer, partial(_certificate, context), settings, sent)
         # A web page cannot speak gRPC, so there is no Host or Origin to distrust.
-        caller = await self._door.enter(presented, "localhost", None)
+        caller = await self._door.enter(lambda: presented, "localhost", None, peer)
         if len(body) > settings.max_body:
             raise TooLargeError(f"The request is larger than {settings.max_body} bytes (max_body)")
+        if len(body) > SMALL_BYTES:
+            self._bodies.hold(context, len(body))
         extended_card = partial(self._card.extended, None) if self._card.has_extended else None
         known = Call((), metadata.get("last-event-id"), "", caller, extended_card)
         extensions = [named("a2a-extensions"), named("x-a2a-extensions")]
@@ -223,6 +264,9 @@ async def _refuse(context: _Context, error: Exception, version: str) -> NoReturn
     if not isinstance(error, A2AError):
         # gRPC itself would show the caller the exception's text.
         error = InternalError(conceal(error, "A gRPC call"))
+    if len(text := error.message.encode()) > _LONGEST_ERROR_BYTES:
+        error = copy.copy(error)
+        error.message = text[:_LONGEST_ERROR_BYTES].decode(errors="ignore") + "…"
     code = grpc.StatusCode[error.codes.grpc]
     message = f"{error.codes.name}: {error.message}" if version == "0.3" else error.message
     status = json_format.ParseDict(

@@ -1,5 +1,6 @@
 """What the engine asks of a database. To a store, log entries are only bytes."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Collection
 from typing import NamedTuple, Protocol
 
@@ -133,6 +134,9 @@ class Query(NamedTuple):
 class Store(Protocol):
     """A database of tasks. Every method raises `UnavailableError` when the database fails."""
 
+    # Held while a log of many pages is gathered in memory, so that few are at once.
+    long_reads: asyncio.Semaphore
+
     @property
     def webhooks(self) -> Webhooks:
         """The push configurations."""
@@ -160,7 +164,7 @@ class Store(Protocol):
         Raises `TaskNotFoundError` once the task has been removed, so no log is taken for whole.
         """
 
-    async def task_of_message(self, message_key: bytes) -> str | None:
+    def task_of_message(self, message_key: bytes) -> Awaitable[str | None]:
         """The id of the task that took the message with this key."""
 
     async def page(self, query: Query, after: Place | None, limit: int) -> list[tuple[Place, Row]]:

@@ -1,5 +1,6 @@
 """The part of a store that is the same on every database. A driver adds the rest."""
 
+import asyncio
 import abc
 import functools
 from collections.abc import Awaitable, Callable, Collection
@@ -18,6 +19,7 @@ from depute.store.sql.webhooks import SqlWebhooks
 
 # How much of a log is read at once, which bounds what a slow reader holds in memory.
 PAGE_BYTES = 256 * 1024
+_MOST_LONG_READS = 4
 PAGE_SEGMENTS = 500
 _MOST_EXPIRED = 10_000
 _REMOVED_AT_ONCE = 100
@@ -92,6 +94,7 @@ class SqlStore(abc.ABC):
     """
 
     def __init__(self, database: Database, holder: Holder) -> None:
+        self.long_reads = asyncio.Semaphore(_MOST_LONG_READS)
         self.database = database
         self.holder = holder
         self.webhooks = SqlWebhooks(database, holder)
@@ -137,8 +140,8 @@ class SqlStore(abc.ABC):
         size = sum(len(each.entries) for each in segments)
         return segments, size > PAGE_BYTES or len(segments) == PAGE_SEGMENTS
 
-    async def task_of_message(self, message_key: bytes) -> str | None:
-        return await self._lookups.write(message_key)
+    def task_of_message(self, message_key: bytes) -> Awaitable[str | None]:
+        return self._lookups.write(message_key)
 
     async def _look_up(self, keys: list[bytes]) -> list[str | Exception | None]:
         """The keys that arrive together share a query, which costs far more than its rows."""

@@ -1,0 +1,1 @@
+from tests.support.straining import strained  # noqa: F401
