@@ -6,11 +6,12 @@ import logging
 import sys
 from typing import Any
 
-from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE
 
 from depute.protocol.errors import UnavailableError
 from depute.server import rest
 from depute.server.exchange import Exchange
+from depute.server.upgrades import WithoutUpgrades
 from depute.settings import Settings
 
 log = logging.getLogger("depute")
@@ -81,7 +82,7 @@ class Connections:
                 connection.dismiss(408, "The request came too slowly (stall_timeout).")
 
 
-class Connection(HttpToolsProtocol):
+class Connection(WithoutUpgrades):
     """uvicorn's protocol, which by itself limits nothing but the silence between requests."""
 
     def __init__(self, among: Connections, **arguments: Any) -> None:

@@ -10,6 +10,7 @@ from starlette.types import Receive, Scope, Send
 
 from depute.protocol.errors import SetupError
 from depute.server.app import App
+from depute.server.upgrades import WithoutUpgrades
 
 
 class Loopback(uvicorn.Server):
@@ -23,7 +24,7 @@ class Loopback(uvicorn.Server):
             uvicorn.Config(
                 self._answer,
                 interface="asgi3",
-                http="httptools",
+                http=WithoutUpgrades,
                 ws="none",
                 lifespan="off",
                 log_config=None,
