@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 import socket
 from collections.abc import AsyncGenerator, Iterator
 from pathlib import Path
@@ -32,8 +33,15 @@ _BY_CODE: dict[grpc.StatusCode, type[A2AError]] = {
     _Code.UNIMPLEMENTED: errors.UnsupportedOperationError,
     _Code.UNAUTHENTICATED: errors.UnauthenticatedError,
     _Code.PERMISSION_DENIED: errors.PermissionDeniedError,
-    _Code.RESOURCE_EXHAUSTED: errors.TooLargeError,
+    _Code.RESOURCE_EXHAUSTED: errors.RateLimitedError,
 }
+_LOSSES = (_Code.UNAVAILABLE, _Code.CANCELLED, _Code.DEADLINE_EXCEEDED)
+# gRPC itself uses the status of a spent quota for what is too large, in words like these.
+_TOO_LARGE = re.compile(r"larger than max|size exceeds|exceeds maximum size")
+_LARGEST_METADATA = 64 * 1024
+# Finds a connection that has died without a word. By default, servers hang up on a caller that
+# pings more often than every five minutes.
+_PING_SECONDS = 310
 
 
 class GrpcTransport:
@@ -51,8 +59,9 @@ class GrpcTransport:
     async def call(self, wire: Wire, request: Model, envelope: Envelope) -> Model:
         method: Any = (await self._ready()).unary_unary(wire.method)
         body = self._write(wire, request, envelope)
+        metadata = self._metadata(wire, envelope, body)
         with self._failures(wire):
-            reply = await method(body, metadata=self._metadata(wire, envelope, body))
+            reply = await method(body, metadata=metadata, timeout=envelope.silence)
         return self._read(wire, reply)
 
     async def stream(
@@ -120,6 +129,9 @@ class GrpcTransport:
         options = [
             ("grpc.default_authority", self._url.host_port_subcomponent),
             ("grpc.max_receive_message_length", min(self._reach.max_reply, 2**31 - 1)),
+            ("grpc.max_metadata_size", _LARGEST_METADATA),
+            ("grpc.keepalive_time_ms", _PING_SECONDS * 1000),
+            ("grpc.http2.max_pings_without_data", 0),
             ("grpc.enable_http_proxy", 0),
             ("grpc.use_local_subchannel_pool", 1),
         ]
@@ -168,13 +180,16 @@ class GrpcTransport:
             code, text = failure.code(), failure.details() or ""
             if tap := self._reach.tap:
                 tap.received(wire, f"status {code.name}", text.encode(), is_error=True)
-            if not status and code in (_Code.UNAVAILABLE, _Code.CANCELLED):
+            if not status and code in _LOSSES:
                 raise UnreachableError(
                     f"The connection to {self._where} was lost: {tidy(text)}", sent=True
                 ) from None
             if "larger than max" in text and str(self._reach.max_reply) in text:
                 raise self._reach.too_large() from None
-            error = error_of({**status, "message": text}, _BY_CODE.get(code, errors.InternalError))
+            kind = _BY_CODE.get(code, errors.InternalError)
+            if kind is errors.RateLimitedError and _TOO_LARGE.search(text):
+                kind = errors.TooLargeError
+            error = error_of({**status, "message": text}, kind)
             if isinstance(error, errors.UnavailableError):
                 error.retry_after = retry_after(str(trailers.get("retry-after", "")))
             raise error from None
@@ -182,10 +197,15 @@ class GrpcTransport:
 
 def _status(encoded: str | bytes | None) -> dict[str, Any]:
     try:
-        status = status_pb2.Status.FromString(encoded) if isinstance(encoded, bytes) else None
-        return json_format.MessageToDict(status) if status else {}
-    except (DecodeError, TypeError, json_format.Error):
+        status = status_pb2.Status.FromString(encoded if isinstance(encoded, bytes) else b"")
+    except DecodeError:
         return {}
+    details = []
+    for detail in status.details:
+        # One of a type that is not known here must not hide the others.
+        with contextlib.suppress(DecodeError, TypeError, json_format.Error):
+            details.append(json_format.MessageToDict(detail))
+    return {"details": details} if details else {}
 
 
 def _take_id(event: Event) -> str:
