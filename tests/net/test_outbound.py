@@ -1,6 +1,7 @@
 """Fetching through the guard, from servers that the tests start on loopback."""
 
 import socket
+from urllib.parse import quote
 
 import pytest
 
@@ -95,3 +96,16 @@ async def test_a_malformed_url_is_reported(url):
     with pytest.raises(OutboundError, match="not a valid URL") as caught:
         await fetch(url, rules=[])
     assert "hunter2" not in str(caught.value)
+
+
+async def test_a_signed_query_arrives_as_it_was_written(files):
+    signed = "/notes.txt?key=a%2Fb%3Ac&sig=%7e%2b"
+    await fetch(files.url + signed)
+    await fetch(f"{files.url}/redirect?to={quote(signed, safe='')}")
+    assert [files.requests[0].raw_path, files.requests[2].raw_path] == [signed, signed]
+
+
+async def test_a_url_with_spaces_and_accents_is_still_escaped(files):
+    await fetch(f"{files.url}/notes.txt?name=é b")
+    await fetch(f"{files.url}/redirect?to={quote('/notes.txt?name=a b')}")
+    assert [files.requests[each].query["name"] for each in (0, 2)] == ["é b", "a b"]

@@ -18,7 +18,8 @@ async def file_server(host="127.0.0.1"):
             case "/notes.txt":
                 return web.Response(body=b"notes", headers={"Set-Cookie": "seen=1"})
             case "/redirect":
-                raise web.HTTPFound(request.query.get("to", request.path_qs))
+                to = request.query.get("to", request.path_qs)
+                return web.Response(status=302, headers={"Location": to})
             case "/sized":
                 return web.Response(body=bytes(int(request.query["n"])))
             case "/compressed":

@@ -62,7 +62,8 @@ class Scripted:
         return [(request, body) for name, request, body in self.requests if name == what]
 
     async def _handle(self, request):
-        body = await request.json() if request.can_read_body else {}
+        is_form = request.content_type == "application/x-www-form-urlencoded"
+        body = await request.json() if request.can_read_body and not is_form else {}
         what = body.get("method", request.path) if request.path == "/rpc" else request.path
         self.requests.append((what, request, body))
         if not (replies := self._replies[what]):

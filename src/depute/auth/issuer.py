@@ -10,6 +10,7 @@ import aiohttp
 
 from depute.auth import oauth
 from depute.auth.oauth import OAuthError, Provider, Registration
+from depute.net.connector import open_session
 from depute.protocol.errors import UnavailableError, quoted
 
 T = TypeVar("T")
@@ -51,7 +52,7 @@ class Issuer:
         self, endpoint: str, ask: Callable[[aiohttp.ClientSession, Provider], Awaitable[T]]
     ) -> T | None:
         if self._session is None:
-            self._session = aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar())
+            self._session = open_session(None)
         try:
             async with asyncio.timeout(_PATIENCE_SECONDS):
                 return await ask(self._session, await self._with(endpoint, self._session))

@@ -48,6 +48,7 @@ class Provider(Struct, kw_only=True, frozen=True, omit_defaults=True):
     jwks_uri: str = ""
     token_endpoint_auth_methods_supported: tuple[str, ...] = ()
     scopes_supported: tuple[str, ...] = ()
+    authorization_response_iss_parameter_supported: bool = False
 
 
 class Registration(Struct, frozen=True):
@@ -142,6 +143,7 @@ async def discover(session: aiohttp.ClientSession, address: str) -> Provider:
             url.with_path(f"{path}/.well-known/openid-configuration"),
             url.with_path(f"/.well-known/oauth-authorization-server{path}"),
         ]
+    passing = None
     for candidate in candidates:
         status, body = await _exchange(session, "GET", candidate)
         if status == 200:
@@ -152,7 +154,11 @@ async def discover(session: aiohttp.ClientSession, address: str) -> Provider:
                     f"{shown(str(candidate))} speaks for another issuer, {quoted(provider.issuer)}"
                 )
             return provider
-    raise OAuthError(f"{shown(address)} has no OAuth metadata (HTTP {status})", "no_metadata")
+        if _is_passing(status):
+            passing = OAuthError(f"{shown(str(candidate))} answered HTTP {status}")
+    raise passing or OAuthError(
+        f"{shown(address)} has no OAuth metadata (HTTP {status})", "no_metadata"
+    )
 
 
 def authorization(
@@ -188,9 +194,10 @@ def code_in(query: Mapping[str, str], state: str, provider: Provider) -> str:
     """The code in the query of the redirect that answers an `authorization`."""
     if not hmac.compare_digest(query.get("state", "").encode(errors="replace"), state.encode()):
         raise OAuthError("The redirect answers another request", "wrong_state")
-    # RFC 9207.
-    if provider.issuer and query.get("iss", provider.issuer) != provider.issuer:
-        raise OAuthError("The redirect comes from another issuer", "wrong_issuer")
+    # RFC 9207, 2.4.
+    assumed = "" if provider.authorization_response_iss_parameter_supported else provider.issuer
+    if provider.issuer and query.get("iss", assumed) != provider.issuer:
+        raise OAuthError("The redirect comes from another issuer, or names none", "wrong_issuer")
     if "error" in query or not query.get("code"):
         raise _refused(_Refusal(query.get("error", "no_code"), query.get("error_description")), ())
     return query["code"]
@@ -330,10 +337,15 @@ async def _post(
         if status == 200:
             return body
         raise OAuthError(f"{shown(address)} answered HTTP {status}") from None
-    if status >= 500:
+    if _is_passing(status):
         raise OAuthError(f"{shown(address)} answered HTTP {status}")
     sent = [form.get(name) for name in ("code", "refresh_token", "device_code", "token")]
     raise _refused(refusal, [client.client_secret, *sent])
+
+
+def _is_passing(status: int) -> bool:
+    """Whether a status speaks of the provider's state, and not of what was asked."""
+    return status in (408, 429) or (status >= 500 and status != 501)
 
 
 def _refused(refusal: _Refusal, sent: Iterable[str | None]) -> OAuthError:

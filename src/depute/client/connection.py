@@ -177,7 +177,10 @@ class Connection:
     async def interfaces(self) -> list[AgentInterface]:
         found = await self.card()
         if self._chosen is None or self._chosen[0] is not found:
-            self._chosen = (found, usable(found, self.choices.bindings, self.choices.version))
+            offered = usable(found, self.choices.bindings, self.choices.version)
+            # Specification 8.3.2: a tenant that the card declares goes with its own interfaces.
+            its_own = [each for each in offered if each.tenant == self.choices.tenant != ""]
+            self._chosen = (found, its_own or offered)
         return self._chosen[1]
 
     async def _interfaces_for(self, request: Model) -> list[AgentInterface]:

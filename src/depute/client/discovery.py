@@ -27,6 +27,7 @@ from depute.protocol.errors import (
     UnauthenticatedError,
     UnavailableError,
 )
+from depute.protocol.versions import VERSIONS
 
 Source = str | os.PathLike[str] | AgentCard | Mapping[str, Any] | Match
 
@@ -133,7 +134,9 @@ def _lists(card: AgentCard, url: URL) -> bool:
 
 async def fetch(reach: Reach, url: URL, secrets: Secrets, known: Found | None = None) -> Found:
     """The card at an address. If it is still the `known` one, that is given back, fresh again."""
-    headers = {"accept": "application/json", **(known.validators if known else {})}
+    # Specification 3.6.1. Without a version, an agent of the JS SDK may give its 0.3 card.
+    headers = {"accept": "application/json", "a2a-version": VERSIONS[0]}
+    headers |= known.validators if known else {}
     async with reach.request("GET", url, headers, secrets, silence=_SILENCE_SECONDS) as response:
         document = await reach.read(response)
     if known and response.status == 304:

@@ -11,7 +11,7 @@ from yarl import URL
 
 from depute.auth.credentials import WithCertificate
 from depute.client.tls import agent_context
-from depute.net.connector import GuardedConnector
+from depute.net.connector import open_session
 from depute.net.guard import Guard, OutboundError
 from depute.net.outbound import shown
 from depute.protocol.errors import InvalidAgentResponseError, UnreachableError
@@ -164,10 +164,7 @@ class Reach:
 
     def _open(self) -> aiohttp.ClientSession:
         if self._session is None:
-            self._session = aiohttp.ClientSession(
-                connector=GuardedConnector(self.guard, limit=0, ssl=self.tls()),
-                cookie_jar=aiohttp.DummyCookieJar(),
-            )
+            self._session = open_session(self.guard, limit=0, ssl=self.tls())
         return self._session
 
     def tls(self) -> ssl.SSLContext | bool:

@@ -23,7 +23,7 @@ from depute.auth.oauth import OAuthError, Provider, Registration, Tokens
 from depute.client import signin
 from depute.client.reach import Origin, Refused, web_address
 from depute.client.tls import provider_context
-from depute.net.connector import GuardedConnector
+from depute.net.connector import open_session
 from depute.net.guard import Guard
 from depute.net.outbound import shown
 from depute.protocol.card import SecurityScheme
@@ -94,10 +94,7 @@ class TokenSource(Credential):
         return True
 
     def session(self) -> aiohttp.ClientSession:
-        return aiohttp.ClientSession(
-            connector=GuardedConnector(self._guard, ssl=provider_context(self._verify)),
-            cookie_jar=aiohttp.DummyCookieJar(),
-        )
+        return open_session(self._guard, ssl=provider_context(self._verify))
 
     async def renew(self, scopes: frozenset[str], scheme: SecurityScheme | None) -> None:
         async with self.session() as session:

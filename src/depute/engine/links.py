@@ -166,6 +166,6 @@ def _name_of(state: str) -> str:
 
 def _session() -> "aiohttp.ClientSession":
     """Unguarded, since the provider is one that the agent's own code names."""
-    import aiohttp
+    from depute.net.connector import open_session
 
-    return aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar())
+    return open_session(None)

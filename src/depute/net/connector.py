@@ -1,12 +1,34 @@
-"""An aiohttp connector that connects only where the guard allows. Import it late."""
+"""aiohttp sessions, and a connector that goes only where the guard allows. Import it late."""
 
+from functools import partial
 from typing import Any
 
-from aiohttp import TCPConnector
+from aiohttp import ClientSession, ClientTimeout, DummyCookieJar, TCPConnector
 from aiohttp.abc import ResolveResult
 
 from depute.net.guard import Guard, OutboundError
 from depute.protocol.errors import quoted
+
+# aiohttp does not repeat a POST that meets a closed connection, and by default keeps one for 15 s.
+# uvicorn closes its own after 5.
+IDLE_SECONDS = 4.0
+# aiohttp's default, 8,190, takes a reply with a long cookie or policy for a broken one.
+_LONGEST_HEADER = 64 * 1024
+
+
+def open_session(
+    guard: Guard | None, timeout: ClientTimeout | None = None, **connecting: Any
+) -> ClientSession:
+    """It keeps no cookies, and takes no proxy or login from the environment."""
+    connecting["keepalive_timeout"] = IDLE_SECONDS
+    connector = TCPConnector if guard is None else partial(GuardedConnector, guard)
+    return ClientSession(
+        connector=connector(**connecting),
+        cookie_jar=DummyCookieJar(),
+        trust_env=False,
+        timeout=timeout,
+        max_field_size=_LONGEST_HEADER,
+    )
 
 
 class GuardedConnector(TCPConnector):

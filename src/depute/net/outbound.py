@@ -1,19 +1,22 @@
 """Fetches URLs that came from strangers: through the guard, and bounded in size and time."""
 
+import asyncio
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
-from urllib.parse import urlsplit
+from urllib.parse import quote, urljoin, urlsplit
 
 from depute.net.guard import Guard, OutboundError
 from depute.protocol.errors import quoted
 
 if TYPE_CHECKING:
     import aiohttp
+    from yarl import URL
 
 _CONNECT_SECONDS = 10
 _SILENCE_SECONDS = 30
 _TOTAL_SECONDS = 300
 _MAX_REDIRECTS = 5
+_REDIRECTS = (301, 302, 303, 307, 308)
 
 
 class Outbound:
@@ -31,16 +34,12 @@ class Outbound:
         if self._session is None:
             import aiohttp
 
-            from depute.net.connector import GuardedConnector
+            from depute.net.connector import open_session
 
-            self._session = aiohttp.ClientSession(
-                connector=GuardedConnector(self._guard, limit=self._connections),
-                cookie_jar=aiohttp.DummyCookieJar(),
-                trust_env=False,
-                timeout=aiohttp.ClientTimeout(
-                    total=_TOTAL_SECONDS, sock_connect=_CONNECT_SECONDS, sock_read=_SILENCE_SECONDS
-                ),
+            timeout = aiohttp.ClientTimeout(
+                total=_TOTAL_SECONDS, sock_connect=_CONNECT_SECONDS, sock_read=_SILENCE_SECONDS
             )
+            self._session = open_session(self._guard, timeout, limit=self._connections)
         return self._session
 
     async def fetch(self, url: str) -> bytes:
@@ -49,15 +48,12 @@ class Outbound:
 
         # aiohttp's own texts are not passed on where they may quote the whole URL.
         try:
-            return await self._download(url)
+            async with asyncio.timeout(_TOTAL_SECONDS):
+                return await self._download(url)
         except OutboundError as error:
             cause = str(error)
         except TimeoutError:
             cause = "the server took too long"
-        except aiohttp.TooManyRedirects:
-            cause = f"it redirects more than {_MAX_REDIRECTS} times"
-        except aiohttp.RedirectClientError:
-            cause = "it redirects to something that is not an http or https URL"
         except aiohttp.ClientSSLError:
             cause = "the server's certificate or TLS set-up was not accepted"
         except aiohttp.ClientConnectorError as error:
@@ -76,18 +72,37 @@ class Outbound:
     async def _download(self, url: str) -> bytes:
         if urlsplit(url).scheme not in ("http", "https"):
             raise OutboundError("only http and https URLs are fetched")
+        for _ in range(_MAX_REDIRECTS + 1):
+            async with self.session().get(_as_written(url), allow_redirects=False) as response:
+                if response.status not in _REDIRECTS or "Location" not in response.headers:
+                    return await self._read(response)
+                url = urljoin(url, response.headers["Location"])
+            if urlsplit(url).scheme not in ("http", "https"):
+                raise OutboundError("it redirects to something that is not an http or https URL")
+        raise OutboundError(f"it redirects more than {_MAX_REDIRECTS} times")
+
+    async def _read(self, response: "aiohttp.ClientResponse") -> bytes:
+        if not 200 <= response.status < 300:
+            raise OutboundError(f"the server answered {response.status}")
         too_large = OutboundError(f"it is larger than max_file, {self.max_file} bytes")
-        async with self.session().get(url, max_redirects=_MAX_REDIRECTS + 1) as response:
-            if not 200 <= response.status < 300:
-                raise OutboundError(f"the server answered {response.status}")
-            if (response.content_length or 0) > self.max_file:
+        if (response.content_length or 0) > self.max_file:
+            raise too_large
+        body = bytearray()
+        async for chunk in response.content.iter_any():  # already decompressed
+            body += chunk
+            if len(body) > self.max_file:
                 raise too_large
-            body = bytearray()
-            async for chunk in response.content.iter_any():  # already decompressed
-                body += chunk
-                if len(body) > self.max_file:
-                    raise too_large
-            return bytes(body)
+        return bytes(body)
+
+
+def _as_written(url: str) -> "URL":
+    """aiohttp would respell the escapes of a path or query, and so break a signature over them."""
+    from yarl import URL
+
+    parts = urlsplit(url)
+    target = f"{parts.path}?{parts.query}" if parts.query else parts.path
+    target = quote(target, safe="%/?:@!$&'()*+,;=[]", errors="surrogateescape")
+    return URL(str(URL(f"{parts.scheme}://{parts.netloc}")) + target, encoded=True)
 
 
 def shown(url: str) -> str:
