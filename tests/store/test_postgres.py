@@ -468,3 +468,20 @@ def test_the_default_lease_is_longer_on_a_database_server():
         for given in ({}, {"store": "postgres:///a"}, {"store": "postgres:///a", "lease": "4s"})
     ]
     assert leases == [4, 10, 4]
+
+
+async def test_a_statement_that_is_given_up_does_not_wait_on_in_the_database(postgres_url):
+    waiting = "SELECT count(*) FROM pg_locks WHERE pg_backend_pid() = ANY(pg_blocking_pids(pid))"
+    async with opened(postgres_url) as store:
+        locker = await asyncpg.connect(postgres_url)
+        try:
+            await locker.execute("BEGIN; LOCK depute_tasks")
+            with pytest.raises(OutageError):
+                await store.database.write(("DELETE FROM $tasks", {}), seconds=0.5)
+
+            async def none_waits():
+                return not await locker.fetchval(waiting)
+
+            await eventually(none_waits, seconds=10)
+        finally:
+            locker.terminate()

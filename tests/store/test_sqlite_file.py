@@ -4,7 +4,9 @@ import sqlite3
 import pytest
 
 from depute import Context, SetupError
+from depute.store.shelf import Item
 from depute.store.sqlite import schema as sqlite_schema
+from tests.support.holders import opened
 from tests.support.served import RpcError, texts
 from tests.support.skills import agent_of
 
@@ -94,3 +96,10 @@ async def test_a_locked_store_gives_an_error_and_then_recovers(serve, tmp_path, 
                 await call
     assert texts(await served.answer(task, "kept")) == ["kept"]
     assert (await served.rpc("ListTasks"))["totalSize"] == 1
+
+
+async def test_the_wal_shrinks_again_after_a_large_commit(tmp_path):
+    async with opened(f"sqlite:///{tmp_path}/store.db") as store:
+        await store.shelf.put(Item("large", bytes(40 * 2**20)))
+        await store.shelf.put(Item("small", b""))
+        assert (tmp_path / "store.db-wal").stat().st_size <= 16 * 2**20

@@ -23,6 +23,7 @@ Work = Callable[[asyncpg.Connection], Awaitable[T]]
 ANSWER_SECONDS = 3.0
 SCAN_SECONDS = 60.0
 _TICK_SECONDS = 0.5
+_CANCEL_SECONDS = 0.5
 _MOST_CONNECTIONS, _MOST_SCANS = 6, 2
 _MOST_TRIES = 4
 
@@ -142,6 +143,13 @@ class PostgresDatabase:
         connection = self._idle.pop() if self._idle else await self._connect()
         try:
             result = await work(connection)
+        except asyncio.CancelledError:
+            # Only a graceful close lets asyncpg cancel the statement. One that waits for a lock
+            # would not notice a hang-up, and would keep its place among `max_connections`.
+            with contextlib.suppress(*FAILURES):
+                async with asyncio.timeout(_CANCEL_SECONDS):
+                    await connection.close()
+            raise
         except BaseException:
             connection.terminate()
             raise

@@ -10,6 +10,7 @@ from depute.protocol.errors import SetupError
 # "dput", in the header of the file.
 APPLICATION_ID = 0x64707574
 BUSY_SECONDS = 3.0
+_KEPT_WAL_BYTES = 16 * 2**20
 
 # A file's `user_version` is the number of these that it has had. Add to the list; never edit it.
 MIGRATIONS: list[list[str]] = [
@@ -147,6 +148,8 @@ def connect(path: Path | None) -> sqlite3.Connection:
         cached_statements=1024,
     )
     connection.execute("PRAGMA synchronous = FULL")
+    # Or the WAL would keep the size that one large commit, or one long reader, had given it.
+    connection.execute(f"PRAGMA journal_size_limit = {_KEPT_WAL_BYTES}")
     return connection
 
 
