@@ -79,6 +79,13 @@ def picture() -> Image:
 
 
 @server.tool()
+async def catalogue(ctx: Context) -> str:
+    # With progress before it, the result comes as an event of a stream.
+    await ctx.report_progress(1, 2, "Listing")
+    return "hat " * 500_000
+
+
+@server.tool()
 def refuse() -> str:
     raise ToolError("Out of stock")
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from depute import Agent, Context, InvalidParamsError, SetupError, TaskState, UnreachableError
-from depute.integrations.mcp import Tools, as_agent
+from depute.integrations.mcp import Tools, as_agent, forms
 from depute.testing import connect
 from tests.support.processes import Process, until
 
@@ -95,6 +95,7 @@ async def test_an_http_server_that_comes_back_is_used_again(tmp_path, caplog):
                 await remote.send("small", task_id=task.id)
                 task = await remote.send({"street": "Mall", "floor": 2}, task_id=task.id)
                 assert task.text == "[2, 3] small hat to Mall, floor 2"
+                assert len((await remote.send("catalogue", skill="use")).text) == 2_000_000
             task = await old.send("measure", skill="use")
             assert (await old.send("large", task_id=task.id)).text == "large"
             assert (await new.send("measure", skill="use")).state is TaskState.FAILED
@@ -150,3 +151,19 @@ def test_the_manual_shows_the_examples_as_they_are():
     shown = re.findall(r"```python\n(.*?)```", (root / "docs/mcp.md").read_text(), re.DOTALL)
     names = ("onboarding/it.py", "directory.py")
     assert shown == [(root / "examples" / name).read_text() for name in names]
+
+
+async def test_a_whole_number_in_a_form_may_have_limits_with_a_point():
+    agent = Agent("Asker", "Asks")
+    field = {"type": "integer", "minimum": 0.5, "maximum": 3.0}
+    elicitation = {"message": "How many?", "requestedSchema": {"properties": {"n": field}}}
+
+    @agent.skill
+    async def count(text: str, ctx: Context) -> int:
+        return (await forms.ask(ctx, elicitation, "count"))["content"]["n"]
+
+    async with connect(agent) as remote:
+        task = await remote.send("go")
+        for wrong in ("0", "4"):
+            assert (await remote.send(wrong, task_id=task.id)).state is TaskState.INPUT_REQUIRED
+        assert (await remote.send("3", task_id=task.id)).data == 3

@@ -19,6 +19,8 @@ from depute import UnreachableError
 log = logging.getLogger("depute")
 
 _CONNECT_SECONDS = 60
+# A whole result may come as one event. The package's default of 1 MiB is less than a photograph.
+_LARGEST_EVENT = 64 * 2**20
 
 Answerer = Callable[[types.ElicitRequestParams], types.ElicitResult | None]
 
@@ -113,7 +115,10 @@ class Connection:
                 await stack.enter_async_context(http)
                 # Otherwise one request that fails would end all the others.
                 transport = streamable_http_client(
-                    transport, http_client=http, keep_open_on_network_error=True
+                    transport,
+                    http_client=http,
+                    keep_open_on_network_error=True,
+                    max_sse_event_size=_LARGEST_EVENT,
                 )
             client = mcp.Client(
                 transport,

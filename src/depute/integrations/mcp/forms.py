@@ -1,5 +1,6 @@
 """Puts an elicitation's form to a task's caller, as a question with a typed answer."""
 
+import math
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -51,6 +52,9 @@ def _kind(field: Json) -> Any:
         kind = _KINDS.get(str(field.get("type")), str)
         limits = _LENGTH if kind is str else _RANGE
     meta = {ours: field[theirs] for theirs, ours in limits.items() if theirs in field}
+    if kind is int:
+        # A form's limits are any numbers, and msgspec takes only whole ones for an `int`.
+        meta = {name: (math.ceil if name == "ge" else math.floor)(n) for name, n in meta.items()}
     if "description" in field:
         meta["description"] = field["description"]
     return Annotated[kind, msgspec.Meta(**meta)] if meta else kind
