@@ -1,10 +1,13 @@
 """What a caller may name: which tenant, and which skills."""
 
 from collections.abc import Collection, Mapping, Sequence
+from operator import attrgetter
 
 from depute.auth.caller import Caller
 from depute.engine.skills import Skill
 from depute.protocol.errors import InvalidParamsError, PermissionDeniedError, quoted
+
+_is_public = attrgetter("public")
 
 
 def tenant_of(named: str, caller: Caller | None, on_card: Collection[str]) -> str:
@@ -29,6 +32,8 @@ def tenant_of(named: str, caller: Caller | None, on_card: Collection[str]) -> st
 
 def visible_skills(skills: Mapping[str, Skill], caller: Caller | None) -> Mapping[str, Skill]:
     """The skills that exist as far as a caller can tell."""
+    if all(map(_is_public, skills.values())):
+        return skills
     return {
         skill.id: skill
         for skill in skills.values()

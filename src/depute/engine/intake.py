@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import hashlib
 from collections.abc import Awaitable, Callable, Sequence
-from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -12,7 +11,7 @@ from msgspec.structs import replace
 from depute import tracing
 from depute.engine.entitlement import check_scopes
 from depute.engine.host import Host
-from depute.engine.invocation import answer_directly, with_context
+from depute.engine.invocation import Arguments, answer_directly, with_context
 from depute.engine.log import (
     HISTORY,
     Entry,
@@ -30,6 +29,7 @@ from depute.engine.quota import Quota
 from depute.engine.remarks import Remarks
 from depute.engine.routing import choose
 from depute.engine.runner import Runner
+from depute.engine.skills import Skill
 from depute.protocol.errors import (
     InvalidParamsError,
     TaskNotCancelableError,
@@ -50,7 +50,7 @@ from depute.store.interface import Change, NewTask, Row, Scope, Segment, Store
 _canonical = msgspec.json.Encoder(order="deterministic").encode
 
 
-class Accepted(NamedTuple):
+class Accepted(msgspec.Struct):
     """A task as of `position`, and the entries after that which are known to be committed."""
 
     task_id: str
@@ -76,18 +76,35 @@ class Intake:
     async def accept(
         self, request: SendMessageRequest, scope: Scope, origin: Origin | None, push: Wanted | None
     ) -> Accepted | Message:
-        key = self._key_of(request, scope)
-        if key is None:
-            return await self._accept(request, scope, origin, None, push)
-        while key in self._arriving:
-            turn = asyncio.get_running_loop().create_future()
-            self._arriving[key].append(turn)
-            await turn
-        self._arriving[key] = []
+        store, key = self._host.store, self._key_of(request, scope)
+        if key:
+            while key in self._arriving:
+                turn = asyncio.get_running_loop().create_future()
+                self._arriving[key].append(turn)
+                await turn
+            self._arriving[key] = []
         try:
-            return await self._accept(request, scope, origin, key, push)
+            # A write is refused when someone else's came first. What they did decides the next try.
+            accepted: Accepted | Message | None = None
+            while accepted is None:
+                # Before the skill starts, since it may act on the world before its first commit.
+                task_id = await store.task_of_message(key) if key else None
+                if task_id and (retry := await self._retry(task_id, push)):
+                    return retry
+                if self._runner.draining:
+                    raise UnavailableError("The server is stopping. Send the message again.")
+                if request.message.task_id:
+                    accepted = await self._add(request.message, scope, origin, key, push)
+                elif self._quota:
+                    async with self._quota.place(scope):
+                        accepted = await self._begin(request, scope, origin, key, push)
+                else:
+                    accepted = await self._begin(request, scope, origin, key, push)
+            if push:
+                self._configs.wake()
+            return accepted
         finally:
-            for turn in self._arriving.pop(key):
+            for turn in self._arriving.pop(key) if key else ():
                 if not turn.done():
                     turn.set_result(None)
 
@@ -112,38 +129,14 @@ class Intake:
         skill_id = request.metadata.get("skillId") if request.metadata else None
         return hashlib.blake2b(_canonical((scope, message, skill_id)), digest_size=16).digest()
 
-    async def _accept(
-        self,
-        request: SendMessageRequest,
-        scope: Scope,
-        origin: Origin | None,
-        key: bytes | None,
-        push: Wanted | None,
-    ) -> Accepted | Message:
-        store = self._host.store
-        # A write is refused when someone else's came first. What they did decides the next round.
-        while True:
-            if key and (task_id := await store.task_of_message(key)):
-                # A task that has just been removed has taken the message's key with it.
-                with contextlib.suppress(TaskNotFoundError):
-                    if push:
-                        await self._configs.create(task_id, push)
-                    return Accepted(task_id, *await read_snapshot(store, task_id), [], True)
-            if self._runner.draining:
-                raise UnavailableError("The server is stopping. Send the message again.")
-            if request.message.task_id:
-                accepted: Accepted | Message | None = await self._add(
-                    request.message, scope, origin, key, push
-                )
-            elif self._quota:
-                async with self._quota.place(scope):
-                    accepted = await self._begin(request, scope, origin, key, push)
-            else:
-                accepted = await self._begin(request, scope, origin, key, push)
-            if accepted is not None:
-                if push:
-                    self._configs.wake()
-                return accepted
+    async def _retry(self, task_id: str, push: Wanted | None) -> Accepted | None:
+        """`None` if the task has just been removed, and has taken the message's key with it."""
+        try:
+            if push:
+                await self._configs.create(task_id, push)
+            return Accepted(task_id, *await read_snapshot(self._host.store, task_id), [], True)
+        except TaskNotFoundError:
+            return None
 
     async def _begin(
         self,
@@ -154,29 +147,19 @@ class Intake:
         push: Wanted | None,
     ) -> Accepted | Message | None:
         host = self._host
+        host.pace.admit()
         now, caller = host.clock(), origin.caller if origin else None
         context_id = request.message.context_id or new_id()
         skill, arguments = await choose(host.skills, host.router, request, host.outbound, caller)
         task_id = "" if skill.direct else new_id()
         message = replace(request.message, task_id=task_id, context_id=context_id)
         # A replay reads the stored message, which has both ids; so must the first run.
-        arguments = {
-            name: message if value is request.message else value
-            for name, value in arguments.items()
-        }
+        for name, value in arguments.items():
+            if value is request.message:
+                arguments[name] = message
         if skill.direct:
             with_context(skill, arguments, host, scope, message, origin or Origin(), now, None)
-            if self._direct_calls >= host.settings.max_running + host.settings.max_queued:
-                raise self._runner.busy()
-            self._direct_calls += 1
-            try:
-                async with self._direct_places:
-                    if tracer := tracing.tracer:
-                        with tracer.run((host.agent_id, "", context_id), skill.id, None):
-                            return await answer_directly(host, skill, arguments, context_id)
-                    return await answer_directly(host, skill, arguments, context_id)
-            finally:
-                self._direct_calls -= 1
+            return await self._answer_directly(skill, arguments, context_id)
         if origin and skill.scopes:
             origin = replace(origin, scopes=tuple(skill.scopes))
         status = status_at(TaskState.SUBMITTED, now)
@@ -192,6 +175,22 @@ class Intake:
         (position, first), *later = entries_of([segment])
         assert first.task
         return Accepted(task_id, Snapshot(first.task), position, later)
+
+    async def _answer_directly(
+        self, skill: Skill, arguments: Arguments, context_id: str
+    ) -> Message:
+        host = self._host
+        if self._direct_calls >= host.settings.max_running + host.settings.max_queued:
+            raise self._runner.busy()
+        self._direct_calls += 1
+        try:
+            async with self._direct_places:
+                if tracer := tracing.tracer:
+                    with tracer.run((host.agent_id, "", context_id), skill.id, None):
+                        return await answer_directly(host, skill, arguments, context_id)
+                return await answer_directly(host, skill, arguments, context_id)
+        finally:
+            self._direct_calls -= 1
 
     async def _add(
         self,

@@ -25,7 +25,8 @@ Arguments = dict[str, Any]
 
 async def invoke(run: Run, skill: Skill, arguments: Arguments) -> None:
     """Run a skill for its task."""
-    value = await call(run.host.threads, skill.fn, **arguments)
+    fn = skill.fn
+    value = await (fn(**arguments) if skill.is_async else call(run.host.threads, fn, **arguments))
     if type(value) is not str and isinstance(value, AsyncIterator | Iterator):
         await _stream(
             run, iterate(run.host.threads, value) if isinstance(value, Iterator) else value

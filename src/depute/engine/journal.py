@@ -112,9 +112,8 @@ class Journal:
         if closing and self.veil:
             closing = [self.veil.over(entry) for entry in closing]
         entries = self._entries + (closing or [])
-        segment = Segment(self.fence.seq, b"")
         if entries or closing is not None:
-            lines = self._lines + [encode(entry) for entry in entries[queued:]]
+            lines = [*self._lines, *map(encode, closing or ())]
             change = change_of(self.subject.task_id, entries, lines)
             change.new, change.message_key, change.fence = self.new, self.message_key, self.fence
             change.release, change.due = closing is not None, due
@@ -134,6 +133,8 @@ class Journal:
             segment = Segment(seq, change.entries)
             if entries:
                 self._host.feeds.publish(self.subject.task_id, segment, len(entries))
+        else:
+            segment = Segment(self.fence.seq, b"")
         for flushed in self._flushes[:flushes]:
             if not flushed.done():
                 flushed.set_result(None)

@@ -41,6 +41,7 @@ class Parameters:
         self._is_bare = not self._files and (
             self._is_text or any(each is Any or is_record(each) for each in members(kind))
         )
+        self._lone_is_optional = self._lone is not None and not _is_required(self._lone)
         self._read_lone = inputs.reader(self._lone.annotation) if self._lone else None
 
     def modes(self) -> list[str]:
@@ -90,7 +91,7 @@ class Parameters:
                 field.name in value or not self._may_be_object(message)
             ):
                 return self._read_fields(value)
-        if not _is_required(field) and not message.text and inputs.json_in(message) is UNSET:
+        if self._lone_is_optional and not message.text and inputs.json_in(message) is UNSET:
             return _absent(field)
         try:
             return {field.name: self._read_lone(message, outbound)}

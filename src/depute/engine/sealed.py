@@ -164,7 +164,7 @@ class SealedService(Service):
             plain, sender, key, key_message = await self._sessions.open(
                 identity(call.caller), sealed[1:]
             )
-        call = call._replace(sealed_by=f.to_text(sender))
+        call = replace(call, sealed_by=f.to_text(sender))
         return _Opened(plain, call, f.Frames(key), key_message)
 
     def _read(self, opened: _Opened, outer: Any, streams: bool) -> tuple[Operation, m.Model, Call]:
@@ -190,7 +190,7 @@ class SealedService(Service):
         if outer.tenant not in ("", request.tenant):
             raise e.InvalidParamsError("tenant: Not the one that was sealed", field="tenant")
         active = self.admit(call.version, call.version, [heading.extensions], call).extensions
-        call = call._replace(extensions=active, last_event_id=heading.last_event_id, version="1.0")
+        call = replace(call, extensions=active, last_event_id=heading.last_event_id, version="1.0")
         return wire.operation, _with_webhook_key(request, heading.webhook_key), call
 
 

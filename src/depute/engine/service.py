@@ -2,7 +2,10 @@
 
 import contextlib
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from depute import tracing
 from depute.auth.caller import Caller, identity
@@ -29,6 +32,7 @@ from depute.protocol.errors import (
 )
 from depute.protocol.model import Message, Model, StreamResponse, Task
 from depute.protocol.operations import Operation
+from depute.protocol.snapshot import Snapshot
 from depute.protocol.states import CLOSES_STREAM, SETTLED, TERMINAL
 from depute.protocol.validation import check_history_length, check_send, require
 from depute.protocol.versions import check_version
@@ -46,7 +50,7 @@ Stream = AsyncGenerator[Batch, None]
 _DEFAULTS = r.SendMessageConfiguration()
 
 
-class Call(NamedTuple):
+class Call(Struct, frozen=True):
     """What a request says beside its body."""
 
     extensions: tuple[str, ...] = ()
@@ -101,27 +105,26 @@ class Service:
         `known` has what the binding has found out already.
         """
         version = check_version(header, shape, self._host.settings.protocol)
-        wanted = {uri.strip() for value in extensions for uri in value.split(",")}
+        wanted = {*map(str.strip, ",".join(extensions).split(","))}
         for uri in self._required:
             if uri not in wanted:
                 raise ExtensionSupportRequiredError(
                     f"This agent requires the extension {uri}. Name it in A2A-Extensions.",
                     metadata={"extension": uri},
                 )
-        active = tuple([uri for uri in self._extensions if uri in wanted])
+        active = tuple(filter(wanted.__contains__, self._extensions))
         return Call(active, known.last_event_id, version, known.caller, known.extended_card)
 
     def traced(self, call: Call, binding: str, wire: Wire, header: Callable[[str], str]) -> Call:
         """The call with a span in its caller's trace. Only for when tracing is on."""
         assert tracing.tracer
-        return call._replace(
-            span=tracing.tracer.serving(binding, wire, header, self._host.agent_id)
-        )
+        span = tracing.tracer.serving(binding, wire, header, self._host.agent_id)
+        return replace(call, span=span)
 
     async def call(self, operation: Operation, request: Model, call: Call) -> Model:
         """Perform an operation that has one response. Raises only `A2AError`."""
         if span := call.span:
-            return await span.call(request, self.call(operation, request, call._replace(span=None)))
+            return await span.call(request, self.call(operation, request, replace(call, span=None)))
         try:
             return await self._calls[operation.name](request, self._scope(request, call), call)
         except A2AError:
@@ -155,9 +158,9 @@ class Service:
             owner = (owner or '["",""]')[:-1] + f',"sealed:{call.sealed_by}"]'
         return Scope(host.agent_id, tenant, owner)
 
-    async def _accept(
+    def _accept(
         self, request: r.SendMessageRequest, scope: Scope, call: Call
-    ) -> Accepted | Message:
+    ) -> Awaitable[Accepted | Message]:
         check_send(request, self._host.settings.max_parts)
         configuration = request.configuration or _DEFAULTS
         push = None
@@ -173,7 +176,7 @@ class Service:
                 caller=call.caller,
                 trace=trace,
             )
-        return await self._intake.accept(request, scope, origin, push)
+        return self._intake.accept(request, scope, origin, push)
 
     async def _send_message(
         self, request: r.SendMessageRequest, scope: Scope, call: Call
@@ -181,18 +184,17 @@ class Service:
         accepted = await self._accept(request, scope, call)
         if isinstance(accepted, Message):
             return r.SendMessageResponse(message=accepted)
-        configuration = request.configuration or _DEFAULTS
+        configuration, snapshot = request.configuration or _DEFAULTS, accepted.snapshot
         if not configuration.return_immediately:
-            await self._settle(accepted)
-        return r.SendMessageResponse(task=accepted.snapshot.task(configuration.history_length))
+            position = accepted.position
+            for position, entry in accepted.later:  # noqa: B007
+                apply(snapshot, entry)
+            if snapshot.status.state not in SETTLED:
+                await self._settle(accepted.task_id, snapshot, position)
+        return r.SendMessageResponse(task=snapshot.task(configuration.history_length))
 
-    async def _settle(self, accepted: Accepted) -> None:
-        """Bring the snapshot up to the task's next end or question."""
-        task_id, snapshot, position, later, _ = accepted
-        for position, entry in later:  # noqa: B007
-            apply(snapshot, entry)
-        if snapshot.status.state in SETTLED:
-            return
+    async def _settle(self, task_id: str, snapshot: Snapshot, position: int) -> None:
+        """Bring a snapshot from its position up to the task's next end or question."""
         with Follower(self._host.feeds, task_id, position) as follower:
             while True:
                 for _, entry in await follower.read(self._host.settings.keep_alive):

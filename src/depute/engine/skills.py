@@ -107,6 +107,7 @@ class Skill:
         self.context_parameter: str | None = contexts[0].name if contexts else None
         positional = [each for each in parameters if each.kind is Parameter.POSITIONAL_ONLY]
         self.fn: Callable[..., Any] = _ByKeyword.of(fn, positional) if positional else fn
+        self.is_async = inspect.iscoroutinefunction(self.fn)
 
         self._parameters = Parameters([each for each in parameters if each not in contexts])
         self.input_schema = self._parameters.schema()

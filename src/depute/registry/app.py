@@ -92,7 +92,9 @@ class RegistryApp:
         elif self._console and f"{path}/".startswith("/console/"):
             await self._console.answer(exchange)
         else:
-            exchange.caller = await self._door.enter(exchange.presented(), host, exchange.origin)
+            exchange.caller = await self._door.enter(
+                exchange.presented, host, exchange.origin, exchange.peer
+            )
             await self.running().answer(exchange, path.rstrip("/"))
 
     async def _catalog(self, exchange: Exchange) -> None:

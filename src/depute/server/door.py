@@ -1,5 +1,6 @@
 """Lets a request in or turns it away, before its body is read, on every binding."""
 
+from collections.abc import Callable
 from urllib.parse import urlsplit
 
 from depute.auth.caller import Caller, identity
@@ -26,15 +27,17 @@ class Door:
         if self.auth is None:
             check_address(host, self._foreign(origin), peer, self._settings)
 
-    async def enter(self, presented: Presented, host: str, origin: str | None) -> Caller | None:
-        self.check_address(host, origin, presented.peer)
+    async def enter(
+        self, present: Callable[[], Presented], host: str, origin: str | None, peer: str | None
+    ) -> Caller | None:
+        self.check_address(host, origin, peer)
         caller = None
         if self.auth is not None:
             self._check_page(host, self._foreign(origin))
-            presented = presented._replace(shelf=self.shelf, spent=set())
+            presented = present()._replace(shelf=self.shelf, spent=set())
             caller = await _authenticate(self.auth, presented)
         if self._rates:
-            self._rates.count(identity(caller) or presented.peer or "")
+            self._rates.count(identity(caller) or peer or "")
         return caller
 
     def _foreign(self, origin: str | None) -> str | None:

@@ -34,13 +34,11 @@ from depute.protocol.versions import EXTENSION_HEADERS
 from depute.protocol.wires import Wire
 from depute.server import sse
 from depute.server.bodies import SMALL_BYTES, Bodies
+from depute.server.hangups import HangUps
 from depute.settings import Settings
 
 JSON = b"application/json"
 A2A_JSON = b"application/a2a+json"
-
-# Most requests are answered sooner, and are spared the cost of listening for a hang-up.
-_LISTEN_AFTER_SECONDS = 0.25
 
 
 class HungUp(Exception):
@@ -53,6 +51,8 @@ class Exchange:
     # Where a large body is counted, until whoever set this releases it.
     bodies: Bodies | None = None
     is_large = False
+    # Without this, it listens for a hang-up from the start.
+    hang_ups: HangUps | None = None
 
     def __init__(self, scope: Scope, receive: Receive, send: Send, settings: Settings) -> None:
         self.scope = scope
@@ -222,23 +222,27 @@ class Exchange:
             await self._send({"type": "http.response.body", "body": last})
             self.outcome = outcome
 
-    async def _start(self, status: int, headers: list[tuple[bytes, bytes]]) -> None:
+    def _start(self, status: int, headers: list[tuple[bytes, bytes]]) -> Awaitable[None]:
         headers = headers + self._reply_headers
-        await self._send({"type": "http.response.start", "status": status, "headers": headers})
+        return self._send({"type": "http.response.start", "status": status, "headers": headers})
 
-    async def _write(self, data: bytes) -> None:
-        await self._send({"type": "http.response.body", "body": data, "more_body": True})
+    def _write(self, data: bytes) -> Awaitable[None]:
+        return self._send({"type": "http.response.body", "body": data, "more_body": True})
 
     def __enter__(self) -> None:
         self._handler = asyncio.current_task()
         self._listener: asyncio.Task[None] | None = None
         self._hung_up = False
-        self._timer = asyncio.get_running_loop().call_later(_LISTEN_AFTER_SECONDS, self._listen)
+        if self.hang_ups:
+            self.hang_ups.add(self._listen)
+        else:
+            self._listen()
 
     def __exit__(
         self, kind: type[BaseException] | None, _: BaseException | None, __: TracebackType | None
     ) -> bool:
-        self._timer.cancel()
+        if self.hang_ups:
+            self.hang_ups.discard(self._listen)
         if self._listener:
             self._listener.cancel()
         if self._hung_up and self._handler:
