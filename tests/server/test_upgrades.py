@@ -7,15 +7,19 @@ import json
 import pytest
 
 from tests.support.served import message, texts
-from tests.support.skills import agent_of
 
 # What Java's HttpClient and `curl --http2` add to a request without TLS.
 H2C = b"Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AAEAAEAA\r\n"
 SEND = b"POST /message:send HTTP/1.1\r\nHost: localhost\r\nA2A-Version: 1.0\r\n"
+ECHO = """
+from depute import Agent
 
+agent = Agent("Echo", "Repeats")
 
+@agent.skill
 async def echo(text: str) -> str:
     return text
+"""
 
 
 async def reply(reader):
@@ -25,8 +29,8 @@ async def reply(reader):
 
 
 @pytest.mark.parametrize("is_chunked", [False, True])
-async def test_a_request_that_offers_an_upgrade_keeps_its_body(serve, is_chunked):
-    served = await serve(agent_of(echo))
+async def test_a_request_that_offers_an_upgrade_keeps_its_body(processes, is_chunked):
+    served = await processes.start(processes.write("echo.py", ECHO))
     reader, writer = await asyncio.open_connection("127.0.0.1", served.url.split(":")[2])
     with contextlib.closing(writer):
         for text in ("first", "long " * 100_000):

@@ -128,7 +128,8 @@ class Connection(WithoutUpgrades):
     def on_message_complete(self) -> None:
         self._head_bytes, self._body_bytes, self.waited = 0, 0, 0.0
         super().on_message_complete()
-        if self.cycle.response_complete and not self.transport.is_closing():
+        # A first request that offers an upgrade has no cycle until it is read again.
+        if self.cycle and self.cycle.response_complete and not self.transport.is_closing():
             # The reply came before the body's end, whose arrival has stopped the idle timer.
             self._unset_keepalive_if_required()
             self.timeout_keep_alive_task = self.loop.call_later(

@@ -4,6 +4,8 @@ import asyncio
 import contextlib
 import socket
 from collections.abc import AsyncIterator, Iterator
+from functools import partial
+from typing import Any
 
 import uvicorn
 from starlette.types import Receive, Scope, Send
@@ -86,8 +88,11 @@ class Loopback(uvicorn.Server):
         with listener:
             listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             if app.settings.uses_tls:
-                from depute.server.tls import use_tls
+                from depute.server.connections import Connections
+                from depute.server.tls import TlsConnection, use_tls
 
+                protocol: Any = partial(TlsConnection, Connections(app.settings))
+                self.config.http = protocol
                 use_tls(self.config, app.settings)
             scheme = "https" if app.settings.uses_tls else "http"
             self.url = f"{scheme}://127.0.0.1:{listener.getsockname()[1]}"
