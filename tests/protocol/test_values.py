@@ -158,3 +158,7 @@ def test_a_dataclass_that_was_read_keeps_its_defaults_when_it_is_written():
 
     read = codec(dict[str, list[Item]]).read({"items": [{"name": "a"}]})
     assert to_json(read) == {"items": [{"name": "a", "count": 1, "note": None}]}
+
+
+def test_a_message_without_parts_still_gives_one():
+    assert to_parts(Message(message_id="m", role=Role.AGENT, parts=[])) == [Part(text="")]

@@ -54,7 +54,8 @@ def to_parts(value: Any) -> list[Part]:
     if isinstance(value, Part):
         return [checked(value)]
     if isinstance(value, Message | Artifact):
-        return [part for each in value.parts for part in to_parts(each)]
+        # Specification 5.7: whatever carries them must have at least one.
+        return [part for each in value.parts for part in to_parts(each)] or [Part(text="")]
     if isinstance(value, bytes | bytearray | memoryview):
         return [Part(raw=bytes(value), media_type="application/octet-stream")]
     if hasattr(value, "to_part"):
