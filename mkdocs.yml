@@ -1,0 +1,93 @@
+# scripts/docs builds the site, from the pages that scripts/gather_pages.py puts in docs_dir.
+site_name: depute
+site_description: Durable A2A agents from decorated Python functions
+docs_dir: build/pages
+site_dir: build/site
+use_directory_urls: false
+
+theme:
+  font: false  # nothing is loaded from outside
+  features: [content.code.copy, navigation.footer, navigation.sections, navigation.tabs, search.highlight]
+  palette:
+    - {media: "(prefers-color-scheme: light)", scheme: default}
+    - {media: "(prefers-color-scheme: dark)", scheme: slate}
+
+markdown_extensions:
+  - tables
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: {permalink: true, toc_depth: 3}
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            filters: public
+            inherited_members: false
+            merge_init_into_class: true
+            separate_signature: true
+            show_if_no_docstring: true
+            show_root_toc_entry: false
+            show_signature_annotations: true
+            show_source: false
+            show_symbol_type_heading: true
+
+nav:
+  - Start:
+      - Overview: README.md
+      - Coming from the official SDK: docs/from-the-sdk.md
+      - Which to choose: docs/comparison.md
+  - Write an agent:
+      - Skills: docs/skills.md
+      - Durability: docs/durability.md
+      - Delegation: docs/delegation.md
+      - Testing: docs/testing.md
+      - Frameworks: docs/frameworks.md
+      - MCP: docs/mcp.md
+      - Temporal: docs/temporal.md
+  - Call and find:
+      - Client: docs/client.md
+      - Command line: docs/cli.md
+      - Console: docs/console.md
+      - Webhooks: docs/webhooks.md
+      - Registry: docs/registry.md
+      - Routing: docs/routing.md
+      - Conformance: docs/conformance.md
+  - Secure:
+      - Security: docs/security.md
+      - Authentication: docs/authentication.md
+      - Callers and tenants: docs/callers.md
+      - Authorization: docs/authorization.md
+      - Between organizations:
+          - Trust: docs/trust.md
+          - Signed cards: docs/signed-cards.md
+          - Verified identity: docs/identity.md
+          - Signed requests: docs/signed-requests.md
+          - Delegated authority: docs/authority.md
+          - Receipts: docs/receipts.md
+          - Sealed messages: docs/sealed.md
+          - Payments: docs/payments.md
+  - Run:
+      - Deploying: docs/deploying.md
+      - Operations: docs/operations.md
+      - Tracing: docs/tracing.md
+      - Settings: docs/settings.md
+  - API:
+      - depute: docs/api/depute.md
+      - depute.auth: docs/api/auth.md
+      - depute.testing: docs/api/testing.md
+      - depute.push: docs/api/push.md
+      - depute.registry: docs/api/registry.md
+      - depute.trust: docs/api/trust.md
+      - depute.trust.ap2: docs/api/ap2.md
+      - depute.integrations: docs/api/integrations.md
+  - Inside:
+      - Architecture: docs/architecture.md
+      - Extensions: docs/extensions.md
+      - Compatibility: docs/compatibility.md
+      - Interoperability: docs/interoperability.md
+      - Performance: docs/performance.md
+      - Testing depute: docs/testing-depute.md
