@@ -94,6 +94,7 @@ class Agent:
 
     @property
     def skills(self) -> Mapping[str, Skill]:
+        """The skills declared so far, by id."""
         return MappingProxyType(self._skills)
 
     @overload

@@ -129,6 +129,7 @@ class Client:
         await self.close()
 
     async def close(self) -> None:
+        """Close the connections, as leaving `async with` does. Tasks go on."""
         await self._connection.close()
         await self._outbound.close()
 
@@ -183,11 +184,13 @@ class Client:
         return await self._in_time(self._settled(_id(task_id), None), _id(task_id))
 
     async def get(self, task_id: str | Task, *, history_length: int | None = None) -> Task:
+        """The task as it stands, with at most `history_length` of its latest messages."""
         request = r.GetTaskRequest(id=_id(task_id), history_length=history_length)
         task: Task = await self._call("GetTask", request)
         return task
 
     async def cancel(self, task_id: str | Task, *, metadata: JsonObject | None = None) -> Task:
+        """Ask the agent to cancel a task, and give the task."""
         request = r.CancelTaskRequest(id=_id(task_id), metadata=to_json(metadata))
         return await self._in_time(self._connection.cancel(request), request.id)
 
@@ -234,10 +237,12 @@ class Client:
         return cast(PushConfig, await self._call("CreateTaskPushNotificationConfig", request))
 
     async def get_push_config(self, task_id: str | Task, id: str) -> PushConfig:
+        """One of a task's webhooks, by its id."""
         request = r.GetTaskPushNotificationConfigRequest(task_id=_id(task_id), id=id)
         return cast(PushConfig, await self._call("GetTaskPushNotificationConfig", request))
 
     async def list_push_configs(self, task_id: str | Task) -> builtins.list[PushConfig]:
+        """All of a task's webhooks, from every page."""
         request = r.ListTaskPushNotificationConfigsRequest(task_id=_id(task_id))
         configs, used = [], set()
         while request.page_token not in used:
@@ -248,6 +253,7 @@ class Client:
         return configs
 
     async def delete_push_config(self, task_id: str | Task, id: str) -> None:
+        """Stop posting a task's updates to this webhook."""
         request = r.DeleteTaskPushNotificationConfigRequest(task_id=_id(task_id), id=id)
         await self._call("DeleteTaskPushNotificationConfig", request)
 

@@ -72,6 +72,7 @@ class SyncClient:
         self.close()
 
     def close(self) -> None:
+        """Close the connections and end the thread, as leaving `with` does."""
         self._close()
 
     card = _blocking(Client.card)

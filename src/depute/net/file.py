@@ -61,6 +61,7 @@ class File:
         return file
 
     def to_part(self) -> Part:
+        """The file as a part of a message or an artifact."""
         raw = self._content if self._url is None else None
         return Part(raw=raw, url=self._url, filename=self.name, media_type=self.media_type)
 

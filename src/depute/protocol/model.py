@@ -164,6 +164,7 @@ class TaskStatusUpdateEvent(Model, kw_only=True):
 
     @property
     def state(self) -> TaskState:
+        """Short for `status.state`."""
         return self.status.state
 
     @property
@@ -173,6 +174,7 @@ class TaskStatusUpdateEvent(Model, kw_only=True):
 
     @property
     def data(self) -> Any:
+        """The first data part of the status message, or `None`."""
         return self.status.message.data if self.status.message else None
 
 
@@ -193,6 +195,7 @@ class TaskArtifactUpdateEvent(Model, kw_only=True):
 
     @property
     def data(self) -> Any:
+        """The value of this chunk's first data part, or `None`."""
         return self.artifact.data
 
 

@@ -11,11 +11,15 @@ class Empty(Model):
 
 
 class AuthenticationInfo(Model, kw_only=True):
+    """What an agent puts in the `Authorization` header of a webhook."""
+
     scheme: str
     credentials: str = ""
 
 
 class TaskPushNotificationConfig(Model, kw_only=True):
+    """Where a task's updates are posted, and the secrets that go with them."""
+
     tenant: str = ""
     id: str = ""
     task_id: str = ""

@@ -70,6 +70,8 @@ class Constraint(Record, frozen=True, tag_field="type", forbid_unknown_fields=Tr
 
 
 class AllowedMerchants(Constraint, frozen=True, tag="checkout.allowed_merchants"):
+    """The checkout is of one of these merchants."""
+
     allowed: Sequence[Merchant]
 
     def _check(self, checkout: Checkout) -> None:
@@ -109,6 +111,8 @@ class LineItems(Constraint, frozen=True, tag="checkout.line_items"):
 
 
 class AllowedPayees(Constraint, frozen=True, tag="payment.allowed_payees"):
+    """Each payment goes to one of these merchants."""
+
     allowed: Sequence[Merchant]
 
     def _check(self, attempt: Attempt) -> None:
@@ -117,6 +121,8 @@ class AllowedPayees(Constraint, frozen=True, tag="payment.allowed_payees"):
 
 
 class AllowedInstruments(Constraint, frozen=True, tag="payment.allowed_payment_instruments"):
+    """Each payment draws on one of these cards or accounts."""
+
     allowed: Sequence[Instrument]
 
     def _check(self, attempt: Attempt) -> None:
@@ -126,6 +132,8 @@ class AllowedInstruments(Constraint, frozen=True, tag="payment.allowed_payment_i
 
 
 class AllowedPisps(Constraint, frozen=True, tag="payment.allowed_pisps"):
+    """Each payment is initiated by one of these providers."""
+
     allowed: Sequence[Pisp]
 
     def _check(self, attempt: Attempt) -> None:

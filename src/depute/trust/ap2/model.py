@@ -36,6 +36,8 @@ class Amount(Record, frozen=True):
 
 
 class Merchant(Record, frozen=True):
+    """A seller, or the payee of a payment."""
+
     id: Name
     name: str
     website: str | None = None

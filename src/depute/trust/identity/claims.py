@@ -38,6 +38,7 @@ class Identity(Evidence):
 
     @property
     def level(self) -> str:
+        """`self-asserted`, `domain-verified` or `organization-verified`."""
         return LEVELS[2 if self.issuer and self.organization else 1] if self.domain else LEVELS[0]
 
     @property
