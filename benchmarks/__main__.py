@@ -5,115 +5,102 @@ import os
 import pkgutil
 import platform
 import sqlite3
-from collections.abc import Callable
 from importlib.metadata import version
+from pathlib import Path
 from types import ModuleType
-from typing import NamedTuple
 
 import click
 import uvloop
 
-from benchmarks import calling, clients, measure, scenarios, servers, starting, studies
-from benchmarks.figures import spread, table
-
-OURS = "depute"
-
-
-class Contest(NamedTuple):
-    """`sample` takes a contender's name, and gives one figure for each column."""
-
-    about: str
-    contenders: dict[str, str]
-    columns: tuple[str, str]
-    sample: Callable[[str], tuple[float, float]]
+from benchmarks import chart, contest, goals, scenarios, studies
+from benchmarks.figures import table
+from benchmarks.measure import Scale
 
 
 def _names(package: ModuleType) -> list[str]:
     return [module.name for module in pkgutil.iter_modules(package.__path__)]
 
 
-def _load(package: ModuleType, name: str) -> ModuleType:
-    return importlib.import_module(f"{package.__name__}.{name}")
-
-
-def _described(package: ModuleType) -> dict[str, str]:
-    return {name: _load(package, name).__doc__ for name in _names(package)}
-
-
-def _contest(name: str, seconds: float) -> Contest:
-    if name == "client":
-        return Contest(
-            calling.__doc__,
-            _described(clients),
-            ("calls a second", "client CPU, µs a call"),
-            lambda each: uvloop.run(calling.sample(f"{clients.__name__}.{each}", seconds)),
-        )
-    if name == "start":
-        return Contest(starting.__doc__, starting.CONTENDERS, ("ms", "CPU, ms"), starting.sample)
-    scenario = _load(scenarios, name)
-    return Contest(
-        scenario.__doc__,
-        _described(servers),
-        (f"{scenario.UNIT}s a second", f"server CPU, µs a {scenario.UNIT}"),
-        lambda each: uvloop.run(measure.sample(_load(servers, each), scenario, seconds)),
+def _heading(scale: Scale) -> str:
+    shrunk = f" Counts are divided by {scale.shrink}." if scale.shrink > 1 else ""
+    return (
+        f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, "
+        f"Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}, "
+        f"a2a-sdk {version('a2a-sdk')}. Median (least to most) of "
+        f"`--rounds {scale.rounds} --seconds {scale.seconds:g}`.{shrunk}"
     )
 
 
-def _times_better(column: str, ours: list[float], theirs: list[float]) -> list[float]:
-    # Each ratio is of two samples from one round, so that a noisy moment touches both.
-    more_is_better = column.endswith("a second")
-    return [a / b if more_is_better else b / a for a, b in zip(ours, theirs, strict=True)]
+async def _scenario(name: str, scale: Scale, only: tuple[str, ...] = ()) -> contest.Figures:
+    scenario = contest.scenario_named(name)
+    click.echo(f"\n{name}: {scenario.__doc__}\n")
+    figures = await contest.rounds(scenario, scale, only)
+    click.echo(table(contest.rows(scenario.COLUMNS, figures)))
+    return figures
 
 
-def _table(columns: tuple[str, str], samples: dict[str, list[tuple[float, float]]]) -> str:
-    figures = {name: list(zip(*taken, strict=True)) for name, taken in samples.items()}
-    rows = [("", *columns)]
-    rows += [(name, *map(spread, taken)) for name, taken in figures.items()]
-    for name in [name for name in figures if name != OURS and OURS in figures]:
-        ratios = map(_times_better, columns, figures[OURS], figures[name])
-        rows.append((f"times better than {name}", *map(spread, ratios)))
-    return table(rows)
+async def _goals(scale: Scale, page: Path | None) -> None:
+    results = {name: await _scenario(name, scale) for name in goals.SCENARIOS}
+    judged = table(goals.rows(results))
+    click.echo(f"\ngoals: {goals.__doc__}\n\n{judged}")
+    if page:
+        page.with_suffix(".svg").write_text(chart.svg(results["echo"]), "utf-8")
+        goals.write(page, f"{judged}\n\n{_heading(scale)}")
 
 
-CONTESTS = (*_names(scenarios), "client", "start", *_names(studies))
+async def _run(chosen: tuple[str, ...], scale: Scale, only: tuple[str, ...], page: Path | None):
+    click.echo(_heading(scale))
+    for name in chosen:
+        if name == "goals":
+            await _goals(scale, page)
+        elif name in _names(scenarios):
+            await _scenario(name, scale, only)
+        else:
+            study = importlib.import_module(f"{studies.__name__}.{name}")
+            click.echo(f"\n{name}: {study.__doc__}\n")
+            click.echo(table(await study.run(scale)))
 
 
-@click.command()
-@click.argument("chosen", nargs=-1, type=click.Choice(CONTESTS))
-@click.option("--only", multiple=True, type=click.Choice(_names(servers)), help="Only these.")
-@click.option("--rounds", type=click.IntRange(1), default=5, show_default=True)
-@click.option("--seconds", type=click.FloatRange(0.1), default=3.0, show_default=True)
-@click.option("--tasks", type=click.IntRange(100), default=100_000, show_default=True)
-@click.option("--soak", type=click.FloatRange(1), default=60.0, show_default=True, help="Seconds.")
+@click.command(context_settings={"show_default": True})
+@click.argument(
+    "chosen",
+    nargs=-1,
+    required=True,
+    type=click.Choice(["goals", *_names(scenarios), *_names(studies)]),
+)
+@click.option("--only", multiple=True, help="Only this contender of a scenario, and its variants.")
+@click.option("--rounds", type=click.IntRange(1), show_default="5, or 3 with goals")
+@click.option("--seconds", type=click.FloatRange(0.1), default=3.0, help="Of load, in a sample.")
+@click.option("--tasks", type=click.IntRange(100), default=100_000, help="Stored, in a study.")
+@click.option("--soak", type=click.FloatRange(1), default=60.0, help="Seconds.")
+@click.option(
+    "--shrink", type=click.IntRange(1, 100), default=1, help="Divides chunks, steps and streams."
+)
+@click.option(
+    "--write",
+    "page",
+    type=click.Path(exists=True, dir_okay=False, writable=True, path_type=Path),
+    help="Put the table of goals into this page, and the chart beside it.",
+)
 def main(
     chosen: tuple[str, ...],
     only: tuple[str, ...],
-    rounds: int,
+    rounds: int | None,
     seconds: float,
     tasks: int,
     soak: float,
+    shrink: int,
+    page: Path | None,
 ) -> None:
-    """Measure depute beside its peers, in the scenarios named or in all."""
-    click.echo(
-        f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, "
-        f"Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}, "
-        f"a2a-sdk {version('a2a-sdk')}. Median (least to most) of {rounds} rounds."
-    )
-    for name in chosen or CONTESTS:
-        if name in _names(studies):
-            study = _load(studies, name)
-            click.echo(f"\n{name}: {study.__doc__}\n")
-            click.echo(table(uvloop.run(study.run(studies.Scale(rounds, seconds, tasks, soak)))))
-            continue
-        contest = _contest(name, seconds)
-        samples = {each: [] for each in contest.contenders if each in only or not only}
-        click.echo(f"\n{name}: {contest.about}")
-        for each in samples:
-            click.echo(f"  {each}: {contest.contenders[each]}")
-        for number in range(rounds):
-            for each in sorted(samples, reverse=number % 2 == 1):
-                samples[each].append(contest.sample(each))
-        click.echo(f"\n{_table(contest.columns, samples)}")
+    """Measure depute beside its peers: against all its goals, or in the scenarios named."""
+    if page and ("goals" not in chosen or not goals.PLACE.search(page.read_text("utf-8"))):
+        raise click.UsageError(f"--write goes with goals, and a page that has {goals.MARKS}.")
+    for name in chosen if only else ():
+        known = contest.scenario_named(name).CONTENDERS if name in _names(scenarios) else ()
+        if not set(only) <= set(known):
+            raise click.UsageError(f"With {name}, --only takes {', '.join(known) or 'nothing'}.")
+    scale = Scale(rounds or (3 if "goals" in chosen else 5), seconds, tasks, soak, shrink)
+    uvloop.run(_run(chosen, scale, only, page))
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ def spread(values: Sequence[float]) -> str:
     middle, least, most = (
         f"{figure(values):,.{digits}f}" for figure in (statistics.median, min, max)
     )
-    return f"{middle} ({least} to {most})"
+    return f"{middle} ({least} to {most})" if len(values) > 1 else middle
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:

@@ -1,11 +1,12 @@
-"""Takes one sample: a fresh server process under one scenario, with its CPU time from the OS."""
+"""Starts a server in a process of its own, and reads from the OS what a load costs it."""
 
 import asyncio
+import importlib
 import os
 import socket
 import subprocess
 import tempfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager, nullcontext, suppress
 from pathlib import Path
 from types import ModuleType
@@ -14,11 +15,23 @@ from typing import NamedTuple
 import aiohttp
 import psutil
 
-from benchmarks.load import HEADERS
-from benchmarks.scenarios import echo
+from benchmarks.load import Load
 
 ROOT = Path(__file__).parents[1]
-WARM_UP_SECONDS = 0.5
+
+
+class Scale(NamedTuple):
+    """How much to measure. `shrink` divides the counts of chunks, steps and streams."""
+
+    rounds: int
+    seconds: float
+    tasks: int
+    soak_seconds: float
+    shrink: int
+
+    @property
+    def warm_up(self) -> float:
+        return self.seconds / 4
 
 
 class Sample(NamedTuple):
@@ -26,13 +39,15 @@ class Sample(NamedTuple):
     cpu_microseconds: float
 
 
-async def sample(server: ModuleType, scenario: ModuleType, seconds: float) -> Sample:
-    async with serving(server) as (url, process), aiohttp.ClientSession(headers=HEADERS) as session:
-        await echo.run(session, url, WARM_UP_SECONDS)
-        before = cpu_seconds(process)
-        load = await scenario.run(session, url, seconds)
-        cpu = cpu_seconds(process) - before
-    return Sample(load.units / load.seconds, cpu / load.units * 1e6)
+async def cost(process: psutil.Process, work: Awaitable[Load]) -> Sample:
+    before = cpu_seconds(process)
+    load = await work
+    return Sample(load.units / load.seconds, (cpu_seconds(process) - before) / load.units * 1e6)
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
 
 
 def new_folder() -> tempfile.TemporaryDirectory:
@@ -45,8 +60,7 @@ async def serving(
     server: ModuleType, *flags: str, folder: str | None = None
 ) -> AsyncIterator[tuple[str, psutil.Process]]:
     """The URL and the process of a new server, with the store in `folder` or an empty one."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     url = f"http://127.0.0.1:{port}/"
     env = {name: value for name, value in os.environ.items() if not name.startswith("DEPUTE_")}
     with nullcontext(folder) if folder else new_folder() as cwd:
@@ -62,6 +76,11 @@ async def serving(
         finally:
             process.kill()
             process.wait()
+
+
+def contender(name: str, *flags: str):
+    """`serving`, for a module of `servers` by its name. What follows a hyphen names a variant."""
+    return serving(importlib.import_module(f"benchmarks.servers.{name.partition('-')[0]}"), *flags)
 
 
 def cpu_seconds(process: psutil.Process) -> float:

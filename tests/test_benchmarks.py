@@ -12,9 +12,9 @@ from tests.support.databases import program
 @pytest.mark.parametrize(
     ("arguments", "row"),
     [
-        (["echo"], "| times better than sdk"),
+        (["echo", "--only", "floor"], "| floor"),
         (["chunks", "--only", "depute"], "| depute"),
-        (["client"], "| times better than sdk"),
+        (["client"], "| sdk ÷ depute"),
         (["start", "--only", "depute"], "| depute"),
         (["waiting", "--tasks", "100"], "| Memory"),
         (["stored", "--tasks", "100"], "| ListTasks"),
@@ -31,7 +31,7 @@ from tests.support.databases import program
                 reason="needs the labelled requests in ../shared/routing",
             ),
         ),
-        (["stores", "--seconds", "0.1"], "| times better than sdk"),
+        (["stores", "--seconds", "0.1"], "| MariaDB"),
         (["crossing"], "| MariaDB"),
     ],
 )

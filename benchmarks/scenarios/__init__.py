@@ -1,5 +1,5 @@
-"""One module to a scenario.
+"""One module to a scenario: the same work, done by depute and by its peers.
 
-Each has a one-line docstring, `UNIT`, and `async def run(session, url, seconds) -> Load`, which
-puts load on a server for about that long and raises `WrongReply` unless every reply is right.
+Each has a one-line docstring, `CONTENDERS`, `COLUMNS`, and `async def sample(contender, scale)`,
+which gives a figure for each column, and raises `WrongReply` unless every reply is right.
 """

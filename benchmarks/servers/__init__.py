@@ -1,5 +1,6 @@
-"""One module to a contender.
+"""One module to a server.
 
 Each has a one-line docstring and `command(port)`, which serves the same agent in the current
-folder: its skill `echo` repeats a text, and `chunks` streams that many numbered 20-byte chunks.
+folder. Its skill `echo` repeats a text. On depute and the Python SDK, `chunks` streams that many
+numbered 20-byte chunks, `hold` streams a text and waits, and `--store` and `--grpc-port` are flags.
 """

@@ -5,11 +5,14 @@ import random
 import secrets
 import sys
 import time
+from collections import Counter
 from collections.abc import AsyncIterator
 
 from depute import Agent, Context
 
 agent = Agent("Benchmark", "Echoes and streams")
+# By task, so that a reply can show that a replay took place, and ran no step again.
+runs, performed = Counter(), Counter()
 
 
 @agent.skill
@@ -46,6 +49,34 @@ async def steps(text: str, ctx: Context) -> str:
         return text
 
     return [await ctx.step("repeat", repeat) for _ in range(5)][-1]
+
+
+@agent.skill
+async def climb(text: str, ctx: Context) -> str:
+    """Take that many steps and ask. Then give their sum, the runs and the steps performed."""
+
+    async def take(number: int) -> int:
+        performed[ctx.task_id] += 1
+        return number
+
+    runs[ctx.task_id] += 1
+    total = sum([await ctx.step("take", take, number) for number in range(int(text))])
+    await ctx.ask("Go on?")
+    return f"{total} {runs.pop(ctx.task_id)} {performed.pop(ctx.task_id)}"
+
+
+@agent.skill
+async def doze(text: str, ctx: Context) -> None:
+    """Stream the message, and wait for a day in the store."""
+    await ctx.emit(text)
+    await ctx.sleep(86400)
+
+
+@agent.skill
+async def hold(text: str, ctx: Context) -> None:
+    """Stream the message, and wait for a day in memory."""
+    await ctx.emit(text)
+    await asyncio.sleep(86400)
 
 
 @agent.skill

@@ -6,9 +6,8 @@ import sys
 from aiohttp import ClientSession
 
 from benchmarks.load import HEADERS, WrongReply
-from benchmarks.measure import serving
+from benchmarks.measure import Scale, serving
 from benchmarks.servers import depute
-from benchmarks.studies import Scale
 from benchmarks.turns import compared
 from tests.support.provider import Provider
 

@@ -7,9 +7,8 @@ import time
 from aiohttp import ClientSession
 
 from benchmarks.load import COMPLETED, HEADERS, WrongReply, body, call, message, result, text_of
-from benchmarks.measure import new_folder, serving
+from benchmarks.measure import Scale, new_folder, serving
 from benchmarks.servers import depute
-from benchmarks.studies import Scale
 from tests.support.databases import MariaDB, PgBouncer, Postgres
 
 TASKS = 20

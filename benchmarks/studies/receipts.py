@@ -8,9 +8,8 @@ from pathlib import Path
 from aiohttp import ClientSession
 
 from benchmarks.load import HEADERS, WrongReply, request, result
-from benchmarks.measure import serving
+from benchmarks.measure import Scale, serving
 from benchmarks.servers import depute
-from benchmarks.studies import Scale
 from benchmarks.turns import compared
 from depute import Task
 from depute.protocol.protojson import convert

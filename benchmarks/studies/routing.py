@@ -8,8 +8,7 @@ from collections.abc import Sequence
 from aiohttp import ClientSession
 
 from benchmarks import registry
-from benchmarks.measure import ROOT, serving
-from benchmarks.studies import Scale
+from benchmarks.measure import ROOT, Scale, serving
 
 DATA = ROOT.parent / "shared" / "routing"
 MEASURES = (

@@ -12,8 +12,7 @@ from aiohttp import ClientSession
 from benchmarks import registry
 from benchmarks.figures import spread
 from benchmarks.load import WrongReply
-from benchmarks.measure import cpu_seconds, new_folder, serving
-from benchmarks.studies import Scale
+from benchmarks.measure import Scale, cpu_seconds, new_folder, serving
 
 VERBS = "audit translate forecast archive summarize approve schedule compare export validate"
 THINGS = """

@@ -9,10 +9,9 @@ from aiohttp import ClientSession
 
 from benchmarks.figures import spread
 from benchmarks.load import HEADERS, WrongReply
-from benchmarks.measure import WARM_UP_SECONDS, Sample, cpu_seconds, serving
+from benchmarks.measure import Sample, Scale, cost, serving
 from benchmarks.scenarios import echo
 from benchmarks.servers import depute, sdk
-from benchmarks.studies import Scale
 from depute.trust import Signer
 from depute.trust.keys import key_set, new_jwk
 
@@ -51,15 +50,12 @@ async def _rounds(scale: Scale) -> dict[str, list[Sample]]:
         for kind, signer in signers.items():
             turns[f"depute, {kind}"] = (await enter(_signing(signer)), *checked)
         for session, url, _ in turns.values():
-            await echo.run(session, url, WARM_UP_SECONDS)
+            await echo.run(session, url, scale.warm_up)
         samples: dict[str, list[Sample]] = {name: [] for name in turns}
         for number in range(scale.rounds):
             for name in list(turns)[:: -1 if number % 2 else 1]:
                 session, url, server = turns[name]
-                before = cpu_seconds(server)
-                load = await echo.run(session, url, scale.seconds)
-                cpu = (cpu_seconds(server) - before) / load.units * 1e6
-                samples[name].append(Sample(load.units / load.seconds, cpu))
+                samples[name].append(await cost(server, echo.run(session, url, scale.seconds)))
     return samples
 
 

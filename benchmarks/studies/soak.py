@@ -9,10 +9,9 @@ import psutil
 from aiohttp import ClientSession, test_utils, web
 
 from benchmarks.load import COMPLETED, HEADERS, INPUT_REQUIRED, call, expect, message, request
-from benchmarks.measure import new_folder, serving
+from benchmarks.measure import Scale, new_folder, serving
 from benchmarks.scenarios import chunks
 from benchmarks.servers import depute
-from benchmarks.studies import Scale
 
 RATE = 40
 ROWS = 10

@@ -16,9 +16,8 @@ from aiohttp import ClientSession
 from benchmarks.cloning import clone, id_of_copy
 from benchmarks.figures import spread
 from benchmarks.load import COMPLETED, HEADERS, WrongReply, call, expect, message
-from benchmarks.measure import ROOT, cpu_seconds, new_folder, serving
+from benchmarks.measure import ROOT, Scale, cpu_seconds, new_folder, serving
 from benchmarks.servers import depute
-from benchmarks.studies import Scale
 
 TEXT = "x" * 100
 CONNECTIONS = 8

@@ -8,10 +8,9 @@ from aiohttp import ClientSession
 
 from benchmarks.figures import spread
 from benchmarks.load import COMPLETED, HEADERS, INPUT_REQUIRED, WrongReply, call, expect, message
-from benchmarks.measure import cpu_seconds, new_folder, serving
+from benchmarks.measure import Scale, cpu_seconds, new_folder, serving
 from benchmarks.scenarios import echo
 from benchmarks.servers import depute
-from benchmarks.studies import Scale
 
 
 async def run(scale: Scale) -> list[tuple[str, ...]]:

@@ -9,24 +9,27 @@ from concurrent.futures import ProcessPoolExecutor
 import uvloop
 
 from benchmarks.load import WrongReply
-from benchmarks.measure import WARM_UP_SECONDS, Sample, serving
+from benchmarks.measure import Sample, Scale, serving
 from benchmarks.servers import depute
 
+CONTENDERS = ("depute", "sdk")
+COLUMNS = ("calls a second", "client CPU, µs a call")
 CALLERS = 32
 
 
-async def sample(client: str, seconds: float) -> Sample:
+async def sample(client: str, scale: Scale) -> Sample:
     """The client, named by its module, has a new process to itself, so all its CPU is its own."""
     async with serving(depute) as (url, _):
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            return await asyncio.wrap_future(pool.submit(_in_a_new_loop, client, url, seconds))
+            return await asyncio.wrap_future(pool.submit(_in_a_new_loop, client, url, scale))
 
 
-def _in_a_new_loop(client: str, url: str, seconds: float) -> Sample:
+def _in_a_new_loop(client: str, url: str, scale: Scale) -> Sample:
     async def warm_and_call() -> Sample:
-        async with importlib.import_module(client).echoes(url, CALLERS) as echoes:
-            await _call(echoes, WARM_UP_SECONDS)
-            return await _call(echoes, seconds)
+        module = importlib.import_module(f"benchmarks.clients.{client}")
+        async with module.echoes(url, CALLERS) as echoes:
+            await _call(echoes, scale.warm_up)
+            return await _call(echoes, scale.seconds)
 
     return uvloop.run(warm_and_call())
 

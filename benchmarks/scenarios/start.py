@@ -1,4 +1,4 @@
-"""`depute --help` beside importing the SDK's server, from a new process's start to its exit."""
+"""Importing depute beside importing the SDK's server, from a new process's start to its exit."""
 
 import os
 import resource
@@ -9,22 +9,25 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.load import WrongReply
+from benchmarks.measure import Scale
+from benchmarks.servers.sdk import EXTRAS
 
-# The least that a JSON-RPC agent imports. The SDK also loads any of its extras that are installed.
-SDK_SERVER = """
+# The least that a JSON-RPC agent imports, without uvicorn.
+SDK_SERVER = f"""
 import sys
-sys.modules.update(dict.fromkeys(["fastapi", "grpc", "opentelemetry", "sqlalchemy"]))
+sys.modules.update(dict.fromkeys({EXTRAS}))
 import a2a.server.request_handlers, a2a.server.routes, a2a.server.tasks
 print("imported")
 """
+# `import depute` puts off all its work, so the second is what an agent's file really pays.
 COMMANDS = {
-    "depute": ([str(Path(sys.executable).with_name("depute")), "--help"], "Usage:"),
+    "depute": ([sys.executable, "-c", "import depute; print('imported')"], "imported"),
+    "depute-agent": ([sys.executable, "-c", "from depute import Agent; print(Agent)"], "Agent"),
+    "depute-help": ([str(Path(sys.executable).with_name("depute")), "--help"], "Usage:"),
     "sdk": ([sys.executable, "-c", SDK_SERVER], "imported"),
 }
-CONTENDERS = {
-    "depute": "The installed command.",
-    "sdk": "The handlers, routes and task stores, without uvicorn or any other extra.",
-}
+CONTENDERS = tuple(COMMANDS)
+COLUMNS = ("ms", "CPU, ms")
 
 
 class Start(NamedTuple):
@@ -32,7 +35,7 @@ class Start(NamedTuple):
     cpu_milliseconds: float
 
 
-def sample(name: str) -> Start:
+async def sample(name: str, scale: Scale) -> Start:
     # The first run compiles byte code and fills the page cache.
     _run(name)
     start, cpu = time.perf_counter(), _cpu_seconds()
