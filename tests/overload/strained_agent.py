@@ -20,14 +20,8 @@ async def echo(text: str) -> str:
 
 
 @agent.skill
-async def slow(text: str) -> str:
-    await asyncio.sleep(0.1)
-    return text
-
-
-@agent.skill
 async def compute(text: str) -> str:
-    until = time.thread_time() + 0.005
+    until = time.thread_time() + int(text) / 1000
     while time.thread_time() < until:
         pass
     return text

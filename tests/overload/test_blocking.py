@@ -27,6 +27,6 @@ async def test_a_skill_that_blocks_the_loop_is_named_with_its_line(strained, tmp
 
 async def test_neither_a_thread_nor_a_busy_loop_brings_a_warning(strained):
     server = (await strained()).server
-    busy = [server.send("hi", "compute") for _ in range(300)]
+    busy = [server.send("40", "compute") for _ in range(30)]
     await asyncio.gather(server.send("hi", "in_thread"), *busy)
     assert "blocked" not in server.output

@@ -122,6 +122,15 @@ async def test_unread_replies_take_bounded_memory(strained, tmp_path):
     assert (await strain.ask(get(f"/tasks/{task['id']}")))[0] == 200
 
 
+async def test_connections_that_queued_while_the_loop_was_away_are_served(strained, tmp_path):
+    strain = await strained()
+    await strain.open(post("hi", "blocks"))
+    await until(lambda: "blocked the event loop" in strain.server.output)
+    lines = [await strain.open(get("/healthz")) for _ in range(300)]
+    (tmp_path / "gate").touch()
+    assert {(await line.reply())[0] for line in lines} == {200}
+
+
 async def test_a_full_server_refuses_streams_but_answers_its_probes(strained, tmp_path):
     strain = await strained("--max-connections", 10)
     for _ in range(10):

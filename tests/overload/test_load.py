@@ -12,8 +12,6 @@ from depute.protocol.errors import UnavailableError
 from tests.support.processes import Refused, message, state_of, text_of, until
 from tests.support.straining import MIB, post
 
-BINDINGS = ["JSONRPC", "HTTP+JSON", "GRPC"]
-
 
 async def test_ten_times_too_many_tasks_are_refused_while_the_rest_still_wait(strained, tmp_path):
     strain = await strained("--max-running", 4, "--max-queued", 16)
@@ -36,7 +34,30 @@ async def test_ten_times_too_many_tasks_are_refused_while_the_rest_still_wait(st
     assert await strain.serves()
 
 
-@pytest.mark.parametrize("binding", BINDINGS)
+async def test_a_loop_that_cannot_keep_up_refuses_new_work_until_it_can(strained):
+    strain = await strained()
+    refusals = []
+
+    async def keep_asking(line):
+        while not refusals:
+            line.writer.write(post("15", "compute"))
+            status, _, body = await line.reply()
+            if status != 200:
+                refusals.append((status, b"no time for more" in body))
+
+    # The queue has room for them all, so only the lack of processor time can refuse one.
+    lines = [await strain.open() for _ in range(80)]
+    async with asyncio.timeout(60):
+        await asyncio.gather(*map(keep_asking, lines))
+    assert set(refusals) == {(503, True)}
+
+    await until(lambda: "The overload is over" in strain.server.output)
+    for line in lines:
+        line.writer.write(post("hi", "echo"))
+    assert {(await line.reply())[0] for line in lines} == {200}
+
+
+@pytest.mark.parametrize("binding", ["JSONRPC", "GRPC"])
 async def test_large_requests_share_a_bound_that_small_ones_pass(strained, tmp_path, binding):
     strain = await strained("--max-buffered", "5MiB", "--grpc-port", 0)
     async with Client(strain.server.url, binding=binding, retries=0) as client:

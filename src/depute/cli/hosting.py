@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 import uvicorn
 
+from depute.server.backlog import Backlog
 from depute.server.connections import Connection, Connections
 
 if TYPE_CHECKING:
@@ -59,13 +60,13 @@ class _Server(uvicorn.Server):
             )
         )
         self._connections = Connections(app.settings)
-        protocol: Any = partial(Connection, self._connections)
-        self.config.http = protocol
+        self._protocol: Any = partial(Connection, self._connections)
+        self.config.http = self._protocol
         if app.settings.uses_tls:
             from depute.server.tls import TlsConnection, use_tls
 
-            protocol = partial(TlsConnection, self._connections)
-            self.config.http = protocol
+            self._protocol = partial(TlsConnection, self._connections)
+            self.config.http = self._protocol
             use_tls(self.config, app.settings)
         self._app = app
         self._on_start = on_start
@@ -78,7 +79,15 @@ class _Server(uvicorn.Server):
         async with self._app.lifespan():
             await super().serve(sockets)
 
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        assert sockets
+        shared = {"config": self.config, "server_state": self.server_state, "app_state": {}}
+        protocol = partial(self._protocol, **shared)
+        self._backlog = Backlog(sockets[0], protocol, self.config.ssl)
+
     async def on_tick(self, counter: int) -> bool:
+        self._backlog.take(self._connections.room)
         if counter % _TICKS_A_SWEEP == 0:
             self._connections.sweep(_TICKS_A_SWEEP / 10)
         return await super().on_tick(counter)

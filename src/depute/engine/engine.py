@@ -11,6 +11,7 @@ from depute.auth.scheme import Auth
 from depute.engine.courier import Courier
 from depute.engine.feeds import Feeds
 from depute.engine.host import Host
+from depute.engine.pace import Pace
 from depute.engine.push_configs import PushConfigs
 from depute.engine.remotes import Remotes
 from depute.engine.retention import sweeping
@@ -121,6 +122,7 @@ async def running(
             remotes=remotes,
             signer=signer,
             tally=tally or Tally(),
+            pace=Pace(),
             threads=threads,
             clock=clock,
             replay=replay,
@@ -128,6 +130,7 @@ async def running(
         )
         await stack.enter_async_context(sweeping(host))
         stack.enter_context(watching(agent.skills.values()))
+        stack.enter_context(host.pace.beating())
         runner = Runner(host, held)
         courier = Courier(host)
         parts = (host, runner, PushConfigs(host, courier.wake), agent.extensions)

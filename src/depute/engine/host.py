@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from depute.engine.feeds import Feeds
+from depute.engine.pace import Pace
 from depute.engine.remotes import Remotes
 from depute.engine.tally import Tally
 from depute.net.outbound import Outbound
@@ -41,6 +42,7 @@ class Host:
     # Signs with the agent's own key, if it has one.
     signer: "Signer | None" = None
     tally: Tally
+    pace: Pace
     # Where plain functions run.
     threads: Executor
     clock: Callable[[], float]

@@ -24,6 +24,7 @@ _MOST_PIPELINED = 32
 _STRIDE_BYTES = 64 * 1024
 # When every place is taken, this is all the time that an idle or stalled connection gets.
 _CROWDED_SECONDS = 2.0
+_LEAST_SURPLUS = 64
 _PROBES = ("/healthz", "/readyz")
 
 
@@ -40,6 +41,11 @@ class Connections:
         self._unsent: dict[Connection, int] = {}
         self._unsent_bytes = 0
 
+    @property
+    def room(self) -> int:
+        """How many more may be accepted at once, if only to be refused."""
+        return self.most - len(self.admitted) + _LEAST_SURPLUS
+
     def admit(self, connection: "Connection") -> bool:
         if len(self.admitted) >= self.most:
             return False
@@ -49,7 +55,7 @@ class Connections:
 
     def keep_waiting(self, connection: "Connection") -> None:
         self.surplus[connection] = None
-        if len(self.surplus) > max(self.most // 8, 64):
+        if len(self.surplus) > max(self.most // 8, _LEAST_SURPLUS):
             self._drop(next(iter(self.surplus)))
 
     def note_unsent(self, connection: "Connection", size: int) -> None:
