@@ -184,7 +184,9 @@ class GrpcTransport:
                 raise UnreachableError(
                     f"The connection to {self._where} was lost: {tidy(text)}", sent=True
                 ) from None
-            if "larger than max" in text and str(self._reach.max_reply) in text:
+            # No request is compressed, so what swelled is the reply.
+            is_reply = str(self._reach.max_reply) in text or text.startswith("Decompressed")
+            if "larger than max" in text and is_reply:
                 raise self._reach.too_large() from None
             kind = _BY_CODE.get(code, errors.InternalError)
             if kind is errors.RateLimitedError and _TOO_LARGE.search(text):
