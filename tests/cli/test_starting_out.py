@@ -4,7 +4,7 @@ import re
 import sys
 from pathlib import Path
 
-from depute.cli.options import OPTIONS
+from depute.cli.calling.options import OPTIONS
 from tests.support.needs import tool
 
 

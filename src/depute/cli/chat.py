@@ -9,12 +9,12 @@ from collections.abc import AsyncGenerator
 
 import click
 
-from depute.cli.call import Call
-from depute.cli.calling import CallingCommand
+from depute.cli.calling.call import Call
+from depute.cli.calling.command import CallingCommand
+from depute.cli.calling.following import follow, relay
+from depute.cli.calling.parts import text_part
 from depute.cli.escapes import safe_line
-from depute.cli.following import follow, relay
 from depute.cli.page import Page
-from depute.cli.parts import text_part
 from depute.cli.transcript import Transcript
 from depute.protocol.errors import (
     DeputeError,

@@ -7,10 +7,10 @@ import sys
 
 import click
 
-from depute.cli.call import Call
-from depute.cli.calling import CallingCommand
+from depute.cli.calling.call import Call
+from depute.cli.calling.command import CallingCommand
+from depute.cli.calling.parts import read_parts
 from depute.cli.escapes import safe_line
-from depute.cli.parts import read_parts
 from depute.conformance import formats
 from depute.conformance.card import FIELDS, leaked
 from depute.conformance.examination import examine

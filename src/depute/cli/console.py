@@ -7,9 +7,9 @@ import click
 import uvicorn
 from starlette.types import Scope
 
-from depute.cli.call import Call
-from depute.cli.calling import CallingCommand
-from depute.cli.registry_calling import connect
+from depute.cli.calling.call import Call
+from depute.cli.calling.command import CallingCommand
+from depute.cli.registry.calling import connect
 from depute.cli.serve import _listen
 from depute.client.registry import Registry
 from depute.server.console.asked import Action, Asked

@@ -12,7 +12,7 @@ _OWN_FLAGS = ("-h", "--help", "-v", "--version")
 class LazyGroup(click.Group):
     """`lines` has each command's line of help.
 
-    `depute task push-config` is the function `task_push_config` in the module of that name,
+    `depute task push-config` is the function `task_push_config` in `task/push_config.py`,
     unless the group has been given the command itself.
     """
 
@@ -26,8 +26,9 @@ class LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name in self.commands or cmd_name not in self._lines:
             return self.commands.get(cmd_name)
-        name = (f"{self.name}_{cmd_name}" if ctx.parent else cmd_name).replace("-", "_")
-        command: click.Command = getattr(importlib.import_module(f"depute.cli.{name}"), name)
+        path = (f"{self.name}.{cmd_name}" if ctx.parent else cmd_name).replace("-", "_")
+        module = importlib.import_module(f"depute.cli.{path}")
+        command: click.Command = getattr(module, path.replace(".", "_"))
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -36,7 +37,7 @@ class LazyGroup(click.Group):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if args and args[0].startswith("-") and args[0] not in _OWN_FLAGS:
-            from depute.cli.options import command_first
+            from depute.cli.calling.options import command_first
 
             args = command_first(args)
         try:
@@ -54,6 +55,6 @@ class LazyGroup(click.Group):
 
 
 def _refuse(error: click.UsageError, args: list[str]) -> NoReturn:
-    from depute.cli.calling import refuse
+    from depute.cli.calling.command import refuse
 
     refuse(error, args)

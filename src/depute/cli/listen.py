@@ -7,8 +7,8 @@ import shlex
 
 import click
 
+from depute.cli.calling.options import _TOKEN, OPTIONS
 from depute.cli.flags import flags
-from depute.cli.options import _TOKEN, OPTIONS
 from depute.cli.page import Page
 from depute.cli.serve import _listen
 from depute.cli.transcript import Transcript

@@ -7,9 +7,9 @@ from typing import Any
 
 import click
 
-from depute.cli.call import Call
-from depute.cli.configuration import Configuration, configure
-from depute.cli.options import OPTIONS
+from depute.cli.calling.call import Call
+from depute.cli.calling.configuration import Configuration, configure
+from depute.cli.calling.options import OPTIONS
 from depute.protocol.errors import SetupError
 from depute.tracing.export import exporting
 

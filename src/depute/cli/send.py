@@ -4,11 +4,11 @@ from typing import Any
 
 import click
 
-from depute.cli.call import Call
-from depute.cli.calling import CallingCommand
-from depute.cli.following import follow, report, settled
-from depute.cli.parts import FLAGS, read_parts, text_part
-from depute.cli.task_push_config import check_offered, config_of, push_flags
+from depute.cli.calling.call import Call
+from depute.cli.calling.command import CallingCommand
+from depute.cli.calling.following import follow, report, settled
+from depute.cli.calling.parts import FLAGS, read_parts, text_part
+from depute.cli.task.push_config import check_offered, config_of, push_flags
 from depute.protocol.errors import SetupError
 from depute.protocol.model import Task
 

@@ -2,9 +2,9 @@
 
 import click
 
-from depute.cli.call import Call
-from depute.cli.calling import CallingCommand
-from depute.cli.failures import Failed
+from depute.cli.calling.call import Call
+from depute.cli.calling.command import CallingCommand
+from depute.cli.calling.failures import Failed
 from depute.cli.page import Page, json_text
 from depute.protocol.card import AgentCard, AgentSkill, SecurityScheme
 

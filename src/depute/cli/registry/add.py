@@ -3,9 +3,9 @@
 import click
 import msgspec
 
-from depute.cli.call import Call
-from depute.cli.calling import CallingCommand
-from depute.cli.registry_calling import connect, registry_option, show
+from depute.cli.calling.call import Call
+from depute.cli.calling.command import CallingCommand
+from depute.cli.registry.calling import connect, registry_option, show
 
 
 @click.command("add", cls=CallingCommand)

@@ -2,9 +2,9 @@
 
 import click
 
-from depute.cli.call import Call
-from depute.cli.calling import CallingCommand
-from depute.cli.following import follow, named_task, report
+from depute.cli.calling.call import Call
+from depute.cli.calling.command import CallingCommand
+from depute.cli.calling.following import follow, named_task, report
 
 
 @click.command("subscribe", cls=CallingCommand)

@@ -7,10 +7,10 @@ from typing import Any
 import click
 from msgspec.structs import replace
 
-from depute.cli.call import Call
-from depute.cli.calling import CallingCommand
+from depute.cli.calling.call import Call
+from depute.cli.calling.command import CallingCommand
+from depute.cli.calling.following import named_task
 from depute.cli.escapes import HIDDEN, without_login
-from depute.cli.following import named_task
 from depute.cli.groups import LazyGroup
 from depute.protocol import requests as r
 from depute.protocol.errors import PushNotificationNotSupportedError, SetupError

@@ -13,10 +13,10 @@ from urllib.parse import unquote
 
 import click
 
-from depute.cli.configuration import Configuration
+from depute.cli.calling.configuration import Configuration
+from depute.cli.calling.failures import Failure, classify
+from depute.cli.calling.options import OPTIONS
 from depute.cli.escapes import redacted, safe_line, safe_text, without_login
-from depute.cli.failures import Failure, classify
-from depute.cli.options import OPTIONS
 from depute.cli.page import Page, json_text
 from depute.cli.transcript import Transcript
 from depute.protocol.card import AgentCard
@@ -121,14 +121,14 @@ class Call:
     def _chain(self) -> str | None:
         if not self.options.authority:
             return None
-        from depute.cli.trust_grant import chain_in
+        from depute.cli.trust.grant import chain_in
 
         return chain_in(self.options.authority)
 
     def _login(self) -> list["Credential"]:
         """What `auth login` has kept for this origin, unless the options give a token."""
-        from depute.cli import logins
-        from depute.cli.signed_in import SignedIn
+        from depute.cli.calling import logins
+        from depute.cli.calling.signed_in import SignedIn
 
         options = self.options
         has_header = any(name.lower() == "authorization" for name, _ in options.svc_param)

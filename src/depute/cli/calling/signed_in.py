@@ -7,13 +7,13 @@ from msgspec.structs import replace
 
 from depute.auth.credentials import OAuthCredential
 from depute.auth.oauth import OAuthError, Provider, Tokens
-from depute.cli import logins
-from depute.cli.logins import Login
+from depute.cli.calling import logins
+from depute.cli.calling.logins import Login
 from depute.client.tokens import TokenSource
 from depute.protocol.card import SecurityScheme
 
 if TYPE_CHECKING:
-    from depute.cli.call import Call
+    from depute.cli.calling.call import Call
 
 
 class SignedIn(TokenSource):

@@ -2,8 +2,8 @@
 
 import click
 
-from depute.cli.call import Call
-from depute.cli.calling import CallingCommand
+from depute.cli.calling.call import Call
+from depute.cli.calling.command import CallingCommand
 from depute.cli.keys import expiry
 from depute.protocol.errors import SetupError
 from depute.trust.forms import plain

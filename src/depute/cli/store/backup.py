@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from depute.cli.store_copy import about_the_key, copy
+from depute.cli.store.copy import about_the_key, copy
 from depute.cli.stored import check_reachable, serve_flags
 from depute.protocol.errors import SetupError
 from depute.settings import Settings

@@ -7,10 +7,10 @@ from typing import Any, NoReturn
 
 import click
 
-from depute.cli.call import Call
-from depute.cli.configuration import Configuration, configure
-from depute.cli.failures import Failure
-from depute.cli.options import OPTIONS, Options
+from depute.cli.calling.call import Call
+from depute.cli.calling.configuration import Configuration, configure
+from depute.cli.calling.failures import Failure
+from depute.cli.calling.options import OPTIONS, Options
 from depute.protocol.errors import SetupError
 
 

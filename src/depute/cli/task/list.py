@@ -5,8 +5,8 @@ from datetime import datetime
 
 import click
 
-from depute.cli.call import Call
-from depute.cli.calling import CallingCommand
+from depute.cli.calling.call import Call
+from depute.cli.calling.command import CallingCommand
 from depute.protocol.errors import quoted
 from depute.protocol.requests import ListTasksResponse
 from depute.protocol.states import TaskState

@@ -7,9 +7,9 @@ from typing import Any
 
 import click
 
-from depute.cli.call import Call
-from depute.cli.calling import CallingCommand
-from depute.cli.failures import Failed
+from depute.cli.calling.call import Call
+from depute.cli.calling.command import CallingCommand
+from depute.cli.calling.failures import Failed
 from depute.net.guard import OutboundError
 from depute.protocol.errors import SetupError, UntrustedCardError, quoted
 from depute.trust import revocation

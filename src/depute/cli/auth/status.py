@@ -5,11 +5,11 @@ from typing import Any
 
 import click
 
-from depute.cli import logins
-from depute.cli.call import Call
-from depute.cli.calling import CallingCommand
-from depute.cli.failures import Failed
-from depute.cli.logins import Login
+from depute.cli.calling import logins
+from depute.cli.calling.call import Call
+from depute.cli.calling.command import CallingCommand
+from depute.cli.calling.failures import Failed
+from depute.cli.calling.logins import Login
 from depute.cli.page import Page
 from depute.protocol.errors import SetupError
 

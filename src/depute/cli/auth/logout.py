@@ -3,11 +3,11 @@
 import click
 
 from depute.auth import oauth
-from depute.cli import logins
-from depute.cli.auth_status import named_origin
-from depute.cli.call import Call
-from depute.cli.calling import CallingCommand
-from depute.cli.signed_in import SignedIn
+from depute.cli.auth.status import named_origin
+from depute.cli.calling import logins
+from depute.cli.calling.call import Call
+from depute.cli.calling.command import CallingCommand
+from depute.cli.calling.signed_in import SignedIn
 from depute.protocol.errors import DeputeError
 
 

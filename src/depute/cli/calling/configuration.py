@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from dotenv.parser import parse_stream
 
-from depute.cli.options import OPTIONS, Options
+from depute.cli.calling.options import OPTIONS, Options
 from depute.protocol.errors import SetupError, quoted
 
 _VARIABLES = {each.variable: each.name for each in OPTIONS.values()}

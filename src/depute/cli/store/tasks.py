@@ -10,7 +10,7 @@ import click
 from depute.cli.groups import LazyGroup
 from depute.cli.page import Page, json_text
 from depute.cli.stored import opened, serve_flags
-from depute.cli.task_list import moment, state
+from depute.cli.task.list import moment, state
 from depute.cli.transcript import Transcript
 from depute.engine import intake
 from depute.engine.log import Entry, not_found, read_log, read_snapshot

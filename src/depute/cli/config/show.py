@@ -4,10 +4,10 @@ from typing import Any
 
 import click
 
-from depute.cli.call import Call
-from depute.cli.calling import CallingCommand
+from depute.cli.calling.call import Call
+from depute.cli.calling.command import CallingCommand
+from depute.cli.calling.options import OPTIONS
 from depute.cli.escapes import HIDDEN, without_login
-from depute.cli.options import OPTIONS
 
 
 @click.command("show", cls=CallingCommand)

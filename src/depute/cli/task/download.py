@@ -9,10 +9,10 @@ import click
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from depute.cli.call import Call
-from depute.cli.calling import CallingCommand
-from depute.cli.failures import Failed
-from depute.cli.following import named_task, settled
+from depute.cli.calling.call import Call
+from depute.cli.calling.command import CallingCommand
+from depute.cli.calling.failures import Failed
+from depute.cli.calling.following import named_task, settled
 from depute.cli.page import json_text
 from depute.cli.transcript import size
 from depute.net.file import File

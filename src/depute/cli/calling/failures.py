@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from depute.cli.options import Options
+from depute.cli.calling.options import Options
 from depute.protocol import errors
 from depute.protocol.card import AgentCard, SecurityScheme
 from depute.protocol.extensions import SEALED

@@ -2,9 +2,9 @@
 
 import click
 
-from depute.cli.call import Call
-from depute.cli.calling import CallingCommand
-from depute.cli.registry_calling import connect, registry_option
+from depute.cli.calling.call import Call
+from depute.cli.calling.command import CallingCommand
+from depute.cli.registry.calling import connect, registry_option
 
 
 @click.command("remove", cls=CallingCommand)

@@ -2,9 +2,9 @@
 
 import click
 
-from depute.cli.call import Call
-from depute.cli.calling import CallingCommand
-from depute.cli.following import named_task, report, settled
+from depute.cli.calling.call import Call
+from depute.cli.calling.command import CallingCommand
+from depute.cli.calling.following import named_task, report, settled
 from depute.protocol.errors import TaskNotCancelableError
 from depute.protocol.states import TaskState
 

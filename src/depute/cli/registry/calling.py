@@ -2,7 +2,7 @@
 
 import click
 
-from depute.cli.call import Call
+from depute.cli.calling.call import Call
 from depute.client.match import Match
 from depute.client.registry import Registry
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from depute.cli.call import Call
+from depute.cli.calling.call import Call
 from depute.protocol.errors import SetupError
 from depute.protocol.model import (
     Event,

@@ -15,12 +15,12 @@ from depute.auth.credentials import (
     WithDeviceCode,
 )
 from depute.auth.oauth import OAuthError
-from depute.cli import logins
-from depute.cli.auth_status import described, named_origin, show
-from depute.cli.call import Call
-from depute.cli.calling import CallingCommand
-from depute.cli.failures import Failed
-from depute.cli.logins import Flow, Login
+from depute.cli.auth.status import described, named_origin, show
+from depute.cli.calling import logins
+from depute.cli.calling.call import Call
+from depute.cli.calling.command import CallingCommand
+from depute.cli.calling.failures import Failed
+from depute.cli.calling.logins import Flow, Login
 from depute.client.requirements import alternatives, takes_token
 from depute.client.tokens import TokenSource, as_seen, provider_on
 from depute.protocol.card import AgentCard, SecurityScheme
