@@ -75,6 +75,17 @@ async def test_large_requests_share_a_bound_that_small_ones_pass(strained, tmp_p
         assert (await client.send("x" * 6 * MIB, skill="gated")).text == "through"
 
 
+async def test_large_messages_count_for_as_long_as_their_tasks_run(strained, tmp_path):
+    server = (await strained("--max-buffered", "5MiB")).server
+    running = [await server.send("x" * 2 * MIB, "gated", wait=False) for _ in range(2)]
+    with pytest.raises(Refused, match="max_buffered"):
+        await server.send("x" * 2 * MIB, "gated", wait=False)
+    (tmp_path / "gate").touch()
+    for task in running:
+        await server.reaches(task, "COMPLETED")
+    assert text_of(await server.send("x" * 2 * MIB, "gated")) == "through"
+
+
 async def test_a_large_request_that_is_abandoned_frees_its_place(strained):
     strain = await strained("--max-buffered", "3MiB")
     request = post("x" * 2 * MIB, "echo")

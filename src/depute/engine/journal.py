@@ -54,6 +54,11 @@ class Journal:
         return asked is not None and asked.message_id == question.message_id
 
     @property
+    def size(self) -> int:
+        """How many bytes are queued."""
+        return self._size
+
+    @property
     def full(self) -> bool:
         return self._size > _MOST_BYTES
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from depute import tracing
 from depute.engine import traced
+from depute.engine.bodies import SMALL_BYTES, Bodies
 from depute.engine.concern import concern
 from depute.engine.grants import veil_for
 from depute.engine.host import Host
@@ -50,6 +51,7 @@ class Runner:
         self.draining = False
         self._host = host
         self.held = held
+        self._bodies = Bodies(host.settings.max_buffered)
         self._supervisors: set[asyncio.Task[None]] = set()
         # Whether due tasks may be waiting for a place, so that a new one must not go before them.
         self._backlog = False
@@ -99,6 +101,8 @@ class Runner:
         journal.new, journal.message_key = new, message_key
         for entry in opening:
             journal.append(entry)
+        if journal.size > SMALL_BYTES:  # a run keeps its message after the request has ended
+            self._bodies.hold(task.id, journal.size)
         past = Past(task.history[0], opening[-1].origin)
         run = Run(self._host, journal, past, resume=skill.resume, timeout=skill.timeout)
         run.created = asyncio.get_running_loop().create_future()
@@ -301,6 +305,7 @@ class Runner:
             self._host.feeds.fail(task_id, str(error))
         finally:
             del self.held[task_id]
+            self._bodies.release(task_id)
             self._supervisors.discard(asyncio.current_task())
             if self._backlog:
                 self._woken.set()

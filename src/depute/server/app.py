@@ -16,6 +16,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from depute import tracing
 from depute.auth.mutual_tls import warn_of_certificate_gaps
+from depute.engine.bodies import Bodies
 from depute.engine.engine import Definition, Engine, running
 from depute.engine.grants import Grants, grants_in_store
 from depute.engine.host import Host
@@ -25,7 +26,6 @@ from depute.engine.waking import WAKE_PATH
 from depute.protocol.ard import CATALOG_PATH
 from depute.protocol.errors import A2AError, InternalError, SetupError, needs_extra
 from depute.server import jsonrpc, rest
-from depute.server.bodies import Bodies
 from depute.server.card import CardRoute, Profile
 from depute.server.catalog import catalog
 from depute.server.door import Door

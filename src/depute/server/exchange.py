@@ -17,6 +17,7 @@ from starlette.types import Receive, Scope, Send
 from depute import tracing
 from depute.auth.caller import Caller
 from depute.auth.scheme import Presented, Sent
+from depute.engine.bodies import SMALL_BYTES, Bodies
 from depute.engine.service import Call, Service, Stream
 from depute.engine.tally import HUNG_UP, OK, UNKNOWN
 from depute.protocol.card import AgentCard
@@ -33,7 +34,6 @@ from depute.protocol.protojson import has_more_objects, nests_deeper
 from depute.protocol.versions import EXTENSION_HEADERS
 from depute.protocol.wires import Wire
 from depute.server import sse
-from depute.server.bodies import SMALL_BYTES, Bodies
 from depute.server.hangups import HangUps
 from depute.settings import Settings
 

@@ -18,6 +18,7 @@ from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from depute import tracing
 from depute.auth.scheme import Presented, Sent
+from depute.engine.bodies import SMALL_BYTES, Bodies
 from depute.engine.outcomes import conceal
 from depute.engine.service import Call, Service
 from depute.engine.tally import HUNG_UP, OK, Tally
@@ -33,7 +34,6 @@ from depute.protocol.extensions import RESUME
 from depute.protocol.model import Model
 from depute.protocol.versions import EXTENSION_HEADERS, VERSIONS
 from depute.protocol.wires import Wire, wires
-from depute.server.bodies import SMALL_BYTES, Bodies
 from depute.server.card import CardRoute
 from depute.server.door import Door
 from depute.settings import Settings

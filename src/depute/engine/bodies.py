@@ -1,4 +1,4 @@
-"""Bounds the large request bodies that a server holds at once."""
+"""Bounds the large messages that a server holds at once, for requests or for running tasks."""
 
 from depute.protocol.errors import UnavailableError
 
