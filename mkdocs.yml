@@ -73,6 +73,7 @@ nav:
   - Run:
       - Deploying: docs/deploying.md
       - Operations: docs/operations.md
+      - Overload: docs/overload.md
       - Tracing: docs/tracing.md
       - Settings: docs/settings.md
   - API:
@@ -90,4 +91,5 @@ nav:
       - Compatibility: docs/compatibility.md
       - Interoperability: docs/interoperability.md
       - Performance: docs/performance.md
+      - How depute is tested: testing-depute.md
       - Testing depute: docs/testing-depute.md
