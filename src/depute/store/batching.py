@@ -1,6 +1,7 @@
 """Group commit: the changes that arrive while one commit is under way share the next."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 from typing import Generic, TypeVar
 
@@ -10,13 +11,23 @@ Outcome = int | Exception | None
 
 # Keeps a batch within the number of values that one SQL statement can bind.
 _MOST_CHANGES = 256
+# A request that has reached the server is about this many turns of the loop from its commit.
+_QUIET_TURNS = 6
+_MOST_GATHERING_SECONDS = 0.005
 
 
 class Batcher(Generic[C, R]):
-    """Feeds `commit` one batch at a time, and gives each change its own outcome."""
+    """Feeds `commit` one batch at a time, and gives each change its own outcome.
 
-    def __init__(self, commit: Callable[[list[C]], Awaitable[list[R | Exception]]]) -> None:
+    With `gathers`, a batch that follows a shared one also waits for what is about to arrive.
+    """
+
+    def __init__(
+        self, commit: Callable[[list[C]], Awaitable[list[R | Exception]]], *, gathers: bool = False
+    ) -> None:
         self._commit = commit
+        self._gathers = gathers
+        self._was_shared = False
         self._waiting: list[tuple[C, asyncio.Future[R]]] = []
         self._pump: asyncio.Task[None] | None = None
 
@@ -35,7 +46,10 @@ class Batcher(Generic[C, R]):
     async def _commit_all(self) -> None:
         try:
             while self._waiting:
+                if self._gathers and self._was_shared:
+                    await self._gather()
                 batch, self._waiting = self._waiting[:_MOST_CHANGES], self._waiting[_MOST_CHANGES:]
+                self._was_shared = len(batch) > 1
                 try:
                     outcomes = await self._commit([change for change, _ in batch])
                 except Exception as error:
@@ -49,3 +63,12 @@ class Batcher(Generic[C, R]):
                         future.set_result(outcome)
         finally:
             self._pump = None
+
+    async def _gather(self) -> None:
+        """Let the loop turn while that brings changes. An idle loop turns in microseconds."""
+        quiet, deadline = 0, time.monotonic() + _MOST_GATHERING_SECONDS
+        while quiet < _QUIET_TURNS and time.monotonic() < deadline:
+            if (before := len(self._waiting)) >= _MOST_CHANGES:
+                return
+            await asyncio.sleep(0)
+            quiet = quiet + 1 if len(self._waiting) == before else 0

@@ -1,7 +1,7 @@
 """The part of a store that is the same on every database. A driver adds the rest."""
 
-import asyncio
 import abc
+import asyncio
 import functools
 from collections.abc import Awaitable, Callable, Collection
 from typing import Any
@@ -100,7 +100,7 @@ class SqlStore(abc.ABC):
         self.webhooks = SqlWebhooks(database, holder)
         self.secrets = SqlSecrets(database)
         self.shelf = SqlShelf(database, holder.clock)
-        self._batcher: Batcher[Change, int | None] = Batcher(self._commit)
+        self._batcher: Batcher[Change, int | None] = Batcher(self._commit, gathers=True)
         self._lookups: Batcher[bytes, str | None] = Batcher(self._look_up)
 
     @abc.abstractmethod

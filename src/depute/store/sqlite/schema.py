@@ -166,6 +166,8 @@ def prepare(
         with contextlib.ExitStack() as on_failure:
             connection = on_failure.enter_context(contextlib.closing(connect(path)))
             _migrate(connection, path, migrations or MIGRATIONS, ours)
+            # Or a batch's insert would spill what it needs for its undoing into a new file.
+            connection.execute("PRAGMA temp_store = MEMORY")
             on_failure.pop_all()
     except (sqlite3.Error, OSError) as error:
         cause = error.strerror if isinstance(error, OSError) else error
