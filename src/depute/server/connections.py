@@ -4,13 +4,14 @@ import asyncio
 import contextlib
 import logging
 import sys
-from typing import Any
+from typing import Any, cast
 
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE
 
 from depute.protocol.errors import UnavailableError
 from depute.server import rest
 from depute.server.exchange import Exchange
+from depute.server.outbox import JoiningTransport, Outbox
 from depute.server.upgrades import WithoutUpgrades
 from depute.settings import Settings
 
@@ -34,6 +35,7 @@ class Connections:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.most = _places(settings.max_connections)
+        self.outbox = Outbox()
         self.admitted: set[Connection] = set()
         # Those that came when every place was taken, and stay only to be told so. Oldest first.
         self.surplus: dict[Connection, None] = {}
@@ -81,6 +83,7 @@ class Connections:
         if is_crowded:
             patience = min(patience, _CROWDED_SECONDS)
         for connection in (*self.admitted, *self.surplus):
+            connection.note_idle(seconds)
             connection.waited += seconds
             if not connection.is_stalled(or_idle=is_crowded):
                 connection.waited = 0.0
@@ -98,22 +101,25 @@ class Connection(WithoutUpgrades):
         self._among = among
         self._head_bytes = self._body_bytes = self._unsent_before = 0
         self._is_deaf = False
+        # Seconds since the last reply, if nothing has come after it.
+        self._idle: float | None = None
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        self.transport = cast(asyncio.Transport, JoiningTransport(transport, self._among.outbox))
         if not self._among.admit(self):
             self._among.keep_waiting(self)
             self.app = self._turn_away
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._among.forget(self)
-        self._unset_keepalive_if_required()  # or it would keep a broken connection in memory
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
         if self._is_deaf:
             return
         self._head_bytes += len(data)
+        self._idle = None
         super().data_received(data)
         if self._head_bytes > _MOST_HEAD_BYTES:
             self.dismiss(431, f"The headers are larger than {_MOST_HEAD_BYTES} bytes.")
@@ -135,12 +141,22 @@ class Connection(WithoutUpgrades):
         self._head_bytes, self._body_bytes, self.waited = 0, 0, 0.0
         super().on_message_complete()
         # A first request that offers an upgrade has no cycle until it is read again.
-        if self.cycle and self.cycle.response_complete and not self.transport.is_closing():
-            # The reply came before the body's end, whose arrival has stopped the idle timer.
-            self._unset_keepalive_if_required()
-            self.timeout_keep_alive_task = self.loop.call_later(
-                self.timeout_keep_alive, self.timeout_keep_alive_handler
-            )
+        if self.cycle and self.cycle.response_complete:
+            self._idle = 0.0  # the reply came before the body's end
+
+    def on_response_complete(self) -> None:
+        if self.pipeline:
+            super().on_response_complete()
+        elif not self.transport.is_closing():
+            # uvicorn would set a timer for each reply.
+            self.flow.resume_reading()
+            self._idle = 0.0
+
+    def note_idle(self, seconds: float) -> None:
+        if self._idle is not None:
+            self._idle += seconds
+            if self._idle > self.timeout_keep_alive:
+                self.timeout_keep_alive_handler()
 
     def pause_writing(self) -> None:
         super().pause_writing()
@@ -158,7 +174,7 @@ class Connection(WithoutUpgrades):
             return self._unsent_before >= before
         cycle = self.cycle
         if cycle is None or cycle.response_complete:
-            return or_idle or self.timeout_keep_alive_task is None
+            return or_idle or self._idle is None
         return cycle.more_body and not (self.flow.read_paused or cycle.waiting_for_100_continue)
 
     def dismiss(self, status: int, reason: str) -> None:
