@@ -61,7 +61,8 @@ class _AccessTokens(Scheme):
             self._client = self._given("client_id", client_id), secret
 
     def check(self, settings: Settings) -> None:
-        from depute.auth.oauth import OAuthError, secure
+        from depute.auth.oauth_http import secure
+        from depute.auth.oauth_records import OAuthError
 
         urls = self._urls
         if urls.keys().isdisjoint(("jwks_url", "introspection_url", "metadata_url")):
@@ -94,7 +95,7 @@ class _AccessTokens(Scheme):
     @cached_property
     def _tokens(self) -> "TokenCheck":
         from depute.auth.issuer import Issuer
-        from depute.auth.oauth import Provider, Registration
+        from depute.auth.oauth_records import Provider, Registration
         from depute.auth.token_check import TokenCheck
 
         known = Provider(

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import aiohttp
 
 from depute.auth import oauth
-from depute.auth.oauth import OAuthError, Provider, Registration
+from depute.auth.oauth_records import OAuthError, Provider, Registration
 from depute.net.connector import open_session
 from depute.protocol.errors import UnavailableError, quoted
 

@@ -14,6 +14,7 @@ from depute.client.tls import agent_context
 from depute.net.connector import open_session
 from depute.net.guard import Guard, OutboundError
 from depute.net.outbound import shown
+from depute.net.replies import body_within
 from depute.protocol.errors import InvalidAgentResponseError, UnreachableError
 
 if TYPE_CHECKING:
@@ -145,12 +146,9 @@ class Reach:
             raise Refused(f"The address {shown(str(url))} cannot be used", sent=False) from None
 
     async def read(self, response: aiohttp.ClientResponse) -> bytes:
-        chunks, size = [], 0
-        while chunk := await response.content.readany():
-            chunks.append(chunk)
-            if (size := size + len(chunk)) > self.max_reply:
-                raise self.too_large()
-        return b"".join(chunks)
+        if (body := await body_within(response, self.max_reply)) is None:
+            raise self.too_large()
+        return body
 
     def too_large(self) -> InvalidAgentResponseError:
         return InvalidAgentResponseError(

@@ -12,7 +12,8 @@ from yarl import URL
 
 from depute.auth import oauth
 from depute.auth.credentials import WithAuthorizationCode, WithDeviceCode
-from depute.auth.oauth import OAuthError, Provider, Registration, Tokens
+from depute.auth.oauth_http import secure
+from depute.auth.oauth_records import Authorization, OAuthError, Provider, Registration, Tokens
 from depute.client.refusals import tidy
 from depute.protocol.errors import SetupError
 
@@ -25,7 +26,7 @@ async def by_device(
     client = Registration(given.client_id, given.client_secret)
     grant = await oauth.begin_device(session, provider, client, scopes, given.params)
     page = grant.verification_uri_complete or grant.verification_uri or grant.verification_url
-    await _show(given.show, tidy(oauth.secure(page)), tidy(grant.user_code))
+    await _show(given.show, tidy(secure(page)), tidy(grant.user_code))
     return await oauth.finish_device(session, provider, client, grant)
 
 
@@ -40,7 +41,7 @@ async def by_browser(
     client = Registration(given.client_id, given.client_secret)
     redirect = _loopback(given.redirect_uri)
     code: asyncio.Future[str] = asyncio.get_running_loop().create_future()
-    begun: oauth.Authorization | None = None
+    begun: Authorization | None = None
 
     async def receive(request: web.BaseRequest) -> web.Response:
         # Any page that the user has open can send a request here, and must not end the wait.

@@ -19,7 +19,8 @@ from depute.auth.credentials import (
     WithClientCredentials,
     WithDeviceCode,
 )
-from depute.auth.oauth import OAuthError, Provider, Registration, Tokens
+from depute.auth.oauth_http import secure
+from depute.auth.oauth_records import OAuthError, Provider, Registration, Tokens
 from depute.client import signin
 from depute.client.reach import Origin, Refused, web_address
 from depute.client.tls import provider_context
@@ -38,7 +39,7 @@ class TokenSource(Credential):
 
     def __init__(self, given: OAuthCredential, rules: Iterable[str], verify: bool | str) -> None:
         try:
-            self.issuer = oauth.secure(str(web_address(given.issuer)))
+            self.issuer = secure(str(web_address(given.issuer)))
         except (ValueError, OAuthError):
             raise SetupError("An issuer is an https address, or http on this machine.") from None
         # Whatever is read from a file tends to end in a line break.

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 from msgspec import Struct
 
+from depute.auth.oauth_records import OAuthError, Provider, Registration
 from depute.engine.grants import Grants
 from depute.engine.host import Host
 from depute.engine.log import Key
@@ -88,7 +89,7 @@ async def make_link(
     from depute.auth import oauth
 
     if app.token_url:
-        provider = oauth.Provider(
+        provider = Provider(
             issuer=app.issuer,
             authorization_endpoint=app.authorization_url,
             token_endpoint=app.token_url,
@@ -96,7 +97,7 @@ async def make_link(
     else:
         async with _session() as session:
             provider = await oauth.discover(session, app.issuer)
-    client = oauth.Registration(app.client_id, app.client_secret)
+    client = Registration(app.client_id, app.client_secret)
     url, state, verifier = oauth.authorization(
         provider, client, redirect, app.scopes, params=app.params
     )
@@ -142,15 +143,15 @@ class Redirects:
             await self._nudge(task_id)
             await host.store.secrets.delete(secret.name)
             return Arrival.EXPIRED
-        provider = msgspec.convert(flow.provider, oauth.Provider)
-        client = msgspec.convert(flow.client, oauth.Registration)
+        provider = msgspec.convert(flow.provider, Provider)
+        client = msgspec.convert(flow.client, Registration)
         try:
             code = oauth.code_in(query, query["state"], provider)
             async with _session() as session:
                 tokens = await oauth.exchange_code(
                     session, provider, client, code, flow.verifier, flow.redirect_uri
                 )
-        except oauth.OAuthError as error:
+        except OAuthError as error:
             if error.code == query.get("error") == "access_denied":
                 await self._grants.deny(task_id, flow.decision)
                 return Arrival.DENIED

@@ -21,10 +21,18 @@ _NOT_PUBLIC = [
 
 # The last label begins with a letter, so that a mistyped address is not taken for a name.
 _HOST_NAME = re.compile(r"([\w-]+\.)*[^\W\d][\w-]*\.?")
+_THIS_MACHINE = re.compile(r"localhost|127(\.\d+){3}|::1")
 
 
 class OutboundError(DeputeError):
     """A URL was refused, or could not be fetched."""
+
+
+def is_secure(scheme: str, host: str | None) -> bool:
+    """Whether keys and tokens may travel to or from there: by https, or by http on this machine."""
+    if not host:
+        return False
+    return scheme == "https" or (scheme == "http" and bool(_THIS_MACHINE.fullmatch(host)))
 
 
 class Guard:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import quote, urljoin, urlsplit
 
 from depute.net.guard import Guard, OutboundError
+from depute.net.replies import body_within
 from depute.protocol.errors import quoted
 
 if TYPE_CHECKING:
@@ -87,12 +88,9 @@ class Outbound:
         too_large = OutboundError(f"it is larger than max_file, {self.max_file} bytes")
         if (response.content_length or 0) > self.max_file:
             raise too_large
-        body = bytearray()
-        async for chunk in response.content.iter_any():  # already decompressed
-            body += chunk
-            if len(body) > self.max_file:
-                raise too_large
-        return bytes(body)
+        if (body := await body_within(response, self.max_file)) is None:
+            raise too_large
+        return body
 
 
 def _as_written(url: str) -> "URL":

@@ -1,7 +1,6 @@
 """Fetches the key sets that issuers publish, through the outbound guard, and keeps them."""
 
 import json
-import re
 import ssl
 import time
 from collections.abc import Iterable
@@ -11,8 +10,9 @@ import aiohttp
 from yarl import URL
 
 from depute.net.connector import GuardedConnector
-from depute.net.guard import Guard, OutboundError
+from depute.net.guard import Guard, OutboundError, is_secure
 from depute.net.outbound import shown
+from depute.net.replies import body_within
 from depute.trust.keys import Key, keys_in
 
 FRESH_SECONDS = 300.0
@@ -32,9 +32,8 @@ def key_address(text: object) -> URL | None:
     """An address that keys may come from: https, or http on this machine."""
     try:
         url = URL(text.strip()) if isinstance(text, str) else URL()
-        is_local = re.fullmatch(r"localhost|127(\.\d+){3}|::1", url.host or "")
-        is_safe = url.scheme == "https" or (url.scheme == "http" and is_local)
-        return url.with_fragment(None) if is_safe and url.host and url.raw_user is None else None
+        is_safe = is_secure(url.scheme, url.host) and url.raw_user is None
+        return url.with_fragment(None) if is_safe else None
     except ValueError:
         return None
 
@@ -80,7 +79,6 @@ class KeySets:
         connector = GuardedConnector(Guard(rules), ssl=self._tls)
         timeout = aiohttp.ClientTimeout(total=_PATIENCE_SECONDS)
         headers = {"Cache-Control": "no-cache"} if is_live else None
-        body = bytearray()
         try:
             async with (
                 aiohttp.ClientSession(connector=connector, timeout=timeout) as session,
@@ -89,11 +87,9 @@ class KeySets:
             ):
                 if response.status != 200:
                     raise OutboundError(f"the server answered {response.status}")
-                async for chunk in response.content.iter_any():
-                    body += chunk
-                    if len(body) > largest:
-                        raise OutboundError(f"the reply is larger than {largest} bytes")
-            return bytes(body)
+                if (body := await body_within(response, largest)) is None:
+                    raise OutboundError(f"the reply is larger than {largest} bytes")
+                return body
         except OutboundError:
             raise
         except aiohttp.ClientSSLError:

@@ -14,7 +14,7 @@ from depute.auth.credentials import (
     WithClientCredentials,
     WithDeviceCode,
 )
-from depute.auth.oauth import OAuthError
+from depute.auth.oauth_records import OAuthError
 from depute.cli.auth.status import described, named_origin, show
 from depute.cli.calling import logins
 from depute.cli.calling.call import Call

@@ -14,7 +14,7 @@ import msgspec
 from msgspec import Struct
 from yarl import URL
 
-from depute.auth.oauth import Provider, Tokens
+from depute.auth.oauth_records import Provider, Tokens
 from depute.client.discovery import locate
 from depute.client.interfaces import address
 from depute.client.reach import Origin

@@ -6,7 +6,7 @@ import aiohttp
 from msgspec.structs import replace
 
 from depute.auth.credentials import OAuthCredential
-from depute.auth.oauth import OAuthError, Provider, Tokens
+from depute.auth.oauth_records import OAuthError, Provider, Tokens
 from depute.cli.calling import logins
 from depute.cli.calling.logins import Login
 from depute.client.tokens import TokenSource

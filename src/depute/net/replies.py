@@ -1,0 +1,16 @@
+"""Reads the body of a stranger's reply, up to a limit."""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import aiohttp
+
+
+async def body_within(response: "aiohttp.ClientResponse", most: int) -> bytes | None:
+    """The decompressed body, or `None` as soon as it has more than `most` bytes."""
+    chunks, size = [], 0
+    while chunk := await response.content.readany():
+        chunks.append(chunk)
+        if (size := size + len(chunk)) > most:
+            return None
+    return b"".join(chunks)
