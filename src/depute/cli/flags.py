@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import click
 
-from depute.settings import SWITCH, Setting
+from depute.settings.kinds import SWITCH, Setting
 
 
 def flags(settings: Iterable[Setting]) -> list[click.Parameter]:

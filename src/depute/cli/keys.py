@@ -8,7 +8,7 @@ import click
 
 from depute.cli.groups import LazyGroup
 from depute.protocol.errors import SetupError
-from depute.settings import Setting, _duration
+from depute.settings.kinds import Setting, time_from
 from depute.trust.keys import KINDS, key_set, new_jwk, read_keys
 
 COMMANDS = {
@@ -20,7 +20,7 @@ COMMANDS = {
 def expiry(_ctx: click.Context, _param: click.Parameter, text: str | None) -> int | None:
     """Reads --expires, a time from now, as seconds since 1970."""
     try:
-        seconds = Setting("expires", None, _duration(1), "").read(text, "It")
+        seconds = Setting("expires", None, time_from(1), "").read(text, "It")
     except SetupError as error:
         raise click.BadParameter(str(error)) from None
     if not isinstance(seconds, float):

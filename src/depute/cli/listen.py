@@ -19,7 +19,7 @@ from depute.protocol.model import (
     TaskArtifactUpdateEvent,
     TaskStatusUpdateEvent,
 )
-from depute.settings import HOST, PORT, URL, Setting
+from depute.settings.kinds import HOST, PORT, URL, Setting
 
 
 class _Option(Setting):

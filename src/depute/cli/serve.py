@@ -11,7 +11,8 @@ import click
 from depute.cli.flags import flags
 from depute.cli.target import Target
 from depute.protocol.errors import SetupError
-from depute.settings import COUNT, SETTINGS, SWITCH, Kind, Setting, Settings
+from depute.settings import SETTINGS, Settings
+from depute.settings.kinds import COUNT, SWITCH, Kind, Setting
 
 if TYPE_CHECKING:
     from depute.cli.serving import Plan

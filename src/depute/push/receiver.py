@@ -26,7 +26,8 @@ from depute.protocol.protojson import has_more_objects
 from depute.protocol.requests import AuthenticationInfo, TaskPushNotificationConfig
 from depute.protocol.webhook_bodies import read_webhook
 from depute.push.ledger import ANY_TASK, Grant, Ledger
-from depute.settings import SIZE, URL, Setting, Settings
+from depute.settings import Settings
+from depute.settings.kinds import SIZE, URL, Setting
 from depute.store import kind_of, shown, sqlite_path
 from depute.store.keys import read_secret
 

@@ -10,7 +10,7 @@ import click
 from depute.protocol.card_reader import binding_named
 from depute.protocol.model import JsonObject
 from depute.protocol.values import to_json
-from depute.settings import SWITCH, Kind, Setting, _duration
+from depute.settings.kinds import SWITCH, Kind, Setting, time_from
 
 
 def _one_of(metavar: str, *words: str) -> Kind:
@@ -50,7 +50,7 @@ def _version(text: str) -> str:
 
 def _seconds(text: str) -> float:
     """Also as Go writes them, in several units: 1m30s."""
-    seconds: list[Any] = [_duration(0).parse(each) for each in re.split(r"(?<=[hms])(?=\d)", text)]
+    seconds: list[Any] = [time_from(0).parse(each) for each in re.split(r"(?<=[hms])(?=\d)", text)]
     return float(sum(seconds))
 
 

@@ -16,17 +16,17 @@ from depute.cli.target import Target
 from depute.protocol.errors import SetupError
 from depute.registry.server import RegistryServer
 from depute.server.access import is_loopback
-from depute.settings import (
+from depute.settings import SETTINGS
+from depute.settings.kinds import (
     COUNT,
     FILES,
     KEYS,
     LIST,
-    SETTINGS,
     SWITCH,
     Kind,
     Setting,
-    _count,
-    _duration,
+    count_from,
+    time_from,
 )
 from depute.store import shown
 from depute.trust.policy import Trust, is_url
@@ -49,7 +49,7 @@ _OWN = (
     Setting("certifier", (), FILES, "An issuer whose certificates count. Repeatable."),
     Setting("revocations", (), FILES, "A revocation list to consult. Repeatable."),
     Setting("min_level", None, Kind("LEVEL", "a level", str), "The least level of identity."),
-    Setting("min_grade", None, _count(0), "The least grade of identity."),
+    Setting("min_grade", None, count_from(0), "The least grade of identity."),
     Setting("allow_untrusted", False, SWITCH, "Also list the cards that fail that, as untrusted."),
     Setting("catalog", (), LIST._replace(metavar="URL"), "An ARD catalog to import. Repeatable."),
     Setting(
@@ -58,7 +58,7 @@ _OWN = (
         Kind("MODEL", "a name or a folder", str),
         "The embedding model: a name on Hugging Face, a folder, or none to rank by words.",
     ),
-    Setting("refresh", None, _duration(0.05), "How often cards are fetched again; by default 5m."),
+    Setting("refresh", None, time_from(0.05), "How often cards are fetched again; by default 5m."),
     Setting("max_agents", None, COUNT, "The most entries; by default 50000."),
     Setting("max_per_owner", None, COUNT, "The most entries of one owner."),
 )

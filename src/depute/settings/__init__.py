@@ -1,0 +1,164 @@
+"""The settings of a served agent: each is a keyword, a flag and a `DEPUTE_*` variable."""
+
+import difflib
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from depute.protocol.errors import SetupError
+from depute.protocol.versions import VERSIONS
+from depute.settings.kinds import (
+    COUNT,
+    FILES,
+    HEADER,
+    HOST,
+    KEY_PATH,
+    KEYS,
+    LIST,
+    NETWORKS,
+    ORIGINS,
+    PATH,
+    PORT,
+    PROTOCOLS,
+    RATE,
+    SIZE,
+    STORE,
+    SWITCH,
+    TOKEN,
+    URL,
+    URLS,
+    Kind,
+    Setting,
+    count_from,
+    time_from,
+)
+
+_SERVER_LEASE = 10.0
+
+
+def _setting(default: object, kind: Kind, summary: str) -> Any:
+    return field(default=default, repr=not kind.secret, metadata={"kind": kind, "help": summary})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """How an agent is served. One entry here makes the keyword, the flag and the variable."""
+
+    host: str = _setting("127.0.0.1", HOST, "The address to listen on.")
+    port: int = _setting(8000, PORT, "The HTTP port; 0 takes any free one.")
+    grpc_port: int | None = _setting(None, PORT, "Also serve gRPC, on this port.")
+    url: str | None = _setting(
+        None, URL, "The public address for the card; without it, the one that a request came to."
+    )
+    protocol: tuple[str, ...] = _setting(
+        VERSIONS, PROTOCOLS, "A version of A2A to serve. Repeatable."
+    )
+    store: str = _setting(
+        "sqlite:///depute.db",
+        STORE,
+        "Where tasks are kept: sqlite:///PATH, postgres://…, mysql://… or memory.",
+    )
+    key_file: str | None = _setting(
+        None, PATH, "The keys that seal stored secrets; without it, a file beside the database."
+    )
+    secret_key: tuple[str, ...] = _setting(
+        (), KEYS, "Such a key itself, instead of a file. Repeatable, newest first."
+    )
+    tls_cert: str | None = _setting(None, PATH, "Serve TLS, with this certificate and its chain.")
+    tls_key: str | None = _setting(None, KEY_PATH, "Its private key, if that is in another file.")
+    tls_client_ca: str | None = _setting(
+        None, PATH, "The authorities whose client certificates MutualTLS believes."
+    )
+    trusted_proxy: tuple[str, ...] = _setting(
+        (), NETWORKS, "A proxy that verifies client certificates for MutualTLS. Repeatable."
+    )
+    client_cert_header: str | None = _setting(
+        None, HEADER, "The header in which that proxy passes the certificate on."
+    )
+    signing_key: tuple[str, ...] = _setting(
+        (), FILES, "A private key that signs the card; needs --url. Repeatable."
+    )
+    identity: str | None = _setting(
+        None, PATH, "A certificate for that key, from `depute trust issue`, to show on the card."
+    )
+    workload_token: str | None = _setting(
+        None, PATH, "The file in which the platform keeps a token for that key, to show with it."
+    )
+    aps_txt: str | None = _setting(None, PATH, "A signed aps.txt to publish.")
+    metrics_token: str | None = _setting(
+        None, TOKEN, "The bearer token for /metrics; without it, only this machine may read them."
+    )
+    console: bool = _setting(True, SWITCH, "Do not serve the web console at /console.")
+    console_token: str | None = _setting(
+        None, TOKEN, "The operator's token for /console; without it, only this machine may use it."
+    )
+    register: tuple[str, ...] = _setting((), URLS, "A registry to be listed in. Repeatable.")
+    register_token: str | None = _setting(
+        None, Kind("TOKEN", "a token", str, secret=True), "The bearer token for those registries."
+    )
+    allow_anonymous: bool = _setting(
+        False, SWITCH, "Answer anyone who can reach the server, not only this machine."
+    )
+    allow_outbound: tuple[str, ...] = _setting(
+        ("public",), LIST, "What a caller's URL may reach: a host, a range or public. Repeatable."
+    )
+    dedupe: bool = _setting(True, SWITCH, "Treat a message that is sent again as a new one.")
+    max_body: int = _setting(16 * 2**20, SIZE, "The largest request.")
+    max_depth: int = _setting(64, COUNT, "The deepest nesting in a request.")
+    max_objects: int = _setting(500_000, COUNT, "The most objects and arrays in a JSON body.")
+    max_parts: int = _setting(1000, COUNT, "The most parts in a message.")
+    max_running: int = _setting(1000, COUNT, "The most tasks that run at once.")
+    max_queued: int = _setting(10_000, count_from(0), "The most tasks that wait their turn to run.")
+    max_connections: int = _setting(
+        12_000, COUNT, "The most HTTP connections, and the most gRPC calls, at once."
+    )
+    max_buffered: int = _setting(
+        256 * 2**20, SIZE, "The most bytes of large requests at once, and of unread replies."
+    )
+    max_delegation: int = _setting(8, count_from(0), "The longest chain of delegations.")
+    max_per_caller: int | None = _setting(
+        None, COUNT, "The most tasks that one caller may have under way in a tenant."
+    )
+    rate_limit: tuple[int, float] | None = _setting(
+        None, RATE, "The most requests of one caller, such as 10/s or 300/min."
+    )
+    cors_origin: tuple[str, ...] = _setting(
+        (), ORIGINS, "A web origin whose pages may call the agent, or *. Repeatable."
+    )
+    max_file: int = _setting(64 * 2**20, SIZE, "The most that File.read() fetches from a URL.")
+    keep_alive: float = _setting(
+        15.0, time_from(0.001), "How often a silent stream gets a keep-alive comment."
+    )
+    stall_timeout: float = _setting(
+        60.0, time_from(0.1), "How long a caller may stall in sending or in reading."
+    )
+    grace: float = _setting(8.0, time_from(0), "How long running work may go on after SIGTERM.")
+    lease: float = _setting(
+        4.0, time_from(0.05), "How long a dead server's tasks wait before another takes them."
+    )
+    retention: float | None = _setting(
+        None, time_from(1), "Remove tasks this long after they end; without it, none is removed."
+    )
+
+    @property
+    def uses_tls(self) -> bool:
+        return bool(self.tls_cert or self.tls_key or self.tls_client_ca)
+
+    @classmethod
+    def load(cls, variables: Mapping[str, str] = os.environ, /, **given: object) -> "Settings":
+        """Keywords over variables over defaults. `None` and an empty text count as not given."""
+        known = sorted({word for each in SETTINGS for word in (each.name, each.keyword)})
+        for unknown in sorted(given.keys() - known):
+            close = difflib.get_close_matches(unknown, known, n=1)
+            hint = f"did you mean `{close[0]}`?" if close else f"there are {', '.join(known)}."
+            raise SetupError(f"There is no setting `{unknown}`; {hint}")
+        values: dict[str, Any] = {each.name: each.choose(given, variables) for each in SETTINGS}
+        if not values["store"].lower().startswith(("sqlite", "memory")):
+            # A database server may pause or restart, which leases should outlast.
+            lease = next(each for each in SETTINGS if each.name == "lease")
+            values["lease"] = lease._replace(default=_SERVER_LEASE).choose(given, variables)
+        return cls(**values)
+
+
+SETTINGS = tuple(Setting(each.name, each.default, **each.metadata) for each in fields(Settings))
