@@ -6,54 +6,47 @@ import contextlib
 import os
 from collections.abc import AsyncGenerator, Awaitable, Iterable, Mapping
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar, Unpack, cast
+from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, cast
 
 from msgspec.structs import replace
-from yarl import URL
 
+from depute.client.arguments import (
+    PushConfig,
+    SendOptions,
+    addresses_in,
+    binding_of,
+    id_of,
+    send_request,
+    several,
+    trusted_origin,
+    version_of,
+)
 from depute.client.connection import Choices, Connection
 from depute.client.credentials import Credentials, Given
 from depute.client.discovery import Found, Source, locate
 from depute.client.following import Following, result_of
-from depute.client.interfaces import SPOKEN, address
 from depute.client.listing import Listing
 from depute.client.match import Match
-from depute.client.reach import Reach, web_address
+from depute.client.reach import Reach
 from depute.net.file import File
 from depute.net.outbound import Outbound
 from depute.protocol import requests as r
 from depute.protocol.authority import HEADER, Authority
 from depute.protocol.card import AgentCard, AgentInterface
-from depute.protocol.card_reader import Finding, binding_named
+from depute.protocol.card_reader import Finding
 from depute.protocol.errors import SetupError, TimedOutError
 from depute.protocol.ids import new_id
-from depute.protocol.model import Event, JsonObject, Message, Role, Task
+from depute.protocol.model import Event, JsonObject, Message, Task
 from depute.protocol.states import SETTLED, TaskState
-from depute.protocol.values import to_json, to_parts
+from depute.protocol.values import to_json
 
 if TYPE_CHECKING:
     from depute.client.vetting import Vetting
     from depute.trust import Identity, Signer, Trust
 
 T = TypeVar("T")
-PushConfig = r.TaskPushNotificationConfig
 
 _LAG_SECONDS = 0.25
-
-
-class SendOptions(TypedDict, total=False):
-    skill: str | None
-    task_id: str | None
-    context_id: str | None
-    message_id: str | None
-    metadata: JsonObject | None
-    # The ids of tasks that the message refers to.
-    references: Iterable[str]
-    # The media types that the results may have.
-    accept: Iterable[str]
-    history_length: int | None
-    # Where the agent is to post the task's updates: a URL, or a whole configuration.
-    push: PushConfig | str | None
 
 
 class Client:
@@ -82,21 +75,21 @@ class Client:
         verify: bool | str | os.PathLike[str] = True,
         max_reply: int = 64 * 2**20,
     ) -> None:
-        extensions, trusted, allow_outbound = map(_several, (extensions, trusted, allow_outbound))
-        binding = _several(binding or ())
+        extensions, trusted, allow_outbound = map(several, (extensions, trusted, allow_outbound))
+        binding = several(binding or ())
         self._arguments = {name: value for name, value in locals().items() if name != "self"}
         source = locate(url)
         # Under a policy, the addresses in a card count only once they are known to be signed.
-        named = [] if trust and isinstance(source, Found) else _addresses_in(source)
+        named = [] if trust and isinstance(source, Found) else addresses_in(source)
         self._skill = None
         if isinstance(url, Match):  # whose addresses are a stranger's, and must pass the guard
             named, allow_outbound, self._skill = [], [*allow_outbound, *url._allowed], url.skill
-        origins = [*named, *map(_trusted_origin, trusted)]
+        origins = [*named, *map(trusted_origin, trusted)]
         verify = verify if isinstance(verify, bool) else os.fspath(verify)
         reach = Reach(origins, allow_outbound, verify, max_reply)
         choices = Choices(
-            bindings=[_binding(each) for each in binding],
-            version=_version(protocol_version) if protocol_version else None,
+            bindings=[binding_of(each) for each in binding],
+            version=version_of(protocol_version) if protocol_version else None,
             tenant=tenant,
             extensions=extensions,
             retries=retries,
@@ -161,7 +154,7 @@ class Client:
         `wait=False` it gives the task as soon as that exists.
         """
         deadline = self._deadline()
-        request = _request(value, wait, self._skill, **options)
+        request = send_request(value, wait, self._skill, **options)
         result = result_of(await self._call("SendMessage", request))
         if wait and isinstance(result, Task) and result.state not in SETTLED:
             history_length = options.get("history_length")
@@ -172,26 +165,26 @@ class Client:
 
     def stream(self, value: Any, **options: Unpack[SendOptions]) -> AsyncGenerator[Event, None]:
         """Send as `send` does, and give the task and then its updates, or the direct reply."""
-        request = _request(value, True, self._skill, **options)
+        request = send_request(value, True, self._skill, **options)
         return self._events(Following(self._connection, request))
 
     def subscribe(self, task_id: str | Task) -> AsyncGenerator[Event, None]:
         """A task as it stands, and then its updates as far as its end or its next question."""
-        return self._events(Following(self._connection, _id(task_id)))
+        return self._events(Following(self._connection, id_of(task_id)))
 
     async def wait(self, task_id: str | Task) -> Task:
         """The task, once it has ended or asks something."""
-        return await self._in_time(self._settled(_id(task_id), None), _id(task_id))
+        return await self._in_time(self._settled(id_of(task_id), None), id_of(task_id))
 
     async def get(self, task_id: str | Task, *, history_length: int | None = None) -> Task:
         """The task as it stands, with at most `history_length` of its latest messages."""
-        request = r.GetTaskRequest(id=_id(task_id), history_length=history_length)
+        request = r.GetTaskRequest(id=id_of(task_id), history_length=history_length)
         task: Task = await self._call("GetTask", request)
         return task
 
     async def cancel(self, task_id: str | Task, *, metadata: JsonObject | None = None) -> Task:
         """Ask the agent to cancel a task, and give the task."""
-        request = r.CancelTaskRequest(id=_id(task_id), metadata=to_json(metadata))
+        request = r.CancelTaskRequest(id=id_of(task_id), metadata=to_json(metadata))
         return await self._in_time(self._connection.cancel(request), request.id)
 
     def list(
@@ -233,17 +226,17 @@ class Client:
         """Have the agent post a task's updates to a URL."""
         config = PushConfig(url=config) if isinstance(config, str) else config
         # With an id of ours, a retry replaces the configuration instead of adding another.
-        request = replace(config, task_id=_id(task_id), id=config.id or new_id())
+        request = replace(config, task_id=id_of(task_id), id=config.id or new_id())
         return cast(PushConfig, await self._call("CreateTaskPushNotificationConfig", request))
 
     async def get_push_config(self, task_id: str | Task, id: str) -> PushConfig:
         """One of a task's webhooks, by its id."""
-        request = r.GetTaskPushNotificationConfigRequest(task_id=_id(task_id), id=id)
+        request = r.GetTaskPushNotificationConfigRequest(task_id=id_of(task_id), id=id)
         return cast(PushConfig, await self._call("GetTaskPushNotificationConfig", request))
 
     async def list_push_configs(self, task_id: str | Task) -> builtins.list[PushConfig]:
         """All of a task's webhooks, from every page."""
-        request = r.ListTaskPushNotificationConfigsRequest(task_id=_id(task_id))
+        request = r.ListTaskPushNotificationConfigsRequest(task_id=id_of(task_id))
         configs, used = [], set()
         while request.page_token not in used:
             used.add(request.page_token)
@@ -254,7 +247,7 @@ class Client:
 
     async def delete_push_config(self, task_id: str | Task, id: str) -> None:
         """Stop posting a task's updates to this webhook."""
-        request = r.DeleteTaskPushNotificationConfigRequest(task_id=_id(task_id), id=id)
+        request = r.DeleteTaskPushNotificationConfigRequest(task_id=id_of(task_id), id=id)
         await self._call("DeleteTaskPushNotificationConfig", request)
 
     async def _settled(self, task_id: str, history_length: int | None) -> Task:
@@ -299,80 +292,7 @@ class Client:
             raise error from None
 
 
-def _request(
-    value: Any, wait: bool, matched_skill: str | None, /, **options: Unpack[SendOptions]
-) -> r.SendMessageRequest:
-    for unknown in options.keys() - SendOptions.__optional_keys__:
-        raise TypeError(f"A send has no option {unknown!r}")
-    if not isinstance(value, Message):
-        value = Message(message_id="", role=Role.USER, parts=to_parts(value))
-    metadata = (value.metadata or {}) | (
-        to_json(given) if (given := options.get("metadata")) else {}
-    )
-    if skill := options.get("skill"):
-        metadata["skillId"] = skill
-    elif matched_skill and not (options.get("task_id") or value.task_id):
-        metadata.setdefault("skillId", matched_skill)
-    message = replace(
-        value,
-        message_id=options.get("message_id") or value.message_id or new_id(),
-        task_id=_id(options.get("task_id") or value.task_id),
-        context_id=options.get("context_id") or value.context_id,
-        metadata=metadata or None,
-        reference_task_ids=[
-            *value.reference_task_ids,
-            *map(_id, _several(options.get("references", ()))),
-        ],
-    )
-    push = options.get("push")
-    configuration = r.SendMessageConfiguration(
-        task_push_notification_config=PushConfig(url=push) if isinstance(push, str) else push,
-        accepted_output_modes=_several(options.get("accept", ())),
-        history_length=options.get("history_length"),
-        return_immediately=not wait,
-    )
-    return r.SendMessageRequest(message=message, configuration=configuration)
-
-
-def _id(task: str | Task) -> str:
-    return task.id if isinstance(task, Task) else task
-
-
-def _several(given: str | Iterable[str]) -> list[str]:
-    return [given] if isinstance(given, str) else list(given)
-
-
-def _addresses_in(source: URL | Found) -> list[URL]:
-    """What the user has named: the address, or every one in a card that they have handed over."""
-    if isinstance(source, URL):
-        return [source]
-    addresses = []
-    for interface in source.card.supported_interfaces:
-        with contextlib.suppress(ValueError):
-            addresses.append(address(interface, None))
-    return addresses
-
-
 def _vetting(trust: "Trust", reach: Reach) -> "Vetting":
     from depute.client.vetting import Vetting
 
     return Vetting(trust, reach)
-
-
-def _trusted_origin(text: str) -> URL:
-    try:
-        return web_address(text)
-    except ValueError:
-        raise SetupError("`trusted` takes origins such as https://agent.example.com.") from None
-
-
-def _binding(text: str) -> str:
-    if binding := binding_named(text):
-        return binding
-    raise SetupError(f"A binding is jsonrpc, rest or grpc, not {text!r}.")
-
-
-def _version(text: str) -> str:
-    if version := SPOKEN.get(".".join(str(text).split(".")[:2])):
-        return version
-    raise SetupError(f"A protocol version is 1.0 or 0.3, not {text!r}.")
