@@ -1,4 +1,4 @@
-"""Chooses among what the user has given, and puts it where the agent's card asks for it."""
+"""Checks the credentials that the user has given, and puts them where the card asks for them."""
 
 import base64
 import contextlib
@@ -15,13 +15,16 @@ from depute.auth.credentials import (
     WithPassword,
     WithToken,
 )
+from depute.client.plans import (
+    HEADER_NAME,
+    Use,
+    best_plan,
+    fits,
+)
 from depute.client.reach import NO_SECRETS, Reach, Secrets
 from depute.client.requirements import (
-    Requirement,
-    alternatives,
     in_words,
     takes_signature,
-    takes_token,
 )
 from depute.client.tokens import TokenSource
 from depute.protocol.authority import HEADER
@@ -33,10 +36,6 @@ if TYPE_CHECKING:
 
 Given = str | Credential | Sequence[str | Credential] | None
 
-_HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
-# A card may not have a key put where it would change how the request is routed or framed.
-_NO_PLACE_FOR_KEYS = ("host", "content-length", "transfer-encoding", "connection")
-
 
 class _Acting(NamedTuple):
     credentials: "Credentials"
@@ -46,12 +45,6 @@ class _Acting(NamedTuple):
 
 # Tasks share a client, and each delegation has a chain of its own.
 _acting: ContextVar[_Acting | None] = ContextVar("acting", default=None)
-
-
-class _Use(NamedTuple):
-    credential: str | Credential
-    scheme: SecurityScheme | None = None
-    scopes: frozenset[str] = frozenset()
 
 
 class Credentials:
@@ -72,7 +65,7 @@ class Credentials:
         self._api_key = api_key and _header_value("api_key", api_key)
         self._headers = {}
         for name, value in headers.items():
-            if not _HEADER_NAME.fullmatch(name):
+            if not HEADER_NAME.fullmatch(name):
                 raise SetupError("A header's name has a character that HTTP does not allow.")
             self._headers[name.lower()] = _header_value(f"The header {name}", value)
         if token:
@@ -89,7 +82,7 @@ class Credentials:
             *([WithKey(self._api_key)] if self._api_key else []),
             *self._given,
         ]
-        self._plans: tuple[AgentCard | None, dict[str | None, list[_Use] | None]] = (None, {})
+        self._plans: tuple[AgentCard | None, dict[str | None, list[Use] | None]] = (None, {})
 
     def __bool__(self) -> bool:
         return bool(self._headers or self._held or self._signer_for(None))
@@ -130,7 +123,7 @@ class Credentials:
             secrets.headers[HEADER] = acting.chain
         if self._api_key:
             schemes = card.security_schemes.values() if card else ()
-            scheme = next((s for s in schemes if _fits(WithKey(self._api_key), s)), None)
+            scheme = next((s for s in schemes if fits(WithKey(self._api_key), s)), None)
             _put_key(secrets, WithKey(self._api_key), scheme)
         return secrets
 
@@ -175,78 +168,24 @@ class Credentials:
 
     def lack(self, card: AgentCard, skill: str | None) -> str:
         """What the card asks for, if nothing that was given meets it."""
-        is_met = self._best(card, alternatives(card, skill)) is not None
+        is_met = self._best(card, skill) is not None
         return "" if is_met else in_words(card, skill)
 
-    def _plan(self, card: AgentCard | None, skill: str | None) -> list[_Use] | None:
+    def _plan(self, card: AgentCard | None, skill: str | None) -> list[Use] | None:
         if card is None or not card.security_schemes:
             # With nothing to go by, the first is sent in its usual place.
-            return [_Use(each) for each in self._given if not isinstance(each, WithCertificate)][:1]
+            return [Use(each) for each in self._given if not isinstance(each, WithCertificate)][:1]
         if self._plans[0] is not card:
             self._plans = (card, {})
         # A delegation brings a signer, with which other requirements can be met.
         plans = {} if self._acting() else self._plans[1]
         if skill not in plans:
-            plans[skill] = self._best(card, alternatives(card, skill))
+            plans[skill] = self._best(card, skill)
         return self._plan(card, None) if plans[skill] is None and skill else plans[skill]
 
-    def _best(self, card: AgentCard, wanted: list[Requirement]) -> list[_Use] | None:
-        plans = [plan for each in wanted if (plan := self._meet(card, each)) is not None]
-        return min(plans, key=lambda plan: max(map(_cost, plan), default=9), default=None)
-
-    def _meet(self, card: AgentCard, requirement: Requirement) -> list[_Use] | None:
-        free = list(self._held)
-        plan: list[_Use] = []
-        for name, scopes in requirement.items():
-            if (scheme := card.security_schemes.get(name)) is None:
-                return None
-            if takes_signature(scheme):
-                if self._signer is None and not self._acting():
-                    return None
-                continue
-            # A request has one Authorization header, so one token must serve all that want one.
-            at = next((at for at, use in enumerate(plan) if _authorizes(use.scheme)), None)
-            if at is not None and _authorizes(scheme):
-                if not _fits(plan[at].credential, scheme):
-                    return None
-                plan[at] = plan[at]._replace(scopes=plan[at].scopes | scopes)
-                continue
-            uses = [_Use(each, scheme, scopes) for each in free if _fits(each, scheme)]
-            if not uses:
-                return None
-            plan.append(min(uses, key=_cost))
-            free.remove(plan[-1].credential)
-        return plan
-
-
-def _cost(use: _Use) -> int:
-    """What is at hand goes before a token that must be got, and that before asking a person."""
-    match use.credential:
-        case TokenSource() as source:
-            is_named = use.scheme is not None and source.is_named_by(use.scheme)
-            return 2 + 2 * source.asks_a_person + (not is_named)
-        case WithKey(name=str()):
-            return -1
-    return int(isinstance(use.credential, str))
-
-
-def _fits(credential: str | Credential, scheme: SecurityScheme) -> bool:
-    if key := scheme.api_key_security_scheme:
-        name = key.name.lower()
-        if not _HEADER_NAME.fullmatch(name) or name in _NO_PLACE_FOR_KEYS:
-            return False
-        if isinstance(credential, WithKey):
-            return (credential.name or name).lower() == name
-        return isinstance(credential, str)
-    if takes_token(scheme):
-        return isinstance(credential, str | WithToken | TokenSource)
-    if http := scheme.http_auth_security_scheme:
-        return isinstance(credential, WithPassword) and http.scheme.lower() == "basic"
-    return isinstance(credential, WithCertificate) and scheme.mtls_security_scheme is not None
-
-
-def _authorizes(scheme: SecurityScheme | None) -> bool:
-    return bool(scheme and (takes_token(scheme) or scheme.http_auth_security_scheme))
+    def _best(self, card: AgentCard, skill: str | None) -> list[Use] | None:
+        signs = self._signer is not None or self._acting() is not None
+        return best_plan(card, skill, self._held, signs=signs)
 
 
 def _put_key(secrets: Secrets, given: WithKey, scheme: SecurityScheme | None) -> None:
@@ -267,7 +206,7 @@ def _checked(given: object, reach: Reach) -> str | Credential:
             return _secret("`auth`", given)
         case WithToken():
             return WithToken(_secret("The token", given.token))
-        case WithKey(name=str(name)) if not _HEADER_NAME.fullmatch(name):
+        case WithKey(name=str(name)) if not HEADER_NAME.fullmatch(name):
             raise SetupError("A key's name has a character that HTTP does not allow.")
         case WithKey():
             return WithKey(_secret("The key", given.key), given.name)
