@@ -1,8 +1,6 @@
 """A client's link to one agent: its card, the interface in use, and requests that are retried."""
 
-import asyncio
 import contextlib
-import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -10,24 +8,22 @@ from msgspec.structs import replace
 from yarl import URL
 
 from depute import tracing
-from depute.client import discovery
 from depute.client.credentials import Credentials
 from depute.client.discovery import Found
 from depute.client.extended import ExtendedCard
 from depute.client.interfaces import SPOKEN, transport_for, usable
+from depute.client.kept_card import KeptCard
 from depute.client.reach import Reach, Secrets
 from depute.client.retrying import Backoff, is_passing, log, never_left
 from depute.client.transport import Arrivals, Envelope, Transport
 from depute.protocol.card import AgentCard, AgentInterface
 from depute.protocol.errors import (
     DeputeError,
-    PermissionDeniedError,
     SetupError,
     TaskNotCancelableError,
     UnauthenticatedError,
     UnreachableError,
     UnsupportedOperationError,
-    UntrustedCardError,
 )
 from depute.protocol.extensions import DEDUPE, RESUME
 from depute.protocol.ids import is_uuid
@@ -73,70 +69,28 @@ class Connection:
     ) -> None:
         self.reach = reach
         self.choices = choices
-        # The card as it came, and as it is used: under a `Trust`, only what is signed of it.
-        self._fetched = source if isinstance(source, Found) else None
-        self.found = None if vetting else self._fetched
+        self.public = KeptCard(source, reach, credentials, vetting, choices.retries)
         self._vetting = vetting
         self.sealer: Sealer | None = None
-        self._source = source
         self._credentials = credentials
         self._extended = ExtendedCard()
         self._has_authenticated = False
-        self._card_is_guarded = False
-        self._fetching = asyncio.Lock()
         # The interfaces of the card that they were chosen from, with the last that worked first.
         self._chosen: tuple[Found, list[AgentInterface]] | None = None
         self._transports: dict[tuple[str, str, str], Transport] = {}
 
+    @property
+    def found(self) -> Found | None:
+        """The public card as it was last read."""
+        return self.public.found
+
     async def card(self) -> Found:
-        """The card, fetched, revalidated and verified if need be."""
-        found = kept = self._fetched
-        if found is None or time.monotonic() >= found.fresh_until:
-            found = await self._fetch_card()
-        try:
-            self.found = await self._vetting.public(found) if self._vetting else found
-        except UntrustedCardError:
-            if found.url:  # so that the next call asks for it again
-                self._fetched = None
-                if found is kept:  # The agent may have renewed what has run out in this copy.
-                    return await self.card()
-            raise
-        return self.found
+        return await self.public.current()
 
     async def identity(self) -> "Identity":
         if self._vetting is None:
             raise SetupError("An identity is worked out by a policy; give the client `trust`.")
         return await self._vetting.identity(await self.card())
-
-    async def _fetch_card(self) -> Found:
-        async with self._fetching:
-            backoff = Backoff(self.choices.retries)
-            while self._fetched is None:
-                assert isinstance(self._source, URL)
-                try:
-                    secrets = await self._secrets_for_card(None)
-                    self._fetched = await discovery.discover(self.reach, self._source, secrets)
-                    return self._fetched
-                except DeputeError as error:
-                    is_refusal = isinstance(error, UnauthenticatedError | PermissionDeniedError)
-                    if is_refusal and self._credentials.has_choices and not self._card_is_guarded:
-                        self._card_is_guarded = True
-                        continue
-                    if not is_passing(error):
-                        raise
-                    await backoff.pause(error)
-            stale = self._fetched
-            if stale.url and time.monotonic() >= stale.fresh_until:
-                # While the card cannot be had, the one that is known serves (RFC 9111, 4.2.4).
-                with contextlib.suppress(DeputeError):
-                    secrets = await self._secrets_for_card(self.found.card if self.found else None)
-                    self._fetched = await discovery.fetch(self.reach, stale.url, secrets, stale)
-            return self._fetched or stale
-
-    async def _secrets_for_card(self, known: AgentCard | None) -> Secrets:
-        if self._card_is_guarded:
-            return await self._credentials.secrets(known)
-        return self._credentials.standing(known)
 
     async def fullest_card(self) -> AgentCard:
         """The extended card once the agent has accepted the credentials, else the public one."""
@@ -335,8 +289,8 @@ class Connection:
         return self._transports[key]
 
     def forget_card(self) -> None:
-        if isinstance(self._source, URL):
-            self._fetched, self._extended = None, ExtendedCard()
+        if self.public.has_address:
+            self.public.fetched, self._extended = None, ExtendedCard()
 
     def _address(
         self, interface: AgentInterface, request: Any, secrets: Secrets

@@ -50,7 +50,7 @@ class Calls:
             connection = client._connection
             connection.reach.tap = frames
             if self._card and asked.action != "card":
-                connection._fetched = self._card
+                connection.public.fetched = self._card
             try:
                 async with contextlib.aclosing(work(client, asked)) as lines:
                     async for line in lines:
