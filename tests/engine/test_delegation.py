@@ -8,7 +8,7 @@ import pytest
 
 from depute import Client, Context, DelegationError, Fail, Reject, TaskState
 from depute.engine import child as attaching
-from depute.engine import delegation
+from depute.engine import child_watch
 from depute.testing import connect
 from tests.support.scripted import CARD_PATH, hang_up, scripted
 from tests.support.scripted import task as their_task
@@ -154,7 +154,7 @@ async def test_a_long_wait_parks_and_polls():
 
 
 async def test_a_child_that_can_push_wakes_its_parent(monkeypatch):
-    monkeypatch.setattr(delegation, "_CHECKING", (1, 3600, 3600))
+    monkeypatch.setattr(child_watch, "_CHECKING", (1, 3600, 3600))
     port = free_port()
     public = {"port": port, "url": f"http://127.0.0.1:{port}"}
     async with pair(settings=public, child_settings={"allow_outbound": "127.0.0.1"}) as agents:

@@ -17,34 +17,22 @@ from depute.client.retrying import is_passing, never_left
 from depute.engine import steps
 from depute.engine.activity import Wait
 from depute.engine.calling import call
-from depute.engine.child import Child, Seen, mark_of, pass_on
+from depute.engine.child import Child, mark_of
+from depute.engine.child_watch import PATIENCE, Watch
 from depute.engine.errand import Errand, Outcome, question_of, result_of
-from depute.engine.log import Entry, Key, Record
+from depute.engine.log import Key, Record
 from depute.engine.outcomes import log
-from depute.engine.output import Try
 from depute.engine.run import Run
-from depute.engine.waking import wake_config
 from depute.protocol.errors import (
     DeputeError,
-    InternalError,
-    InvalidAgentResponseError,
-    InvalidCardError,
-    TimedOutError,
     UnsupportedOperationError,
 )
 from depute.protocol.model import Message, Part, Role, Task
-from depute.protocol.states import SETTLED, TaskState
+from depute.protocol.states import TaskState
 from depute.protocol.values import codec, to_json, to_parts
 
-# Without a `timeout`: how long an agent may be away before it has the work, and after.
-_FIRST_PATIENCE, _PATIENCE = 20.0, 24 * 3600.0
-# Errors that a child in trouble gives as well as a broken one, and how long they may go on.
-_STUMBLES = (InternalError, InvalidAgentResponseError, InvalidCardError, TimedOutError)
-_STUMBLING_PATIENCE = 300.0
-# The pause between looks is a share of the time since the child last did anything, within bounds.
-_POLLING = (0.25, 1.0, 60.0)
-# For a child that will call when something happens, or that is waiting for our own answer.
-_CHECKING = (0.5, 5.0, 900.0)
+# Without a `timeout`: how long an agent may be away before it has the work.
+_FIRST_PATIENCE = 20.0
 _CANCEL_AGAIN_SECONDS = 5.0
 
 
@@ -63,17 +51,13 @@ class _Delegation:
         self._run = run
         self._errand = errand
         self._child = child
-        self._child_id = ""
+        self._watch = Watch(run, child, errand)
         self._lacks_chain = errand.scopes is not None
         # Holds the chain on the child's client until the delegation is over.
         self._granted = contextlib.ExitStack()
-        self._began = 0.0
         self._sending: asyncio.Task[Task | Message] | None = None
-        self._seen: Seen = codec(Seen).read(run.past.notes.get(errand.key, {}))
         # Whether every try at the first message that has ended is known not to have left.
         self._is_unsent = False
-        # The question last answered, which a child may go on showing for a moment.
-        self._answered = ""
 
     async def result(self) -> Task | Message:
         with self._granted:
@@ -81,9 +65,9 @@ class _Delegation:
 
     async def _result(self) -> Task | Message:
         is_new = self._key("begun") not in self._run.past.records
-        self._is_unsent = is_new or self._seen.is_unsent
+        self._is_unsent = is_new or self._watch.seen.is_unsent
         await self._phase("begun", 1, _nothing)
-        self._began = self._run.past.records[self._key("begun")].at
+        self._watch.began = self._run.past.records[self._key("begun")].at
         try:
             outcome = await self._converse()
         except asyncio.CancelledError:
@@ -94,11 +78,11 @@ class _Delegation:
         finally:
             if self._sending:
                 self._sending.cancel()
-        if self._child_id and outcome.failure:
+        if self._watch.child_id and outcome.failure:
             await self._phase("dismissed", 1, self._dismiss)
-        elif self._child_id and self._child.keeps_results:
+        elif self._watch.child_id and self._child.keeps_results:
             with self._run.activity.napping(), contextlib.suppress(DeputeError):
-                await self._child.remote.cancel(self._child_id)
+                await self._child.remote.cancel(self._watch.child_id)
         return result_of(self._errand.key.name, outcome)
 
     async def _converse(self) -> Outcome:
@@ -112,18 +96,18 @@ class _Delegation:
             self._granted.enter_context(self._child.acting(granted.chain, signer))
             self._lacks_chain = False
         outcome = await self._phase("sent", 1, self._send)
-        self._child_id = outcome.task.id if outcome.task else ""
+        self._watch.child_id = outcome.task.id if outcome.task else ""
         number = 0
         while (task := outcome.task) and not (outcome.failure or task.state.terminal):
             number += 1
-            if task.state.interrupted and mark_of(task.status) != self._answered:
-                self._answered = mark_of(task.status)
+            if task.state.interrupted and mark_of(task.status) != self._watch.answered:
+                self._watch.answered = mark_of(task.status)
                 own = await self._own_answer(task, number)
                 outcome = await self._phase(
                     "round", number, partial(self._answer, task, own, number)
                 )
             else:
-                outcome = await self._phase("round", number, self._watch)
+                outcome = await self._phase("round", number, self._watch.until_settled)
         return outcome
 
     async def _phase(
@@ -161,12 +145,14 @@ class _Delegation:
             except DeputeError as error:
                 if not is_passing(error):
                     return Outcome(failure=str(error))
-                self._seen.is_unsent = self._is_unsent
-                if failure := await self._outage(error, self._began + _FIRST_PATIENCE):
+                self._watch.seen.is_unsent = self._is_unsent
+                if failure := await self._watch.until_settled.outage(
+                    error, self._watch.began + _FIRST_PATIENCE
+                ):
                     return failure
 
     async def _send(self) -> Outcome:
-        return await self._deliver(self._errand.message, self._began + _FIRST_PATIENCE)
+        return await self._deliver(self._errand.message, self._watch.began + _FIRST_PATIENCE)
 
     async def _deliver(self, message: Message, give_up_at: float) -> Outcome:
         """Send a message, and again while that is safe and there is time."""
@@ -175,136 +161,36 @@ class _Delegation:
                 result = await self._send_once(message)
             except DeputeError as error:
                 self._sending = None
-                self._is_unsent = self._seen.is_unsent = self._is_unsent and never_left(error)
+                self._is_unsent = self._watch.seen.is_unsent = self._is_unsent and never_left(error)
                 if isinstance(error, UnsupportedOperationError) and message.task_id:
-                    return await self._watch()  # it has ended, and the task says how
+                    return await self._watch.until_settled()  # it has ended, and the task says how
                 if not (
                     is_passing(error) and (never_left(error) or self._child.may_repeat(message))
                 ):
                     return Outcome(failure=str(error))
-                if failure := await self._outage(error, give_up_at):
+                if failure := await self._watch.until_settled.outage(error, give_up_at):
                     return failure
             else:
                 self._is_unsent = False
                 if result is None:
-                    return self._too_late()
+                    return self._watch.too_late()
                 return Outcome(task=result) if isinstance(result, Task) else Outcome(message=result)
 
     async def _send_once(self, message: Message) -> Task | Message | None:
         """The reply, or `None` if the time-out comes first, as it may with a child that blocks."""
         run, timeout = self._run, self._errand.timeout
         with run.activity.step():
-            if self._seen.is_unsent:
-                self._seen.is_unsent = False
-                self._note()
+            if self._watch.seen.is_unsent:
+                self._watch.seen.is_unsent = False
+                self._watch.note()
                 await run.journal.flush()
             # A task of its own, so that a cancel can still learn which task to pass itself on to.
             self._sending = asyncio.create_task(self._child.remote.send(message, wait=False))
             wait = Wait(key=self._errand.key)
-            wait.until = None if timeout is None else self._began + timeout
+            wait.until = None if timeout is None else self._watch.began + timeout
             self._sending.add_done_callback(lambda _: wait.end())
             await run.activity.nap(wait, run.host.clock())
         return self._sending.result() if self._sending.done() else None
-
-    async def _outage(self, error: DeputeError, give_up_at: float) -> Outcome | None:
-        """Pause after a passing failure, or give up."""
-        now = self._run.host.clock()
-        if self._is_late():
-            return Outcome(failure=f"{self._too_late().failure}: {error}")
-        if self._errand.timeout is None and now > give_up_at:
-            return Outcome(failure=str(error))
-        self._seen.lost_at = self._seen.lost_at or now
-        await self._pause(_POLLING, self._seen.lost_at, self._run.past.nudges)
-        return None
-
-    # Watching.
-
-    async def _watch(self) -> Outcome:
-        """Wait until the child has ended or asks something new."""
-        while True:
-            nudges = self._run.past.nudges
-            match await self._look(attach=True):
-                case Outcome() as failure:
-                    return failure
-                case Task() as task if (
-                    task.state in SETTLED and mark_of(task.status) != self._answered
-                ):
-                    return Outcome(task=task)
-            if self._is_late():
-                return self._too_late()
-            pace = _CHECKING if self._seen.has_webhook else _POLLING
-            await self._pause(pace, self._seen.lost_at or self._seen.changed_at, nudges)
-
-    async def _look(self, *, attach: bool) -> Task | Outcome | None:
-        """The child's task; `None` while its agent is away; a failure if it is gone for good."""
-        seen, clock = self._seen, self._run.host.clock
-        try:
-            with self._run.activity.napping():
-                task = await self._child.remote.get(self._child_id)
-                if attach and mark_of(task.status) != seen.status:
-                    task = await self._attach(task)
-        except DeputeError as error:
-            seen.lost_at = seen.lost_at or clock()
-            patience = _PATIENCE if is_passing(error) else _STUMBLING_PATIENCE
-            may_pass = is_passing(error) or isinstance(error, _STUMBLES)
-            is_gone = not may_pass or clock() > seen.lost_at + patience
-            return Outcome(failure=str(error)) if is_gone else None
-        seen.lost_at = None
-        if mark_of(task.status) != seen.status:
-            seen.status, seen.changed_at = mark_of(task.status), clock()
-        return task
-
-    async def _attach(self, task: Task) -> Task:
-        run, seen, child = self._run, self._seen, self._child
-        # Progress that is passed on is never sent again, as if it came from within a step.
-        within = Try(self._errand.key)
-
-        def on_progress(parts: list[Part]) -> None:
-            run.check()
-            run.output.progress(parts, within)
-
-        await child.attach(task.id, seen, self._answered, on_progress)
-        task = await child.remote.get(task.id)
-        if seen.has_webhook is None and not task.state.terminal:
-            config = wake_config(
-                run.host, run.journal.subject.task_id, self._errand.message.message_id
-            )
-            seen.has_webhook = config is not None and await child.add_webhook(task.id, config)
-            if seen.has_webhook:  # it will not tell of what happened before
-                task = await child.remote.get(task.id)
-        if seen.position == "1":
-            pass_on(task.status, seen, on_progress)
-        return task
-
-    async def _pause(
-        self, pace: tuple[float, float, float], since: float, nudges: int, wait: Wait | None = None
-    ) -> None:
-        """Park until it is time for another look, or the child calls."""
-        run, key = self._run, self._errand.key
-        self._note()
-        share, least, most = pace
-        now = run.host.clock()
-        wait = wait or Wait(key=key)
-        wait.nudges = nudges
-        wait.until = now + min(max(share * (now - since), least), most)
-        if self._errand.timeout is not None:
-            wait.until = min(wait.until, self._began + self._errand.timeout)
-        await run.wait(wait)
-
-    def _note(self) -> None:
-        """Put what is known of the child in the log, if it has changed."""
-        run, key = self._run, self._errand.key
-        if (note := to_json(self._seen)) != run.past.notes.get(key):
-            run.check()
-            run.past.notes[key] = note
-            run.journal.append(Entry(note=(key, note)))
-
-    def _is_late(self) -> bool:
-        timeout = self._errand.timeout
-        return timeout is not None and self._run.host.clock() >= self._began + timeout
-
-    def _too_late(self) -> Outcome:
-        return Outcome(failure=f"It timed out after {self._errand.timeout:g} s")
 
     # Questions.
 
@@ -337,21 +223,20 @@ class _Delegation:
                 answer = run.past.answers.get(question.message_id)
                 parts = own or (answer and answer.parts)
                 # An answer is sent only to its own question, which matters if it was sent before.
-                look = await self._look(attach=False)
+                look = await self._watch.look(attach=False)
                 if isinstance(look, Outcome):
                     return look
-                if look and mark_of(look.status) != self._answered:
-                    self._seen.status = ""
+                if look and mark_of(look.status) != self._watch.answered:
+                    self._watch.seen.status = ""
                     return Outcome(task=look)
                 if look and parts:
                     break
-                if self._is_late():
-                    return self._too_late()
+                if self._watch.is_late():
+                    return self._watch.too_late()
                 # Authorization is granted out of band, so only looking shows it.
-                is_idle = asking.state is TaskState.INPUT_REQUIRED or self._seen.has_webhook
-                pace = _CHECKING if is_idle and not parts else _POLLING
+                is_idle = asking.state is TaskState.INPUT_REQUIRED or self._watch.seen.has_webhook
                 wait = None if parts else Wait(key=key, question=question, state=asking.state)
-                await self._pause(pace, self._seen.lost_at or self._seen.changed_at, nudges, wait)
+                await self._watch.pause(nudges, wait, is_idle=bool(is_idle and not parts))
         finally:
             run.withdraw(question)
         message = Message(
@@ -364,11 +249,11 @@ class _Delegation:
         outcome = await self._deliver(message, float("inf"))
         if outcome.message:
             # If the task has moved on, the message only acknowledged the answer.
-            look = await self._look(attach=False)
+            look = await self._watch.look(attach=False)
             if isinstance(look, Outcome):
                 return look
-            if look is None or mark_of(look.status) != self._answered:
-                self._seen.status = ""
+            if look is None or mark_of(look.status) != self._watch.answered:
+                self._watch.seen.status = ""
                 return Outcome(task=look or asking)
         return outcome
 
@@ -379,11 +264,11 @@ class _Delegation:
         run = self._run
         try:
             with run.activity.step():
-                if child_id := self._child_id or await self._find_child():
+                if child_id := self._watch.child_id or await self._find_child():
                     await self._child.remote.cancel(child_id)
         except DeputeError as error:
             ended_at = run.journal.ended_at
-            if is_passing(error) and ended_at and run.host.clock() < ended_at + _PATIENCE:
+            if is_passing(error) and ended_at and run.host.clock() < ended_at + PATIENCE:
                 since = run.host.clock() - ended_at
                 run.postpone(min(max(since / 4, _CANCEL_AGAIN_SECONDS), 900))
             if is_passing(error):

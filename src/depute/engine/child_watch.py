@@ -1,0 +1,138 @@
+"""Watches a delegated task: looks at it, passes its progress on, and parks between looks."""
+
+from depute.client.retrying import is_passing
+from depute.engine.activity import Wait
+from depute.engine.child import Child, Seen, mark_of, pass_on
+from depute.engine.errand import Errand, Outcome
+from depute.engine.log import Entry
+from depute.engine.output import Try
+from depute.engine.run import Run
+from depute.engine.waking import wake_config
+from depute.protocol.errors import (
+    DeputeError,
+    InternalError,
+    InvalidAgentResponseError,
+    InvalidCardError,
+    TimedOutError,
+)
+from depute.protocol.model import Part, Task
+from depute.protocol.states import SETTLED
+from depute.protocol.values import codec, to_json
+
+# Without a `timeout`: how long an agent that has the work may be away.
+PATIENCE = 24 * 3600.0
+# Errors that a child in trouble gives as well as a broken one, and how long they may go on.
+_STUMBLES = (InternalError, InvalidAgentResponseError, InvalidCardError, TimedOutError)
+_STUMBLING_PATIENCE = 300.0
+# The pause between looks is a share of the time since the child last did anything, within bounds.
+_POLLING = (0.25, 1.0, 60.0)
+# For a child that will call when something happens, or that is waiting for our own answer.
+_CHECKING = (0.5, 5.0, 900.0)
+
+
+class Watch:
+    def __init__(self, run: Run, child: Child, errand: Errand) -> None:
+        self._run = run
+        self._child = child
+        self._errand = errand
+        self.child_id = ""
+        self.began = 0.0
+        self.seen: Seen = codec(Seen).read(run.past.notes.get(errand.key, {}))
+        # The question last answered, which a child may go on showing for a moment.
+        self.answered = ""
+
+    async def outage(self, error: DeputeError, give_up_at: float) -> Outcome | None:
+        """Pause after a passing failure, or give up."""
+        now = self._run.host.clock()
+        if self.is_late():
+            return Outcome(failure=f"{self.too_late().failure}: {error}")
+        if self._errand.timeout is None and now > give_up_at:
+            return Outcome(failure=str(error))
+        self.seen.lost_at = self.seen.lost_at or now
+        await self.pause(self._run.past.nudges)
+        return None
+
+    async def until_settled(self) -> Outcome:
+        """Wait until the child has ended or asks something new."""
+        while True:
+            nudges = self._run.past.nudges
+            match await self.look(attach=True):
+                case Outcome() as failure:
+                    return failure
+                case Task() as task if (
+                    task.state in SETTLED and mark_of(task.status) != self.answered
+                ):
+                    return Outcome(task=task)
+            if self.is_late():
+                return self.too_late()
+            await self.pause(nudges, is_idle=bool(self.seen.has_webhook))
+
+    async def look(self, *, attach: bool) -> Task | Outcome | None:
+        """The child's task; `None` while its agent is away; a failure if it is gone for good."""
+        seen, clock = self.seen, self._run.host.clock
+        try:
+            with self._run.activity.napping():
+                task = await self._child.remote.get(self.child_id)
+                if attach and mark_of(task.status) != seen.status:
+                    task = await self._attach(task)
+        except DeputeError as error:
+            seen.lost_at = seen.lost_at or clock()
+            patience = PATIENCE if is_passing(error) else _STUMBLING_PATIENCE
+            may_pass = is_passing(error) or isinstance(error, _STUMBLES)
+            is_gone = not may_pass or clock() > seen.lost_at + patience
+            return Outcome(failure=str(error)) if is_gone else None
+        seen.lost_at = None
+        if mark_of(task.status) != seen.status:
+            seen.status, seen.changed_at = mark_of(task.status), clock()
+        return task
+
+    async def _attach(self, task: Task) -> Task:
+        run, seen, child = self._run, self.seen, self._child
+        # Progress that is passed on is never sent again, as if it came from within a step.
+        within = Try(self._errand.key)
+
+        def on_progress(parts: list[Part]) -> None:
+            run.check()
+            run.output.progress(parts, within)
+
+        await child.attach(task.id, seen, self.answered, on_progress)
+        task = await child.remote.get(task.id)
+        if seen.has_webhook is None and not task.state.terminal:
+            config = wake_config(
+                run.host, run.journal.subject.task_id, self._errand.message.message_id
+            )
+            seen.has_webhook = config is not None and await child.add_webhook(task.id, config)
+            if seen.has_webhook:  # it will not tell of what happened before
+                task = await child.remote.get(task.id)
+        if seen.position == "1":
+            pass_on(task.status, seen, on_progress)
+        return task
+
+    async def pause(self, nudges: int, wait: Wait | None = None, *, is_idle: bool = False) -> None:
+        """Park until it is time for another look, or the child calls."""
+        run, key = self._run, self._errand.key
+        self.note()
+        share, least, most = _CHECKING if is_idle else _POLLING
+        since = self.seen.lost_at or self.seen.changed_at
+        now = run.host.clock()
+        wait = wait or Wait(key=key)
+        wait.nudges = nudges
+        wait.until = now + min(max(share * (now - since), least), most)
+        if self._errand.timeout is not None:
+            wait.until = min(wait.until, self.began + self._errand.timeout)
+        await run.wait(wait)
+
+    def note(self) -> None:
+        """Put what is known of the child in the log, if it has changed."""
+        run, key = self._run, self._errand.key
+        if (note := to_json(self.seen)) != run.past.notes.get(key):
+            run.check()
+            run.past.notes[key] = note
+            run.journal.append(Entry(note=(key, note)))
+
+    def is_late(self) -> bool:
+        timeout = self._errand.timeout
+        return timeout is not None and self._run.host.clock() >= self.began + timeout
+
+    def too_late(self) -> Outcome:
+        return Outcome(failure=f"It timed out after {self._errand.timeout:g} s")
