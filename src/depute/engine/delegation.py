@@ -146,9 +146,7 @@ class _Delegation:
                 if not is_passing(error):
                     return Outcome(failure=str(error))
                 self._watch.seen.is_unsent = self._is_unsent
-                if failure := await self._watch.until_settled.outage(
-                    error, self._watch.began + _FIRST_PATIENCE
-                ):
+                if failure := await self._watch.outage(error, self._watch.began + _FIRST_PATIENCE):
                     return failure
 
     async def _send(self) -> Outcome:
@@ -168,7 +166,7 @@ class _Delegation:
                     is_passing(error) and (never_left(error) or self._child.may_repeat(message))
                 ):
                     return Outcome(failure=str(error))
-                if failure := await self._watch.until_settled.outage(error, give_up_at):
+                if failure := await self._watch.outage(error, give_up_at):
                     return failure
             else:
                 self._is_unsent = False
