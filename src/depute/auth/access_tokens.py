@@ -1,11 +1,10 @@
 """The schemes whose tokens come from an OpenID Connect or OAuth 2 provider."""
 
-import re
 from collections.abc import Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from depute.auth.caller import Caller
+from depute.auth.caller import SCOPE, Caller
 from depute.auth.combining import Demand, Scheme
 from depute.auth.lookup import words
 from depute.auth.scheme import Presented
@@ -24,8 +23,6 @@ _ALGORITHMS = (
     *("Ed25519", "EdDSA"),
 )
 _DISCOVERY = "/.well-known/openid-configuration"
-# RFC 6749, 3.3.
-_SCOPE = re.compile(r"[!#-\[\]-~]+")
 
 _Words = str | Iterable[str]
 
@@ -51,7 +48,7 @@ class _AccessTokens(Scheme):
         self._urls = {name: url.strip() for name, url in urls.items() if url}
         self._scopes, self._algorithms = words(scopes), words(algorithms)
         self._needed = frozenset(self._scopes)
-        if odd := [each for each in self._scopes if not _SCOPE.fullmatch(each)]:
+        if odd := [each for each in self._scopes if not SCOPE.fullmatch(each)]:
             raise SetupError(f"{quoted(odd[0])} cannot be an OAuth scope; give each by itself.")
         if not self._algorithms or not set(self._algorithms).issubset(_ALGORITHMS):
             raise SetupError(f"`algorithms` must list some of {', '.join(_ALGORITHMS)}.")

@@ -1,11 +1,15 @@
 """Who is calling."""
 
+import re
 from typing import Any
 
 from msgspec import Struct, field
 
 from depute.protocol.authority import Authority
 from depute.protocol.protojson import encode
+
+# RFC 6749, 3.3.
+SCOPE = re.compile(r"[!#-\[\]-~]+")
 
 
 class Caller(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):

@@ -9,6 +9,7 @@ from collections.abc import AsyncIterable, Awaitable, Callable, Coroutine, Itera
 from inspect import Parameter
 from typing import Any, get_args, get_origin
 
+from depute.auth.caller import SCOPE
 from depute.engine import modes
 from depute.engine.annotations import core, item_of, members
 from depute.engine.context import Context
@@ -25,8 +26,6 @@ from depute.protocol.errors import (
 from depute.protocol.model import Artifact, JsonObject, Message, Part
 from depute.protocol.values import codec, embed
 
-# RFC 6749, 3.3.
-_SCOPE = re.compile(r"[!#-\[\]-~]+")
 _MEDIA_TYPE = re.compile(r"[\w.+*-]+/[\w.+*-]+\s*(;.*)?")
 
 
@@ -132,7 +131,7 @@ class Skill:
         for option in ("direct", "resume", "public"):
             if not isinstance(getattr(self, option), bool):
                 raise SetupError(f"{option} is True or False")
-        if not all(_SCOPE.fullmatch(scope) for scope in self.scopes):
+        if not all(SCOPE.fullmatch(scope) for scope in self.scopes):
             raise SetupError("a scope is one word of ASCII, without quotes or backslashes")
         if self.id == "<lambda>":
             raise SetupError("a lambda has no name, so give it an id")

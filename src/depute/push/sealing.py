@@ -3,10 +3,9 @@
 from collections.abc import AsyncIterator
 
 from depute.protocol import protojson
-from depute.protocol.errors import SetupError
 from depute.protocol.requests import TaskPushNotificationConfig
-from depute.store.keys import Keyring, WrongKeyError
-from depute.store.sealing import REMEDY
+from depute.store.keys import Keyring
+from depute.store.sealing import keys_must_fit, opens
 from depute.store.webhooks import Webhook, Webhooks
 
 _PAGE = 500
@@ -28,10 +27,8 @@ def _purpose(task_id: str) -> str:
 async def check_keys(keys: Keyring, store: Webhooks) -> None:
     """Refuse to go on under other keys than the store's, which would leave it under two sets."""
     for webhook in await store.scan("", 1):
-        try:
+        with keys_must_fit():
             unseal(keys, webhook)
-        except WrongKeyError as error:
-            raise SetupError(f"{error}, so the store's secrets cannot be read. {REMEDY}") from None
 
 
 async def pages(store: Webhooks, *, failing: bool = False) -> AsyncIterator[list[Webhook]]:
@@ -43,14 +40,7 @@ async def pages(store: Webhooks, *, failing: bool = False) -> AsyncIterator[list
 
 async def unreadable(keys: Keyring, store: Webhooks) -> list[Webhook]:
     """The configurations that none of the keys opens."""
-    found = []
-    async for page in pages(store):
-        for webhook in page:
-            try:
-                unseal(keys, webhook)
-            except WrongKeyError:
-                found.append(webhook)
-    return found
+    return [each async for page in pages(store) for each in page if not opens(keys, unseal, each)]
 
 
 async def reseal(keys: Keyring, store: Webhooks) -> int:

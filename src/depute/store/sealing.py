@@ -2,13 +2,15 @@
 
 import contextlib
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Iterator
+from typing import TypeVar
 
 from depute.protocol.errors import SetupError
 from depute.store.keys import GIVE_KEY, NO_KEY, Keyring, WrongKeyError
 from depute.store.secrets import Secret, Secrets
 from depute.store.sql.database import TakenError
 
+T = TypeVar("T")
 log = logging.getLogger("depute.store")
 
 _PAGE = 500
@@ -33,10 +35,28 @@ def _purpose(name: str, task_id: str) -> str:
     return f"secret {name} of {task_id}"
 
 
+@contextlib.contextmanager
+def keys_must_fit() -> Iterator[None]:
+    """A secret that does not open in here stops the start, with what to do about it."""
+    try:
+        yield
+    except WrongKeyError as error:
+        raise SetupError(f"{error}, so the store's secrets cannot be read. {REMEDY}") from None
+
+
+def opens(keys: Keyring, unseal: Callable[[Keyring, T], object], sealed: T) -> bool:
+    try:
+        unseal(keys, sealed)
+    except WrongKeyError:
+        return False
+    return True
+
+
 async def check_keys(keys: Keyring, store: Secrets) -> None:
     """Refuse to go on under other keys than the store's."""
     for secret in await store.scan("", 1):
-        _check(keys, secret)
+        with keys_must_fit():
+            unseal(keys, secret)
 
 
 async def agree_on_key(keys: Keyring, store: Secrets) -> None:
@@ -45,28 +65,15 @@ async def agree_on_key(keys: Keyring, store: Secrets) -> None:
         with contextlib.suppress(TakenError):
             await store.add(seal(keys, _WITNESS, "", b""))
     if witness := await store.get(_WITNESS):
-        _check(keys, witness)
+        with keys_must_fit():
+            unseal(keys, witness)
     else:
         log.warning("%s, so webhooks and credentials will be refused. %s", NO_KEY, GIVE_KEY)
 
 
-def _check(keys: Keyring, secret: Secret) -> None:
-    try:
-        unseal(keys, secret)
-    except WrongKeyError as error:
-        raise SetupError(f"{error}, so the store's secrets cannot be read. {REMEDY}") from None
-
-
 async def unreadable(keys: Keyring, store: Secrets) -> list[Secret]:
     """The secrets that none of the keys opens."""
-    found = []
-    async for page in _pages(store):
-        for secret in page:
-            try:
-                unseal(keys, secret)
-            except WrongKeyError:
-                found.append(secret)
-    return found
+    return [each async for page in _pages(store) for each in page if not opens(keys, unseal, each)]
 
 
 async def reseal(keys: Keyring, store: Secrets) -> int:

@@ -2,9 +2,8 @@
 
 from collections.abc import AsyncIterator, Callable
 
-from depute.protocol.errors import SetupError
-from depute.store.keys import Keyring, WrongKeyError
-from depute.store.sealing import REMEDY
+from depute.store.keys import Keyring
+from depute.store.sealing import keys_must_fit, opens
 from depute.store.shelf import Item, Shelf
 
 # Whatever is named so moves to the next key with `depute key rotate`.
@@ -23,21 +22,13 @@ async def lasting(keys: Keyring, shelf: Shelf, name: str, make: Callable[[], byt
     """A secret that is made once, by whichever replica comes first."""
     while (item := await shelf.get(PREFIX + name)) is None:
         await shelf.put(sealed(keys, Item(PREFIX + name, b""), make()))
-    try:
+    with keys_must_fit():
         return opened(keys, item)
-    except WrongKeyError as error:
-        raise SetupError(f"{error}, so the store's secrets cannot be read. {REMEDY}") from None
 
 
 async def unreadable(keys: Keyring, shelf: Shelf) -> list[Item]:
     """The secrets that none of the keys opens."""
-    found = []
-    async for item in _all(shelf):
-        try:
-            opened(keys, item)
-        except WrongKeyError:
-            found.append(item)
-    return found
+    return [item async for item in _all(shelf) if not opens(keys, opened, item)]
 
 
 async def reseal(keys: Keyring, shelf: Shelf) -> None:

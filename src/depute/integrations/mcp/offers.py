@@ -14,8 +14,8 @@ from depute import AgentCard, Client, File, InvalidParamsError, Part
 from depute.integrations._remote import _quoted as quoted
 from depute.integrations.mcp.forms import Json
 from depute.protocol.card import AgentSkill
+from depute.protocol.extensions import SCHEMAS
 
-SCHEMAS = "urn:depute:schemas:v1"
 ANSWER_TOOL = "answer_question"
 
 _LONGEST_SCHEMA = 32_000

@@ -7,7 +7,7 @@ from typing import Any
 from depute import Task, TaskState
 from depute.integrations._remote import _quoted as quoted
 from depute.integrations.mcp.forms import Json
-from depute.integrations.mcp.offers import SCHEMAS
+from depute.protocol.extensions import SCHEMAS
 
 _TEXT = {"type": "string"}
 
