@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 from starlette import requests
 from starlette.exceptions import HTTPException
@@ -12,7 +13,7 @@ from depute.protocol.errors import SetupError
 from depute.push.ledger import Ledger
 from depute.trust.policy import Source, Trust
 from depute.trust.requests.cards import Cards
-from depute.trust.requests.checking import signatory
+from depute.trust.requests.checking import Finder, signatory
 from depute.trust.requests.message import Refusal, Request
 from depute.trust.requests.table import Table
 
@@ -23,7 +24,8 @@ class Signatures:
     ) -> None:
         if not isinstance(senders, Trust) and not (isinstance(senders, Mapping) and senders):
             raise SetupError('`signed` takes a table such as {"shop": "shop.jwks"}, or a Trust.')
-        self._senders = Cards(senders, rules) if isinstance(senders, Trust) else Table(senders)
+        known = Cards(senders, rules) if isinstance(senders, Trust) else Table(senders)
+        self._find: Finder[Any] = known.find
         self._url = URL(url)
         self._ledger = ledger
 
@@ -43,7 +45,7 @@ class Signatures:
             return body
 
         try:
-            await signatory([seen], self._senders.find, read, self._spend, is_webhook=True)
+            await signatory([seen], self._find, read, self._spend, is_webhook=True)
         except Refusal as refusal:
             raise HTTPException(401, str(refusal), {"WWW-Authenticate": "Signature"}) from None
 
