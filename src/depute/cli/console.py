@@ -9,8 +9,8 @@ from starlette.types import Scope
 
 from depute.cli.calling.call import Call
 from depute.cli.calling.command import CallingCommand
+from depute.cli.ports import listen_on
 from depute.cli.registry.calling import connect
-from depute.cli.serve import _listen
 from depute.client.registry import Registry
 from depute.server.console.asked import Action, Asked
 from depute.server.console.calls import Calls
@@ -64,7 +64,7 @@ async def console(
     actions = await _for_agent(call, jwks, certifier) if has_agent else {}
     if registry:
         actions["search"] = _for_registry(call, registry, registry_token)
-    with _listen("127.0.0.1", port, "--port") as listener:
+    with listen_on("127.0.0.1", port, "--port") as listener:
         click.echo(f"Console: http://127.0.0.1:{listener.getsockname()[1]}/console")
         config = uvicorn.Config(
             Console(actions, Settings()),

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from depute.cli.flags import flags
-from depute.cli.serve import listen
+from depute.cli.ports import listen
 from depute.settings import SETTINGS, Settings
 
 _OFFERED = ("host", "port", "grpc_port", "url", "protocol", "allow_anonymous", "console_token")

@@ -7,10 +7,10 @@ import shlex
 
 import click
 
-from depute.cli.calling.options import _TOKEN, OPTIONS
+from depute.cli.calling.options import OPTIONS, TOKEN
 from depute.cli.flags import flags
 from depute.cli.page import Page
-from depute.cli.serve import _listen
+from depute.cli.ports import listen_on
 from depute.cli.transcript import Transcript
 from depute.protocol.model import (
     Event,
@@ -34,7 +34,7 @@ _OPTIONS = (
     _Option("host", "127.0.0.1", HOST, "The address to listen on."),
     _Option("port", 9000, PORT, "The port; 0 takes any free one."),
     _Option("url", None, URL, "The address at which agents reach this, as through a tunnel."),
-    _Option("token", None, _TOKEN, "The token to expect; without it, a new one."),
+    _Option("token", None, TOKEN, "The token to expect; without it, a new one."),
 )
 _FIELDS = {TaskStatusUpdateEvent: "status_update", TaskArtifactUpdateEvent: "artifact_update"}
 
@@ -54,7 +54,7 @@ def listen(output: str | None, verbose: bool, **given: object) -> None:
 
     host, port, public, token = (str(each.choose(given) or "") for each in _OPTIONS)
     is_json = OPTIONS["output"].read(output, "--output") == "json"
-    with _listen(host, int(port or 0), "--port") as listener:
+    with listen_on(host, int(port or 0), "--port") as listener:
         shown = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(host, f"[{host}]" * (":" in host))
         url = public or f"http://{shown or host}:{listener.getsockname()[1]}"
         token_shown = "TOKEN" if token else secrets.token_hex(32)

@@ -1,7 +1,6 @@
 """`depute serve`: checks the flags, takes the port and serves an agent on it."""
 
 import contextlib
-import errno
 import socket
 import sys
 from typing import TYPE_CHECKING, Any
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from depute.cli.flags import flags
+from depute.cli.ports import hold_grpc_port, listen
 from depute.cli.target import Target
 from depute.protocol.errors import SetupError
 from depute.settings import SETTINGS, Settings
@@ -61,7 +61,7 @@ def serve(sources: tuple[str, ...], **given: Any) -> None:
     with listen(settings) as listener, contextlib.ExitStack() as held:
         plan = Plan(targets, given, str(level), str(style), listener)
         if workers > 1:
-            ports = [_hold_grpc_port(settings, number, held) for number in range(len(targets))]
+            ports = [hold_grpc_port(settings, number, held) for number in range(len(targets))]
             serve_with_workers(plan, workers, ports)
             return
         if not reload:
@@ -79,49 +79,6 @@ def serve(sources: tuple[str, ...], **given: Any) -> None:
             sigint_timeout=int(settings.grace) + 5,
             ignore_permission_denied=True,
         )
-
-
-def listen(settings: Settings) -> socket.socket:
-    """The HTTP socket, once it is clear that these settings can be served."""
-    if settings.grpc_port:
-        # Left to find out for itself, gRPC would print an error of its own before ours.
-        _listen(settings.host, settings.grpc_port, "--grpc-port").close()
-    return _listen(settings.host, settings.port, "--port")
-
-
-def _listen(host: str, port: int, flag: str) -> socket.socket:
-    is_v6 = ":" in host
-    try:
-        return socket.create_server(
-            (host, port),
-            family=socket.AF_INET6 if is_v6 else socket.AF_INET,
-            backlog=2048,
-            dualstack_ipv6=host == "::" and socket.has_dualstack_ipv6(),
-        )
-    except OSError as error:
-        if error.errno == errno.EADDRINUSE:
-            raise SetupError(
-                f"Port {port} on {host} is in use; stop what listens there, or give another {flag}."
-            ) from None
-        reason = str(error.strerror).partition(" (while")[0]
-        raise SetupError(
-            f"Cannot listen on {host}, port {port} ({reason}); check --host and {flag}."
-        ) from None
-
-
-def _hold_grpc_port(settings: Settings, number: int, held: contextlib.ExitStack) -> int | None:
-    """Keeps an agent's gRPC port for the workers, each of which listens on it for itself."""
-    if settings.grpc_port is None:
-        return None
-    wanted = settings.grpc_port and settings.grpc_port + number
-    # Taken alone at first, or the workers could come to share it with another server's.
-    with _listen(settings.host, wanted, "--grpc-port") as alone:
-        family, address = alone.family, alone.getsockname()
-    holder = held.enter_context(socket.socket(family))
-    for option in (socket.SO_REUSEADDR, socket.SO_REUSEPORT):
-        holder.setsockopt(socket.SOL_SOCKET, option, 1)
-    holder.bind(address)
-    return int(address[1])
 
 
 def _check_workers(settings: Settings, reload: object) -> None:

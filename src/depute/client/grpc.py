@@ -176,7 +176,7 @@ class GrpcTransport:
             raise UnreachableError(f"The connection to {self._where} was lost", sent=True) from None
         except grpc.aio.AioRpcError as failure:
             trailers = dict(tuple(failure.trailing_metadata() or ()))
-            status = _status(trailers.get("grpc-status-details-bin"))
+            status = rich_status(trailers.get("grpc-status-details-bin"))
             code, text = failure.code(), failure.details() or ""
             if tap := self._reach.tap:
                 tap.received(wire, f"status {code.name}", text.encode(), is_error=True)
@@ -197,7 +197,7 @@ class GrpcTransport:
             raise error from None
 
 
-def _status(encoded: str | bytes | None) -> dict[str, Any]:
+def rich_status(encoded: str | bytes | None) -> dict[str, Any]:
     try:
         status = status_pb2.Status.FromString(encoded if isinstance(encoded, bytes) else b"")
     except DecodeError:

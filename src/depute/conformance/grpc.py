@@ -5,7 +5,7 @@ from typing import Any
 
 import grpc
 
-from depute.client.grpc import GrpcTransport, _status
+from depute.client.grpc import GrpcTransport, rich_status
 from depute.client.transport import Envelope, read_response
 from depute.conformance.reply import Fault, Reply, reason_in
 from depute.protocol.model import Model
@@ -31,7 +31,7 @@ class GrpcLine(GrpcTransport):
                 yield
         except grpc.aio.AioRpcError as failure:
             trailers = dict(tuple(failure.trailing_metadata() or ()))
-            reason = reason_in(_status(trailers.get("grpc-status-details-bin")).get("details"))
+            reason = reason_in(rich_status(trailers.get("grpc-status-details-bin")).get("details"))
             reply.fault = Fault("GRPC", failure.code().name, failure.details() or "", reason)
         finally:
             call.cancel()

@@ -173,7 +173,7 @@ def party_of(source: Source) -> Party:
 def _lists(given: Any, believed: list[Party]) -> "tuple[tuple[URL | Path, Party], ...]":
     """Each revocation list with who may sign it: whom the user names, or else anyone believed."""
     if isinstance(given, Mapping):
-        return tuple((_place(place), party_of(signer)) for place, signer in given.items())
+        return tuple((read_place(place), party_of(signer)) for place, signer in given.items())
     anyone = Party(
         tuple(key for party in believed for key in party.keys),
         tuple(issuer for party in believed for issuer in party.issuers),
@@ -181,10 +181,10 @@ def _lists(given: Any, believed: list[Party]) -> "tuple[tuple[URL | Path, Party]
     places = _several(given)
     if places and not any(anyone):
         raise SetupError("Say who signs each list, as in `revocations={URL: KEYS}`.")
-    return tuple((_place(place), anyone) for place in places)
+    return tuple((read_place(place), anyone) for place in places)
 
 
-def _place(place: Place) -> "URL | Path":
+def read_place(place: Place) -> "URL | Path":
     from depute.trust.issuers import key_address
 
     if not is_url(place):

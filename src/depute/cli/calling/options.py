@@ -75,7 +75,7 @@ def _object(text: str) -> object:
     raise ValueError(text)
 
 
-_TOKEN = Kind("TOKEN", "one line of ASCII", _token, True)
+TOKEN = Kind("TOKEN", "one line of ASCII", _token, True)
 _KEY = Kind("KEY", "one line of ASCII", _credential, True)
 _BINDING = Kind("BINDING", "jsonrpc, rest or grpc", _binding)
 _VERSION = Kind("VERSION", "1.0 or 0.3", _version)
@@ -111,7 +111,7 @@ class Options:
         None, _INTERVAL, "Wait by polling this often; by default a wait follows the task's stream."
     )
     bearer: str | None = _option(
-        None, _TOKEN, "A bearer token. Other users can see a flag: prefer A2ACLI_BEARER."
+        None, TOKEN, "A bearer token. Other users can see a flag: prefer A2ACLI_BEARER."
     )
     api_key: str | None = _option(None, _KEY, "An API key. Prefer A2ACLI_API_KEY.")
     client_cert: str | None = _option(None, _text("PATH"), "A PEM certificate, for mutual TLS.")

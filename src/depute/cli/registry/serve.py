@@ -11,7 +11,8 @@ from depute.cli.credential_options import credential_options
 from depute.cli.flags import flags
 from depute.cli.hosting import host, reached_at
 from depute.cli.logs import announce, set_up_logging
-from depute.cli.serve import LOG_FORMAT, LOG_LEVEL, listen
+from depute.cli.ports import listen
+from depute.cli.serve import LOG_FORMAT, LOG_LEVEL
 from depute.cli.target import Target
 from depute.protocol.errors import SetupError
 from depute.registry.server import RegistryServer

@@ -19,7 +19,7 @@ from depute import (
     TaskState,
     TaskStatusUpdateEvent,
 )
-from depute.integrations._remote import _quoted as quoted
+from depute.integrations._remote import quoted
 from depute.integrations.mcp.content import as_content
 
 _CANCEL_SECONDS = 5

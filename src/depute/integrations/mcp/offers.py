@@ -11,7 +11,7 @@ import jsonschema
 from mcp import types
 
 from depute import AgentCard, Client, File, InvalidParamsError, Part
-from depute.integrations._remote import _quoted as quoted
+from depute.integrations._remote import quoted
 from depute.integrations.mcp.forms import Json
 from depute.protocol.card import AgentSkill
 from depute.protocol.extensions import SCHEMAS

@@ -5,7 +5,7 @@ import json
 from typing import Any
 
 from depute import Task, TaskState
-from depute.integrations._remote import _quoted as quoted
+from depute.integrations._remote import quoted
 from depute.integrations.mcp.forms import Json
 from depute.protocol.extensions import SCHEMAS
 

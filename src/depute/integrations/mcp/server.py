@@ -12,7 +12,7 @@ from mcp.server.lowlevel import Server
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from depute import AgentCard, Client, DeputeError, InvalidParamsError, Message, Task
-from depute.integrations._remote import _quoted as quoted
+from depute.integrations._remote import quoted
 from depute.integrations.mcp.errand import Errand, failure, outcome
 from depute.integrations.mcp.forms import Json
 from depute.integrations.mcp.offers import ANSWER_TOOL, demand, offers

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from depute.protocol.errors import SetupError
 from depute.trust.authority.granting import words
 from depute.trust.keys import read_keys
-from depute.trust.policy import Party, Place, Source, _place, is_url
+from depute.trust.policy import Party, Place, Source, is_url, read_place
 from depute.trust.revocation import RevocationList
 
 
@@ -34,7 +34,9 @@ class Principal:
         self.tenants = (tenants,) if isinstance(tenants, str) else tuple(tenants)
         self._keys = {key.thumbprint: key for key in read_keys(keys)}
         signers = Party(tuple(self._keys.values()), ())
-        self._lists = [RevocationList(_place(revocations), signers, True)] if revocations else []
+        self._lists = (
+            [RevocationList(read_place(revocations), signers, True)] if revocations else []
+        )
 
     def __repr__(self) -> str:
         return f"Principal({self.name!r}, scopes={sorted(self.scopes)})"

@@ -1,0 +1,55 @@
+"""Takes the ports that a command listens on, or says why it cannot."""
+
+import contextlib
+import errno
+import socket
+from typing import TYPE_CHECKING
+
+from depute.protocol.errors import SetupError
+from depute.settings import Settings
+
+if TYPE_CHECKING:
+    pass
+
+
+def listen(settings: Settings) -> socket.socket:
+    """The HTTP socket, once it is clear that these settings can be served."""
+    if settings.grpc_port:
+        # Left to find out for itself, gRPC would print an error of its own before ours.
+        listen_on(settings.host, settings.grpc_port, "--grpc-port").close()
+    return listen_on(settings.host, settings.port, "--port")
+
+
+def listen_on(host: str, port: int, flag: str) -> socket.socket:
+    is_v6 = ":" in host
+    try:
+        return socket.create_server(
+            (host, port),
+            family=socket.AF_INET6 if is_v6 else socket.AF_INET,
+            backlog=2048,
+            dualstack_ipv6=host == "::" and socket.has_dualstack_ipv6(),
+        )
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise SetupError(
+                f"Port {port} on {host} is in use; stop what listens there, or give another {flag}."
+            ) from None
+        reason = str(error.strerror).partition(" (while")[0]
+        raise SetupError(
+            f"Cannot listen on {host}, port {port} ({reason}); check --host and {flag}."
+        ) from None
+
+
+def hold_grpc_port(settings: Settings, number: int, held: contextlib.ExitStack) -> int | None:
+    """Keeps an agent's gRPC port for the workers, each of which listens on it for itself."""
+    if settings.grpc_port is None:
+        return None
+    wanted = settings.grpc_port and settings.grpc_port + number
+    # Taken alone at first, or the workers could come to share it with another server's.
+    with listen_on(settings.host, wanted, "--grpc-port") as alone:
+        family, address = alone.family, alone.getsockname()
+    holder = held.enter_context(socket.socket(family))
+    for option in (socket.SO_REUSEADDR, socket.SO_REUSEPORT):
+        holder.setsockopt(socket.SOL_SOCKET, option, 1)
+    holder.bind(address)
+    return int(address[1])
