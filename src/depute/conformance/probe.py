@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from depute.conformance.webhooks import Inbox
 
 _MOST_EVENTS = 10_000
+_OUT_OF_TIME = "The time for the checks ran out; raise --timeout."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -142,7 +143,7 @@ class Probe:
         clock = asyncio.get_running_loop().time
         left = self.target.deadline - (began := clock())
         if left <= 0:
-            raise Skip("The time for the checks ran out; raise --timeout.")
+            raise Skip(_OUT_OF_TIME)
         kind = (operation, stranger, bool(headers), *self._manner(request))
         if kind in self.silent:
             raise Skip(f"An earlier {operation} of this kind got no answer.")
@@ -163,14 +164,7 @@ class Probe:
                     self._slowest = max(self._slowest, clock() - began)
         except TimeoutError:
             if not (reply.values or reply.fault):
-                if seconds < self.plan.patience:
-                    raise Skip("The time for the checks ran out; raise --timeout.") from None
-                self.silent.add(kind)
-                self._was_ignored |= operation != "SendMessage"
-                if first < seconds:
-                    text = f"After an earlier silence, {operation} was given only a short wait."
-                    raise Skip(text) from None
-                raise Silence(f"{operation} got no answer in {seconds:g} s (--patience).") from None
+                raise self._unanswered(operation, kind, first, seconds) from None
         except A2AError as error:
             raise Violation(f"{error}.") from None
         finally:
@@ -187,6 +181,16 @@ class Probe:
             lapse = Violation(f"{asked} got {fault}, without an ErrorInfo of a2a-protocol.org.")
             self.note("wire.error-info", None if fault.reason else lapse)
         return fault
+
+    def _unanswered(self, operation: str, kind: Any, waited: float, allowed: float) -> Exception:
+        """Silence counts against the agent only if it was given the whole of the patience."""
+        if allowed < self.plan.patience:
+            return Skip(_OUT_OF_TIME)
+        self.silent.add(kind)
+        self._was_ignored |= operation != "SendMessage"
+        if waited < allowed:
+            return Skip(f"After an earlier silence, {operation} was given only a short wait.")
+        return Silence(f"{operation} got no answer in {allowed:g} s (--patience).")
 
     def _first_wait(self) -> float:
         """Shorter once a request has been ignored. A message may be slow for a good reason."""

@@ -34,14 +34,8 @@ def _is_end(event: Event) -> bool:
 
 
 def _check_order(events: list[Event], version: str) -> None:
-    first = events[0]
     if version == "1.0":
-        if isinstance(first, Message) and events[1:]:
-            raise Violation("The stream goes on after a message.")
-        if not isinstance(first, Task | Message):
-            raise Violation(f"The stream begins with a {type(first).__name__}, not the task.")
-        if any(isinstance(each, Message) for each in events[1:]):
-            raise Violation("A task's stream holds a bare message.")
+        _check_kinds(events)
     updates = [each for each in events if not isinstance(each, Message)]
     ids = {(x.id if isinstance(x, Task) else x.task_id, x.context_id) for x in updates}
     if len(ids) > 1:
@@ -59,6 +53,16 @@ def _check_order(events: list[Event], version: str) -> None:
             if event.append and id not in begun:
                 raise Violation(f"A chunk is appended to {quoted(id)} before that artifact began.")
             begun.add(id)
+
+
+def _check_kinds(events: list[Event]) -> None:
+    first = events[0]
+    if isinstance(first, Message) and events[1:]:
+        raise Violation("The stream goes on after a message.")
+    if not isinstance(first, Task | Message):
+        raise Violation(f"The stream begins with a {type(first).__name__}, not the task.")
+    if any(isinstance(each, Message) for each in events[1:]):
+        raise Violation("A task's stream holds a bare message.")
 
 
 def _check_close(reply: Reply, probe: Probe) -> None:

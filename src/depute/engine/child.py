@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 # How long a parent stays attached to a child that has just done something, before it parks.
 ATTACH_SECONDS = 2.0
+_WITH_STATUS = (Task, TaskStatusUpdateEvent)
 
 
 class Seen(Struct, kw_only=True, omit_defaults=True):
@@ -73,11 +74,10 @@ class Child:
             ):
                 async for batch in batches:
                     seen.position = following.last_id or seen.position
-                    for event in batch:
-                        if isinstance(event, Task | TaskStatusUpdateEvent):
-                            pass_on(event.status, seen, on_progress)
-                            if event.state in SETTLED and mark_of(event.status) != ignored:
-                                return
+                    for status in (e.status for e in batch if isinstance(e, _WITH_STATUS)):
+                        pass_on(status, seen, on_progress)
+                        if status.state in SETTLED and mark_of(status) != ignored:
+                            return
 
     async def add_webhook(self, task_id: str, config: TaskPushNotificationConfig) -> bool:
         if not (await self.remote.card()).capabilities.push_notifications:

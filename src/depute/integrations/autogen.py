@@ -203,27 +203,7 @@ async def _converse(chat: Any, task: Any, turn: Turn, people: set[str]) -> _Hear
     heard = _Heard()
     token = CancellationToken()
 
-    async def follow() -> None:
-        thought = ""
-        stream = chat.run_stream(task=task, cancellation_token=token, output_task_messages=False)
-        async for event in stream:
-            if token.is_cancelled():
-                continue
-            if isinstance(event, messages.ModelClientStreamingChunkEvent):
-                await turn.token(event.content)
-            elif isinstance(event, messages.ThoughtEvent):
-                thought = event.content
-            elif isinstance(event, messages.ToolCallRequestEvent):
-                for call in event.content:
-                    await turn.calling(call.name)
-            elif isinstance(event, messages.BaseChatMessage):
-                heard.said.append(event)
-                heard.thought, thought = thought, ""
-            elif isinstance(event, messages.UserInputRequestedEvent) and event.source in people:
-                heard.waiting_for = event.source
-                token.cancel()
-
-    following = asyncio.ensure_future(follow())
+    following = asyncio.ensure_future(_follow(chat, task, turn, people, heard, token))
     try:
         await asyncio.wait([following])
     finally:
@@ -237,6 +217,29 @@ async def _converse(chat: Any, task: Any, turn: Turn, people: set[str]) -> _Hear
     if not heard.waiting_for:
         following.result()
     return heard
+
+
+async def _follow(
+    chat: Any, task: Any, turn: Turn, people: set[str], heard: _Heard, token: CancellationToken
+) -> None:
+    thought = ""
+    stream = chat.run_stream(task=task, cancellation_token=token, output_task_messages=False)
+    async for event in stream:
+        if token.is_cancelled():
+            continue
+        if isinstance(event, messages.ModelClientStreamingChunkEvent):
+            await turn.token(event.content)
+        elif isinstance(event, messages.ThoughtEvent):
+            thought = event.content
+        elif isinstance(event, messages.ToolCallRequestEvent):
+            for call in event.content:
+                await turn.calling(call.name)
+        elif isinstance(event, messages.BaseChatMessage):
+            heard.said.append(event)
+            heard.thought, thought = thought, ""
+        elif isinstance(event, messages.UserInputRequestedEvent) and event.source in people:
+            heard.waiting_for = event.source
+            token.cancel()
 
 
 async def _send_images(said: list[Any], turn: Turn) -> None:

@@ -67,24 +67,27 @@ def as_skill(source: Crew | Agent, *, response_format: type | None = None) -> Sk
         raise SetupError("response_format is for an Agent. Give a crew's task output_pydantic=.")
 
     async def reply(turn: Turn) -> Any:
-        earlier = await turn.earlier()
-        done: list[str] = []
-        feedback = ""
-        while True:
-            draft = await turn.ctx.step("run", _run_crew, source, turn, earlier, done, feedback)
-            feedback = ""
-            if source.tasks[len(draft.outputs) - 1].human_input and draft.outputs[-1]:
-                question = (
-                    f"{draft.outputs[-1]}\n\nAnswer ok to accept this, or say what to change."
-                )
-                said = await turn.ctx.ask(question, name="review")
-                if said.strip(" \n.!").lower() not in _APPROVALS:
-                    feedback = f"Your draft:\n{draft.outputs.pop()}\nRevise it as follows:\n{said}"
-            done = draft.outputs
-            if len(done) == len(source.tasks):
-                return draft.result
+        return await _work_through(source, turn)
 
     return skill_of(reply, source.name or "crew")
+
+
+async def _work_through(crew: Crew, turn: Turn) -> Any:
+    """Runs the crew, and asks the caller to review each task that wants a person's input."""
+    earlier = await turn.earlier()
+    done: list[str] = []
+    feedback = ""
+    while True:
+        draft = await turn.ctx.step("run", _run_crew, crew, turn, earlier, done, feedback)
+        feedback = ""
+        if crew.tasks[len(draft.outputs) - 1].human_input and draft.outputs[-1]:
+            question = f"{draft.outputs[-1]}\n\nAnswer ok to accept this, or say what to change."
+            said = await turn.ctx.ask(question, name="review")
+            if said.strip(" \n.!").lower() not in _APPROVALS:
+                feedback = f"Your draft:\n{draft.outputs.pop()}\nRevise it as follows:\n{said}"
+        done = draft.outputs
+        if len(done) == len(crew.tasks):
+            return draft.result
 
 
 def as_tool(

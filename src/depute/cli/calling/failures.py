@@ -78,21 +78,31 @@ def classify(
         case errors.UnreachableError():
             return Failure("A2ACLI_ERR_UNREACHABLE", text, follow_up)
         case errors.UnauthenticatedError() | errors.PermissionDeniedError():
-            names = {name.lower() for name, _ in options.svc_param}
-            has_header = any(word in name for name in names for word in ("auth", "key", "token"))
-            if options.bearer or options.api_key or options.client_cert or has_header:
-                return Failure("A2ACLI_ERR_AUTH_FAILED", text, None, error.codes.http)
-            return Failure("A2ACLI_ERR_CREDENTIALS_MISSING", text, _asked(card), error.codes.http)
+            return _turned_away(error, text, options, card)
         case errors.A2AError():
-            kind = type(error)
-            name = _PROTOCOL_NAMES.get(kind, kind.__name__)
-            number = None if kind is errors.A2AError else error.codes.jsonrpc
-            if error.metadata.get("extension") == SEALED:
-                return Failure(name, text, "Commands do not seal; call it from Python.", number)
-            return Failure(name, text, _HINTS.get(kind, _DEBUG), number)
+            return _refused(error, text)
         case errors.DeputeError():
             return Failure("A2ACLI_ERR_INTERNAL", text, follow_up)
     return Failure("A2ACLI_ERR_INTERNAL", f"{type(error).__name__}: {text}", _DEBUG)
+
+
+def _turned_away(
+    error: errors.A2AError, text: str, options: Options, card: AgentCard | None
+) -> Failure:
+    names = {name.lower() for name, _ in options.svc_param}
+    has_header = any(word in name for name in names for word in ("auth", "key", "token"))
+    if options.bearer or options.api_key or options.client_cert or has_header:
+        return Failure("A2ACLI_ERR_AUTH_FAILED", text, None, error.codes.http)
+    return Failure("A2ACLI_ERR_CREDENTIALS_MISSING", text, _asked(card), error.codes.http)
+
+
+def _refused(error: errors.A2AError, text: str) -> Failure:
+    kind = type(error)
+    name = _PROTOCOL_NAMES.get(kind, kind.__name__)
+    number = None if kind is errors.A2AError else error.codes.jsonrpc
+    if error.metadata.get("extension") == SEALED:
+        return Failure(name, text, "Commands do not seal; call it from Python.", number)
+    return Failure(name, text, _HINTS.get(kind, _DEBUG), number)
 
 
 def _asked(card: AgentCard | None) -> str:

@@ -42,8 +42,6 @@ async def task_download(call: Call, task: str | None, folder: Path) -> None:
     Nothing is overwritten: a name that is taken gets a number.
     """
     task_id = named_task(call, task)
-    show = call.note if call.is_json else call.page.field
-    missed: list[str] = []
     async with call.connect() as remote:
         found = await remote.get(task_id)
         if call.options.wait:
@@ -51,16 +49,7 @@ async def task_download(call: Call, task: str | None, folder: Path) -> None:
         call.trace("received", found)
         if not call.is_json:
             call.transcript.heading(found)
-        for file in (f for each in found.artifacts for f in _files(remote, found, each)):
-            try:
-                content = await file.read()
-                path = _save(folder, file.name, content)
-            except DeputeError as error:
-                missed.append(f"{file.name} was not saved. {error}.")
-            except OSError as error:
-                missed.append(f"{file.name} was not saved in {folder}: {error.strerror}.")
-            else:
-                show("Saved", f"{path} ({file.media_type}, {size(len(content))})")
+        missed = await _save_all(call, remote, found, folder)
     if missed:
         raise Failed("DEPUTE_ERR_DOWNLOAD", " ".join(missed))
     if not found.artifacts:
@@ -69,6 +58,23 @@ async def task_download(call: Call, task: str | None, folder: Path) -> None:
         call.warn("The task has not ended, so its artifacts may be incomplete; add --wait.")
     if call.is_json:
         call.json(found)
+
+
+async def _save_all(call: Call, remote: "Client", task: Task, folder: Path) -> list[str]:
+    """Gives a sentence for each file that could not be saved."""
+    show = call.note if call.is_json else call.page.field
+    missed: list[str] = []
+    for file in (f for each in task.artifacts for f in _files(remote, task, each)):
+        try:
+            content = await file.read()
+            path = _save(folder, file.name, content)
+        except DeputeError as error:
+            missed.append(f"{file.name} was not saved. {error}.")
+        except OSError as error:
+            missed.append(f"{file.name} was not saved in {folder}: {error.strerror}.")
+        else:
+            show("Saved", f"{path} ({file.media_type}, {size(len(content))})")
+    return missed
 
 
 def _files(remote: "Client", task: Task, artifact: Artifact) -> Iterator[File]:

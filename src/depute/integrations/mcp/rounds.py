@@ -1,6 +1,7 @@
 """Takes a tool call as far as it goes: to its result, or to a question that has no answer yet."""
 
 import asyncio
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, cast
 
@@ -68,11 +69,7 @@ async def _exchange(
             async with connection.turn(answer) as client:
                 result = await _request(client, call, now)
         except mcp.MCPError as error:
-            if "elicitation/create" in error.message and "no back-channel" in error.message:
-                raise DeputeError(
-                    f"The tool {call.tool!r} asks its question as servers did before MCP "
-                    "2026-07-28; connect with Tools(..., legacy=True)."
-                ) from error
+            _refuse_legacy_question(call, error)
             if not unanswered:
                 raise
         if unanswered:
@@ -80,16 +77,31 @@ async def _exchange(
         if isinstance(result, types.CallToolResult):
             return Round(now.key, _plain(result, "meta"))
         now = Round(now.key, questions=unanswered, state=result.request_state, can_resume=True)
-        for key, request in (result.input_requests or {}).items():
-            if not isinstance(request, types.ElicitRequest):
-                raise DeputeError(f"The tool asks for {request.method}, which is not offered.")
-            if given := answer(request.params, key):
+        for key, params in _questions(result):
+            if given := answer(params, key):
                 now.responses[key] = _plain(given)
         if unanswered:
             return now
         if not now.responses:
             await asyncio.sleep(_POLL_SECONDS)
     raise DeputeError(f"The tool gave no result in {_MAX_REQUESTS} requests.")
+
+
+def _refuse_legacy_question(call: Call, error: mcp.MCPError) -> None:
+    if "elicitation/create" in error.message and "no back-channel" in error.message:
+        raise DeputeError(
+            f"The tool {call.tool!r} asks its question as servers did before MCP "
+            "2026-07-28; connect with Tools(..., legacy=True)."
+        ) from error
+
+
+def _questions(
+    result: types.InputRequiredResult,
+) -> Iterator[tuple[str, types.ElicitRequestParams]]:
+    for key, request in (result.input_requests or {}).items():
+        if not isinstance(request, types.ElicitRequest):
+            raise DeputeError(f"The tool asks for {request.method}, which is not offered.")
+        yield key, request.params
 
 
 async def _request(

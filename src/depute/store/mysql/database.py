@@ -134,13 +134,7 @@ class MySqlDatabase:
             rows = None
             if self._idle:
                 session = self._idle.pop()
-                try:
-                    rows = await first(session)
-                except _FAILURES as error:
-                    # The server may have restarted, or dropped a session that was long idle.
-                    if isinstance(error, TimeoutError) or not _is_lost(error):
-                        raise
-                    session.abort()
+                rows = await _unless_lost(session, first)
             if session is None or rows is None:
                 session = await Session.open(self._address)
                 rows = await first(session)
@@ -189,6 +183,17 @@ class MySqlDatabase:
         with contextlib.suppress(RuntimeError):
             self._loop.call_soon_threadsafe(self._closing.set)
         await asyncio.to_thread(self._thread.join)
+
+
+async def _unless_lost(session: Session, work: Callable[[Session], Awaitable[Rows]]) -> Rows | None:
+    """`None` if the server has restarted, or has dropped a session that was long idle."""
+    try:
+        return await work(session)
+    except _FAILURES as error:
+        if isinstance(error, TimeoutError) or not _is_lost(error):
+            raise
+        session.abort()
+        return None
 
 
 def _is_lost(error: Exception) -> bool:
