@@ -3,7 +3,7 @@
 import abc
 from collections.abc import Mapping, Sequence
 from itertools import count
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
@@ -19,7 +19,9 @@ from depute.protocol.errors import (
     UnavailableError,
 )
 from depute.settings import Settings
-from depute.trust.policy import Trust
+
+if TYPE_CHECKING:
+    from depute.trust.policy import Trust
 
 _REFUSALS = (UnauthenticatedError, PermissionDeniedError, UnavailableError)
 
@@ -85,7 +87,7 @@ class _Pair(Scheme):
         for part in self._parts:
             part.check(settings)
 
-    def policies(self) -> list[Trust]:
+    def policies(self) -> list["Trust"]:
         return [each for part in self._parts for each in part.policies()]
 
     async def close(self) -> None:

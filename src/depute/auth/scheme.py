@@ -2,13 +2,15 @@
 
 import abc
 from collections.abc import Awaitable, Callable, Mapping
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from depute.auth.caller import Caller
 from depute.protocol.card import SecurityRequirement, SecurityScheme
 from depute.settings import Settings
 from depute.store.shelf import Shelf
-from depute.trust.policy import Trust
+
+if TYPE_CHECKING:
+    from depute.trust.policy import Trust
 
 
 class Sent(NamedTuple):
@@ -64,7 +66,7 @@ class Auth(abc.ABC):
     def check(self, settings: Settings) -> None:  # noqa: B027
         """Raise `SetupError` if the server, with these settings, cannot enforce this."""
 
-    def policies(self) -> list[Trust]:
+    def policies(self) -> list["Trust"]:
         """Those by which it admits callers, and by which their chains are judged again later."""
         return []
 

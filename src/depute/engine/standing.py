@@ -10,17 +10,17 @@ from depute.protocol.authority import Authority
 from depute.protocol.errors import UnauthenticatedError, UnavailableError
 from depute.settings import Settings
 from depute.store.interface import Store
-from depute.trust.policy import Trust
 
 if TYPE_CHECKING:
     from depute.trust.authority.judge import Judge
+    from depute.trust.policy import Trust
 
 # With the age that a revocation list may have, this keeps a revocation within 3 s.
 _LOOK_SECONDS = 0.5
 RETRY_SECONDS = 5.0
 
 
-def judges_for(policies: list[Trust], settings: Settings, store: Store) -> list["Judge"]:
+def judges_for(policies: list["Trust"], settings: Settings, store: Store) -> list["Judge"]:
     if not any(each._principals for each in policies):
         return []
     from depute.trust.authority.judge import Judge

@@ -8,11 +8,11 @@ from depute.engine.log import HISTORY, Record, entries_of
 from depute.engine.outcomes import Reject, StepError, verdict_in
 from depute.engine.run import Leaving, Run
 from depute.protocol.states import TaskState
-from depute.push.posting import Outcome
 from depute.store.interface import Store
 from depute.store.webhooks import Webhook
 
 if TYPE_CHECKING:
+    from depute.push.posting import Outcome
     from depute.tracing.spans import Tracer
 
 Attempt = tuple[Record, BaseException | None]
@@ -69,8 +69,8 @@ async def trace_of(store: Store, task_id: str) -> tuple[str, dict[str, str]]:
 
 
 async def post(
-    tracer: "Tracer", stored: dict[str, str], webhook: Webhook, posting: Awaitable[Outcome]
-) -> Outcome:
+    tracer: "Tracer", stored: dict[str, str], webhook: Webhook, posting: Awaitable["Outcome"]
+) -> "Outcome":
     with tracer.delivery(concern.get(), stored, webhook.origin) as span:
         span.set_attribute("http.request.method", "POST")
         if webhook.failures:

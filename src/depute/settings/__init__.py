@@ -1,6 +1,5 @@
 """The settings of a served agent: each is a keyword, a flag and a `DEPUTE_*` variable."""
 
-import difflib
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
@@ -150,6 +149,8 @@ class Settings:
         """Keywords over variables over defaults. `None` and an empty text count as not given."""
         known = sorted({word for each in SETTINGS for word in (each.name, each.keyword)})
         for unknown in sorted(given.keys() - known):
+            import difflib
+
             close = difflib.get_close_matches(unknown, known, n=1)
             hint = f"did you mean `{close[0]}`?" if close else f"there are {', '.join(known)}."
             raise SetupError(f"There is no setting `{unknown}`; {hint}")

@@ -5,7 +5,6 @@ import importlib
 
 from depute.protocol.errors import needs_extra
 from depute.store.interface import Holder, Store
-from depute.store.sqlite.store import SqliteStore
 from depute.store.urls import is_memory, kind_of, shown, sqlite_path
 
 __all__ = ["is_memory", "kind_of", "open_store", "shown", "sqlite_path"]
@@ -15,6 +14,8 @@ async def open_store(url: str, holder: Holder) -> Store:
     """Connect to the store that a `--store` value names, creating or migrating it as needed."""
     kind = kind_of(url)
     if kind == "sqlite":
+        from depute.store.sqlite.store import SqliteStore
+
         return await asyncio.to_thread(SqliteStore, sqlite_path(url), holder)
     with needs_extra(kind, f"The store {shown(url)}"):
         driver = importlib.import_module(f"depute.store.{kind}.store")

@@ -4,7 +4,6 @@ import base64
 import contextlib
 import os
 import re
-import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -154,6 +153,8 @@ def _parse(text: str, place: str) -> bytes:
 
 def _write(path: Path, text: str, replacing: bool) -> None:
     """The file appears whole, with mode 0600, and is on disk before anything is sealed under it."""
+    import tempfile
+
     descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
     try:
         with open(descriptor, "w", encoding="utf-8") as file:

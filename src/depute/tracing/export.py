@@ -5,7 +5,6 @@ import logging
 import os
 import threading
 from collections.abc import Iterator
-from importlib.metadata import entry_points
 from typing import Any
 
 from depute import tracing
@@ -69,6 +68,8 @@ def _exporter(name: str) -> Any:
     is_url = endpoint.lower().startswith(("http://", "https://"))
     if name == "otlp_proto_http" and endpoint and not is_url:
         raise SetupError(f"{variable} must begin with http:// or https://.")
+    from importlib.metadata import entry_points
+
     installed = entry_points(group="opentelemetry_traces_exporter")
     if name in installed.names:
         return installed[name].load()()
