@@ -92,4 +92,4 @@ nav:
       - Interoperability: docs/interoperability.md
       - Performance: docs/performance.md
       - How depute is tested: testing-depute.md
-      - Testing depute: docs/testing-depute.md
+      - How depute is tested: docs/testing-depute.md

@@ -1,0 +1,73 @@
+"""What the site must hold, and the code that is shown to people who come from the official SDK."""
+
+import asyncio
+import importlib
+import re
+import socket
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import pytest
+import uvicorn
+
+from depute.testing import connect
+from tests.test_public_names import PUBLIC
+
+ROOT = Path(__file__).parents[1]
+PAGES = {page.relative_to(ROOT).as_posix() for page in ROOT.glob("docs/**/*.md")}
+
+
+def test_the_navigation_has_every_page_and_no_other():
+    assert set(re.findall(r"docs/\S+\.md", (ROOT / "mkdocs.yml").read_text())) == PAGES
+
+
+def test_the_readme_links_to_every_guide():
+    readme = (ROOT / "README.md").read_text()
+    assert [page for page in PAGES if "/api/" not in page and f"({page})" not in readme] == []
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_the_reference_describes_every_public_name(name):
+    assert any(f"::: {name}\n" in page.read_text() for page in ROOT.glob("docs/api/*.md"))
+    module = importlib.import_module(name)
+    assert [each for each in module.__all__ if not getattr(module, each).__doc__] == []
+
+
+def shown(name, importing):
+    """Runs the block of the page that imports from this package and defines this name."""
+    page = (ROOT / "docs/from-the-sdk.md").read_text()
+    for block in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
+        if block.startswith(f"from {importing}") and re.search(
+            f"^(async def )?{name}\\b", block, re.M
+        ):
+            exec(block, names := {"__name__": "shown"})
+            return names
+    pytest.fail(f"The page shows no {name} for {importing}.")
+
+
+@asynccontextmanager
+async def our_agent():
+    async with connect(shown("agent", "depute")["agent"], replay=True) as remote:
+        yield remote.url
+
+
+@asynccontextmanager
+async def their_agent():
+    names = shown("app", "a2a")
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        names["card"].supported_interfaces[0].url = url
+        server = uvicorn.Server(uvicorn.Config(names["app"], lifespan="off", log_config=None))
+        serving = asyncio.create_task(server.serve([listener]))
+        try:
+            yield url
+        finally:
+            server.should_exit = True
+            await serving
+
+
+@pytest.mark.parametrize("agent", [our_agent, their_agent])
+@pytest.mark.parametrize("caller", ["depute", "a2a"])
+async def test_either_caller_gets_the_greeting_from_either_agent(caller, agent):
+    async with agent() as url:
+        assert await shown("call", caller)["call"](url) == "Hello, Ada"
