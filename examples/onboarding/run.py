@@ -1,6 +1,7 @@
 """Runs the whole job in a temporary folder, and kills the HR agent halfway: python run.py"""
 
 import contextlib
+import importlib.util
 import os
 import socket
 import subprocess
@@ -9,6 +10,9 @@ import tempfile
 from pathlib import Path
 
 from depute import SyncClient
+
+if not importlib.util.find_spec("mcp"):
+    sys.exit("The IT agent needs the extra mcp: run pip install '.[mcp]' in depute's checkout.")
 
 
 def free_port():

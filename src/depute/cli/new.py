@@ -72,7 +72,7 @@ def new(name: Path) -> None:
     click.echo(
         f"Wrote {name / 'agent.py'} and its test. Next:\n"
         f"  cd {shlex.quote(str(name))}\n"
-        "  pytest\n"
+        "  pytest                           # after pip install pytest\n"
         "  depute serve agent.py\n"
         "  depute chat -a localhost:8000    # in another terminal"
     )
