@@ -19,6 +19,7 @@ from depute.auth import (
     WithPassword,
     WithToken,
 )
+from tests.support.answering import answering
 from tests.support.who_agent import guarded
 
 BINDINGS = ["jsonrpc", "rest", "grpc"]
@@ -51,14 +52,11 @@ async def stranger():
         listed = [{"schemes": {name: {} for name in each.split()}} for each in requirements]
         it.card |= {"securitySchemes": schemes, "securityRequirements": listed}
 
-    runner = web.ServerRunner(web.Server(answer))
-    await runner.setup()
-    await web.TCPSite(runner, "127.0.0.1", 0).start()
-    it.url, it.asks = f"http://127.0.0.1:{runner.addresses[0][1]}", asks
-    interface = {"url": it.url, "protocolBinding": "JSONRPC", "protocolVersion": "1.0"}
-    it.card = {"name": "Stranger", "version": "1", "supportedInterfaces": [interface]}
-    yield it
-    await runner.cleanup()
+    async with answering(answer) as port:
+        it.url, it.asks = f"http://127.0.0.1:{port}", asks
+        interface = {"url": it.url, "protocolBinding": "JSONRPC", "protocolVersion": "1.0"}
+        it.card = {"name": "Stranger", "version": "1", "supportedInterfaces": [interface]}
+        yield it
 
 
 async def who(url, **options):

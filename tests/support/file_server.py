@@ -6,6 +6,8 @@ from types import SimpleNamespace
 
 from aiohttp import web
 
+from tests.support.answering import answering
+
 
 @asynccontextmanager
 async def file_server(host="127.0.0.1"):
@@ -34,11 +36,5 @@ async def file_server(host="127.0.0.1"):
                 return response
         raise web.HTTPNotFound
 
-    runner = web.ServerRunner(web.Server(answer))
-    await runner.setup()
-    await web.TCPSite(runner, host, 0).start()
-    port = runner.addresses[0][1]
-    try:
+    async with answering(answer, host) as port:
         yield SimpleNamespace(url=f"http://{host}:{port}", port=port, requests=requests)
-    finally:
-        await runner.cleanup()

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 from aiohttp import web
 
+from tests.support.answering import answering
 from tests.support.served import eventually
 
 
@@ -75,13 +76,10 @@ class Inbox:
 @contextlib.asynccontextmanager
 async def receiving():
     inbox = Inbox()
-    runner = web.ServerRunner(web.Server(inbox.answer))
-    await runner.setup()
-    await web.TCPSite(runner, "127.0.0.1", 0).start()
-    inbox.port = runner.addresses[0][1]
-    inbox.url = f"http://127.0.0.1:{inbox.port}/hook"
-    try:
-        yield inbox
-    finally:
-        inbox.open.set()
-        await runner.cleanup()
+    async with answering(inbox.answer) as port:
+        inbox.port = port
+        inbox.url = f"http://127.0.0.1:{inbox.port}/hook"
+        try:
+            yield inbox
+        finally:
+            inbox.open.set()

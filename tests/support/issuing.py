@@ -9,6 +9,7 @@ from depute.protocol.extensions import IDENTITY
 from depute.trust import revocation, statements
 from depute.trust.identity.certificates import Certificate, issue
 from depute.trust.keys import read_keys
+from tests.support.answering import answering
 from tests.support.registries import card
 from tests.support.signing import key, public, signed
 
@@ -61,11 +62,6 @@ class Company:
 async def company(folder):
     folder.mkdir()
     it = Company(folder)
-    runner = web.ServerRunner(web.Server(it._answer))
-    await runner.setup()
-    await web.TCPSite(runner, "127.0.0.1", 0).start()
-    it.url = f"http://127.0.0.1:{runner.addresses[0][1]}"
-    try:
+    async with answering(it._answer) as port:
+        it.url = f"http://127.0.0.1:{port}"
         yield it
-    finally:
-        await runner.cleanup()

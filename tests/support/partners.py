@@ -11,6 +11,7 @@ from depute import Agent, Client
 from depute.auth import Signed
 from depute.testing import connect
 from depute.trust import Principal, Signer, Trust, revocation
+from tests.support.answering import answering
 from tests.support.signing import full_card, key, public, saved, signed
 
 NAMES = ("acme", "initech", "ann", "bob", "b", "c")
@@ -76,10 +77,7 @@ async def partners(tmp_path):
             raise web.HTTPNotFound
         return web.Response(text=page) if isinstance(page, str) else web.json_response(page)
 
-    runner = web.ServerRunner(web.Server(answer))
-    await runner.setup()
-    await web.TCPSite(runner, "127.0.0.1", 0).start()
-    site.url = f"http://127.0.0.1:{runner.addresses[0][1]}"
-    async with contextlib.AsyncExitStack() as stack:
-        stack.push_async_callback(runner.cleanup)
-        yield Partners(tmp_path, stack, site)
+    async with answering(answer) as port:
+        site.url = f"http://127.0.0.1:{port}"
+        async with contextlib.AsyncExitStack() as stack:
+            yield Partners(tmp_path, stack, site)

@@ -13,6 +13,7 @@ from aiohttp import web
 
 from depute import Agent, Context
 from depute.trust import Trust
+from tests.support.answering import answering
 from tests.support.served import eventually
 from tests.support.signing import key, public
 
@@ -122,14 +123,9 @@ async def gateway():
         events = "".join(f"data: {json.dumps(each)}\n\n" for each in reply)
         return web.Response(text=events, content_type="text/event-stream")
 
-    runner = web.ServerRunner(web.Server(relay))
-    await runner.setup()
-    await web.TCPSite(runner, "127.0.0.1", 0).start()
-    it.url, it.post = f"http://127.0.0.1:{runner.addresses[0][1]}", post
-    try:
+    async with answering(relay) as port:
+        it.url, it.post = f"http://127.0.0.1:{port}", post
         yield it
-    finally:
-        await runner.cleanup()
 
 
 @contextlib.asynccontextmanager

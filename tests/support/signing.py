@@ -9,6 +9,7 @@ from aiohttp import web
 
 from depute.trust.keys import key_set, new_jwk, read_keys
 from depute.trust.signatures import sign
+from tests.support.answering import answering
 
 
 def key(kind="ES256", **fields):
@@ -82,11 +83,6 @@ async def site():
             raise web.HTTPFound(page) if page else web.HTTPNotFound()
         return web.json_response(page, headers={"Cache-Control": "no-cache"})
 
-    runner = web.ServerRunner(web.Server(answer))
-    await runner.setup()
-    await web.TCPSite(runner, "127.0.0.1", 0).start()
-    it.url = f"http://127.0.0.1:{runner.addresses[0][1]}"
-    try:
+    async with answering(answer) as port:
+        it.url = f"http://127.0.0.1:{port}"
         yield it
-    finally:
-        await runner.cleanup()
