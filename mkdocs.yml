@@ -91,5 +91,5 @@ nav:
       - Compatibility: docs/compatibility.md
       - Interoperability: docs/interoperability.md
       - Performance: docs/performance.md
-      - How depute is tested: testing-depute.md
+      - How depute is tested: docs/testing-depute.md
       - How depute is tested: docs/testing-depute.md

@@ -22,7 +22,11 @@ def _names(package: ModuleType) -> list[str]:
 
 
 def _heading(scale: Scale) -> str:
-    shrunk = f" Counts are divided by {scale.shrink}." if scale.shrink > 1 else ""
+    shrunk = (
+        f" Chunks, steps and streams are 1/{scale.shrink} of the counts named."
+        if scale.shrink > 1
+        else ""
+    )
     return (
         f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, "
         f"Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}, "
