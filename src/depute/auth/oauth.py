@@ -12,15 +12,7 @@ import aiohttp
 import msgspec
 from msgspec import Struct
 
-from depute.auth.oauth_http import (
-    Refusal,
-    exchange,
-    is_passing,
-    post,
-    read,
-    refused,
-    secure,
-)
+from depute.auth.oauth_http import Refusal, exchange, is_passing, post, read, refused, secure
 from depute.auth.oauth_records import (
     Authorization,
     DeviceGrant,

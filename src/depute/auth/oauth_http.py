@@ -10,11 +10,7 @@ import msgspec
 from msgspec import Struct
 from yarl import URL
 
-from depute.auth.oauth_records import (
-    OAuthError,
-    Provider,
-    Registration,
-)
+from depute.auth.oauth_records import OAuthError, Provider, Registration
 from depute.net.guard import OutboundError, is_secure
 from depute.net.outbound import shown
 from depute.net.replies import body_within

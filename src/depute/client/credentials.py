@@ -15,17 +15,9 @@ from depute.auth.credentials import (
     WithPassword,
     WithToken,
 )
-from depute.client.plans import (
-    HEADER_NAME,
-    Use,
-    best_plan,
-    fits,
-)
+from depute.client.plans import HEADER_NAME, Use, best_plan, fits
 from depute.client.reach import NO_SECRETS, Reach, Secrets
-from depute.client.requirements import (
-    in_words,
-    takes_signature,
-)
+from depute.client.requirements import in_words, takes_signature
 from depute.client.tokens import TokenSource
 from depute.protocol.authority import HEADER
 from depute.protocol.card import AgentCard, SecurityScheme

@@ -4,19 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from depute.auth.credentials import (
-    Credential,
-    WithCertificate,
-    WithKey,
-    WithPassword,
-    WithToken,
-)
-from depute.client.requirements import (
-    Requirement,
-    alternatives,
-    takes_signature,
-    takes_token,
-)
+from depute.auth.credentials import Credential, WithCertificate, WithKey, WithPassword, WithToken
+from depute.client.requirements import Requirement, alternatives, takes_signature, takes_token
 from depute.client.tokens import TokenSource
 from depute.protocol.card import AgentCard, SecurityScheme
 

@@ -23,10 +23,7 @@ from depute.engine.errand import Errand, Outcome, question_of, result_of
 from depute.engine.log import Key, Record
 from depute.engine.outcomes import log
 from depute.engine.run import Run
-from depute.protocol.errors import (
-    DeputeError,
-    UnsupportedOperationError,
-)
+from depute.protocol.errors import DeputeError, UnsupportedOperationError
 from depute.protocol.model import Message, Part, Role, Task
 from depute.protocol.states import TaskState
 from depute.protocol.values import codec, to_json, to_parts

@@ -21,13 +21,7 @@ from depute.trust.issuers import KeySets, key_address
 from depute.trust.keys import JWKS_PATH, Key, keys_in
 from depute.trust.policy import Party, Trust
 from depute.trust.revocation import RevocationList, Revocations, RevokedError
-from depute.trust.signatures import (
-    COUNTERSIGNS,
-    MOST_SIGNATURES,
-    PARTIAL,
-    Signature,
-    entries_of,
-)
+from depute.trust.signatures import COUNTERSIGNS, MOST_SIGNATURES, PARTIAL, Signature, entries_of
 from depute.trust.times import in_force, key_in_force
 
 # How many addresses of its own choosing one card can have fetched.
@@ -254,10 +248,8 @@ class _Check:
         allowed = list(dict.fromkeys(_set_of(issuer, jku) for issuer in party.issuers))
         allowed.sort(key=lambda url: url != jku)
         for url in [*allowed, *([jku] if jku and allows_any and jku not in allowed else [])]:
-            if url == jku and url not in party.issuers:
-                self._named.add(url)
-                if len(self._named) > _MOST_NAMED:
-                    continue
+            if url == jku and url not in party.issuers and self._is_one_too_many(url):
+                continue
             source = f"from {url}" if url in allowed else f"named by the card itself, from {url}"
             for key in await self._published(url, header["kid"], url in allowed):
                 yield key, source
@@ -272,6 +264,11 @@ class _Check:
             notes.append("a key that the card itself carries proves nothing")
         elif "jku" in header and jku not in allowed and not (jku and allows_any):
             notes.append(f"it names {shown(str(header['jku']))}, which is no allowed issuer")
+
+    def _is_one_too_many(self, named: URL) -> bool:
+        """Counts the addresses that the card itself names, since each costs a request."""
+        self._named.add(named)
+        return len(self._named) > _MOST_NAMED
 
     async def _published(self, url: URL, kid: str, is_allowed: bool) -> list[Key]:
         if url not in self._failed:

@@ -16,7 +16,7 @@ from depute.trust.forms import plain, uncovered
 from depute.trust.issuers import KeySets
 from depute.trust.policy import Trust, is_url
 from depute.trust.signatures import entries_of, moment
-from depute.trust.verifying import Proof, verify
+from depute.trust.verifying import Proof, Verified, verify
 
 _UNTRUSTED = "DEPUTE_ERR_CARD_UNTRUSTED"
 _SOURCE: dict[str, Any] = {"metavar": "FILE_OR_URL", "multiple": True}
@@ -60,8 +60,14 @@ async def card_verify(
         verified = await verify(trust, document, sets)
     except UntrustedCardError as error:
         raise Failed(_UNTRUSTED, str(error)) from None
+    form = verified.signer.form
+    _show(call, verified, list(uncovered(document, json.loads(form.payload))))
+    if replace(read_card(document)[0], signatures=[]) != form.card():
+        call.warn("Unsigned fields change what this card says. -o json has the signed card alone.")
+
+
+def _show(call: Call, verified: Verified, unsigned: list[str]) -> None:
     signer, form = verified.signer, verified.signer.form
-    unsigned = list(uncovered(document, json.loads(form.payload)))
     expires = moment(verified.expires) if verified.expires < math.inf else None
     if call.is_json:
         call.json(
@@ -86,8 +92,6 @@ async def card_verify(
         call.page.field("Form", form.name)
         call.page.field("Expires", expires or "never")
         call.page.field("Unsigned", ", ".join(unsigned))
-    if replace(read_card(document)[0], signatures=[]) != form.card():
-        call.warn("Unsigned fields change what this card says. -o json has the signed card alone.")
 
 
 def _described(proof: Proof) -> dict[str, str]:

@@ -84,22 +84,23 @@ def build_card(
         security_requirements=requirements,
         default_input_modes=_union([skill.input_modes for skill in skills]),
         default_output_modes=_union([skill.output_modes for skill in skills]),
-        skills=[
-            AgentSkill(
-                id=skill.id,
-                name=skill.name,
-                description=skill.description,
-                tags=skill.tags,
-                examples=skill.examples,
-                input_modes=skill.input_modes,
-                output_modes=skill.output_modes,
-                security_requirements=[
-                    _with_scopes(each, skill.scopes, schemes)
-                    for each in requirements
-                    if skill.scopes
-                ],
-            )
-            for skill in skills
+        skills=[_described(skill, requirements, schemes) for skill in skills],
+    )
+
+
+def _described(
+    skill: Skill, requirements: list[SecurityRequirement], schemes: Mapping[str, SecurityScheme]
+) -> AgentSkill:
+    return AgentSkill(
+        id=skill.id,
+        name=skill.name,
+        description=skill.description,
+        tags=skill.tags,
+        examples=skill.examples,
+        input_modes=skill.input_modes,
+        output_modes=skill.output_modes,
+        security_requirements=[
+            _with_scopes(each, skill.scopes, schemes) for each in requirements if skill.scopes
         ],
     )
 

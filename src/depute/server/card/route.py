@@ -14,10 +14,7 @@ from starlette.types import Scope
 
 from depute.auth.caller import Caller
 from depute.protocol import protojson
-from depute.protocol.card import (
-    AgentCard,
-    AgentExtension,
-)
+from depute.protocol.card import AgentCard, AgentExtension
 from depute.protocol.v03.card import to_json
 from depute.server.address import PROXY_HEADERS, public_url
 from depute.server.card.deriving import Profile, build_card
