@@ -38,9 +38,8 @@ async def invoke(run: Run, skill: Skill, arguments: Arguments) -> None:
 
 async def _stream(run: Run, values: AsyncIterator[Any]) -> None:
     chunks = 0
-    async with contextlib.AsyncExitStack() as stack:
-        if inspect.isasyncgen(values):
-            stack.push_async_callback(values.aclose)
+    closing = contextlib.aclosing(values) if inspect.isasyncgen(values) else None
+    async with closing or contextlib.nullcontext():
         async for value in values:
             try:
                 await run.room()

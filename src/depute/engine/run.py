@@ -127,6 +127,7 @@ class Run:
         segment = await self.journal.commit(closing, self.due)
         if is_first and self.created and not self.created.done():
             self.created.set_result(segment)
+            self.created = None  # or the run would hold its first commit to the end
         if segment is None and (is_first or not await self._catch_up()):
             raise LeaseLost
         if receipts and segment is not None:

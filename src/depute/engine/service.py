@@ -16,7 +16,7 @@ from depute.engine.host import Host
 from depute.engine.intake import Accepted, Intake
 from depute.engine.links import Redirects
 from depute.engine.listing import list_tasks
-from depute.engine.log import STATUS, Origin, apply, read_log, read_snapshot
+from depute.engine.log import STATUS, Entry, Origin, apply, read_log, read_snapshot
 from depute.engine.outcomes import conceal
 from depute.engine.push_configs import PushConfigs, Wanted
 from depute.engine.runner import Runner
@@ -143,6 +143,7 @@ class Service:
             async with contextlib.aclosing(batches):
                 async for batch in batches:
                     yield batch
+                    del batch
         except A2AError:
             raise
         except Exception as error:
@@ -221,6 +222,7 @@ class Service:
             async with contextlib.aclosing(self._events(task_id, position)) as batches:
                 async for batch in batches:
                     yield batch
+                    del batch
 
     async def _subscribe_to_task(
         self, request: r.SubscribeToTaskRequest, scope: Scope, call: Call
@@ -240,6 +242,7 @@ class Service:
         async with contextlib.aclosing(self._events(request.id, position)) as batches:
             async for batch in batches:
                 yield batch
+                del batch
 
     async def _resumable_from(self, event_id: str, row: Row) -> int:
         """The position that an event id names, if more can follow it; otherwise 0."""
@@ -256,15 +259,11 @@ class Service:
     async def _events(self, task_id: str, position: int) -> Stream:
         """A task's events after a position, as far as its end or its next question."""
         with Follower(self._host.feeds, task_id, position) as follower:
-            while True:
-                batch: Batch = []
-                for position, entry in await follower.read(self._host.settings.keep_alive):
-                    if event := entry.event:
-                        batch.append((position, event))
-                    if entry.status_update and entry.status_update.status.state in CLOSES_STREAM:
-                        yield batch
-                        return
+            is_last = False
+            while not is_last:
+                batch, is_last = _batch_of(await follower.read(self._host.settings.keep_alive))
                 yield batch
+                del batch  # here and on its way out, or a silent stream would hold its last events
 
     async def _get_task(self, request: r.GetTaskRequest, scope: Scope, call: Call) -> Task:
         require(request.id, "id")
@@ -321,6 +320,17 @@ class Service:
     async def _check_owner(self, task_id: str, scope: Scope) -> None:
         require(task_id, "taskId")
         await self._intake.own_row(task_id, scope)
+
+
+def _batch_of(entries: list[tuple[int, Entry]]) -> tuple[Batch, bool]:
+    """The events among some entries, as far as one that closes a stream, and whether one does."""
+    batch: Batch = []
+    for position, entry in entries:
+        if event := entry.event:
+            batch.append((position, event))
+        if entry.status_update and entry.status_update.status.state in CLOSES_STREAM:
+            return batch, True
+    return batch, False
 
 
 async def _extended_card(_: r.GetExtendedAgentCardRequest, scope: Scope, call: Call) -> AgentCard:

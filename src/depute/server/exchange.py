@@ -217,6 +217,7 @@ class Exchange:
             try:
                 async for batch in batches:
                     await self._write(sse.frames(batch, render))
+                    del batch
             except A2AError as error:
                 last, outcome = sse.error_frame(render_error(error)), error.codes.reason
             await self._send({"type": "http.response.body", "body": last})

@@ -54,6 +54,7 @@ async def handle(exchange: Exchange, service: Service, tenant: str = "") -> None
             raise MethodNotFoundError(f"There is no method {quoted(envelope.method)}")
         operation, write = wire.operation, wire.write_response
         request = exchange.read(_params(envelope), wire)
+        del envelope  # it holds the body, and a stream may last long
         if tenant:
             request = replace(request, tenant=tenant)
         head = b'{"jsonrpc":"2.0","id":%b,"result":' % protojson.encode(request_id)
