@@ -26,10 +26,14 @@ plugins:
           paths: [src]
           options:
             filters: public
-            inherited_members: false
+            heading_level: 3
+            members_order: [__all__, source]
             merge_init_into_class: true
             separate_signature: true
             show_if_no_docstring: true
+            show_labels: false
+            show_root_full_path: false
+            show_root_heading: true
             show_root_toc_entry: false
             show_signature_annotations: true
             show_source: false
@@ -91,5 +95,4 @@ nav:
       - Compatibility: docs/compatibility.md
       - Interoperability: docs/interoperability.md
       - Performance: docs/performance.md
-      - How depute is tested: docs/testing-depute.md
       - How depute is tested: docs/testing-depute.md
