@@ -11,7 +11,7 @@ from benchmarks import chart, contest, goals
 from tests.support.databases import program
 
 ROOT = Path(__file__).parents[1]
-BRIEFLY = ["--rounds", "1", "--seconds", "0.1", "--shrink", "100", "--tasks", "100", "--soak", "1"]
+BRIEFLY = ["--rounds", "1", "--seconds", "0.3", "--shrink", "100", "--tasks", "100", "--soak", "2"]
 
 
 @pytest.mark.parametrize(

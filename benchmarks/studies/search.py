@@ -10,6 +10,7 @@ from typing import NamedTuple
 from aiohttp import ClientSession
 
 from benchmarks import registry
+from benchmarks.contest import ratios
 from benchmarks.figures import spread
 from benchmarks.load import WrongReply
 from benchmarks.measure import Scale, cpu_seconds, new_folder, serving
@@ -64,8 +65,8 @@ async def run(scale: Scale) -> list[tuple[str, ...]]:
                     taken.append(await _sample(session, *server, filters, scale.seconds))
             for column, what in enumerate(("ms", "server CPU, ms")):
                 few, many = ([each[column] for each in taken[1:]] for taken in samples)
-                ratios = [b / a for a, b in zip(few, many, strict=True)]
-                rows.append((f"{name}, {what}", spread(few), spread(many), spread(ratios)))
+                times = ratios(many, few)
+                rows.append((f"{name}, {what}", spread(few), spread(many), spread(times)))
         memory = [process.memory_info().rss / 2**20 for _, process, _ in servers]
     for name, (few, many) in (
         ("Starting empty and adding them, CPU, s", filling),
