@@ -25,7 +25,7 @@ plugins:
         python:
           paths: [src]
           options:
-            filters: public
+            filters: ["!^_"]
             heading_level: 3
             members_order: [__all__, source]
             merge_init_into_class: true

@@ -28,9 +28,11 @@ def test_the_readme_links_to_every_guide():
 
 @pytest.mark.parametrize("name", PUBLIC)
 def test_the_reference_describes_every_public_name(name):
-    assert any(f"::: {name}\n" in page.read_text() for page in ROOT.glob("docs/api/*.md"))
+    reference = "".join(page.read_text() for page in ROOT.glob("docs/api/*.md"))
     module = importlib.import_module(name)
-    assert [each for each in module.__all__ if not getattr(module, each).__doc__] == []
+    for each in module.__all__:
+        assert f"::: {name}\n" in reference or f"::: {name}.{each}\n" in reference
+        assert getattr(module, each).__doc__, each
 
 
 def shown(name, importing):

@@ -54,7 +54,7 @@ def _taking_the_same(
 class SyncClient:
     """A `Client` whose methods block. It runs one in a thread, so it works where a loop is running.
 
-    `list` gives one page, and streams are plain generators.
+    Its options and methods are the same. `list` gives one page, and streams are plain generators.
     """
 
     @_taking_the_same(Client.__init__)
