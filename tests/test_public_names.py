@@ -29,7 +29,10 @@ PUBLIC = {
     "depute.integrations.temporal": "Fail Reject as_skill ask progress",
     "depute.push": "Receiver",
     "depute.registry": "Match Registry RegistryServer router",
-    "depute.trust": "ApsTxt Claim Evidence Identity Person UntrustedApsError Workload Authority Principal grant Signer Trust UntrustedCardError Receipt UntrustedReceiptError",
+    "depute.trust": """
+        ApsTxt Authority Claim Evidence Identity Person Principal Receipt Signer Trust
+        UntrustedApsError UntrustedCardError UntrustedReceiptError Workload grant
+    """,
     "depute.trust.ap2": """
         AllowedInstruments AllowedMerchants AllowedPayees AllowedPisps Amount AmountRange Bill
         Budget Checkout Choice ExecutionDate Instrument Item LineItems MandateError Mandates

@@ -61,13 +61,12 @@ class _Server(uvicorn.Server):
         )
         self._connections = Connections(app.settings)
         self._protocol: Any = partial(Connection, self._connections)
-        self.config.http = self._protocol
         if app.settings.uses_tls:
             from depute.server.tls import TlsConnection, use_tls
 
             self._protocol = partial(TlsConnection, self._connections)
-            self.config.http = self._protocol
             use_tls(self.config, app.settings)
+        self.config.http = self._protocol
         self._app = app
         self._on_start = on_start
 

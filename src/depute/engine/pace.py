@@ -47,6 +47,7 @@ class Pace:
     @contextlib.contextmanager
     def beating(self) -> Iterator[None]:
         loop = asyncio.get_running_loop()
+        timer: asyncio.TimerHandle
 
         def beat(since: float) -> None:
             nonlocal timer
