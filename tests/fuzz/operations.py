@@ -118,5 +118,13 @@ def asking():
 
 @contextlib.contextmanager
 def opened_for(version):
+    def check(case):
+        reply = ask(case.texts, case.body)
+        # What one version lets in, the other must be able to give out.
+        if made := b"messageId" in case.body and re.search(rb'"id":"([0-9a-f-]{36})"', reply):
+            prefix, other = ("/v1", "0.3") if version == "1.0" else ("", "1.0")
+            path = f"{prefix}/tasks/{made[1].decode()}"
+            ask({":verb": "GET", ":path": path, "x-api-key": KEY, "a2a-version": other})
+
     with asking() as ask:
-        yield list(_seeds(version)), lambda case: ask(case.texts, case.body)
+        yield list(_seeds(version)), check
