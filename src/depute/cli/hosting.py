@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import uvicorn
 
@@ -61,12 +61,13 @@ class _Server(uvicorn.Server):
         )
         self._connections = Connections(app.settings)
         self._protocol: Any = partial(Connection, self._connections)
+        self.config.http = self._protocol
         if app.settings.uses_tls:
             from depute.server.tls import TlsConnection, use_tls
 
-            self._protocol = partial(TlsConnection, self._connections)
+            self._protocol = cast(Any, partial(TlsConnection, self._connections))
+            self.config.http = self._protocol
             use_tls(self.config, app.settings)
-        self.config.http = self._protocol
         self._app = app
         self._on_start = on_start
 
