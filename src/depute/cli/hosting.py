@@ -60,16 +60,19 @@ class _Server(uvicorn.Server):
             )
         )
         self._connections = Connections(app.settings)
-        self._protocol: Any = partial(Connection, self._connections)
-        self.config.http = self._protocol
+        self._serve_with(Connection)
         if app.settings.uses_tls:
             from depute.server.tls import TlsConnection, use_tls
 
-            self._protocol = cast(Any, partial(TlsConnection, self._connections))
-            self.config.http = self._protocol
+            self._serve_with(TlsConnection)
             use_tls(self.config, app.settings)
         self._app = app
         self._on_start = on_start
+
+    def _serve_with(self, kind: type[Connection]) -> None:
+        self._protocol = partial(kind, self._connections)
+        # uvicorn asks for a class, but only calls it.
+        self.config.http = cast(Any, self._protocol)
 
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
