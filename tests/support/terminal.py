@@ -12,7 +12,13 @@ from typing import NamedTuple
 from tests.support.processes import DEPUTE, until
 
 # Makes the terminal on standard input the controlling one, so that Ctrl-C is a signal.
-_LOGIN = "import os, sys; os.login_tty(0); os.execv(sys.argv[1], sys.argv[1:])"
+# A suite that runs in a shell's background would otherwise hand that signal on as ignored.
+_LOGIN = """
+import os, signal, sys
+os.login_tty(0)
+signal.signal(signal.SIGINT, signal.SIG_DFL)
+os.execv(sys.argv[1], sys.argv[1:])
+"""
 
 
 class Done(NamedTuple):
