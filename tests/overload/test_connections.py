@@ -10,6 +10,7 @@ import pytest
 from depute import Client
 from depute.protocol.errors import UnavailableError
 from tests.support.processes import DEPUTE, until
+from tests.support.scraping import scrape
 from tests.support.straining import MIB, get, head, post
 
 
@@ -91,6 +92,19 @@ async def test_only_so_many_pipelined_requests_are_taken(strained):
     replies = await many.rest()
     assert 32 <= replies.count(b"200 OK") < 100
     assert replies.count(b"connection: close") == 1
+
+
+@pytest.mark.parametrize("ahead", [b"", get("/healthz")], ids=["first", "second"])
+async def test_a_hang_up_ends_a_stream_that_has_a_request_pipelined_behind_it(strained, ahead):
+    strain = await strained()
+    line = await strain.open(ahead + post("hi", "gated", "stream") + get("/healthz"))
+    await line.reader.readuntil(b"text/event-stream")
+    strain.hang_up()
+
+    async def hung_up():
+        return (await scrape(strain.server.url))("requests_total", outcome="HUNG_UP")
+
+    assert await until(hung_up) == 1
 
 
 async def test_readers_that_never_read_are_dismissed_and_their_task_goes_on(strained, tmp_path):

@@ -6,7 +6,7 @@ import logging
 import sys
 from typing import Any, cast
 
-from uvicorn.protocols.http.httptools_impl import STATUS_LINE
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, RequestResponseCycle
 
 from depute.protocol.errors import UnavailableError
 from depute.server import rest
@@ -103,6 +103,8 @@ class Connection(WithoutUpgrades):
         self._is_deaf = False
         # Seconds since the last reply, if nothing has come after it.
         self._idle: float | None = None
+        # The request that is being answered. uvicorn's `cycle` is the last of a pipeline.
+        self._current: RequestResponseCycle | None = None
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -113,6 +115,9 @@ class Connection(WithoutUpgrades):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._among.forget(self)
+        if self.pipeline and self._current:
+            self._current.disconnected = True
+            self._current.message_event.set()
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
@@ -140,12 +145,15 @@ class Connection(WithoutUpgrades):
     def on_message_complete(self) -> None:
         self._head_bytes, self._body_bytes, self.waited = 0, 0, 0.0
         super().on_message_complete()
-        # A first request that offers an upgrade has no cycle until it is read again.
-        if self.cycle and self.cycle.response_complete:
-            self._idle = 0.0  # the reply came before the body's end
+        if not self.pipeline:
+            self._current = self.cycle
+        # A reply may come before the body's end. A request that offers an upgrade has no cycle of
+        # its own until it is read again.
+        self._idle = 0.0 if self.cycle and self.cycle.response_complete else None
 
     def on_response_complete(self) -> None:
         if self.pipeline:
+            self._current = self.pipeline[-1][0]
             super().on_response_complete()
         elif not self.transport.is_closing():
             # uvicorn would set a timer for each reply.
