@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from typing import Any, TypedDict, Unpack
 
 from msgspec.structs import replace
 from yarl import URL
@@ -16,10 +16,6 @@ from depute.protocol.errors import SetupError
 from depute.protocol.ids import new_id
 from depute.protocol.model import JsonObject, Message, Role, Task
 from depute.protocol.values import to_json, to_parts
-
-if TYPE_CHECKING:
-    pass
-
 
 PushConfig = r.TaskPushNotificationConfig
 

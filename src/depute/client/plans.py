@@ -2,16 +2,12 @@
 
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from depute.auth.credentials import Credential, WithCertificate, WithKey, WithPassword, WithToken
 from depute.client.requirements import Requirement, alternatives, takes_signature, takes_token
 from depute.client.tokens import TokenSource
 from depute.protocol.card import AgentCard, SecurityScheme
-
-if TYPE_CHECKING:
-    pass
-
 
 HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 # A card may not have a key put where it would change how the request is routed or framed.
