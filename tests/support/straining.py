@@ -55,8 +55,9 @@ class Line:
 class Strain:
     """A server, and the connections made to it."""
 
-    def __init__(self, server):
+    def __init__(self, server, tls=None):
         self.server = server
+        self._tls = {"ssl": tls, "server_hostname": "localhost"} if tls else {}
         self.port = int(server.url.rpartition(":")[2])
         self.lines = []
         self._proc = Path(f"/proc/{server.popen.pid}")
@@ -68,7 +69,7 @@ class Strain:
         bare.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 2**16)
         bare.setblocking(False)
         await asyncio.get_running_loop().sock_connect(bare, ("127.0.0.1", self.port))
-        self.lines.append(line := Line(*await asyncio.open_connection(sock=bare)))
+        self.lines.append(line := Line(*await asyncio.open_connection(sock=bare, **self._tls)))
         line.writer.write(data)
         return line
 
@@ -104,8 +105,12 @@ async def strained(processes):
         missing("Linux's /proc")
     started = []
 
-    async def start(*flags, **options):
-        started.append(Strain(await processes.start(AGENT, *flags, **options)))
+    async def start(*flags, authority=None, **options):
+        if authority:
+            cert, key = authority.server()
+            flags += ("--tls-cert", cert, "--tls-key", key)
+        server = await processes.start(AGENT, *flags, **options)
+        started.append(Strain(server, authority and authority.context()))
         return started[-1]
 
     yield start

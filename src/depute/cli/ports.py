@@ -3,13 +3,9 @@
 import contextlib
 import errno
 import socket
-from typing import TYPE_CHECKING
 
 from depute.protocol.errors import SetupError
 from depute.settings import Settings
-
-if TYPE_CHECKING:
-    pass
 
 
 def listen(settings: Settings) -> socket.socket:

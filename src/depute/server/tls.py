@@ -5,12 +5,13 @@ import secrets
 import ssl
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import uvicorn
 
 from depute.protocol.errors import SetupError
 from depute.server.connections import Connection
+from depute.server.slicing import SlicingTransport
 from depute.server.tls_files import TlsFiles, read_tls
 from depute.settings import Settings
 
@@ -19,10 +20,21 @@ class TlsConnection(Connection):
     """Adds the certificate as ASGI's TLS extension has it, which uvicorn does not."""
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
+        self._slicer = SlicingTransport(transport)
+        super().connection_made(cast(asyncio.Transport, self._slicer))
         # The handshake is over, and would have failed on a certificate that it could not verify.
         der = transport.get_extra_info("ssl_object").getpeercert(binary_form=True)
         self._tls = {"client_cert_chain": [ssl.DER_cert_to_PEM_cert(der)] if der else []}
+
+    def pause_writing(self) -> None:
+        self._slicer.is_paused = True
+        super().pause_writing()
+
+    def resume_writing(self) -> None:
+        self._slicer.is_paused = False
+        self._slicer.feed()
+        if not self._slicer.is_paused:
+            super().resume_writing()
 
     def on_message_begin(self) -> None:
         super().on_message_begin()
