@@ -259,3 +259,13 @@ async def test_reload_follows_edits_on_one_port_and_outlives_a_broken_one(proces
     assert await server.reaches(before, "COMPLETED") == before
     server.signal(signal.SIGTERM)
     assert await server.exit_code() == 0
+
+
+async def test_the_flag_sets_a_rate_limit(processes):
+    server = await processes.start(HELLO, "--rate-limit", "1/h")
+    statuses = []
+    for _ in range(2):
+        headers = {"A2A-Version": "1.0"}
+        async with aiohttp.request("GET", f"{server.url}/tasks/none", headers=headers) as reply:
+            statuses.append(reply.status)
+    assert statuses == [404, 429]
