@@ -7,8 +7,9 @@ import sys
 
 import pytest
 
-from depute.auth import OIDC, MutualTLS
+from depute.auth import OIDC, MutualTLS, Signed
 from tests.support.served import eventually
+from tests.support.signing import key, public, saved
 from tests.support.who_agent import guarded
 
 # No system's keyring runs in a test, so this one keeps its entries in files.
@@ -147,7 +148,16 @@ async def test_a_damaged_login_is_named_and_can_be_removed(depute, provider, age
 async def test_flags_give_a_client_certificate(depute, serve, authority):
     served = await serve(guarded(MutualTLS()), **authority.settings())
     depute.env |= {"A2ACLI_AGENT_CARD": served.url, "A2ACLI_CA_CERT": str(authority.ca)}
-    certificate, key = authority.client("alice")
-    assert "alice" in await who(depute, "--client-cert", certificate, "--client-key", key)
+    certificate, private = authority.client("alice")
+    assert "alice" in await who(depute, "--client-cert", certificate, "--client-key", private)
     done = await depute("send", "?")
     assert done.status == 4 and "Set A2ACLI_CLIENT_CERT" in done.err
+
+
+async def test_a_signature_counts_as_a_credential(depute, serve, tmp_path):
+    served = await serve(guarded(Signed({"alice": public(key())})))
+    done = await depute("send", "-a", served.url, "?")
+    assert done.status == 4 and "Set A2ACLI_SIGNER_KEY" in done.err
+    stranger = saved(key(), tmp_path / "stranger.jwk")
+    done = await depute("send", "-a", served.url, "--signer-key", stranger, "?")
+    assert done.status == 4 and "A2ACLI_ERR_AUTH_FAILED" in done.err

@@ -91,7 +91,8 @@ def _turned_away(
 ) -> Failure:
     names = {name.lower() for name, _ in options.svc_param}
     has_header = any(word in name for name in names for word in ("auth", "key", "token"))
-    if options.bearer or options.api_key or options.client_cert or has_header:
+    given = (options.bearer, options.api_key, options.client_cert, options.signer_key)
+    if any(given) or has_header:
         return Failure("A2ACLI_ERR_AUTH_FAILED", text, None, error.codes.http)
     return Failure("A2ACLI_ERR_CREDENTIALS_MISSING", text, _asked(card), error.codes.http)
 
@@ -114,6 +115,8 @@ def _asked(card: AgentCard | None) -> str:
 
 def _variable(scheme: SecurityScheme) -> str:
     http = scheme.http_auth_security_scheme
+    if http and http.scheme.lower() == "signature":
+        return "A2ACLI_SIGNER_KEY"
     if http and http.scheme.lower() != "bearer":
         return "A2ACLI_SVC_PARAM to an Authorization header"
     if scheme.mtls_security_scheme:
