@@ -9,4 +9,4 @@ with SyncClient(url) as remote:
     result = remote.send(text)
     while isinstance(result, Task) and result.state is TaskState.INPUT_REQUIRED:
         result = remote.send(input(f"{result.text} "), task_id=result.id)
-    print(result.text)
+    print(result.text or result.data)
