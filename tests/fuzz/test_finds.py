@@ -38,3 +38,9 @@ def test_objects_and_lists_that_protobuf_gives_twice_are_merged():
     second.data.list_value.append(2)
     part = protobuf.decode(first.SerializeToString() + second.SerializeToString(), Part)
     assert part == Part(data=[1, 2], metadata={"a": 1, "b": 1})
+
+
+def test_a_protobuf_value_that_a_later_one_replaces_is_not_judged():
+    first, second = (a2a_pb2.Part(text="t", metadata={"a": it}) for it in (float("nan"), 1))
+    part = protobuf.decode(first.SerializeToString() + second.SerializeToString(), Part)
+    assert part == Part(text="t", metadata={"a": 1})

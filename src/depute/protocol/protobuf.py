@@ -195,9 +195,14 @@ def _list_codec(item: _Codec, *, holds_parts: bool) -> _Codec:
     return _Codec([item.layout], read, lambda values: [write_item(value) for value in values])
 
 
+def _latest(entries: Any) -> dict[str, Any]:
+    """A map's values, still unread. Of those with one key, only the last counts."""
+    return {_text(each.key): each.value for each in entries}
+
+
 def _map_codec(item: _Codec) -> _Codec:
     def read(entries: Any, depth: int, limits: _Limits) -> dict[str, Any]:
-        return {_text(each.key): item.read(each.value, depth + 1, limits) for each in entries}
+        return {key: item.read(held, depth + 1, limits) for key, held in _latest(entries).items()}
 
     def write(values: dict[str, Any]) -> list[dict[str, Any]]:
         return [{"key": key.encode(), "value": item.write(value)} for key, value in values.items()]
@@ -279,8 +284,8 @@ def _fill(unread: _Unread, limits: _Limits) -> None:
         if depth > limits.depth:
             raise _too_deep(limits)
         if isinstance(container, dict):
-            for entry in _Struct.FromString(data).fields:
-                container[_text(entry.key)] = _open(entry.value, depth + 1, unread)
+            for key, value in _latest(_Struct.FromString(data).fields).items():
+                container[key] = _open(value, depth + 1, unread)
         else:
             container += [_open(v, depth + 1, unread) for v in _ListValue.FromString(data).values]
 
