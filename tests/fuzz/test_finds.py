@@ -44,3 +44,7 @@ def test_a_protobuf_value_that_a_later_one_replaces_is_not_judged():
     first, second = (a2a_pb2.Part(text="t", metadata={"a": it}) for it in (float("nan"), 1))
     part = protobuf.decode(first.SerializeToString() + second.SerializeToString(), Part)
     assert part == Part(text="t", metadata={"a": 1})
+
+
+def test_a_protobuf_text_that_a_later_one_replaces_is_not_judged():
+    assert protobuf.decode(b"\x0a\x01\xff\x0a\x01t", Part) == Part(text="t")

@@ -66,7 +66,12 @@ def _compare(data, model, ours):
     except DecodeError as error:
         # Ours lets JSON nest deeper, and does not look into a value that a later one replaces.
         if ours is not None and "depth" not in str(error).lower():
-            assert len(protobuf.encode(ours)) < len(data), "Accepted what protobuf refuses"
+            written = protobuf.encode(ours)
+            if "UTF-8" in str(error):
+                assert "\ufffd".encode() not in written or "\ufffd".encode() in data
+                official(model).FromString(written)
+            else:
+                assert len(written) < len(data), "Accepted what protobuf refuses"
         return
     if _has_dropped_entry(theirs):
         return
