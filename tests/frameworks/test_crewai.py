@@ -3,8 +3,10 @@
 import pytest
 
 from tests.support.environments import environment, run_cases
+from tests.support.needs import unbuilt_on_3_15
 
 
+@unbuilt_on_3_15
 @pytest.mark.timeout(600)
 def test_the_adapter_works_with_the_real_framework(tmp_path):
     run_cases(

@@ -15,7 +15,7 @@ from depute.protocol.card import AgentCapabilities, AgentCard, AgentSkill
 from depute.registry import router
 from depute.registry.ranking import DEFAULT_MODEL, Index, Ranker
 from depute.testing import connect
-from tests.support.needs import missing
+from tests.support.needs import missing, unbuilt_on_3_15
 
 
 def skill(id, description, tags=(), **more):
@@ -210,6 +210,7 @@ def test_stored_bytes_serve_another_ranker_with_the_same_model_from_a_folder(mod
             index.put("weather", FLEET["weather"], stale)
 
 
+@unbuilt_on_3_15
 def test_a_folder_without_a_model_is_an_error_that_says_what_it_needs(tmp_path):
     with pytest.raises(SetupError, match=r"no file .*tokenizer\.json"):
         Ranker(str(tmp_path / "absent"))

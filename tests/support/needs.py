@@ -2,8 +2,13 @@
 
 import os
 import shutil
+import sys
 
 import pytest
+
+HAS_ALL_BUILDS = sys.version_info < (3, 15)
+# For onnxruntime, CrewAI and the cryptography of sealed messages.
+unbuilt_on_3_15 = pytest.mark.skipif(not HAS_ALL_BUILDS, reason="a library has no build for 3.15")
 
 
 def missing(what):

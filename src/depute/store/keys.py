@@ -147,7 +147,7 @@ def _parse(text: str, place: str) -> bytes:
     if re.fullmatch(r"[0-9a-fA-F]{64}", text):
         return bytes.fromhex(text)
     if re.fullmatch(r"[A-Za-z0-9+/_-]{43}=?", text):
-        return base64.urlsafe_b64decode(text + "=")
+        return base64.b64decode(text.translate(str.maketrans("-_", "+/")) + "=")
     raise SetupError(f"{place} is not a key, which is {_WANTED}.")
 
 

@@ -18,6 +18,7 @@ from depute.trust import Trust, UntrustedReceiptError, revocation
 from depute.trust.keys import read_keys
 from depute.trust.receipts.format import Notary, Signed
 from tests.support.inbox import receiving
+from tests.support.needs import unbuilt_on_3_15
 from tests.support.receipts import (
     ODD,
     chain_at,
@@ -178,6 +179,7 @@ async def test_the_documented_vector_verifies():
     assert jws.deserialize_json(plain, jose_keys.import_key(vector["key"]), ["EdDSA"]).payload
 
 
+@unbuilt_on_3_15
 async def test_a_sealed_task_has_its_receipt_inside_the_seal(jwk, key_file):
     trust = Trust(keys=public(jwk))
     async with connected(key_file, clerk(sealed=True), sealed=True, trust=trust) as remote:

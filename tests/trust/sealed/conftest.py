@@ -3,9 +3,12 @@ import os
 
 import pytest
 
+from tests.support.needs import HAS_ALL_BUILDS
 from tests.support.proxy import CuttingProxy
 from tests.support.sealing import OWNER, gateway
 from tests.support.signing import saved
+
+collect_ignore_glob = [] if HAS_ALL_BUILDS else ["test_*.py"]
 
 
 @pytest.fixture
