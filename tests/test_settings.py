@@ -57,6 +57,11 @@ def test_a_value_is_read_as_people_type_it(monkeypatch, name, text, value):
         assert getattr(Settings.load(), name) == value
 
 
+@pytest.mark.parametrize(("text", "rate"), [("300/min", (300, 60)), ("1/500ms", (1, 0.5))])
+def test_a_rate_that_has_been_read_reads_the_same_again(text, rate):
+    assert Settings.load(rate_limit=Settings.load(rate_limit=text).rate_limit).rate_limit == rate
+
+
 def test_a_repeatable_setting_takes_any_collection():
     assert Settings.load(allow_outbound=["a,b", "c"]).allow_outbound == ("a", "b", "c")
     assert Settings.load(allow_outbound=[]).allow_outbound == ()

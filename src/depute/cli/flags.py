@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import click
 
-from depute.settings.kinds import RATE, SWITCH, Setting
+from depute.settings.kinds import SWITCH, Setting
 
 
 def flags(settings: Iterable[Setting]) -> list[click.Parameter]:
@@ -14,9 +14,7 @@ def flags(settings: Iterable[Setting]) -> list[click.Parameter]:
 
 def _flag(setting: Setting) -> click.Option:
     def read(_ctx: click.Context, _param: click.Parameter, value: object) -> object:
-        parsed = setting.read(value or None, setting.flag)
-        # `Settings.load` reads the value again, and only a rate cannot be read in its parsed form.
-        return value if setting.kind is RATE else parsed
+        return setting.read(value or None, setting.flag)
 
     default = f"; default: {setting.shown_default}" if setting.shown_default else ""
     return click.Option(

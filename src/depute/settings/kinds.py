@@ -113,11 +113,20 @@ def _versions(text: str) -> tuple[str, ...]:
     return tuple(version for version in VERSIONS if version in named)
 
 
-def _rate(text: str) -> tuple[int, float]:
+class _Rate(NamedTuple):
+    most: int
+    seconds: float
+
+    def __str__(self) -> str:
+        """Like every parsed value, it can be read again."""
+        return f"{self.most}/{self.seconds}s"
+
+
+def _rate(text: str) -> _Rate:
     most, _, period = (each.strip() for each in text.partition("/"))
     period = {"second": "s", "minute": "m", "hour": "h", "day": "d"}.get(period, period or "s")
     seconds = _measure(period if period[0].isdigit() else f"1{period}", _SECONDS)
-    return int(_within(int(most), 1)), _within(seconds, 0.001)
+    return _Rate(int(_within(int(most), 1)), _within(seconds, 0.001))
 
 
 def _origins(text: str) -> tuple[str, ...]:
