@@ -7,7 +7,7 @@ import json
 import pytest
 
 from tests.support.processes import until
-from tests.support.straining import MIB, get, post
+from tests.support.straining import MIB, get, head, post
 
 
 async def large_task(strain, size):
@@ -29,9 +29,7 @@ async def test_one_that_stops_reading_is_dismissed(strained, authority, read):
 async def test_one_that_goes_on_gets_all_of_a_last_reply(strained, authority):
     strain = await strained("--stall-timeout", "2s", authority=authority)
     task = await large_task(strain, 12 * MIB)
-    line = await strain.open(
-        get(f"/tasks/{task['id']}").replace(b"\r\n", b"\r\nConnection: close\r\n", 1)
-    )
+    line = await strain.open(head(0, f"GET /tasks/{task['id']}", "Connection: close\r\n"))
     await line.reader.readuntil(b"\r\n\r\n")
     body = b""
     for _ in range(24):

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from depute.cli.calling.options import Options
+from depute.client.requirements import takes_signature
 from depute.protocol import errors
 from depute.protocol.card import AgentCard, SecurityScheme
 from depute.protocol.extensions import SEALED
@@ -115,7 +116,7 @@ def _asked(card: AgentCard | None) -> str:
 
 def _variable(scheme: SecurityScheme) -> str:
     http = scheme.http_auth_security_scheme
-    if http and http.scheme.lower() == "signature":
+    if takes_signature(scheme):
         return "A2ACLI_SIGNER_KEY"
     if http and http.scheme.lower() != "bearer":
         return "A2ACLI_SVC_PARAM to an Authorization header"
