@@ -12,9 +12,8 @@ from depute.client.following import Following
 from depute.engine.outcomes import log
 from depute.protocol.errors import DeputeError
 from depute.protocol.extensions import DELEGATION, RESUME
-from depute.protocol.model import Message, Part, Task, TaskStatus, TaskStatusUpdateEvent
+from depute.protocol.model import Message, Task, TaskStatus, TaskStatusUpdateEvent
 from depute.protocol.requests import SendMessageRequest, TaskPushNotificationConfig
-from depute.protocol.states import SETTLED, TaskState
 
 if TYPE_CHECKING:
     from depute.trust import Signer
@@ -61,12 +60,16 @@ class Child:
         """Whether it holds ended tasks back from its retention until told that they are read."""
         return self._connection.extension(DELEGATION) is not None
 
+    @property
+    def resumes(self) -> bool:
+        """Whether it streams a task's events from any position."""
+        return self._connection.extension(RESUME) is not None
+
     async def attach(
-        self, task_id: str, seen: Seen, ignored: str, on_progress: Callable[[list[Part]], None]
+        self, task_id: str, seen: Seen, on_status: Callable[[TaskStatus], bool]
     ) -> None:
-        """Pass the task's progress on, for a moment or until it ends or asks."""
-        resumes = self._connection.extension(RESUME) is not None
-        following = Following(self._connection, task_id, seen.position if resumes else "")
+        """Follow the task for a moment, or until `on_status` says that this is far enough."""
+        following = Following(self._connection, task_id, seen.position if self.resumes else "")
         with contextlib.suppress(TimeoutError, DeputeError):
             async with (
                 asyncio.timeout(ATTACH_SECONDS),
@@ -75,8 +78,7 @@ class Child:
                 async for batch in batches:
                     seen.position = following.last_id or seen.position
                     for status in (e.status for e in batch if isinstance(e, _WITH_STATUS)):
-                        pass_on(status, seen, on_progress)
-                        if status.state in SETTLED and mark_of(status) != ignored:
+                        if on_status(status):
                             return
 
     async def add_webhook(self, task_id: str, config: TaskPushNotificationConfig) -> bool:
@@ -88,11 +90,3 @@ class Child:
             log.info("A delegate takes no webhook from here, and will be polled: %s", error)
             return False
         return True
-
-
-def pass_on(status: TaskStatus, seen: Seen, on_progress: Callable[[list[Part]], None]) -> None:
-    message = status.message
-    is_progress = status.state is TaskState.WORKING
-    if message and message.parts and is_progress and message.message_id != seen.progress_id:
-        seen.progress_id = message.message_id
-        on_progress(message.parts)

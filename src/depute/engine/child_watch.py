@@ -2,7 +2,7 @@
 
 from depute.client.retrying import is_passing
 from depute.engine.activity import Wait
-from depute.engine.child import Child, Seen, mark_of, pass_on
+from depute.engine.child import Child, Seen, mark_of
 from depute.engine.errand import Errand, Outcome
 from depute.engine.log import Entry
 from depute.engine.output import Try
@@ -15,8 +15,8 @@ from depute.protocol.errors import (
     InvalidCardError,
     TimedOutError,
 )
-from depute.protocol.model import Part, Task
-from depute.protocol.states import SETTLED
+from depute.protocol.model import Task, TaskStatus
+from depute.protocol.states import SETTLED, TaskState
 from depute.protocol.values import codec, to_json
 
 # Without a `timeout`: how long an agent that has the work may be away.
@@ -28,6 +28,8 @@ _STUMBLING_PATIENCE = 300.0
 _POLLING = (0.25, 1.0, 60.0)
 # For a child that will call when something happens, or that is waiting for our own answer.
 _CHECKING = (0.5, 5.0, 900.0)
+# How many attachments an end or a question may be kept waiting for the progress before it.
+_CATCH_UPS = 5
 
 
 class Watch:
@@ -40,6 +42,8 @@ class Watch:
         self.seen: Seen = codec(Seen).read(run.past.notes.get(errand.key, {}))
         # The question last answered, which a child may go on showing for a moment.
         self.answered = ""
+        # The last status that an attachment of this run has read.
+        self._heard = ""
 
     async def outage(self, error: DeputeError, give_up_at: float) -> Outcome | None:
         """Pause after a passing failure, or give up."""
@@ -86,16 +90,34 @@ class Watch:
             seen.status, seen.changed_at = mark_of(task.status), clock()
         return task
 
+    async def catch_up(self, task: Task) -> None:
+        """Pass on the progress before an end or a question that no attachment has come to."""
+        mark = mark_of(task.status)
+        if task.state not in SETTLED or mark == self.answered or not self._child.resumes:
+            return
+
+        def has_arrived(status: TaskStatus) -> bool:
+            self._hear(status)
+            return self._heard == mark
+
+        for _ in range(_CATCH_UPS):
+            if self._heard == mark:
+                return
+            before = self.seen.position
+            with self._run.activity.napping():
+                await self._child.attach(task.id, self.seen, has_arrived)
+            self.note()
+            if self.seen.position == before:
+                return
+
     async def _attach(self, task: Task) -> Task:
         run, seen, child = self._run, self.seen, self._child
-        # Progress that is passed on is never sent again, as if it came from within a step.
-        within = Try(self._errand.key)
 
-        def on_progress(parts: list[Part]) -> None:
-            run.check()
-            run.output.progress(parts, within)
+        def has_settled(status: TaskStatus) -> bool:
+            self._hear(status)
+            return status.state in SETTLED and self._heard != self.answered
 
-        await child.attach(task.id, seen, self.answered, on_progress)
+        await child.attach(task.id, seen, has_settled)
         task = await child.remote.get(task.id)
         if seen.has_webhook is None and not task.state.terminal:
             config = wake_config(
@@ -105,8 +127,21 @@ class Watch:
             if seen.has_webhook:  # it will not tell of what happened before
                 task = await child.remote.get(task.id)
         if seen.position == "1":
-            pass_on(task.status, seen, on_progress)
+            self._pass_on(task.status)
         return task
+
+    def _hear(self, status: TaskStatus) -> None:
+        self._heard = mark_of(status)
+        self._pass_on(status)
+
+    def _pass_on(self, status: TaskStatus) -> None:
+        message, seen = status.message, self.seen
+        is_progress = status.state is TaskState.WORKING
+        if message and message.parts and is_progress and message.message_id != seen.progress_id:
+            seen.progress_id = message.message_id
+            self._run.check()
+            # Progress that is passed on is never sent again, as if it came from within a step.
+            self._run.output.progress(message.parts, Try(self._errand.key))
 
     async def pause(self, nudges: int, wait: Wait | None = None, *, is_idle: bool = False) -> None:
         """Park until it is time for another look, or the child calls."""

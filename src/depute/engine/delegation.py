@@ -115,6 +115,9 @@ class _Delegation:
         if record is None:
             await run.begin(key)
             outcome = await work()
+            # The record of a send that cannot be repeated waits for nothing.
+            if outcome.task and (name != "sent" or self._child.may_repeat(self._errand.message)):
+                await self._watch.catch_up(outcome.task)
             if outcome.task and not outcome.task.state.terminal:
                 outcome.task = replace(outcome.task, artifacts=[], history=[])
             record = Record(key=key, at=run.host.clock(), value=to_json(outcome))
