@@ -141,19 +141,51 @@ async def test_a_grant_serves_one_request_of_one_task(site, agent, seen, replay)
     assert (await remote.get(other)).state is TaskState.AUTH_REQUIRED
 
 
+async def race(remote, task, **options):
+    """The one of five tokens, granted at once, that was not refused."""
+    tokens = [f"token number {n}" for n in range(5)]
+    grants = [remote._server.app.grant(task.id, token, **options) for token in tokens]
+    results = await asyncio.gather(*grants, return_exceptions=True)
+    assert sum(isinstance(each, UnsupportedOperationError) for each in results) == 4, results
+    return tokens[results.index(None)]
+
+
 @pytest.mark.every_store
 async def test_of_several_decisions_at_once_one_wins_and_none_spills_over(site, agent, seen):
     remote = await site.start(agent)
     task = await remote.send("go", skill="twice")
-    app = remote._server.app
-    grants = [app.grant(task.id, f"token number {n}") for n in range(5)]
-    results = await asyncio.gather(*grants, return_exceptions=True)
-    winner = results.index(None)
-    assert sum(isinstance(each, UnsupportedOperationError) for each in results) == 4
+    winning = await race(remote, task, request_id=task.status.message.message_id)
     assert (await remote.wait(task)).state is TaskState.AUTH_REQUIRED
     await remote.grant(task.id, "last")
     await remote.wait(task)
-    assert seen == [[f"token number {winner}", "last"]]
+    assert seen == [[winning, "last"]]
+
+
+@pytest.mark.every_store
+async def test_of_several_decisions_that_name_no_request_one_wins(site, agent, seen):
+    remote = await site.start(agent)
+    task = await remote.send("go")
+    winning = await race(remote, task)
+    await remote.wait(task)
+    assert seen == ["before", winning]
+
+
+async def test_a_named_request_is_decided_when_put_again_and_never_the_next(site, agent, seen):
+    remote = await site.start(agent)
+    task = await remote.send("go", skill="twice")
+    first = task.status.message.message_id
+    again = await remote.send("hello?", task_id=task.id)
+    assert again.status.message.message_id != first
+    await remote.grant(task.id, "the first one", request_id=first)
+    second = (await remote.wait(task)).status.message.message_id
+    for stale in (first, again.status.message.message_id, "unknown", ""):
+        with pytest.raises(UnsupportedOperationError, match="That request is not open"):
+            await remote.grant(task.id, "a second click", request_id=stale)
+        with pytest.raises(UnsupportedOperationError, match="That request is not open"):
+            await remote.deny(task.id, request_id=stale)
+    await remote.grant(task.id, "the second one", request_id=second)
+    await remote.wait(task)
+    assert seen == [["the first one", "the second one"]]
 
 
 async def test_only_a_task_that_waits_for_authorization_can_be_granted(site, agent):

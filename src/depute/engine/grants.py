@@ -38,6 +38,8 @@ from depute.store.keys import Keyring, WrongKeyError
 
 # The kinds of the keys under which a request is put, and decided.
 REQUEST, DECISION = "authorize", "decision"
+# A request: the key that decides it, the id of a message that put it, or `None` for the open one.
+Wanted = Key | str | None
 
 
 def decision_of(request: Key) -> Key:
@@ -60,22 +62,22 @@ class Grants:
         self._clock = clock
         self._write = write
 
-    async def grant(self, task_id: str, value: Any, decision: Key | None = None) -> None:
-        """Grant the request that is open now or, with `decision`, that one only."""
+    async def grant(self, task_id: str, value: Any, wanted: Wanted = None) -> None:
         try:
             credential = Credential(to_json(value), secrets.token_hex(16))
         except TypeError:
             kind = type(value).__name__
             raise SetupError(f"A credential is text or other JSON; this {kind} is not.") from None
-        await self._decide(task_id, credential, decision)
+        await self._decide(task_id, credential, wanted)
 
-    async def deny(self, task_id: str, decision: Key | None = None) -> None:
-        await self._decide(task_id, None, decision)
+    async def deny(self, task_id: str, wanted: Wanted = None) -> None:
+        await self._decide(task_id, None, wanted)
 
-    async def _decide(self, task_id: str, credential: Credential | None, key: Key | None) -> None:
+    async def _decide(self, task_id: str, credential: Credential | None, wanted: Wanted) -> None:
         # A write is refused if the status has changed meanwhile. The request may be open still.
         while True:
-            row, key = await self.open_request(task_id, key)
+            row, key = await self.open_request(task_id, wanted)
+            wanted = key
             # Later than the status that it replaces, so that of two decisions only one finds that.
             now = max(self._clock(), row.status.at + 1e-5)
             entries = [
@@ -90,24 +92,24 @@ class Grants:
             if await self._write(change) is not None:
                 return
 
-    async def open_request(self, task_id: str, wanted: Key | None) -> tuple[Row, Key]:
+    async def open_request(self, task_id: str, wanted: Wanted) -> tuple[Row, Key]:
         """A task's row, and the key that decides what it waits for. Raises unless it does wait."""
         row = await self._store.row(task_id)
         if row is None or row.scope.agent != self._agent_id:
             raise not_found(task_id)
-        key = None if row.status.state.terminal else await _undecided(self._store, row)
-        if key is not None and wanted in (None, key):
+        key = None if row.status.state.terminal else await _undecided(self._store, row, wanted)
+        if key is not None:
             return row, key
         if wanted is None and row.status.state is TaskState.AUTH_REQUIRED:
             why = "It passes on the request of an agent that it delegated to: decide it there"
         else:
-            why = "That request is not open" if wanted else f"It is {row.status.state.name}"
+            why = f"It is {row.status.state.name}" if wanted is None else "That request is not open"
         raise UnsupportedOperationError(
             f"Task {quoted(task_id)} is not waiting for an authorization of its own. {why}."
         )
 
 
-async def _undecided(store: Store, row: Row) -> Key | None:
+async def _undecided(store: Store, row: Row, wanted: Wanted) -> Key | None:
     requests: dict[str, Key] = {}
     decided: set[Key] = set()
     asked = answered = ""
@@ -124,7 +126,9 @@ async def _undecided(store: Store, row: Row) -> Key | None:
     # A message makes the task WORKING until the request has been put again. It stays open.
     is_open = row.status.state is TaskState.AUTH_REQUIRED or asked == answered
     key = requests.get(asked)
-    return key if is_open and key not in decided else None
+    named = requests.get(wanted) if isinstance(wanted, str) else wanted
+    is_wanted = wanted is None or named == key
+    return key if is_open and is_wanted and key not in decided else None
 
 
 @contextlib.asynccontextmanager

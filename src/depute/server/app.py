@@ -116,18 +116,19 @@ class App:
         """The port that gRPC listens on, once the app has started."""
         return self._card.grpc_port
 
-    async def grant(self, task_id: str, credential: Any) -> None:
+    async def grant(self, task_id: str, credential: Any, *, request_id: str | None = None) -> None:
         """Give a task what its `ctx.authorize` is waiting for: text, or any other JSON.
 
+        With `request_id`, the id of the status message that asked, no other request is granted.
         The app need not be running, if it has the store and the key of one that is.
         """
         async with self._grants() as grants:
-            await grants.grant(task_id, credential)
+            await grants.grant(task_id, credential, request_id)
 
-    async def deny(self, task_id: str) -> None:
+    async def deny(self, task_id: str, *, request_id: str | None = None) -> None:
         """Have the `ctx.authorize` that a task is waiting in raise `AuthorizationDeniedError`."""
         async with self._grants() as grants:
-            await grants.deny(task_id)
+            await grants.deny(task_id, request_id)
 
     def _grants(self) -> contextlib.AbstractAsyncContextManager[Grants]:
         if self._engine:

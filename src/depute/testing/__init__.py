@@ -87,15 +87,15 @@ class Remote(Client):
             await self._server.replace(_app(agent, settings, self._agent_clock, old._replay))
             self._served_agent = agent
 
-    async def grant(self, task_id: str, credential: Any) -> None:
+    async def grant(self, task_id: str, credential: Any, *, request_id: str | None = None) -> None:
         """Give a task the credential that its `ctx.authorize` waits for, as `app.grant` does."""
         async with self._steering:
-            await self._server.app.grant(task_id, credential)
+            await self._server.app.grant(task_id, credential, request_id=request_id)
 
-    async def deny(self, task_id: str) -> None:
+    async def deny(self, task_id: str, *, request_id: str | None = None) -> None:
         """Refuse a task's request for authorization, as `app.deny` does."""
         async with self._steering:
-            await self._server.app.deny(task_id)
+            await self._server.app.deny(task_id, request_id=request_id)
 
     async def skip(self, seconds: float) -> None:
         """Move the agent's clock forward, and let what comes due on the way run."""
