@@ -52,8 +52,7 @@ class Server:
         with contextlib.ExitStack() as undo:
             # Not under pytest's folder, which the server's own account cannot enter.
             self.folder = Path(undo.enter_context(tempfile.TemporaryDirectory(prefix="depute-db-")))
-            self._as_owner = {"cwd": self.folder, **_account(self.account)}
-            os.chown(self.folder, self._as_owner.get("user", -1), -1)
+            self._as_owner = _hand_over(self.folder, self.account)
             undo.callback(self.crash)
             self._create()
             self.start()
@@ -68,12 +67,12 @@ class Server:
         """Start the server, and wait until it answers."""
         with open(self.folder / "log", "ab") as log:
             self._popen = subprocess.Popen(
-                [*map(str, self._command()), *self.options],
+                [*self._as_owner, *map(str, self._command()), *self.options],
+                cwd=self.folder,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
                 start_new_session=True,
-                **self._as_owner,
             )
         deadline = time.monotonic() + PATIENCE
         while not self._answers():
@@ -121,8 +120,9 @@ class Server:
         """Create the user, at the first start."""
 
     def _run(self, *command):
+        command = [*self._as_owner, *map(str, command)]
         done = subprocess.run(
-            [*map(str, command)], capture_output=True, text=True, timeout=PATIENCE, **self._as_owner
+            command, cwd=self.folder, capture_output=True, text=True, timeout=PATIENCE
         )
         if done.returncode:
             raise RuntimeError(done.stdout + done.stderr)
@@ -239,15 +239,21 @@ def name_of(url):
     return url.partition("?")[0].rpartition("/")[2]
 
 
-def _account(name):
-    """The arguments of `subprocess` that run a server as its own user: none will run as root."""
+def _hand_over(folder, name):
+    """Give a folder to a server's user, since none runs as root. Returns how to run as that user.
+
+    `subprocess`'s own `user=` needs a full fork, in which gRPC restarts its threads. They then
+    find their files closed, and may abort the child before it has become the program.
+    """
     if os.geteuid() != 0:
-        return {}
+        return []
     try:
         entry = pwd.getpwnam(name)
     except KeyError:
         entry = pwd.getpwnam("nobody")
-    return {"user": entry.pw_uid, "group": entry.pw_gid, "extra_groups": []}
+    os.chown(folder, entry.pw_uid, -1)
+    ids = (f"--reuid={entry.pw_uid}", f"--regid={entry.pw_gid}", "--clear-groups")
+    return [program("setpriv"), *ids]
 
 
 def _is_running(pid):
