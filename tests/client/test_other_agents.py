@@ -55,11 +55,17 @@ async def test_a_task_that_ended_during_the_cut_is_compared_with_what_was_shown(
     assert await streamed(other) == ([("a", False), ("b", True), *rest], TaskState.COMPLETED)
 
 
-async def test_a_chunk_that_fell_between_snapshot_and_stream_is_made_good(other):
+@pytest.mark.parametrize(
+    ("stored", "later"), [("a", "c"), ("ab", "bc"), ("a", "")], ids=["gap", "overlap", "no chunks"]
+)
+async def test_a_stream_that_does_not_meet_its_snapshot_yields_each_chunk_once(
+    other, stored, later
+):
     other.on("SendStreamingMessage", begun("a"))
-    other.on("SubscribeToTask", [{"task": task("WORKING", "a")}, chunk("c"), status("COMPLETED")])
+    events = [{"task": task("WORKING", *stored)}, *map(chunk, later), status("COMPLETED")]
+    other.on("SubscribeToTask", events)
     other.on("GetTask", task("COMPLETED", "a", "b", "c"))
-    assert (await streamed(other))[0][-1] == ("abc", False)
+    assert await streamed(other) == ([("a", False), ("b", True), ("c", True)], TaskState.COMPLETED)
 
 
 async def test_an_agent_that_cannot_stream_is_polled(other):

@@ -54,7 +54,7 @@ class Following:
         self._is_over = False
         self._polls = False
         self._poll_pause = _FIRST_POLL
-        # Whether events may have fallen between a snapshot and the stream that went on from it.
+        # Whether the stream that went on from a snapshot may have skipped events, or repeat some.
         self._may_have_gaps = False
 
     async def batches(self) -> Batches:
@@ -167,8 +167,11 @@ class Following:
     def _take_all(self, arrivals: Arrivals) -> list[Event]:
         batch: list[Event] = []
         for event_id, event in arrivals:
-            if self._may_have_gaps and isinstance(event, TaskStatusUpdateEvent) and _closes(event):
-                # The stored task has the last word, so that half a result never passes for whole.
+            if self._may_have_gaps and (
+                isinstance(event, TaskArtifactUpdateEvent)
+                or (isinstance(event, TaskStatusUpdateEvent) and _closes(event))
+            ):
+                # Only the stored task says where a chunk belongs, and that the result is whole.
                 self._polls, self._poll_pause = True, 0.0
                 break
             batch += self._take(event)
