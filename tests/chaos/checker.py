@@ -129,6 +129,13 @@ def totals(histories):
     return counts
 
 
+def seen_starting_over(history):
+    """Whether the streams have so far shown a new run begin one of the artifacts again."""
+    updates = [_update(event) for event in dict(_streamed(history)).values()]
+    begun = [each["artifact"]["name"] for each in updates if each and not each.get("append")]
+    return len(set(begun)) < len(begun)
+
+
 def is_end(status):
     return state_of({"status": status}) in ENDS
 

@@ -22,6 +22,7 @@ from tests.support.processes import state_of, until
 
 FAULTS = int(os.environ.get("CHAOS_FAULTS", "4"))
 SEED = int(os.environ.get("CHAOS_SEED", "1"))
+SPARE_KILLS = 12
 
 
 async def observe(urls, trouble, patience=60):
@@ -37,20 +38,27 @@ async def observe(urls, trouble, patience=60):
     return load.histories
 
 
-@pytest.mark.timeout(180 + 15 * FAULTS)
+@pytest.mark.timeout(180 + 15 * (FAULTS + SPARE_KILLS))
 @pytest.mark.parametrize("kind", [Postgres, MariaDB], ids=["postgres", "mysql"])
 async def test_faults_lose_nothing_and_let_no_stale_runner_write(processes, kind):
     rng, suffered = random.Random(SEED), Counter()
+
+    async def suffer(fault):
+        await fault(rng)
+        suffered[fault.__name__] += 1
+        await asyncio.sleep(LEASE * rng.uniform(0.3, 2))
 
     async def trouble(load):
         faults = [cluster.kill, cluster.freeze, cluster.cut, cluster.restart_database]
         for number in range(FAULTS):
             if number % len(faults) == 0:
                 rng.shuffle(faults)
-            fault = faults[number % len(faults)]
-            await fault(rng)
-            suffered[fault.__name__] += 1
-            await asyncio.sleep(LEASE * rng.uniform(0.3, 2))
+            await suffer(faults[number % len(faults)])
+        # A few faults can all miss the tasks that are halfway through an artifact.
+        for _ in range(SPARE_KILLS):
+            if any(map(checker.seen_starting_over, load.histories)):
+                return
+            await suffer(cluster.kill)
 
     with kind() as database:
         async with Cluster(processes, database, "tests.chaos.agent").running() as cluster:
