@@ -27,7 +27,11 @@ BRIEFLY = ["--rounds", "1", "--seconds", "0.3", "--shrink", "100", "--tasks", "1
         ("client", "", ["sdk ÷ depute"]),
         ("waiting stored soak search", "", ["Memory", "ListTasks", "Seconds", "Restart"]),
         ("bearer signed receipts", "", ["OIDC", "depute, ES256", "receipts"]),
-        ("stores crossing", "postgres pgbouncer mariadbd", ["MariaDB, steps", "PostgreSQL behind"]),
+        (
+            "stores crossing",
+            "postgres pgbouncer mariadbd",
+            ["MariaDB, steps", "SDK ÷ depute", "PostgreSQL behind"],
+        ),
         pytest.param(
             "routing",
             "",

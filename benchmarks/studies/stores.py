@@ -1,5 +1,6 @@
-"""What a task costs on each store, the database's CPU included."""
+"""What a task costs on each store, the database's CPU included, and the SDK's on PostgreSQL."""
 
+from types import ModuleType
 from typing import NamedTuple
 
 import psutil
@@ -9,7 +10,7 @@ from benchmarks.figures import spread
 from benchmarks.load import HEADERS
 from benchmarks.measure import Scale, cpu_seconds, serving
 from benchmarks.scenarios import echo
-from benchmarks.servers import depute
+from benchmarks.servers import depute, sdk
 from tests.support.databases import MariaDB, Postgres, Server
 
 
@@ -23,29 +24,39 @@ class Cost(NamedTuple):
 async def run(scale: Scale) -> list[tuple[str, ...]]:
     costs: dict[tuple[str, str], list[Cost]] = {}
     with Postgres(durable=True) as postgres, MariaDB(durable=True) as mariadb:
-        turns = [("SQLite", None), ("PostgreSQL", postgres), ("MariaDB", mariadb)]
+        turns = [
+            ("SQLite", depute, None),
+            ("PostgreSQL", depute, postgres),
+            ("SDK on PostgreSQL", sdk, postgres),
+            ("MariaDB", depute, mariadb),
+        ]
         for number in range(scale.rounds):
-            for name, database in turns[:: -1 if number % 2 else 1]:
-                for skill, cost in (await _sample(database, scale)).items():
+            for name, server, database in turns[:: -1 if number % 2 else 1]:
+                for skill, cost in (await _sample(server, database, scale)).items():
                     costs.setdefault((name, skill), []).append(cost)
     rows = [("", "tasks a second", "server CPU, µs a task", "database CPU", "both")]
     for (name, skill), samples in costs.items():
         rows.append((f"{name}, {skill}", *map(spread, zip(*samples, strict=True))))
-    return rows
+    pairs = zip(costs["SDK on PostgreSQL", "echo"], costs["PostgreSQL", "echo"], strict=True)
+    ratios = [theirs.both / ours.both for theirs, ours in pairs]
+    return [*rows, ("SDK ÷ depute, on PostgreSQL", "", "", "", spread(ratios))]
 
 
-async def _sample(database: Server | None, scale: Scale) -> dict[str, Cost]:
+async def _sample(server: ModuleType, database: Server | None, scale: Scale) -> dict[str, Cost]:
     """For each skill, what it costs a new server on a new database."""
     store = database and database.database()
-    flags = depute.on_store(store) if store else ()
+    if server is sdk:
+        flags, skills = ("--store", store), ("echo",)
+    else:
+        flags, skills = depute.on_store(store) if store else (), ("echo", "steps")
     costs = {}
-    async with serving(depute, *flags) as (url, process), ClientSession(headers=HEADERS) as session:
+    async with serving(server, *flags) as (url, process), ClientSession(headers=HEADERS) as session:
 
         def spent() -> tuple[float, float]:
             theirs = cpu_seconds(psutil.Process(database.pids()[0])) if database else 0
             return cpu_seconds(process), theirs
 
-        for skill in ("echo", "steps"):
+        for skill in skills:
             await echo.run(session, url, scale.warm_up, skill)
             before = spent()
             load = await echo.run(session, url, scale.seconds, skill)
