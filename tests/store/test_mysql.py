@@ -78,12 +78,13 @@ async def test_tls_is_used_when_offered_and_checked_when_asked(authority):
         assert await cipher_of(f"{url}?ssl-ca={authority.ca}&ssl-cert={cert}&ssl-key={key}")
 
 
-async def test_replicas_that_start_together_migrate_once(mysql_url, mysql_server):
+async def test_replicas_that_start_together_migrate_once(mysql_url, mysql_server, caplog):
     async def start():
         async with opened(mysql_url) as store:
             await create(store)
 
     await asyncio.gather(*(start() for _ in range(5)))
+    assert [each.message for each in caplog.records if each.name == "asyncmy"] == []
     counts = "SELECT count(*) FROM depute_format UNION ALL SELECT count(*) FROM depute_tasks"
     assert mysql_server.sql(counts, name_of(mysql_url)).split() == [
         f"{len(schema.MIGRATIONS)}",

@@ -21,13 +21,14 @@ _MOST_INLINE = 2**18
 _PACKET_MARGIN = 1024
 
 # Nothing is left to the server's defaults. Under READ COMMITTED a lock takes no gaps with it.
+# The driver would log each note, such as that a table exists, as a warning.
 _SETTINGS = (
     "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED",
     "SET NAMES utf8mb4",
     "SET sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', time_zone = '+00:00',"
     " autocommit = 1, completion_type = 0, sql_safe_updates = 0, sql_big_selects = 1,"
     " sql_select_limit = 18446744073709551615, innodb_lock_wait_timeout = 4,"
-    " net_write_timeout = 10 /*M! , in_predicate_conversion_threshold = 0 */",
+    " sql_notes = 0, net_write_timeout = 10 /*M! , in_predicate_conversion_threshold = 0 */",
     "SELECT @@max_allowed_packet",
 )
 _VALUE = re.compile(r"([\w.`]+ (?:NOT )?IN )?:([a-z_]\w*)")
