@@ -19,6 +19,10 @@ UVICORN = {
 }
 
 
+def on_store(url: str) -> tuple[str, ...]:
+    return "--store", url
+
+
 def command(port: int) -> list[str]:
     return [sys.executable, "-m", __name__, str(port)]
 

@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack
 
 from aiohttp import ClientSession
 
+from benchmarks.contest import ratios
 from benchmarks.figures import spread
 from benchmarks.load import HEADERS, WrongReply
 from benchmarks.measure import Sample, Scale, cost, serving
@@ -25,9 +26,9 @@ def command(port: int) -> list[str]:
 async def run(scale: Scale) -> list[tuple[str, ...]]:
     samples = await _rounds(scale)
     rows = [("", "requests a second", "server CPU, µs a request", "times less than sdk")]
+    cpu = {name: tuple(each.cpu_microseconds for each in own) for name, own in samples.items()}
     for name, own in samples.items():
-        pairs = zip(samples["sdk, unsigned"], own, strict=True)
-        less = [theirs.cpu_microseconds / ours.cpu_microseconds for theirs, ours in pairs]
+        less = ratios(cpu["sdk, unsigned"], cpu[name])
         rows.append((name, *map(spread, zip(*own, strict=True)), spread(less)))
     return rows
 

@@ -6,12 +6,15 @@ from typing import NamedTuple
 import psutil
 from aiohttp import ClientSession
 
+from benchmarks.contest import ratios
 from benchmarks.figures import spread
 from benchmarks.load import HEADERS
 from benchmarks.measure import Scale, cpu_seconds, serving
 from benchmarks.scenarios import echo
 from benchmarks.servers import depute, sdk
 from tests.support.databases import MariaDB, Postgres, Server
+
+SKILLS = {depute: ("echo", "steps"), sdk: ("echo",)}
 
 
 class Cost(NamedTuple):
@@ -37,18 +40,15 @@ async def run(scale: Scale) -> list[tuple[str, ...]]:
     rows = [("", "tasks a second", "server CPU, µs a task", "database CPU", "both")]
     for (name, skill), samples in costs.items():
         rows.append((f"{name}, {skill}", *map(spread, zip(*samples, strict=True))))
-    pairs = zip(costs["SDK on PostgreSQL", "echo"], costs["PostgreSQL", "echo"], strict=True)
-    ratios = [theirs.both / ours.both for theirs, ours in pairs]
-    return [*rows, ("SDK ÷ depute, on PostgreSQL", "", "", "", spread(ratios))]
+    theirs = tuple(cost.both for cost in costs["SDK on PostgreSQL", "echo"])
+    ours = tuple(cost.both for cost in costs["PostgreSQL", "echo"])
+    return [*rows, ("SDK ÷ depute, on PostgreSQL", "", "", "", spread(ratios(theirs, ours)))]
 
 
 async def _sample(server: ModuleType, database: Server | None, scale: Scale) -> dict[str, Cost]:
     """For each skill, what it costs a new server on a new database."""
     store = database and database.database()
-    if server is sdk:
-        flags, skills = ("--store", store), ("echo",)
-    else:
-        flags, skills = depute.on_store(store) if store else (), ("echo", "steps")
+    flags = server.on_store(store) if store else ()
     costs = {}
     async with serving(server, *flags) as (url, process), ClientSession(headers=HEADERS) as session:
 
@@ -56,7 +56,7 @@ async def _sample(server: ModuleType, database: Server | None, scale: Scale) -> 
             theirs = cpu_seconds(psutil.Process(database.pids()[0])) if database else 0
             return cpu_seconds(process), theirs
 
-        for skill in skills:
+        for skill in SKILLS[server]:
             await echo.run(session, url, scale.warm_up, skill)
             before = spent()
             load = await echo.run(session, url, scale.seconds, skill)
