@@ -125,15 +125,13 @@ def totals(histories):
         counts["events streamed"] += len(_streamed(each))
         counts["webhooks"] += len(dict(each.posts))
         counts["webhooks repeated"] += len(each.posts) - len(dict(each.posts))
-        counts["artifacts started over"] += _fresh_starts(each.log) - len(_fold(each.log))
+        counts["artifacts started over"] += _starts_over(each.log)
     return counts
 
 
 def seen_starting_over(history):
     """Whether the streams have so far shown a new run begin one of the artifacts again."""
-    updates = [_update(event) for event in dict(_streamed(history)).values()]
-    begun = [each["artifact"]["name"] for each in updates if each and not each.get("append")]
-    return len(set(begun)) < len(begun)
+    return _starts_over(dict(_streamed(history)).items()) > 0
 
 
 def is_end(status):
@@ -179,8 +177,10 @@ def _fold(log):
     return texts
 
 
-def _fresh_starts(log):
-    return sum(not update.get("append") for _, event in log if (update := _update(event)))
+def _starts_over(log):
+    updates = (_update(event) for _, event in log)
+    begun = [each["artifact"]["name"] for each in updates if each and not each.get("append")]
+    return len(begun) - len(set(begun))
 
 
 def _unmerged(events):
