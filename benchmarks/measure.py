@@ -3,7 +3,6 @@
 import asyncio
 import importlib
 import os
-import socket
 import subprocess
 import tempfile
 from collections.abc import AsyncIterator, Awaitable
@@ -16,6 +15,7 @@ import aiohttp
 import psutil
 
 from benchmarks.load import Load
+from tests.support.ports import reserve_port
 
 ROOT = Path(__file__).parents[1]
 
@@ -45,11 +45,6 @@ async def cost(process: psutil.Process, work: Awaitable[Load]) -> Sample:
     return Sample(load.units / load.seconds, (cpu_seconds(process) - before) / load.units * 1e6)
 
 
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
 def new_folder() -> tempfile.TemporaryDirectory:
     # In the checkout, because the temporary folder is often in memory, where a sync is free.
     return tempfile.TemporaryDirectory(dir=ROOT, prefix=".benchmark-")
@@ -60,7 +55,7 @@ async def serving(
     server: ModuleType, *flags: str, folder: str | None = None
 ) -> AsyncIterator[tuple[str, psutil.Process]]:
     """The URL and the process of a new server, with the store in `folder` or an empty one."""
-    port = free_port()
+    port = reserve_port()
     url = f"http://127.0.0.1:{port}/"
     env = {name: value for name, value in os.environ.items() if not name.startswith("DEPUTE_")}
     with nullcontext(folder) if folder else new_folder() as cwd:

@@ -5,7 +5,6 @@ import contextlib
 import itertools
 import os
 import random
-import socket
 import sqlite3
 import subprocess
 import sys
@@ -15,6 +14,7 @@ import pytest
 
 from depute import Client, TaskState
 from depute.push import Receiver
+from tests.support.ports import reserve_port
 from tests.support.processes import Process, environment, until
 
 EXAMPLE = Path(__file__).parents[1] / "examples/onboarding"
@@ -23,9 +23,9 @@ RUNS = int(os.environ.get("ONBOARDING_RUNS", "3"))
 
 def test_one_command_runs_the_example_and_the_hr_agent_is_short():
     command = [sys.executable, EXAMPLE / "run.py"]
-    done = subprocess.run(command, capture_output=True, text=True, env=environment(), check=True)
-    assert "HR says: COMPLETED {'account': 1, 'order': 2}" in done.stdout
-    assert done.stdout.split()[-2:] == ["webhook:", "COMPLETED"]
+    said = subprocess.check_output(command, text=True, env=environment())
+    assert "HR says: COMPLETED {'account': 1, 'order': 2}" in said
+    assert said.split()[-2:] == ["webhook:", "COMPLETED"]
     assert len((EXAMPLE / "hr.py").read_text().splitlines()) < 40
 
 
@@ -33,10 +33,7 @@ class Company:
     def __init__(self, folder):
         self.folder = folder
         self.lives = {name: [] for name in ("hr", "it", "inbox")}
-        with contextlib.ExitStack() as held:
-            listeners = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in "123"]
-            ports = [str(each.getsockname()[1]) for each in listeners]
-        self.ports = dict(zip(self.lives, ports, strict=True))
+        self.ports = {name: str(reserve_port()) for name in self.lives}
         self.urls = {name: f"http://127.0.0.1:{port}" for name, port in self.ports.items()}
 
     async def start(self, name):

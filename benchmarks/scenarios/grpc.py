@@ -8,8 +8,9 @@ from a2a.types import a2a_pb2, a2a_pb2_grpc
 from google.protobuf.json_format import MessageToDict
 
 from benchmarks.load import message
-from benchmarks.measure import Sample, Scale, contender, free_port
+from benchmarks.measure import Sample, Scale, contender
 from benchmarks.scenarios import echo
+from tests.support.ports import reserve_port
 
 CONTENDERS = ("depute", "sdk")
 COLUMNS = echo.COLUMNS
@@ -18,7 +19,7 @@ OPTIONS = [("grpc.use_local_subchannel_pool", 1), ("grpc.enable_http_proxy", 0)]
 
 
 async def sample(name: str, scale: Scale) -> Sample:
-    port = free_port()
+    port = reserve_port()
     async with contender(name, "--grpc-port", str(port)) as (_, process), AsyncExitStack() as stack:
         senders = []
         for _ in range(echo.CONNECTIONS):

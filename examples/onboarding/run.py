@@ -15,14 +15,12 @@ if not importlib.util.find_spec("mcp"):
     sys.exit("The IT agent needs the extra mcp: run pip install '.[mcp]' in depute's checkout.")
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
-
-
-ports = {name: free_port() for name in ("hr", "it", "inbox")}
-urls = {name: f"http://127.0.0.1:{port}" for name, port in ports.items()}
-os.environ.update(IT_URL=urls["it"], INBOX_URL=urls["inbox"], PYTHONPATH=str(Path(__file__).parent))
+def reserve_port():
+    """Bound but not listening, so that the port goes to no other program meanwhile."""
+    holder = cleanup.enter_context(socket.socket())
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("", 0))
+    return holder.getsockname()[1]
 
 
 def start(name, *command, **options):
@@ -40,6 +38,10 @@ def serve(name):
 
 with contextlib.ExitStack() as cleanup:
     cleanup.enter_context(contextlib.chdir(cleanup.enter_context(tempfile.TemporaryDirectory())))
+    ports = {name: reserve_port() for name in ("hr", "it", "inbox")}
+    urls = {name: f"http://127.0.0.1:{port}" for name, port in ports.items()}
+    os.environ.update(IT_URL=urls["it"], INBOX_URL=urls["inbox"])
+    os.environ["PYTHONPATH"] = str(Path(__file__).parent)
     from inbox import receiver
 
     inbox = start("inbox", "uvicorn", "inbox:receiver", stdout=subprocess.PIPE, text=True)
@@ -59,3 +61,5 @@ with contextlib.ExitStack() as cleanup:
         print(" ", line, end="")
         if task.state.name in line:
             break
+    if task.state.name != "COMPLETED":
+        sys.exit(1)

@@ -13,17 +13,14 @@ from pathlib import Path
 from depute import SyncClient
 
 AGENTS = ("buyer", "seller", "warehouse")
-with contextlib.ExitStack() as held:
-    listeners = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(4)]
-    free = [str(each.getsockname()[1]) for each in listeners]
-ports = dict(zip((*AGENTS, "site"), free, strict=True))
-urls = {name: f"http://127.0.0.1:{port}" for name, port in ports.items()}
-os.environ.update(
-    SELLER_URL=urls["seller"],
-    WAREHOUSE_URL=urls["warehouse"],
-    ACME_REVOCATIONS=f"{urls['site']}/revoked.jwt",
-    PYTHONPATH=str(Path(__file__).parent),
-)
+
+
+def reserve_port():
+    """Bound but not listening, so that the port goes to no other program meanwhile."""
+    holder = cleanup.enter_context(socket.socket())
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("", 0))
+    return holder.getsockname()[1]
 
 
 def depute(*arguments):
@@ -54,6 +51,14 @@ def hear(word):
 
 with contextlib.ExitStack() as cleanup:
     cleanup.enter_context(contextlib.chdir(cleanup.enter_context(tempfile.TemporaryDirectory())))
+    ports = {name: str(reserve_port()) for name in (*AGENTS, "site")}
+    urls = {name: f"http://127.0.0.1:{port}" for name, port in ports.items()}
+    os.environ.update(
+        SELLER_URL=urls["seller"],
+        WAREHOUSE_URL=urls["warehouse"],
+        ACME_REVOCATIONS=f"{urls['site']}/revoked.jwt",
+        PYTHONPATH=str(Path(__file__).parent),
+    )
     for name in AGENTS:
         depute("keys", "new", f"{name}.jwk", "--alg=Ed25519")
         Path(f"{name}.jwks").write_text(depute("keys", "public", f"{name}.jwk"))

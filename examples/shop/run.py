@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import importlib.util
 import json
 import os
 import socket
@@ -16,6 +17,9 @@ from depute import Client
 
 DEPUTE = [sys.executable, "-m", "depute"]
 
+if not all(map(importlib.util.find_spec, ("iso4217", "networkx"))):
+    sys.exit("The shop needs the extra ap2: run pip install '.[ap2]' in depute's checkout.")
+
 
 def make_keys(name):
     """As `depute keys new` and `depute keys public` do."""
@@ -25,8 +29,11 @@ def make_keys(name):
 
 
 def serve(name, cleanup):
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        port = listener.getsockname()[1]
+    # Bound but not listening, so that the port goes to no other program meanwhile.
+    holder = cleanup.enter_context(socket.socket())
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("", 0))
+    port = holder.getsockname()[1]
     url = os.environ[f"{name.upper()}_URL"] = f"http://127.0.0.1:{port}"
     flags = [f"--port={port}", f"--url={url}", f"--signing-key={name}.jwk", "--log-level=warning"]
     # The agents are on loopback, which their webhooks may reach only if that is allowed.

@@ -34,8 +34,7 @@ def agent_saying(text, name="agent"):
 def paste(server):
     tool("curl")
     (line,) = re.findall(r"^ *(curl .*)$", server.output, re.M)
-    done = subprocess.run(line, shell=True, capture_output=True, check=True, timeout=30)
-    return json.loads(done.stdout)
+    return json.loads(subprocess.check_output(line, shell=True, timeout=30))
 
 
 def test_help_is_shown_without_importing_the_server():

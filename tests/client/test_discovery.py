@@ -1,19 +1,14 @@
 import json
-import socket
 
 import pytest
 from aiohttp import web
 
 import depute
 from depute import Client
+from tests.support.ports import reserve_port
 from tests.support.scripted import CARD_PATH, response, scripted, task
 
 DONE = {"task": task("COMPLETED", "done")}
-
-
-def closed_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 @pytest.mark.parametrize(
@@ -104,8 +99,8 @@ async def test_interfaces_are_walked_in_order_and_the_tenant_is_echoed(other):
     working = interface(other.url.replace("127.0.0.1", "0.0.0.0") + "/rpc", tenant="acme")
     listed = [
         interface("wss://127.0.0.1/socket", "urn:websocket"),
-        interface(f"127.0.0.1:{closed_port()}", "GRPC"),
-        interface(f"http://127.0.0.1:{closed_port()}", "HTTP+JSON"),
+        interface(f"127.0.0.1:{reserve_port()}", "GRPC"),
+        interface(f"http://127.0.0.1:{reserve_port()}", "HTTP+JSON"),
         working,
     ]
     other.on(CARD_PATH, other.card(supportedInterfaces=listed))

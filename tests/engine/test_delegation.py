@@ -1,7 +1,6 @@
 import asyncio
 import contextlib
 import re
-import socket
 
 import aiohttp
 import pytest
@@ -10,6 +9,7 @@ from depute import Client, Context, DelegationError, Fail, Reject, TaskState
 from depute.engine import child as attaching
 from depute.engine import child_watch
 from depute.testing import connect
+from tests.support.ports import reserve_port
 from tests.support.scripted import CARD_PATH, hang_up, scripted
 from tests.support.scripted import task as their_task
 from tests.support.served import eventually
@@ -63,11 +63,6 @@ async def only_task(remote, state):
 
 def is_parked(remote):
     return not remote._server.app._engine.runner.held
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 @pytest.mark.parametrize("replay", [False, True])
@@ -155,7 +150,7 @@ async def test_a_long_wait_parks_and_polls():
 
 async def test_a_child_that_can_push_wakes_its_parent(monkeypatch):
     monkeypatch.setattr(child_watch, "_CHECKING", (1, 3600, 3600))
-    port = free_port()
+    port = reserve_port()
     public = {"port": port, "url": f"http://127.0.0.1:{port}"}
     async with pair(settings=public, child_settings={"allow_outbound": "127.0.0.1"}) as agents:
         parent, child = agents
@@ -195,7 +190,7 @@ async def test_cancelling_a_parent_cancels_its_child_also_after_a_restart(text, 
 
 
 async def test_a_cancel_reaches_a_child_that_was_away_at_the_time(tmp_path):
-    home = {"port": free_port(), "store": f"sqlite:///{tmp_path}/child.db"}
+    home = {"port": reserve_port(), "store": f"sqlite:///{tmp_path}/child.db"}
 
     async def boss(text: str, ctx: Context):
         await ctx.delegate("work", remote, text)
@@ -215,7 +210,7 @@ async def test_a_cancel_reaches_a_child_that_was_away_at_the_time(tmp_path):
 
 
 async def test_a_child_that_is_not_there_yet_is_waited_for_but_not_for_ever():
-    port = free_port()
+    port = reserve_port()
 
     async def boss(text: str, ctx: Context) -> str:
         try:

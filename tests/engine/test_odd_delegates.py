@@ -5,7 +5,8 @@ import asyncio
 from depute import Client, Context, DelegationError, TaskState
 from depute.engine import remotes
 from depute.testing import connect
-from tests.engine.test_delegation import free_port, is_parked, worker
+from tests.engine.test_delegation import is_parked, worker
+from tests.support.ports import reserve_port
 from tests.support.scripted import CARD_PATH, scripted
 from tests.support.scripted import task as their_task
 from tests.support.served import eventually
@@ -58,7 +59,7 @@ async def test_a_message_that_acknowledges_an_answer_is_not_the_result():
 
 
 async def test_a_cancelled_parent_does_not_hand_over_work_that_never_left():
-    port = free_port()
+    port = reserve_port()
     async with (
         Client(f"127.0.0.1:{port}", retries=0) as remote,
         connect(boss_of(remote)) as parent,

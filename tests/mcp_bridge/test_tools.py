@@ -12,6 +12,7 @@ import pytest
 from depute import Agent, Context, InvalidParamsError, SetupError, TaskState, UnreachableError
 from depute.integrations.mcp import Tools, as_agent, forms
 from depute.testing import connect
+from tests.support.ports import reserve_port
 from tests.support.processes import Process, until
 
 SHOP = Path(__file__).with_name("shop.py")
@@ -66,8 +67,7 @@ async def test_a_server_that_dies_is_started_again_and_gets_the_same_key(tmp_pat
 
 
 async def test_an_http_server_that_comes_back_is_used_again(tmp_path, caplog):
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        port = listener.getsockname()[1]
+    port = reserve_port()
     lives = []
 
     def listens():

@@ -10,13 +10,13 @@ from types import SimpleNamespace
 
 import aiohttp
 import pytest
-from aiohttp.test_utils import unused_port
 from starlette.applications import Starlette
 from starlette.routing import Mount
 from uvicorn import Config, Server
 
 from depute import Message, SetupError, Task, TaskArtifactUpdateEvent, TaskStatusUpdateEvent
 from depute.push import Receiver, ledger
+from tests.support.ports import reserve_port
 from tests.support.processes import DEPUTE, Process, until
 
 
@@ -47,7 +47,7 @@ OK = (200, "")
 @pytest.fixture
 async def mounted(tmp_path):
     """Puts a new receiver at the same address and on the same file, as a restart would."""
-    host, port = Starlette(), unused_port()
+    host, port = Starlette(), reserve_port()
     server = Server(Config(host, port=port, log_config=None, ws="none"))
     server.capture_signals = contextlib.nullcontext
     serving = asyncio.create_task(server.serve())

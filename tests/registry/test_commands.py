@@ -6,9 +6,9 @@ import subprocess
 import sys
 
 from depute.registry import Registry
+from tests.support.ports import reserve_port
 from tests.support.processes import DEPUTE, HELLO, environment, until
 from tests.support.registries import card
-from tests.support.signing import free_port
 
 REGISTRY = (*DEPUTE, "registry")
 
@@ -24,7 +24,7 @@ async def run(*words, **variables):
 
 
 async def test_an_agent_serves_while_its_registry_is_away_and_then_registers(processes):
-    url = f"http://127.0.0.1:{(port := free_port())}"
+    url = f"http://127.0.0.1:{(port := reserve_port())}"
     agent = await processes.start(HELLO, "--register", url, env={"DEPUTE_REGISTER_TOKEN": "t0ken"})
     assert await agent.send("hi")
     await until(lambda: "Not registered" in agent.output)

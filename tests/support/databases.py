@@ -16,6 +16,7 @@ import psutil
 import pytest
 
 from tests.support.needs import missing
+from tests.support.ports import reserve_port
 
 STORES = ("memory", "sqlite", "postgres", "mysql")
 # Owns the databases, and has no other privilege.
@@ -45,8 +46,7 @@ class Server:
     def __init__(self, *options):
         self.options = list(options)
         self._popen = None
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.port = free.getsockname()[1]
+        self.port = reserve_port()
 
     def __enter__(self):
         with contextlib.ExitStack() as undo:

@@ -1,7 +1,6 @@
 """Agents and people with keys and signed cards on loopback, who pass authority among them."""
 
 import contextlib
-import socket
 from types import SimpleNamespace
 
 import pytest
@@ -12,6 +11,7 @@ from depute.auth import Signed
 from depute.testing import connect
 from depute.trust import Principal, Signer, Trust, revocation
 from tests.support.answering import answering
+from tests.support.ports import reserve_port
 from tests.support.signing import full_card, key, public, saved, signed
 
 NAMES = ("acme", "initech", "ann", "bob", "b", "c")
@@ -23,9 +23,7 @@ class Partners:
     def __init__(self, folder, stack, site):
         self.folder, self._stack, self.site = folder, stack, site
         self.jwks = {name: key("Ed25519") for name in NAMES}
-        with contextlib.ExitStack() as held:
-            taken = {n: held.enter_context(socket.create_server(("127.0.0.1", 0))) for n in "bc"}
-            self._ports = {name: each.getsockname()[1] for name, each in taken.items()}
+        self._ports = {name: reserve_port() for name in "bc"}
         self.urls = {name: f"http://127.0.0.1:{port}" for name, port in self._ports.items()}
         for name, jwk in self.jwks.items():
             site.pages[f"/{name}.json"] = signed(full_card(), jwk)

@@ -14,7 +14,7 @@ from depute import Agent, Context, Fail, Message, Part
 from depute.protocol.extensions import RECEIPTS
 from depute.store.sql.shelf import SqlShelf
 from depute.testing import connect
-from tests.support.signing import free_port
+from tests.support.ports import reserve_port
 
 ODD = {"big": 2**53 + 1, "whole": 1.0, "tiny": 1e-7, "huge": 1e21, "z": None, "é😀": [-0.0, {}, ""]}
 
@@ -69,7 +69,7 @@ def clerk(**options):
 
 @contextlib.asynccontextmanager
 async def connected(key_file, agent=None, **options):
-    port = free_port()
+    port = reserve_port()
     settings = {"port": port, "url": f"http://127.0.0.1:{port}", "signing_key": [key_file]}
     async with connect(agent or clerk(), **settings | options) as remote:
         yield remote

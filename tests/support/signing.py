@@ -1,7 +1,6 @@
 """Keys, a card that has every kind of field, and a loopback site that publishes documents."""
 
 import json
-import socket
 from contextlib import asynccontextmanager
 from types import SimpleNamespace
 
@@ -60,12 +59,6 @@ def full_card(url="http://127.0.0.1:9/"):
         "defaultOutputModes": ["text/plain"],
         "skills": [{"id": "s", "name": "S", "description": "Does", "tags": ["t"]}],
     }
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 @asynccontextmanager

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import shutil
-import socket
 import subprocess
 import time
 from pathlib import Path
@@ -11,6 +10,7 @@ from pathlib import Path
 import psutil
 
 from tests.support.needs import missing
+from tests.support.ports import reserve_port
 
 TOOLS = Path(__file__).parents[2] / ".tools" / "temporal" / "bin"
 
@@ -21,8 +21,7 @@ def temporal_server(folder):
     program = shutil.which("temporal") or shutil.which("temporal", path=TOOLS)
     if not program:
         missing("`temporal` on PATH or in .tools/temporal/bin (conda-forge's temporalio-cli)")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = reserve_port()
     env = {"PATH": os.environ["PATH"], "HOME": str(folder), "TEMPORAL_VERSION_CHECK_DISABLED": "1"}
     command = [program, "server", "start-dev", "--headless", "--ip=127.0.0.1", f"--port={port}"]
     probe = [program, "operator", "namespace", "describe", "-n=default"]

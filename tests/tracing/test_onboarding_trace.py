@@ -5,10 +5,10 @@ import contextlib
 import itertools
 import shutil
 import signal
-import socket
 import sys
 from pathlib import Path
 
+from tests.support.ports import reserve_port
 from tests.support.processes import Process, until
 
 EXAMPLE = Path(__file__).parents[2] / "examples/onboarding"
@@ -35,10 +35,7 @@ async def test_the_example_is_one_trace_from_the_client_to_the_mcp_tool(collecto
     for name in ("company", "inbox"):
         file = tmp_path / f"{name}.py"
         file.write_text(collector.own_provider(name) + file.read_text())
-    with contextlib.ExitStack() as held:
-        listeners = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(3)]
-        numbers = [str(each.getsockname()[1]) for each in listeners]
-    ports = dict(zip(("hr", "it", "inbox"), numbers, strict=True))
+    ports = {name: str(reserve_port()) for name in ("hr", "it", "inbox")}
     urls = {name: f"http://127.0.0.1:{port}" for name, port in ports.items()}
     env = collector.env | {f"{name.upper()}_URL": url for name, url in urls.items()}
 

@@ -13,9 +13,10 @@ from depute.trust import Signer, Trust, UntrustedCardError, Workload, revocation
 from depute.trust.identity.certificates import Certificate
 from depute.trust.identity.claims import binding
 from tests.support.issuing import LOCAL, company
+from tests.support.ports import reserve_port
 from tests.support.registries import registry
 from tests.support.served import eventually
-from tests.support.signing import free_port, key, public, saved, signed
+from tests.support.signing import key, public, saved, signed
 from tests.support.terminal import Shell
 
 AGENT = key("Ed25519")
@@ -43,7 +44,7 @@ async def acme(tmp_path):
 
 @contextlib.asynccontextmanager
 async def running(agent, **settings):
-    port = free_port()
+    port = reserve_port()
     url = f"http://127.0.0.1:{port}"
     app = agent.app(url=url, store="memory", grace=0, **LOCAL, **settings)
     server = uvicorn.Server(uvicorn.Config(app, port=port, log_config=None))

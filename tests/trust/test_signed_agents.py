@@ -10,8 +10,9 @@ import uvicorn
 from depute import Agent, Client, SetupError, VersionNotSupportedError
 from depute.auth import Bearer
 from depute.trust import Trust, UntrustedCardError
+from tests.support.ports import reserve_port
 from tests.support.served import eventually
-from tests.support.signing import free_port, full_card, key, public, saved, signed, site
+from tests.support.signing import full_card, key, public, saved, signed, site
 from tests.support.terminal import Shell
 
 OWNER, NEXT = key(), key("Ed25519")
@@ -34,7 +35,7 @@ async def hidden(count: int = 0) -> dict[str, int]:
 @pytest.fixture
 async def url(tmp_path):
     """An agent at the address that its card is signed for."""
-    port, file = free_port(), saved(OWNER, tmp_path / "my key.json")
+    port, file = reserve_port(), saved(OWNER, tmp_path / "my key.json")
     url = f"http://127.0.0.1:{port}"
     app = agent.app(url=url, signing_key=[file], store="memory", grpc_port=0, grace=0)
     server = uvicorn.Server(uvicorn.Config(app, port=port, log_config=None))

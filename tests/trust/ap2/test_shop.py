@@ -9,8 +9,9 @@ import sys
 from pathlib import Path
 
 from depute import Client, TaskState
+from tests.support.ports import reserve_port
 from tests.support.processes import Process, environment, until
-from tests.support.signing import free_port, key, public
+from tests.support.signing import key, public
 
 EXAMPLE = Path(__file__).parents[3] / "examples/shop"
 # Serves an agent of the example, which dies the first time that it comes to each of `POINTS`.
@@ -90,7 +91,7 @@ async def test_killing_each_agent_at_three_points_leaves_exactly_one_payment(tmp
         (tmp_path / f"{name}.jwk").write_text(json.dumps(jwk := key()))
         (tmp_path / f"{name}.jwks").write_text(json.dumps(public(jwk)))
     (tmp_path / "mortal.py").write_text(MORTAL)
-    ports = {name: free_port() for name in POINTS}
+    ports = {name: reserve_port() for name in POINTS}
     urls = {name: f"http://127.0.0.1:{port}" for name, port in ports.items()}
     env = {f"{name.upper()}_URL": url for name, url in urls.items()} | {"PYTHONPATH": str(EXAMPLE)}
     lives = []

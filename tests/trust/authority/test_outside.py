@@ -64,10 +64,8 @@ async def test_a_chain_is_granted_narrowed_used_and_revoked_from_a_shell(partner
 
 def test_one_command_runs_the_partners_and_a_revocation_stops_the_third_agent_within_3_s():
     command = [sys.executable, ROOT / "examples/partners/run.py"]
-    done = subprocess.run(
-        command, capture_output=True, text=True, env=environment(), check=True, timeout=120
-    )
-    shipped, seller, warehouse, _, stopped, failed = done.stdout.splitlines()
+    said = subprocess.check_output(command, text=True, env=environment(), timeout=120)
+    shipped, seller, warehouse, _, stopped, failed = said.splitlines()
     assert shipped == "The buyer says: COMPLETED Shipped 3 crates for acme."
     assert seller == "  granted to Seller: orders:write shipments:write"
     assert warehouse == "  granted to Warehouse: shipments:write"

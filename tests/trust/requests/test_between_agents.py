@@ -18,9 +18,10 @@ from depute.trust import Signer, Trust, revocation
 from depute.trust.keys import read_keys
 from tests.support import registries
 from tests.support.issuing import company
+from tests.support.ports import reserve_port
 from tests.support.served import eventually, message
 from tests.support.signed_requests import refusal, served, sign, unsigned, who_agent
-from tests.support.signing import free_port, full_card, key, public, saved, signed, site
+from tests.support.signing import full_card, key, public, saved, signed, site
 from tests.support.terminal import Shell
 
 ALICE, BOB, COMPANY = key("Ed25519"), key(), key()
@@ -154,7 +155,7 @@ async def test_a_skill_sees_the_identity_that_was_worked_out(tmp_path, binding):
 @pytest.fixture
 def as_alice(tmp_path):
     def serve(agent, **settings):
-        port, file = free_port(), saved(ALICE, tmp_path / "alice.jwk")
+        port, file = reserve_port(), saved(ALICE, tmp_path / "alice.jwk")
         url = f"http://127.0.0.1:{port}"
         return served(agent, port, url=url, signing_key=[file], **LOCAL | settings)
 
@@ -224,7 +225,7 @@ async def test_an_agent_registers_in_its_own_name(as_alice):
 
 @contextlib.asynccontextmanager
 async def receiving(senders):
-    port, events, statuses = free_port(), [], []
+    port, events, statuses = reserve_port(), [], []
     url = f"http://127.0.0.1:{port}"
     receiver = Receiver(events.append, url=url, store="memory", signed=senders, **LOCAL)
 

@@ -4,10 +4,11 @@ import subprocess
 import pytest
 
 from depute import Client, SetupError, TaskState
+from tests.support.ports import reserve_port
 from tests.support.processes import DEPUTE, environment
 from tests.support.proxy import CuttingProxy
 from tests.support.sealing import OWNER, TRUST, found_in, vault
-from tests.support.signing import free_port, public
+from tests.support.signing import public
 
 pytestmark = pytest.mark.sqlite_file
 
@@ -56,7 +57,7 @@ async def test_a_proxy_between_two_agents_holds_no_clear_text_through_restarts(
     async def start(name, proxy):
         flags = ["--url", proxy.url, "--signing-key", signing_key, "--allow-outbound", "127.0.0.1"]
         flags += ["--store", f"sqlite:///{name}.db", "--lease", "2"]
-        proxy.target_port = free_port()
+        proxy.target_port = reserve_port()
         flags += ["--port", proxy.target_port]
         env = {"SEAL": seal, "CHILD": between.url}
         return await processes.start(f"agents.py:{name}", *flags, env=env)
