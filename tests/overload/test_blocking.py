@@ -30,3 +30,37 @@ async def test_neither_a_thread_nor_a_busy_loop_brings_a_warning(strained):
     busy = [server.send("40", "compute") for _ in range(30)]
     await asyncio.gather(server.send("hi", "in_thread"), *busy)
     assert "blocked" not in server.output
+
+
+SLOW = '''
+import sys, time
+from depute import Agent, Context
+
+agent = Agent("Slow", "Is held up by code that has no file")
+exec("def generated():\\n    time.sleep(1.5)")
+sys.addaudithook(
+    lambda event, args: event == "import" and args[0] == "depute.engine.child" and time.sleep(1.5)
+)
+
+@agent.skill
+async def loads(text: str, ctx: Context) -> str:
+    """Is the first to delegate, on a machine where depute's client is slow to load."""
+    began = time.monotonic()
+    ctx.delegate("child", "nowhere", text).close()
+    return str(time.monotonic() - began > 1.5)
+
+@agent.skill
+async def generates(text: str) -> str:
+    """Blocks."""
+    generated()
+    return text
+'''
+
+
+async def test_neither_deputes_own_import_nor_generated_code_is_blamed(processes):
+    server = await processes.start(processes.write("slow.py", SLOW))
+    assert text_of(await server.send("hi", "loads")) == "True"
+    await server.send("hi", "generates")
+    await until(lambda: "The skill 'generates' has blocked" in server.output)
+    (warning,) = [line for line in server.output.splitlines() if "has blocked" in line]
+    assert "slow.py:21 in generates" in warning

@@ -20,10 +20,12 @@ log = logging.getLogger("depute")
 _LOOK_SECONDS = 0.5
 # Between two warnings about one skill.
 _QUIET_SECONDS = 60.0
+_PACKAGE = str(Path(__file__).parents[1])
 _LIBRARIES = (
     *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
-    str(Path(__file__).parents[1]),
+    _PACKAGE,
     "<frozen",
+    "<string>",
 )
 
 
@@ -80,6 +82,8 @@ def _culprit(top: FrameType | None, codes: dict[CodeType, str]) -> tuple[str, st
     files = {code.co_filename for code in codes}
     if not any(code.co_filename in files for code, _ in stack):
         return "", ""
+    if any(_loads_depute(code) for code, _ in stack):
+        return "", ""
     skills = [
         skill_id
         for code, _ in reversed(stack)
@@ -94,3 +98,9 @@ def _culprit(top: FrameType | None, codes: dict[CodeType, str]) -> tuple[str, st
         if code.co_filename in files or not code.co_filename.startswith(_LIBRARIES)
     )
     return f"The skill {skills[0]!r}" if skills else "The agent's code", where
+
+
+def _loads_depute(code: CodeType) -> bool:
+    """Whether this is one of our late imports, which happen once and are no fault of a skill."""
+    file = Path(code.co_filename)
+    return code.co_name == "<module>" and file.is_relative_to(_PACKAGE) and file.stem != "__main__"
