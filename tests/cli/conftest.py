@@ -1,5 +1,4 @@
 import asyncio
-import socket
 from collections.abc import AsyncIterator
 from types import SimpleNamespace
 
@@ -8,6 +7,7 @@ from aiohttp import web
 
 from depute import Agent, Context
 from depute.cli.demo_agent import agent as demo_agent
+from tests.support.ports import reserve_port
 from tests.support.terminal import Shell
 
 
@@ -42,9 +42,7 @@ async def gate(serve, depute):
 @pytest.fixture
 def dead_address():
     """A port that is ours, and on which nothing listens."""
-    with socket.socket() as held:
-        held.bind(("127.0.0.1", 0))
-        yield f"127.0.0.1:{held.getsockname()[1]}"
+    return f"127.0.0.1:{reserve_port()}"
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ import pytest
 from depute.auth import Bearer
 from depute.testing import connect
 from tests.conformance.tampering import checks, findings, report_on, sound, tampered
+from tests.support.ports import reserve_port
 
 TOKEN = "a-token-that-is-long-enough-0123456789"
 RPC = {"binding": "JSONRPC", "protocol_version": "1.0"}
@@ -240,11 +241,9 @@ async def test_bindings_with_tasks_of_their_own_disagree():
 
 @pytest.mark.parametrize("binding", ["JSONRPC", "HTTP+JSON", "GRPC"])
 async def test_a_dead_interface_fails_once_and_passes_nothing(binding):
-    with socket.socket() as closed:
-        closed.bind(("127.0.0.1", 0))
-        dead = f"http://127.0.0.1:{closed.getsockname()[1]}"
-        async with tampered(moved(binding, dead), grpc_port=0) as url:
-            report = await report_on(url, client=RPC | {"binding": binding})
+    dead = f"http://127.0.0.1:{reserve_port()}"
+    async with tampered(moved(binding, dead), grpc_port=0) as url:
+        report = await report_on(url, client=RPC | {"binding": binding})
     assert [each.check for each in findings(report)] == ["interface.answers"]
     assert {each.subject for each in report.results if each.outcome == "passed"} == {"card"}
 

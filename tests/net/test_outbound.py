@@ -1,6 +1,5 @@
 """Fetching through the guard, from servers that the tests start on loopback."""
 
-import socket
 from urllib.parse import quote
 
 import pytest
@@ -8,6 +7,7 @@ import pytest
 from depute.net import outbound
 from depute.net.guard import OutboundError
 from tests.support.file_server import file_server
+from tests.support.ports import reserve_port
 
 
 @pytest.fixture
@@ -79,10 +79,8 @@ async def test_a_silent_server_is_given_up_on(files, monkeypatch):
 
 
 async def test_a_closed_port_is_reported():
-    with socket.socket() as held:
-        held.bind(("127.0.0.1", 0))
-        with pytest.raises(OutboundError, match="no connection"):
-            await fetch(f"http://127.0.0.1:{held.getsockname()[1]}/")
+    with pytest.raises(OutboundError, match="no connection"):
+        await fetch(f"http://127.0.0.1:{reserve_port()}/")
 
 
 async def test_only_http_is_fetched(tmp_path):

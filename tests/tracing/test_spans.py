@@ -10,6 +10,7 @@ import textwrap
 import aiohttp
 import pytest
 
+from tests.support.ports import reserve_port
 from tests.support.processes import Process, Refused, message, state_of, text_of, until
 
 TRACE, CALLER = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
@@ -282,14 +283,12 @@ async def test_a_mounted_agent_goes_under_the_span_of_its_hosts_middleware(colle
 
 async def test_a_failed_delivery_is_an_error_that_does_not_show_the_url(start, collector):
     server = await start("--allow-outbound=127.0.0.1")
-    with socket.socket() as closed:
-        closed.bind(("127.0.0.1", 0))
-        port = closed.getsockname()[1]
-        push = {"url": f"http://127.0.0.1:{port}/hook?key=unshown", "token": "unshown"}
-        params = message("hello", "echo") | {"configuration": {"taskPushNotificationConfig": push}}
-        task = (await server.rpc("SendMessage", params))["task"]
-        delivery, *_ = await until(lambda: collector.named("deliver webhook"))
-        await stop(server)
+    port = reserve_port()
+    push = {"url": f"http://127.0.0.1:{port}/hook?key=unshown", "token": "unshown"}
+    params = message("hello", "echo") | {"configuration": {"taskPushNotificationConfig": push}}
+    task = (await server.rpc("SendMessage", params))["task"]
+    delivery, *_ = await until(lambda: collector.named("deliver webhook"))
+    await stop(server)
     assert [each.name for each in collector.path_to(delivery)] == ["SendMessage", "deliver webhook"]
     assert delivery.failed
     assert delivery.attributes["server.port"] == port
