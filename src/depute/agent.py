@@ -12,6 +12,7 @@ from depute.engine.routing import Router
 from depute.engine.skills import Skill
 from depute.protocol import protojson
 from depute.protocol.card import AgentExtension, AgentProvider
+from depute.protocol.durations import Duration
 from depute.protocol.errors import A2AError, SetupError
 from depute.protocol.model import Model
 from depute.settings import Settings
@@ -35,7 +36,7 @@ class SkillOptions(TypedDict, total=False):
     output_modes: Iterable[str]
     direct: bool
     resume: bool
-    timeout: float | None
+    timeout: Duration | None
     scopes: Iterable[str]
     public: bool
 

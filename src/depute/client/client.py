@@ -34,6 +34,7 @@ from depute.protocol import requests as r
 from depute.protocol.authority import HEADER, Authority
 from depute.protocol.card import AgentCard, AgentInterface
 from depute.protocol.card_reader import Finding
+from depute.protocol.durations import Duration, seconds
 from depute.protocol.errors import SetupError, TimedOutError
 from depute.protocol.ids import new_id
 from depute.protocol.model import Event, JsonObject, Message, Task
@@ -58,7 +59,7 @@ class Client:
         *,
         binding: str | Iterable[str] | None = None,
         protocol_version: str | None = None,
-        timeout: float | None = None,
+        timeout: Duration | None = None,
         auth: Given = None,
         token: str | None = None,
         api_key: str | None = None,
@@ -109,7 +110,7 @@ class Client:
             # A copy has the same key, and so the same tasks.
             self._connection.sealer = self._arguments["sealed"] = Sealer(sealed)
         self._outbound = Outbound(reach.rules, max_reply)
-        self._timeout = timeout
+        self._timeout = None if timeout is None else seconds(timeout, "`timeout`")
 
     def __copy__(self) -> "Client":
         """A client with the same options and nothing shared, as another event loop needs."""

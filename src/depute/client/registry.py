@@ -17,6 +17,7 @@ from depute.client.reach import Origin, Reach, web_address
 from depute.client.refusals import MOST_DEPTH, http_error, tidy
 from depute.net.outbound import shown
 from depute.protocol import ard, errors, protojson
+from depute.protocol.durations import Duration, seconds
 from depute.protocol.errors import InvalidAgentResponseError, SetupError
 
 if TYPE_CHECKING:
@@ -46,7 +47,7 @@ class Registry:
         signer: "Signer | None" = None,
         allow_outbound: str | Iterable[str] = (),
         verify: bool | str | os.PathLike[str] = True,
-        timeout: float | None = 60.0,
+        timeout: Duration | None = 60.0,
     ) -> None:
         try:
             given = web_address(url)
@@ -58,7 +59,7 @@ class Registry:
         authority = verify if isinstance(verify, bool) else os.fspath(verify)
         self._reach = Reach([given], ("public", *self._rules), authority, _LARGEST_REPLY)
         self._credentials = Credentials(self._reach, auth, token, api_key, headers or {}, signer)
-        self._timeout = timeout
+        self._timeout = None if timeout is None else seconds(timeout, "`timeout`")
         # After a search of a depute registry: the model's name, or "words" if it has none.
         self.ranked_by: str | None = None
 

@@ -17,6 +17,7 @@ from depute.engine.modes import ANY, JSON, TEXT
 from depute.engine.parameters import Parameters
 from depute.net.file import File
 from depute.net.outbound import Outbound
+from depute.protocol.durations import Duration, seconds
 from depute.protocol.errors import (
     ContentTypeNotSupportedError,
     InvalidParamsError,
@@ -45,7 +46,7 @@ class Skill:
         output_modes: Iterable[str] | None = None,
         direct: bool = False,
         resume: bool = True,
-        timeout: float | None = None,
+        timeout: Duration | None = None,
         scopes: Iterable[str] | None = None,
         public: bool = True,
     ) -> None:
@@ -63,7 +64,8 @@ class Skill:
             # Specification 5.7: a required list has at least one element.
             self.tags = _strings("tags", tags) or [self.id]
             self.examples = _strings("examples", examples)
-            self.direct, self.resume, self.timeout = direct, resume, timeout
+            self.direct, self.resume = direct, resume
+            self.timeout = None if timeout is None else seconds(timeout, "timeout")
             self.scopes, self.public = _strings("scopes", scopes), public
             self._read_signature(fn, input_modes, output_modes)
             self._check_options()
@@ -136,7 +138,7 @@ class Skill:
         if self.id == "<lambda>":
             raise SetupError("a lambda has no name, so give it an id")
         timeout = self.timeout
-        if timeout is not None and not (type(timeout) in (int, float) and timeout > 0):
+        if timeout is not None and timeout <= 0:
             raise SetupError(f"timeout is a number of seconds above zero, not {timeout!r}")
         if self.direct and _is_generator(self.fn):
             raise SetupError("direct=True answers with one message, so it cannot be a generator")

@@ -5,6 +5,8 @@ from typing import TypedDict
 
 from msgspec import Struct
 
+from depute.protocol.durations import Duration
+
 HEADER = "a2a-authority"
 # Between links. It is no character of a JWS, and no proxy splits a header at it.
 SEPARATOR = "~"
@@ -16,8 +18,8 @@ class Limits(TypedDict, total=False):
     skills: str | Iterable[str] | None
     # The agents that may be called: their URLs, or their keys' thumbprints.
     audience: str | Iterable[str] | None
-    # Seconds from now.
-    lifetime: float | None
+    # From now.
+    lifetime: Duration | None
     # How many links may follow.
     depth: int | None
     # Where the grantor publishes its revocation list.

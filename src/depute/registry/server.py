@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from depute.auth.scheme import Auth
 from depute.client.reach import web_address
+from depute.protocol.durations import Duration, seconds
 from depute.protocol.errors import SetupError, needs_extra
 from depute.settings import Settings
 from depute.trust import Trust
@@ -20,8 +21,8 @@ class RegistryServer:
     """A registry to serve. `docs/registry.md` has the options.
 
     With `trust`, a card that fails the policy is refused or, with `allow_untrusted`, listed as
-    untrusted. Cards and `catalogs` are fetched again every `refresh` seconds. `model` is a name on
-    Hugging Face or a folder, and `None` ranks by words.
+    untrusted. Cards and `catalogs` are fetched again at intervals of `refresh`. `model` is a name
+    on Hugging Face or a folder, and `None` ranks by words.
     """
 
     name: str = "Agent registry"
@@ -31,7 +32,7 @@ class RegistryServer:
     allow_untrusted: bool = False
     catalogs: Sequence[str] = ()
     model: str | os.PathLike[str] | None = "default"
-    refresh: float = 300.0
+    refresh: Duration = 300.0
     max_agents: int = 50_000
     max_per_owner: int | None = None
 
@@ -42,7 +43,9 @@ class RegistryServer:
             raise SetupError("auth is a scheme from depute.auth, or several joined by | and &.")
         if not isinstance(self.trust, Trust | None):
             raise SetupError("trust is a depute.trust.Trust.")
-        for name in ("refresh", "max_agents", "max_per_owner"):
+        if self.refresh_seconds <= 0:
+            raise SetupError(f"refresh is a time above 0, not {self.refresh!r}.")
+        for name in ("max_agents", "max_per_owner"):
             value = getattr(self, name)
             is_absent = value is None and name == "max_per_owner"
             if not (is_absent or (isinstance(value, int | float) and value > 0)):
@@ -52,6 +55,10 @@ class RegistryServer:
             vars(self)["catalogs"] = tuple(str(web_address(each)) for each in given)
         except ValueError:
             raise SetupError("A catalog is an http(s) address.") from None
+
+    @property
+    def refresh_seconds(self) -> float:
+        return seconds(self.refresh, "refresh")
 
     def app(self, **settings: Any) -> "RegistryApp":
         """The registry as an ASGI app. The keywords are those of `Agent.app`."""

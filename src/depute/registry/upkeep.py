@@ -34,7 +34,7 @@ class Upkeep:
         self._outbound = outbound
 
     async def run(self) -> None:
-        period, work = self._registrar.server.refresh, self._begin
+        period, work = self._registrar.server.refresh_seconds, self._begin
         while True:
             try:
                 await work()
@@ -56,7 +56,7 @@ class Upkeep:
         await _each(self._import, self._registrar.server.catalogs)
 
     async def _round(self) -> None:
-        period, now = self._registrar.server.refresh, time.time()
+        period, now = self._registrar.server.refresh_seconds, time.time()
         await self._roll.catch_up()
         # One replica does each round.
         if await self._shelf.spend(f"registry/round/{round(now / period)}", now + 2 * period):

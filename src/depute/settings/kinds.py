@@ -5,6 +5,7 @@ import math
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
+from datetime import timedelta
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -215,6 +216,8 @@ class Setting(NamedTuple):
             value = ",".join(items(",".join(map(str, value))))
             if not value and self.kind is LIST:
                 return ()
+        if isinstance(value, timedelta) and self.kind.metavar == "TIME":
+            value = f"{value.total_seconds()}s"
         text = "" if value is None else _bare(str(value))
         try:
             return self.kind.parse(text) if text else None

@@ -4,13 +4,13 @@ import asyncio
 import contextlib
 import dataclasses
 import inspect
-import math
 import tempfile
 from collections.abc import AsyncIterator
 from typing import Any
 
 from depute.agent import Agent
 from depute.client.client import Client
+from depute.protocol import durations
 from depute.protocol.card_reader import binding_named
 from depute.protocol.errors import SetupError
 from depute.server.app import App
@@ -97,9 +97,9 @@ class Remote(Client):
         async with self._steering:
             await self._server.app.deny(task_id, request_id=request_id)
 
-    async def skip(self, seconds: float) -> None:
+    async def skip(self, seconds: durations.Duration) -> None:
         """Move the agent's clock forward, and let what comes due on the way run."""
-        if not (isinstance(seconds, int | float) and 0 <= seconds < math.inf):
+        if (seconds := durations.seconds(seconds, "The time to skip")) < 0:
             raise SetupError(f"skip() takes a finite number of seconds from 0 up, not {seconds!r}.")
         async with self._steering:
             engine = self._server.app._engine

@@ -17,6 +17,7 @@ from depute.integrations.mcp import forms
 from depute.integrations.mcp.connection import Address, Connection, is_loss
 from depute.integrations.mcp.content import ToolResult, read_result
 from depute.integrations.mcp.rounds import Call, Round, advance
+from depute.protocol.durations import Duration, seconds
 
 T = TypeVar("T")
 
@@ -93,7 +94,7 @@ class Tools:
         *,
         name: str | None = None,
         retries: int = 0,
-        timeout: float | None = None,
+        timeout: Duration | None = None,
     ) -> Coroutine[Any, Any, ToolResult]:
         """Calls a tool as the step `name`, by default the tool's own."""
         self._demand_connection()
@@ -103,7 +104,8 @@ class Tools:
             begun = last or Round(ctx.idempotency_key)
             return await self._reconnecting(lambda connection: advance(connection, call, begun))
 
-        step = functools.partial(ctx.step, into=Round, retries=retries, timeout=timeout)
+        limit = None if timeout is None else seconds(timeout, "`timeout`")
+        step = functools.partial(ctx.step, into=Round, retries=retries, timeout=limit)
 
         async def finish(first: Awaitable[Round]) -> ToolResult:
             now = await first

@@ -14,6 +14,7 @@ from temporalio.workflow import _Definition
 from depute import Context, File, Message, SetupError
 from depute.integrations.temporal.execution import Execution
 from depute.integrations.temporal.following import Follower
+from depute.protocol.durations import Duration, seconds
 
 _CONTEXT = "depute_context"
 # A pause of a second or less does not park a task.
@@ -39,17 +40,18 @@ def as_skill(
     *,
     task_queue: str,
     client: str | Client | Callable[[Any], Client] | None = None,
-    poll: float = 300,
+    poll: Duration = 300,
     **options: Any,
 ) -> Callable[..., Awaitable[Any]]:
     """Make a workflow class, or its run method, into a function for `agent.skill`.
 
     `client` is Temporal's address, a client, or a function that picks one out of what the agent's
-    `lifespan` yields; without it, that is the client. `poll` is the longest time, in seconds,
+    `lifespan` yields; without it, that is the client. `poll` is the longest time
     between two looks at the workflow. The other keywords go to `Client.start_workflow`.
     """
     name, cls, run = _define(workflow)
-    _check(task_queue, client, poll, options)
+    poll_seconds = seconds(poll, "poll")
+    _check(task_queue, client, poll_seconds, options)
     signature = _signature(run)
     returned = signature.return_annotation
     kinds = [returned, *(each.annotation for each in signature.parameters.values())]
@@ -60,7 +62,7 @@ def as_skill(
         bound = signature.bind(**arguments)
         bound.apply_defaults()
         execution = Execution(await source.get(ctx.state), f"depute-{ctx.task_id}")
-        return await Follower(ctx, execution, poll).run(
+        return await Follower(ctx, execution, poll_seconds).run(
             name, list(bound.args), options | {"task_queue": task_queue}, returned
         )
 
@@ -147,7 +149,7 @@ def _within(kinds: typing.Iterable[Any]) -> list[Any]:
     return [each for kind in kinds for each in (kind, *_within(typing.get_args(kind)))]
 
 
-def _check(task_queue: Any, client: Any, poll: Any, options: dict[str, Any]) -> None:
+def _check(task_queue: Any, client: Any, poll: float, options: dict[str, Any]) -> None:
     if not (isinstance(task_queue, str) and task_queue.strip()):
         raise SetupError(f"task_queue names the queue of your workers, so is not {task_queue!r}.")
     if isinstance(client, str):
@@ -161,7 +163,7 @@ def _check(task_queue: Any, client: Any, poll: Any, options: dict[str, Any]) -> 
             "client is an address, a Temporal client, or a function of the lifespan's state, "
             f"not a {type(client).__name__}."
         )
-    if not (type(poll) in (int, float) and poll >= _SHORTEST_POLL):
+    if poll < _SHORTEST_POLL:
         raise SetupError(f"poll is a number of seconds from {_SHORTEST_POLL} up, not {poll!r}.")
     for option in options:
         if option not in _OPTIONS:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable
 from typing import Any
 
+from depute.protocol.durations import Duration, seconds
 from depute.protocol.errors import SetupError
 from depute.trust.ap2 import constraints as limits
 from depute.trust.ap2.chains import ALTERNATIVES, LAST_HOP, Chain
@@ -28,7 +29,7 @@ def approve(
     *,
     pisp: Pisp | None = None,
     execution_date: str | None = None,
-    expires_in: float = 3600,
+    expires_in: Duration = 3600,
 ) -> Mandates:
     """A person's closed mandates for one offer, which they have been shown."""
     checkout, payment = _closed(offer, instrument, pisp, execution_date, _lifetime(expires_in))
@@ -40,7 +41,7 @@ def allow(
     signer: Signer,
     *,
     holder: Source,
-    expires_in: float,
+    expires_in: Duration,
     id: str | None = None,
     private: bool = False,
 ) -> Mandates:
@@ -89,7 +90,7 @@ def close(
     nonce: str | None = None,
     pisp: Pisp | None = None,
     execution_date: str | None = None,
-    expires_in: float = 3600,
+    expires_in: Duration = 3600,
 ) -> Mandates:
     """An agent's closing of open mandates, for the audiences `merchant` and `processor`.
 
@@ -177,8 +178,8 @@ def _ids(checkout: Checkout) -> set[str]:
     return {checkout.merchant.id, *(line.item.id for line in checkout.line_items)}
 
 
-def _lifetime(seconds: float) -> dict[str, int]:
-    if not (isinstance(seconds, int | float) and 1 <= seconds < 2**32):
-        raise SetupError(f"`expires_in` is a number of seconds, 1 or more, not {seconds!r}.")
+def _lifetime(expires_in: Duration) -> dict[str, int]:
+    if not 1 <= (lifetime := seconds(expires_in, "`expires_in`")) < 2**32:
+        raise SetupError(f"`expires_in` is from 1 second to 136 years, not {expires_in!r}.")
     now = int(time.time())
-    return {"iat": now, "exp": now + int(seconds)}
+    return {"iat": now, "exp": now + int(lifetime)}

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Self, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
+from depute.protocol.durations import Duration, seconds
 from depute.protocol.errors import SetupError, quoted
 from depute.trust.ap2.errors import unsound
 
@@ -105,7 +106,7 @@ class Checkout(Record, frozen=True):
         currency: str,
         *,
         extras: Mapping[str, int] | None = None,
-        expires_in: float = 3600,
+        expires_in: Duration = 3600,
     ) -> Self:
         """Adds up items by quantity, and `extras` such as `tax` or a negative `discount`."""
         lines = []
@@ -114,7 +115,8 @@ class Checkout(Record, frozen=True):
                 raise SetupError(f"The item {quoted(item.id)} needs a price, in minor units.")
             lines.append(Line(str(number), item, quantity, _totals(item.price * quantity, {})))
         totals = _totals(sum(line.totals[0].amount for line in lines), extras or {})
-        ends = datetime.now(UTC).replace(microsecond=0) + timedelta(seconds=expires_in)
+        lifetime = timedelta(seconds=seconds(expires_in, "`expires_in`"))
+        ends = datetime.now(UTC).replace(microsecond=0) + lifetime
         try:
             made = cls(id, merchant, tuple(lines), currency, totals, "ready_for_complete", (), ends)
         except ValueError as error:

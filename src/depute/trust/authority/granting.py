@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from typing import Unpack
 
 from depute.protocol.authority import SEPARATOR, Authority, Limits
+from depute.protocol.durations import seconds
 from depute.protocol.errors import SetupError, quoted
 from depute.trust.authority import chain, links
 from depute.trust.issuers import key_address
@@ -58,7 +59,7 @@ def add_link(
             f"The chain is held by the key {above.holder}, so the key {key.thumbprint} cannot "
             "pass it on."
         )
-    lifetime, depth = limits.get("lifetime"), limits.get("depth")
+    lifetime, depth = _lifetime(limits), limits.get("depth")
     expires = above.expires if above else now + _FIRST_LIFETIME
     if depth is None:
         depth = max(above.depth - 1, 0) if above else links.MOST_LINKS - 1
@@ -147,13 +148,18 @@ def _thumbprint(holder: Source | Signer) -> str:
     return first
 
 
+def _lifetime(limits: Limits) -> float | None:
+    if (given := limits.get("lifetime")) is None:
+        return None
+    if not 0 < (lifetime := seconds(given, "A lifetime")) < _LONGEST_LIFETIME:
+        raise SetupError(f"A lifetime is above 0 and under 100 years, not {quoted(given)}.")
+    return lifetime
+
+
 def _check(limits: Limits) -> None:
     for unknown in limits.keys() - Limits.__optional_keys__:
         known = ", ".join(Limits.__annotations__)
         raise SetupError(f"A link has no limit {quoted(unknown)}; it has {known}.")
-    lifetime, depth = limits.get("lifetime"), limits.get("depth")
-    is_time = isinstance(lifetime, int | float) and 0 < lifetime < _LONGEST_LIFETIME
-    if lifetime is not None and not is_time:
-        raise SetupError(f"A lifetime is a number of seconds above 0, not {quoted(lifetime)}.")
+    depth = limits.get("depth")
     if depth is not None and not (type(depth) is int and 0 <= depth < links.MOST_LINKS):
         raise SetupError(f"A depth is from 0 to {links.MOST_LINKS - 1}, not {quoted(depth)}.")
