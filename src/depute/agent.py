@@ -167,7 +167,12 @@ class Agent:
             raise SetupError(
                 "sealed= needs --signing-key: callers believe only a key on a signed card."
             )
-        definition = definition._replace(receipts=self._receipts, sealed=self._sealed)
+        definition = definition._replace(
+            receipts=self._receipts,
+            sealed=self._sealed,
+            version=self.version,
+            own_lifespan=self._lifespan,
+        )
         return App(definition, profile, settings)
 
     @contextlib.asynccontextmanager

@@ -8,6 +8,7 @@ from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from depute.auth.scheme import Auth
+from depute.engine.code_version import Code
 from depute.engine.courier import Courier
 from depute.engine.feeds import Feeds
 from depute.engine.host import Host
@@ -50,6 +51,9 @@ class Definition(NamedTuple):
     auth: Auth | None
     receipts: bool = False
     sealed: "Sealing" = False
+    version: str = ""
+    # The function that `lifespan` calls, as the user gave it.
+    own_lifespan: Callable[..., Any] | None = None
 
 
 class Engine(NamedTuple):
@@ -106,9 +110,11 @@ async def running(
             receipts = Receipts(agent.id, agent.skills, settings, store, clock)
             stack.push_async_callback(receipts.close)
             await receipts.refresh()
+        functions = {name: skill.fn for name, skill in agent.skills.items()}
         host = Host(
             agent_id=agent.id,
             skills=agent.skills,
+            code=Code(functions, agent.version, [agent.own_lifespan]),
             router=agent.router,
             tenants=agent.tenants,
             judges=judges_for(policies, settings, store),

@@ -5,6 +5,7 @@ from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from depute.engine.code_version import Code
 from depute.engine.feeds import Feeds
 from depute.engine.pace import Pace
 from depute.engine.remotes import Remotes
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 class Host:
     agent_id: str
     skills: Mapping[str, "Skill"]
+    code: Code
     router: Callable[[Message], Any] | None
     # Those that the card offers.
     tenants: Sequence[str]
