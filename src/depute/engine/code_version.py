@@ -40,9 +40,8 @@ class Code:
         version: str = "",
         others: Iterable[Callable[..., Any] | None] = (),
     ) -> None:
-        self._own: dict[str, bool] = {}
-        self._packages = [path for fn in skills.values() for path in _installed_package(fn)]
-        files = [_filename(fn) for fn in (*skills.values(), *others) if fn]
+        self.is_own = own_files(skills.values())
+        files = [filename_of(fn) for fn in (*skills.values(), *others) if fn]
         files = [each for each in files if self.is_own(each)]
         # The first walk finds the files, whose source tells the second which names are variables.
         for _ in range(2):
@@ -57,14 +56,13 @@ class Code:
             "idempotency_key" in each.text for each in walk.sources.values()
         )
 
-    def is_own(self, filename: str) -> bool:
-        """Whether a file is the user's: not of the standard library, a dependency or depute."""
-        own = self._own.get(filename)
-        if own is None:
-            own = self._own[filename] = self._is_own(filename)
-        return own
 
-    def _is_own(self, filename: str) -> bool:
+def own_files(skills: Iterable[Callable[..., Any]]) -> Callable[[str], bool]:
+    """A test of whether a file is the user's: not the standard library, a dependency or depute."""
+    packages = [path for fn in skills for path in _installed_package(fn)]
+
+    @functools.cache
+    def is_own(filename: str) -> bool:
         if not filename or filename.startswith("<"):
             # A program that was typed in. `<string>` is mostly what dataclasses generate.
             return filename.startswith(("<stdin", "<python-input", "<ipython-input"))
@@ -72,8 +70,10 @@ class Code:
         if path.is_relative_to(_DEPUTE):
             return False
         if _INSTALL_FOLDERS.intersection(path.parts):
-            return any(path.is_relative_to(package) for package in self._packages)
+            return any(path.is_relative_to(package) for package in packages)
         return not path.is_relative_to(_STANDARD_LIBRARY)
+
+    return is_own
 
 
 class _Walk:
@@ -134,9 +134,9 @@ class _Walk:
         if kind is FunctionType:
             return self._number(value)
         if issubclass(kind, type):
-            return self._number(value) if self._is_own(_filename(value)) else value.__qualname__
+            return self._number(value) if self._is_own(filename_of(value)) else value.__qualname__
         wrapped = inspect.getattr_static(value, "__wrapped__", None)
-        if not self._is_own(_filename(kind)):
+        if not self._is_own(filename_of(kind)):
             return inner(wrapped) if type(wrapped) is FunctionType else None
         return [self._number(kind), inner(wrapped), inner(_frozen_fields(value))]
 
@@ -216,7 +216,7 @@ class _Walk:
         )
 
     def _class(self, kind: type) -> Iterator[Any]:
-        self.files.add(_filename(kind))
+        self.files.add(filename_of(kind))
         yield kind.__name__, self._value(kind.__bases__)
         owners = (kind.__name__, "cls", "self)", "__class__")
         for name, value in sorted(vars(kind).items()):
@@ -267,7 +267,7 @@ def _frozen_fields(value: Any) -> tuple[Any, ...]:
     return ()
 
 
-def _definition(fn: Any) -> Any:
+def definition(fn: Any) -> Any:
     """The function or class that the user wrote, under partials and decorators."""
     while True:
         fn = inspect.unwrap(fn)
@@ -279,8 +279,8 @@ def _definition(fn: Any) -> Any:
             return fn if isinstance(fn, FunctionType | type) else type(fn)
 
 
-def _filename(fn: Any) -> str:
-    defined = fn if isinstance(fn, type) else _definition(fn)
+def filename_of(fn: Any) -> str:
+    defined = fn if isinstance(fn, type) else definition(fn)
     if isinstance(defined, FunctionType):
         return defined.__code__.co_filename
     return getattr(sys.modules.get(defined.__module__), "__file__", None) or ""
@@ -288,5 +288,5 @@ def _filename(fn: Any) -> str:
 
 def _installed_package(fn: Any) -> list[Path]:
     """The top-level package or module in site-packages that defines a function, if one does."""
-    path = Path(_filename(fn)).resolve()
+    path = Path(filename_of(fn)).resolve()
     return [each for each in (path, *path.parents) if each.parent.name in _INSTALL_FOLDERS][:1]
