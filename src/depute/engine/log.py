@@ -82,6 +82,32 @@ class Origin(Struct, kw_only=True, omit_defaults=True):
     trace: dict[str, str] | None = None
 
 
+class Pause(Struct, omit_defaults=True):
+    """Why a task cannot go on. It is for the operator: no caller sees it."""
+
+    reason: str
+    # Such as `step 'hold'`, and its `file:line`.
+    call: str = ""
+    line: str = ""
+    # The version of the code that paused the task.
+    code: str = ""
+    at: float = 0.0
+
+    def describe(self) -> str:
+        place = " at ".join(filter(None, (self.call, self.line)))
+        return self.reason.rstrip(".") + (f" ({place})." if place else ".")
+
+
+class Resume(Struct, kw_only=True, omit_defaults=True):
+    """The end of a pause."""
+
+    at: float
+    # Whether the operator said to take the record as it is.
+    accept: bool = False
+    # The new version of the code that tries the task by itself. Empty if the operator resumed it.
+    code: str = ""
+
+
 class Entry(Struct, kw_only=True, omit_defaults=True, rename="camel"):
     """One line of a log. The first is the task; only that and the two updates are streamed."""
 
@@ -99,6 +125,8 @@ class Entry(Struct, kw_only=True, omit_defaults=True, rename="camel"):
     note: tuple[Key, Any] | None = None
     # Something outside has changed that the task may be waiting for.
     nudge: bool = False
+    paused: Pause | None = None
+    resumed: Resume | None = None
 
     @property
     def status(self) -> TaskStatus | None:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from depute.engine.log import Entry, Key, Origin, Record, read_log
+from depute.engine.pause_history import PauseHistory
 from depute.protocol.model import Artifact, Message
 from depute.protocol.snapshot import join_chunks
 from depute.store.interface import Store
@@ -30,6 +31,16 @@ class Past:
         self.updates: dict[str, int] = {}
         # Artifacts with updates that no record made final, each with what it held before those.
         self.unfinished: dict[str, Artifact | None] = {}
+        self.pauses = PauseHistory()
+
+    @property
+    def accepted_at(self) -> int:
+        """The position of the resume, if the latest pause was resumed with `--accept`; or 0."""
+        return self.pauses.accepted_at
+
+    @property
+    def accepted(self) -> bool:
+        return self.accepted_at > 0
 
     def note(self, entry: Entry) -> None:
         if entry.answers and entry.message:
@@ -54,7 +65,8 @@ async def read_past(store: Store, task_id: str, until: int) -> Past:
     past = Past(entries[0].task.history[0])
     final: dict[str, int] = {}
     ended = False
-    for entry in entries:
+    for position, entry in enumerate(entries, 1):
+        past.pauses.note(position, entry)
         if entry.artifact_update:
             artifact_id = entry.artifact_update.artifact.artifact_id
             past.updates[artifact_id] = past.updates.get(artifact_id, 0) + 1

@@ -6,11 +6,11 @@ import math
 from collections.abc import Awaitable, Callable
 from typing import Any, NoReturn
 
-from depute.engine import standing
+from depute.engine import pausing, standing
 from depute.engine.activity import Activity, Wait
 from depute.engine.host import Host
 from depute.engine.journal import Journal, LeaseLost
-from depute.engine.log import Entry, Key, Record
+from depute.engine.log import Entry, Key, Pause, Record
 from depute.engine.outages import patiently
 from depute.engine.outcomes import conceal, printable, verdict_in
 from depute.engine.output import Output
@@ -74,6 +74,7 @@ class Run:
         # Once it has: the asyncio tasks that were inside durable calls then.
         self._interrupted: list[asyncio.Task[Any]] | None = None
         self._parked: list[Wait] = []
+        self._pause: Pause | None = None
         self._names: dict[tuple[str, str], tuple[int, object]] = {}
         self._deadline: asyncio.TimerHandle | None = None
 
@@ -146,6 +147,7 @@ class Run:
             if is_over(wait, self.past):
                 wait.end()
         if was_open and self.journal.ended:
+            self._pause = None  # the replay for its cleanup comes first
             self._cancel()
         return bool(news)
 
@@ -171,6 +173,12 @@ class Run:
         elif self.leaving is None:
             self.end(TaskState.FAILED, "The server stopped, and this skill is never run twice.")
             self._leave(Leaving.FINISH)
+
+    def pause(self, reason: str, call: str = "", line: str = "") -> None:
+        """Leave, and keep the task until it is resumed. `check` raises from here on."""
+        if self.leaving is None:
+            self._pause = Pause(reason, call, line, self.host.code.version)
+            self._leave(Leaving.PARK)
 
     # The skill's life.
 
@@ -281,6 +289,9 @@ class Run:
         if self.leaving is Leaving.FINISH:
             self.due = None
             return []
+        if self._pause:
+            entries, self.due = pausing.pause(self.journal, self._pause, now)
+            return entries
         waits = self._parked
         has_news = self.journal.ended or any(is_over(wait, self.past) for wait in waits)
         if not waits or self._held_back or has_news:

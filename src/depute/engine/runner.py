@@ -19,6 +19,7 @@ from depute.engine.log import Entry, Subject, change_of
 from depute.engine.outages import RETRY_SECONDS
 from depute.engine.outcomes import Fail, conceal, log
 from depute.engine.past import FINISHED, Past, read_past
+from depute.engine.pausing import PausedTasks, stays_paused
 from depute.engine.run import UNWIND_SECONDS, Run
 from depute.engine.skills import Skill
 from depute.engine.veil import current_veil
@@ -52,6 +53,7 @@ class Runner:
         self._host = host
         self.held = held
         self._bodies = Bodies(host.settings.max_buffered)
+        self._paused = PausedTasks(host)
         self._supervisors: set[asyncio.Task[None]] = set()
         # Whether due tasks may be waiting for a place, so that a new one must not go before them.
         self._backlog = False
@@ -221,7 +223,9 @@ class Runner:
         self._reserved = places
         takeover = time.monotonic() >= self._no_takeover_until
         try:
-            rows = await host.store.claim(host.agent_id, host.skills, places, takeover=takeover)
+            rows = await self._paused.claim(places) or await host.store.claim(
+                host.agent_id, host.skills, places, takeover=takeover
+            )
         finally:
             self._reserved = 0
         self._backlog = len(rows) == places
@@ -251,6 +255,8 @@ class Runner:
         past = await read_past(host.store, row.id, row.seq)
         status = decode(row.status.json, TaskStatus)
         journal = Journal(host, Subject(row.id, row.context_id), status, Fence(row.epoch, row.seq))
+        if await stays_paused(host, journal, past.pauses):
+            return
         journal.veil = await veil_for(host, row.id, past)
         current_veil.set(journal.veil)
         failure = _reason_not_to_run(row, skill)
@@ -275,7 +281,7 @@ class Runner:
         concern.set((host.agent_id, *run.journal.subject))
 
         async def call_skill() -> None:
-            given = _read_again(host, skill, past) if arguments is None else arguments
+            given = _read_again(run, skill) if arguments is None else arguments
             context = (host, scope, past.message, past.origin, created_at, run)
             await invoke(run, skill, with_context(skill, given, *context))
 
@@ -354,10 +360,9 @@ async def _fail(reason: str) -> None:
     raise Fail(reason)
 
 
-def _read_again(host: Host, skill: Skill, past: Past) -> Arguments:
+def _read_again(run: Run, skill: Skill) -> Arguments:
     try:
-        return skill.arguments(past.message, host.outbound)
+        return skill.arguments(run.past.message, run.host.outbound)
     except A2AError as misfit:
-        raise Fail(
-            f"The skill has changed, and the task's input no longer fits. {misfit}"
-        ) from None
+        run.pause(f"The skill has changed, and the task's input no longer fits. {misfit}")
+        raise asyncio.CancelledError from None

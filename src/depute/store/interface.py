@@ -1,6 +1,7 @@
 """What the engine asks of a database. To a store, log entries are only bytes."""
 
 import asyncio
+import hashlib
 from collections.abc import Awaitable, Callable, Collection
 from typing import NamedTuple, Protocol
 
@@ -82,6 +83,18 @@ class Fence(NamedTuple):
 
 
 FIRST_EPOCH = 1
+
+# A paused task's `due` is in this range, some 233 million years on: the index of due tasks finds
+# it, no claim takes it, and it keeps its secrets and its rows like any task with something due.
+# A float holds each whole number in the range, and no round number of seconds from now falls in it.
+PAUSED_FROM = 7_351_234_567_000_000
+PAUSED_UNTIL = PAUSED_FROM + 2**32
+
+
+def paused_due(code_version: str) -> float:
+    """The `due` of the tasks that a version of the code has paused."""
+    digest = hashlib.blake2b(code_version.encode(), digest_size=4).digest()
+    return float(PAUSED_FROM + int.from_bytes(digest))
 
 
 class Change(Struct, kw_only=True):
@@ -186,6 +199,14 @@ class Store(Protocol):
         self, agent: str, skills: Collection[str], limit: int, *, takeover: bool = True
     ) -> list[Row]:
         """Lease tasks that are due, at a new epoch. A `takeover` of a lapsed lease is a death."""
+
+    async def paused_by_others(
+        self, agent: str, skills: Collection[str], code_version: str
+    ) -> list[tuple[str, int]]:
+        """The id and the end of the log of each task that another version paused last."""
+
+    async def claim_paused(self, task_ids: list[str]) -> list[Row]:
+        """Lease those of these tasks that are still paused, at a new epoch."""
 
     async def next_due(self, agent: str) -> float | None:
         """When the next of an agent's parked tasks comes due, of those that are not yet."""

@@ -9,7 +9,19 @@ from typing import Any
 from depute.protocol.errors import TaskNotFoundError, quoted
 from depute.protocol.states import TaskState
 from depute.store.batching import Batcher, Outcome
-from depute.store.interface import Change, Fence, Holder, Place, Query, Row, Scope, Segment
+from depute.store.interface import (
+    PAUSED_FROM,
+    PAUSED_UNTIL,
+    Change,
+    Fence,
+    Holder,
+    Place,
+    Query,
+    Row,
+    Scope,
+    Segment,
+    paused_due,
+)
 from depute.store.sql import listing
 from depute.store.sql.database import Database, Values
 from depute.store.sql.rows import ENDED, NUMBERS, ROW, to_row
@@ -63,6 +75,14 @@ LEASED = """
     deaths = deaths + CASE WHEN runner IS NULL THEN 0 ELSE 1 END,
     epoch = epoch + 1, runner = :runner, due = $clock + :lease
 """
+
+PAUSED = f"due >= {PAUSED_FROM} AND due < {PAUSED_UNTIL}"
+
+# Two ranges, so that the tasks which this version has paused are not read.
+_PAUSED_BY_OTHERS = " UNION ALL ".join(
+    f"SELECT id, seq FROM $tasks $by_due WHERE agent = :agent AND {each} AND skill IN :skills"
+    for each in (f"due >= {PAUSED_FROM} AND due < :own", f"due > :own AND due < {PAUSED_UNTIL}")
+)
 
 RENEW = "UPDATE $tasks $by_id SET due = $clock + :lease WHERE id IN :held AND runner = :runner"
 
@@ -188,6 +208,21 @@ class SqlStore(abc.ABC):
             return []
         return await self._claim(values)
 
+    async def paused_by_others(
+        self, agent: str, skills: Collection[str], code_version: str
+    ) -> list[tuple[str, int]]:
+        values = {"agent": agent, "skills": list(skills), "own": paused_due(code_version)}
+        return [(id, seq) for id, seq in await self.database.read(_PAUSED_BY_OTHERS, values)]
+
+    async def claim_paused(self, task_ids: list[str]) -> list[Row]:
+        values = self._leases() | {"ids": task_ids}
+        chosen = "id IN :ids AND id NOT IN :held"
+        claimed = await self.database.write(
+            (f"UPDATE $tasks $by_id SET {LEASED} WHERE {chosen} AND {PAUSED}", values),
+            (f"SELECT {ROW} FROM $tasks $by_id WHERE {chosen} AND runner = :runner", values),
+        )
+        return [to_row(columns) for columns in claimed]
+
     def _leases(self) -> dict[str, Any]:
         """The values of `LEASED` and `RENEW`."""
         it = self.holder
@@ -195,7 +230,8 @@ class SqlStore(abc.ABC):
 
     async def next_due(self, agent: str) -> float | None:
         found = await self.database.read(
-            "SELECT min(due) FROM $tasks WHERE agent = :agent AND due > :now AND runner IS NULL",
+            "SELECT min(due) FROM $tasks WHERE agent = :agent AND due > :now"
+            f" AND due < {PAUSED_FROM} AND runner IS NULL",
             {"agent": agent, "now": self.holder.clock()},
         )
         due: float | None = found[0][0]

@@ -1,0 +1,37 @@
+"""What a task's log says of its pauses."""
+
+from depute.engine.log import PRIVATE, STATUS, Entry, Pause, read_log
+from depute.store.interface import Store
+
+
+class PauseHistory:
+    def __init__(self) -> None:
+        # The pause that the task is in.
+        self.current: Pause | None = None
+        # The versions of the code that have paused it, since it was last resumed by hand.
+        self.versions: set[str] = set()
+        # The position of the resume, if the latest pause was resumed with `--accept`.
+        self.accepted_at = 0
+
+    def note(self, position: int, entry: Entry) -> None:
+        if entry.paused:
+            self.current, self.accepted_at = entry.paused, 0
+            self.versions.add(entry.paused.code)
+        elif entry.resumed:
+            self.current = None
+            if entry.resumed.accept:
+                self.accepted_at = position
+            if not entry.resumed.code:
+                self.versions.clear()
+        elif entry.status_update and entry.status_update.status.state.terminal:
+            # A task that is cancelled is replayed for its cleanup, which may pause anew.
+            self.current = None
+            self.versions.clear()
+
+
+async def read_pauses(store: Store, task_id: str) -> PauseHistory:
+    history = PauseHistory()
+    async for page in read_log(store, task_id, kinds=STATUS | PRIVATE):
+        for position, entry in page:
+            history.note(position, entry)
+    return history
