@@ -7,7 +7,15 @@ import copy
 import dataclasses
 import functools
 from collections.abc import Callable
-from types import BuiltinMethodType, CellType, CodeType, FunctionType, MethodType, ModuleType
+from types import (
+    BuiltinMethodType,
+    CellType,
+    CodeType,
+    FunctionType,
+    MethodType,
+    MethodWrapperType,
+    ModuleType,
+)
 from typing import Any
 
 from depute.engine import bytecode, closures
@@ -126,7 +134,7 @@ class Arguments:
         name = getattr(fn, "__name__", None)
         name = name if isinstance(name, str) else type(fn).__name__
         self.digests["fn"] = _name_digest(name, self._surroundings.salt)
-        if not isinstance(fn, BuiltinMethodType | type([].__setitem__)):
+        if not isinstance(fn, BuiltinMethodType | MethodWrapperType):
             self._add_argument("self", fn, functions)
             return
         instance = fn.__self__

@@ -150,7 +150,7 @@ class _Walk:
         """Whether a string says where the program is installed."""
         if "\n" in text:
             return False
-        is_path = os.path.isabs(text) and " " not in text
+        is_path = os.path.isabs(text) and " " not in text and text.count(os.sep) > 1
         return is_path or any(folder in text for folder in self._folders)
 
     def _function(self, fn: FunctionType) -> Iterator[Any]:

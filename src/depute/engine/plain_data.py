@@ -1,6 +1,7 @@
 """Writes plain data as text that is the same for equal values in every process."""
 
 import collections
+import contextlib
 import dataclasses
 import datetime
 import enum
@@ -118,7 +119,11 @@ class _Encoder:
         return text
 
     def sequence(self, value: Iterable[Any]) -> str:
-        return ",".join(self._texts(value))
+        items = list(value)
+        if SCALARS.issuperset(map(type, items)):
+            with contextlib.suppress(ValueError):  # a huge integer
+                return ascii(items)
+        return ",".join(self._texts(items))
 
     def set(self, value: Iterable[Any]) -> str:
         return ",".join(sorted(self._texts(value)))
@@ -226,7 +231,9 @@ def _record_shape(kind: Any) -> _Shape | None:
     ignored = {name for name, counts in compared.items() if not counts}
 
     def write(encoder: _Encoder, value: Any) -> str | None:
-        fields = {name: _field(value, name) for name in compared}
+        # Reading a model's deprecated field through its attribute would warn.
+        stored = getattr(value, "__dict__", {})
+        fields = {n: stored[n] if n in stored else _field(value, n) for n in compared}
         fields.update(_field(value, "__pydantic_extra__") or {})
         return encoder.record(value, fields, ignored)
 
@@ -234,10 +241,6 @@ def _record_shape(kind: Any) -> _Shape | None:
 
 
 def _field(value: Any, name: str) -> Any:
-    # Reading a deprecated field of a model through its attribute would warn.
-    stored = getattr(value, "__dict__", ())
-    if name in stored:
-        return vars(value)[name]
     try:
         return object.__getattribute__(value, name)
     except AttributeError:

@@ -16,9 +16,9 @@ _IMPORT = re.compile(
 )
 _IMPORT_CALL = re.compile(r"import_module\(\s*[\"']([\w.]+)[\"']")
 _GLOBAL = re.compile(r"^[ \t]*global[ \t]+([\w, \t]+)", re.M)
-_SET_ATTRIBUTE = re.compile(r"^[ \t]*[\w.()]*?(\w+\)?)\.(\w+)[ \t]*[-+*/|&]?=(?!=)", re.M)
+_SET_ATTRIBUTE = re.compile(r"^[ \t]*[\w.()]*?\b(\w+\)?)\.(\w+)[ \t]*[-+*/|&]?=(?!=)", re.M)
 _PER_PROCESS = re.compile(
-    r"^(\w+)[^=\n]*=.*\b(?:random\.\w+|uuid[1467]|time|time_ns|monotonic|perf_counter|now|today"
+    r"^(\w+)\b[^=\n]*=.*\b(?:random\.\w+|uuid[1467]|time|time_ns|monotonic|perf_counter|now|today"
     r"|getpid|gethostname|urandom|token_\w+)\(",
     re.M,
 )

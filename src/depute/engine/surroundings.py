@@ -136,7 +136,7 @@ class _Skill:
         self._bound: list[tuple[Any, Any]] = []
         self._classes: dict[type, bool] = {}
         self._reach(fn)
-        self._sorted_names = sorted(self.names)
+        self._module_names = sorted(self.names - sys.stdlib_module_names)
 
     def study(self, fn: FunctionType) -> Function:
         code = fn.__code__
@@ -180,7 +180,9 @@ class _Skill:
                     found = {id(item): (path, key) for key, item in items} | found
             level = inner
         # The skill's other globals, which it can reach only in roundabout ways.
-        return {id(value): (None, name) for name, value in list(self._globals.items())} | found
+        others = self._globals.copy()
+        paths = zip(itertools.repeat(None), others)
+        return dict(zip(map(id, others.values()), paths, strict=True)) | found
 
     def _roots(self) -> Iterator[tuple[Any, Any]]:
         yield from self._bound
@@ -189,12 +191,14 @@ class _Skill:
                 yield (None, name), cell.cell_contents
         spaces = dict(self._spaces)
         # Modules that a function imports for itself, which may not have happened yet.
-        for module in filter(None, map(sys.modules.get, self._sorted_names)):
+        for module in filter(None, map(sys.modules.get, self._module_names)):
             if self._is_own_module(module):
                 spaces[id(vars(module))] = vars(module)
         for space in spaces.values():
             for name in sorted(self.names.intersection(space)):
-                yield (None, name), space.get(name)
+                value = space.get(name)
+                if type(value) is not FunctionType or value.__closure__:
+                    yield (None, name), value
 
     def _items(self, value: Any, is_open: bool) -> list[tuple[Any, Any]]:
         kind = type(value)
