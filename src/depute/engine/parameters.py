@@ -25,9 +25,9 @@ class Parameters:
     def __init__(self, parameters: list[Parameter]) -> None:
         self._messages = [each for each in parameters if core(each.annotation) is Message]
         self._files = [each for each in parameters if inputs.is_files(each.annotation)]
-        self._fields = [each for each in parameters if each not in self._messages + self._files]
+        self.fields = [each for each in parameters if each not in self._messages + self._files]
         self._codecs = {}
-        for field in self._fields:
+        for field in self.fields:
             try:
                 self._codecs[field.name] = codec(field.annotation)
             except SetupError as error:
@@ -35,37 +35,39 @@ class Parameters:
         if sum(core(each.annotation) is not File for each in self._files) > 1:
             raise SetupError("only one parameter can be a list of files")
 
-        self._lone = self._fields[0] if len(self._fields) == 1 else None
+        self._lone = self.fields[0] if len(self.fields) == 1 else None
         kind = core(self._lone.annotation) if self._lone else None
         self._is_text = kind is str
         self._is_bare = not self._files and (
             self._is_text or any(each is Any or is_record(each) for each in members(kind))
         )
-        self._lone_is_optional = self._lone is not None and not _is_required(self._lone)
+        # Reading such a parameter again gives the same, and runs none of the user's code.
+        self.is_bare_text = self._is_bare and self.fields[0].annotation in (str, str | None)
+        self._lone_is_optional = self._lone is not None and not is_required(self._lone)
         self._read_lone = inputs.reader(self._lone.annotation) if self._lone else None
 
     def modes(self) -> list[str]:
         """The media types that the annotations call for."""
         if self._messages:
             return [TEXT, JSON, ANY]
-        if not self._fields:
+        if not self.fields:
             return [ANY] if self._files else [TEXT]
         modes = [TEXT] if self._is_text else [JSON, TEXT]
         return [*modes, ANY] if self._files else modes
 
     def schema(self) -> JsonObject | None:
         """The JSON Schema of the data part, or `None` if none is needed."""
-        if not self._fields or self._is_text:
+        if not self.fields or self._is_text:
             return None
         if self._is_bare:
-            return self._codecs[self._fields[0].name].schema()
+            return self._codecs[self.fields[0].name].schema()
         definitions: JsonObject = {}
         properties = {
             field.name: embed(self._codecs[field.name].schema(), definitions, field.name)
             | _default(field)
-            for field in self._fields
+            for field in self.fields
         }
-        required = [field.name for field in self._fields if _is_required(field)]
+        required = [field.name for field in self.fields if is_required(field)]
         schema = {"type": "object", "properties": properties, "required": required}
         return schema | {"$defs": definitions} if definitions else schema
 
@@ -74,12 +76,27 @@ class Parameters:
         if self._lone:
             arguments = self._read_lone_field(self._lone, message, outbound)
         else:
-            arguments = self._read_record(message) if self._fields else {}
-        if self._files:
-            arguments |= self._read_files(inputs.files_in(message, outbound))
+            arguments = self._read_record(message) if self.fields else {}
+        return arguments | self.read_parts(message, outbound)
+
+    def read_parts(self, message: Message, outbound: Outbound) -> dict[str, Any]:
+        """The arguments that are not fields: the files, and the message itself."""
+        arguments = self._read_files(inputs.files_in(message, outbound)) if self._files else {}
         for each in self._messages:
             arguments[each.name] = message
         return arguments
+
+    def read_field(self, field: Parameter, message: Message, outbound: Outbound) -> dict[str, Any]:
+        """One field's argument, with no other field's validators run."""
+        if self._lone:
+            return self._read_lone_field(field, message, outbound)
+        record = inputs.json_in(message)
+        return self._read_fields(record if isinstance(record, dict) else {}, [field])
+
+    def is_named_in(self, message: Message, name: str) -> bool:
+        """Whether a message gives the lone field under this name, rather than bare."""
+        record = UNSET if self._is_bare else inputs.json_in(message)
+        return isinstance(record, dict) and name in record
 
     def _read_lone_field(
         self, field: Parameter, message: Message, outbound: Outbound
@@ -90,9 +107,9 @@ class Parameters:
             if isinstance(value, dict) and (
                 field.name in value or not self._may_be_object(message)
             ):
-                return self._read_fields(value)
+                return self._read_fields(value, self.fields)
         if self._lone_is_optional and not message.text and inputs.json_in(message) is UNSET:
-            return _absent(field)
+            return absent(field)
         try:
             return {field.name: self._read_lone(message, outbound)}
         except InvalidParamsError as error:
@@ -106,26 +123,26 @@ class Parameters:
         """Whether a JSON object in this message could be the lone field's own value."""
         if self._is_text:
             return inputs.has_text(message)
-        return any(map(is_record, members(self._fields[0].annotation)))
+        return any(map(is_record, members(self.fields[0].annotation)))
 
     def _read_record(self, message: Message) -> dict[str, Any]:
         value = inputs.json_in(message)
-        if value is UNSET and not message.text and not any(map(_is_required, self._fields)):
+        if value is UNSET and not message.text and not any(map(is_required, self.fields)):
             value = {}
         if not isinstance(value, dict):
             raise inputs.not_json(message, inputs.describe({"properties": self._codecs}))
-        return self._read_fields(value)
+        return self._read_fields(value, self.fields)
 
-    def _read_fields(self, record: JsonObject) -> dict[str, Any]:
+    def _read_fields(self, record: JsonObject, fields: list[Parameter]) -> dict[str, Any]:
         arguments = {}
-        for field in self._fields:
+        for field in fields:
             name = field.name
             if name in record:
                 arguments[name] = self._codecs[name].read(record[name], name)
-            elif _is_required(field):
+            elif is_required(field):
                 raise InvalidParamsError(f"{name}: This field is required", field=name)
             else:
-                arguments |= _absent(field)
+                arguments |= absent(field)
         return arguments
 
     def _read_files(self, files: list[File]) -> dict[str, Any]:
@@ -134,18 +151,19 @@ class Parameters:
         for each in sorted(self._files, key=lambda each: core(each.annotation) is not File):
             if files:
                 arguments[each.name] = files.pop(0) if core(each.annotation) is File else files
-            elif _is_required(each):
+            elif is_required(each):
                 raise inputs.lacking(f"Expected a file part for `{each.name}`")
             else:
-                arguments |= _absent(each)
+                arguments |= absent(each)
         return arguments
 
 
-def _is_required(parameter: Parameter) -> bool:
+def is_required(parameter: Parameter) -> bool:
     return parameter.default is Parameter.empty and not is_optional(parameter.annotation)
 
 
-def _absent(parameter: Parameter) -> dict[str, Any]:
+def absent(parameter: Parameter) -> dict[str, Any]:
+    """The argument of an optional parameter that the message does not fill."""
     return {parameter.name: None} if parameter.default is Parameter.empty else {}
 
 

@@ -78,7 +78,7 @@ class Skill:
             for index in range(len(message.parts)):
                 self._check_part(message, index, outbound)
         try:
-            return self._parameters.read(message, outbound)
+            return self.parameters.read(message, outbound)
         except InvalidParamsError:
             # Derived modes let a stray part pass, but not a message that holds nothing else.
             if all(self._cannot_use(part) for part in message.parts) and message.parts:
@@ -110,11 +110,11 @@ class Skill:
         self.fn: Callable[..., Any] = _ByKeyword.of(fn, positional) if positional else fn
         self.is_async = inspect.iscoroutinefunction(self.fn)
 
-        self._parameters = Parameters([each for each in parameters if each not in contexts])
-        self.input_schema = self._parameters.schema()
+        self.parameters = Parameters([each for each in parameters if each not in contexts])
+        self.input_schema = self.parameters.schema()
         declared = _media_types("input_modes", input_modes)
         self._checks_every_part = bool(declared)
-        self.input_modes = declared or self._parameters.modes()
+        self.input_modes = declared or self.parameters.modes()
 
         returned = _resolve("the return annotation", signature.return_annotation, namespace)
         kinds = _output_kinds(returned, _is_generator(self.fn))
@@ -150,7 +150,7 @@ class Skill:
             raise self._unsupported(message, index, outbound)
 
     def _cannot_use(self, part: Part) -> bool:
-        usable = self._parameters.modes()
+        usable = self.parameters.modes()
         if part.raw is not None or part.url is not None:
             return ANY not in usable
         return part.text is None and usable == [TEXT]

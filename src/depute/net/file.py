@@ -60,6 +60,11 @@ class File:
         file._outbound = outbound
         return file
 
+    @property
+    def is_guarded(self) -> bool:
+        """Whether this is a caller's URL, which is fetched only where the agent's rules allow."""
+        return self._outbound is not None
+
     def to_part(self) -> Part:
         """The file as a part of a message or an artifact."""
         raw = self._content if self._url is None else None

@@ -121,6 +121,18 @@ class Codec:
             located = msgspec.ValidationError(f"{problem} - at `${path}`")
             raise protojson.invalid_params(located, within) from None
 
+    def read_objects(self, value: Any) -> Any:
+        """`read` for JSON that holds instances, which are kept. Raises the library's own error."""
+        if self._adapter:
+            return self._adapter.validate_python(value, strict=False)
+        converted = msgspec.convert(
+            value,
+            self._annotation,
+            str_keys=True,
+            dec_hook=lambda kind, each: each if isinstance(each, kind) else _load(kind, each),
+        )
+        return _own_defaults(converted)
+
     def schema(self) -> JsonObject:
         """The type's JSON Schema, with all that it refers to under its own `$defs`."""
         definitions: JsonObject = {}
