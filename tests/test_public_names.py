@@ -18,7 +18,7 @@ PUBLIC = {
         PushNotificationNotSupportedError RateLimitedError TaskNotCancelableError
         TaskNotFoundError TimedOutError UnauthenticatedError UnavailableError UnreachableError
         UnsupportedOperationError VersionNotSupportedError DelegationError
-        AuthorizationDeniedError AuthenticationInfo TaskPushNotificationConfig
+        AuthorizationDeniedError AuthenticationInfo TaskPushNotificationConfig TaskPausedError
     """,
     "depute.auth": """
         ApiKey Basic Bearer Caller MutualTLS OAuth2 OAuthApp OIDC Signed
@@ -40,7 +40,7 @@ PUBLIC = {
         close extension release sign_offer sign_receipt verify_offer verify_order verify_payment
         verify_receipt
     """,
-    "depute.testing": "Remote connect",
+    "depute.testing": "PausedError Remote connect",
 }
 
 

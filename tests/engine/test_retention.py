@@ -60,7 +60,9 @@ def query(path, statement):
 
 def tables_with_rows(path):
     names = query(path, "SELECT name FROM sqlite_master WHERE type = 'table'")
-    return [name for (name,) in names if query(path, f"SELECT 1 FROM {name} LIMIT 1")]
+    # The list of the agent's skills belongs to no task.
+    rows = {name: name for (name,) in names} | {"shelf": "shelf WHERE name NOT LIKE 'skills/%'"}
+    return [name for name in rows if query(path, f"SELECT 1 FROM {rows[name]} LIMIT 1")]
 
 
 def size(path):

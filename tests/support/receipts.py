@@ -12,6 +12,7 @@ import aiohttp
 
 from depute import Agent, Context, Fail, Message, Part
 from depute.protocol.extensions import RECEIPTS
+from depute.store import served_skills
 from depute.store.sql.shelf import SqlShelf
 from depute.testing import connect
 from tests.support.ports import reserve_port
@@ -106,9 +107,11 @@ def _die(when):
     put = SqlShelf.put
 
     async def fatal_put(shelf, *items):
+        if items[0].name.startswith(served_skills.PREFIX):
+            return await put(shelf, *items)
         if when == "after":
             await put(shelf, *items)
-        os.kill(os.getpid(), 9)
+        return os.kill(os.getpid(), 9)
 
     SqlShelf.put = fatal_put
 

@@ -16,6 +16,7 @@ from depute.protocol.errors import (
     A2AError,
     DeputeError,
     InvalidAgentResponseError,
+    TaskPausedError,
     UnreachableError,
     quoted,
 )
@@ -132,7 +133,9 @@ class Following:
                 async for batch in batches:
                     yield batch
         except A2AError as refusal:
-            if is_passing(refusal) or isinstance(refusal, InvalidAgentResponseError):
+            if is_passing(refusal) or isinstance(
+                refusal, InvalidAgentResponseError | TaskPausedError
+            ):
                 raise
             # Agents have many ways to say that a task has ended, or runs on another replica.
             log.debug("Polling task %s instead: %s", quoted(self.task_id), refusal)

@@ -12,6 +12,7 @@ from depute.engine.code_version import Code
 from depute.engine.courier import Courier
 from depute.engine.feeds import Feeds
 from depute.engine.host import Host
+from depute.engine.missing_skills import MissingSkills
 from depute.engine.pace import Pace
 from depute.engine.push_configs import PushConfigs
 from depute.engine.remotes import Remotes
@@ -115,6 +116,7 @@ async def running(
             agent_id=agent.id,
             skills=agent.skills,
             code=Code(functions, agent.version, [agent.own_lifespan]),
+            missing_skills=MissingSkills(store, agent.id, agent.skills),
             router=agent.router,
             tenants=agent.tenants,
             judges=judges_for(policies, settings, store),
@@ -134,6 +136,7 @@ async def running(
             replay=replay,
             receipts=receipts,
         )
+        await stack.enter_async_context(host.missing_skills.announcing())
         await stack.enter_async_context(sweeping(host))
         stack.enter_context(watching(agent.skills.values()))
         stack.enter_context(host.pace.beating())

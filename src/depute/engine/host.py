@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from depute.engine.code_version import Code
 from depute.engine.feeds import Feeds
+from depute.engine.missing_skills import MissingSkills
 from depute.engine.pace import Pace
 from depute.engine.remotes import Remotes
 from depute.engine.tally import Tally
@@ -28,6 +29,7 @@ class Host:
     agent_id: str
     skills: Mapping[str, "Skill"]
     code: Code
+    missing_skills: MissingSkills
     router: Callable[[Message], Any] | None
     # Those that the card offers.
     tenants: Sequence[str]

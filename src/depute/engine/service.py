@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from depute import tracing
 from depute.auth.caller import Caller, identity
 from depute.engine.entitlement import tenant_of
-from depute.engine.feeds import Follower
+from depute.engine.following import TaskFollower
 from depute.engine.grants import Grants
 from depute.engine.host import Host
 from depute.engine.intake import Accepted, Intake
@@ -32,6 +32,7 @@ from depute.protocol.errors import (
 )
 from depute.protocol.model import Message, Model, StreamResponse, Task
 from depute.protocol.operations import Operation
+from depute.protocol.pausing import says_paused
 from depute.protocol.snapshot import Snapshot
 from depute.protocol.states import CLOSES_STREAM, SETTLED, TERMINAL
 from depute.protocol.validation import check_history_length, check_send, require
@@ -191,14 +192,17 @@ class Service:
             for position, entry in accepted.later:  # noqa: B007
                 apply(snapshot, entry)
             if snapshot.status.state not in SETTLED:
-                await self._settle(accepted.task_id, snapshot, position)
+                may_be_paused = _is_old(accepted, request) or says_paused(snapshot.status)
+                await self._settle(accepted.task_id, snapshot, position, may_be_paused)
         return r.SendMessageResponse(task=snapshot.task(configuration.history_length))
 
-    async def _settle(self, task_id: str, snapshot: Snapshot, position: int) -> None:
+    async def _settle(
+        self, task_id: str, snapshot: Snapshot, position: int, may_be_paused: bool
+    ) -> None:
         """Bring a snapshot from its position up to the task's next end or question."""
-        with Follower(self._host.feeds, task_id, position) as follower:
+        with TaskFollower(self._host, task_id, position, may_be_paused) as follower:
             while True:
-                for _, entry in await follower.read(self._host.settings.keep_alive):
+                for _, entry in await follower.next_entries():
                     apply(snapshot, entry)
                     if snapshot.status.state in SETTLED:
                         return
@@ -210,6 +214,7 @@ class Service:
         if isinstance(accepted, Message):
             yield [(0, StreamResponse(message=accepted))]
             return
+        is_old = _is_old(accepted, request)
         if accepted.is_retry and call.last_event_id == "0":
             accepted = await self._intake.as_first_accepted(accepted, request.message)
         task_id, position = accepted.task_id, accepted.position
@@ -219,7 +224,7 @@ class Service:
         yield [(position, StreamResponse(task=task))]
         del accepted, task
         if not is_over:
-            async with contextlib.aclosing(self._events(task_id, position)) as batches:
+            async with contextlib.aclosing(self._events(task_id, position, is_old)) as batches:
                 async for batch in batches:
                     yield batch
                     del batch
@@ -239,7 +244,7 @@ class Service:
                 )
             yield [(position, StreamResponse(task=snapshot.task()))]
             del snapshot
-        async with contextlib.aclosing(self._events(request.id, position)) as batches:
+        async with contextlib.aclosing(self._events(request.id, position, True)) as batches:
             async for batch in batches:
                 yield batch
                 del batch
@@ -256,12 +261,12 @@ class Service:
                 return position
         return 0
 
-    async def _events(self, task_id: str, position: int) -> Stream:
+    async def _events(self, task_id: str, position: int, may_be_paused: bool) -> Stream:
         """A task's events after a position, as far as its end or its next question."""
-        with Follower(self._host.feeds, task_id, position) as follower:
+        with TaskFollower(self._host, task_id, position, may_be_paused) as follower:
             is_last = False
             while not is_last:
-                batch, is_last = _batch_of(await follower.read(self._host.settings.keep_alive))
+                batch, is_last = _batch_of(await follower.next_entries())
                 yield batch
                 del batch  # here and on its way out, or a silent stream would hold its last events
 
@@ -320,6 +325,11 @@ class Service:
     async def _check_owner(self, task_id: str, scope: Scope) -> None:
         require(task_id, "taskId")
         await self._intake.own_row(task_id, scope)
+
+
+def _is_old(accepted: Accepted, request: r.SendMessageRequest) -> bool:
+    """Whether the task was there before this request."""
+    return accepted.is_retry or bool(request.message.task_id)
 
 
 def _batch_of(entries: list[tuple[int, Entry]]) -> tuple[Batch, bool]:

@@ -69,6 +69,14 @@ class TaskNotCancelableError(A2AError):
     """The task has already ended."""
 
 
+class TaskPausedError(A2AError):
+    """The task, named by `task_id`, is kept until the agent's operator resumes it."""
+
+    @property
+    def task_id(self) -> str | None:
+        return self.metadata.get("taskId")
+
+
 class PushNotificationNotSupportedError(A2AError):
     """The agent sends no webhooks."""
 
@@ -206,6 +214,7 @@ ERRORS: dict[type[A2AError], Codes] = {
     PermissionDeniedError: Codes("PERMISSION_DENIED", -32000, 403, "PERMISSION_DENIED"),
     UnauthenticatedError: Codes("UNAUTHENTICATED", -32000, 401, "UNAUTHENTICATED"),
     RateLimitedError: Codes("RATE_LIMITED", -32000, 429, "RESOURCE_EXHAUSTED"),
+    TaskPausedError: Codes("TASK_PAUSED", -32000, 400, _PRECONDITION),
     UnavailableError: Codes("UNAVAILABLE", -32603, 503, "UNAVAILABLE"),
 }
 

@@ -41,6 +41,7 @@ async def _read(host: Host) -> _Reading:
     try:
         async with asyncio.timeout(_STORE_SECONDS):
             census = await take_census(host.store, host.agent_id)
+        census = census._replace(paused=census.paused + await host.missing_skills.count_tasks())
     except (UnavailableError, TimeoutError):
         census = None
     return _Reading(host.agent_id, host.tally.totals(), census)
@@ -95,6 +96,7 @@ def _buckets(counts: list[float]) -> list[tuple[str, float]]:
 # Each with the field of `Census` that it shows.
 _GAUGES = {
     "depute_tasks_running": ("running", "Tasks under a live lease."),
+    "depute_tasks_paused": ("paused", "Tasks that wait for their operator, or for their skill."),
     "depute_queue_depth": ("queued", "Tasks that are due, and wait for a runner."),
     "depute_queue_age_seconds": ("queue_age", "How long the first of those has been due."),
     "depute_webhook_backlog": ("webhooks_owed", "Webhooks with updates yet to be delivered."),

@@ -5,21 +5,28 @@ import contextlib
 import dataclasses
 import inspect
 import tempfile
-from collections.abc import AsyncIterator
-from typing import Any
+from collections.abc import AsyncIterator, Awaitable
+from typing import Any, TypeVar
 
 from depute.agent import Agent
+from depute.client.arguments import id_of
 from depute.client.client import Client
+from depute.engine import resuming
+from depute.engine.engine import Engine
 from depute.protocol import durations
 from depute.protocol.card_reader import binding_named
-from depute.protocol.errors import SetupError
+from depute.protocol.errors import SetupError, TaskPausedError
+from depute.protocol.model import Task
 from depute.server.app import App
 from depute.settings import Settings
 from depute.store import is_memory
 from depute.testing.clock import Clock
 from depute.testing.loopback import Loopback
+from depute.testing.pauses import PausedError, explained, pauses_since
 
-__all__ = ["Remote", "connect"]
+__all__ = ["PausedError", "Remote", "connect"]
+
+T = TypeVar("T")
 
 _FIXED = {"host": "127.0.0.1", "grace": 0}
 
@@ -97,15 +104,43 @@ class Remote(Client):
         async with self._steering:
             await self._server.app.deny(task_id, request_id=request_id)
 
+    async def resume(self, task_id: str | Task, accept: bool = False) -> None:
+        """Have a paused task go on, as `depute store tasks resume` does."""
+        async with self._steering:
+            host = self._engine("no task can be resumed").host
+            await resuming.resume(host.store, id_of(task_id), host.clock, accept=accept)
+
     async def skip(self, seconds: durations.Duration) -> None:
-        """Move the agent's clock forward, and let what comes due on the way run."""
+        """Move the agent's clock forward, and let what comes due on the way run.
+
+        If a task pauses on the way, this raises `PausedError` once the time has passed.
+        """
         if (seconds := durations.seconds(seconds, "The time to skip")) < 0:
             raise SetupError(f"skip() takes a finite number of seconds from 0 up, not {seconds!r}.")
         async with self._steering:
-            engine = self._server.app._engine
-            if engine is None:
-                raise SetupError("The agent is not running, so its time cannot be skipped.")
+            engine, began = self._engine("its time cannot be skipped"), self._agent_clock()
             await self._agent_clock.skip(engine, seconds)
+            if paused := await pauses_since(engine.host, began):
+                for other in paused[1:]:
+                    paused[0].add_note(other.message)
+                raise paused[0]
+
+    def _engine(self, consequence: str) -> Engine:
+        engine = self._server.app._engine
+        if engine is None:
+            raise SetupError(f"The agent is not running, so {consequence}.")
+        return engine
+
+    async def _in_time(
+        self, work: Awaitable[T], task_id: str | None = None, deadline: float | None = None
+    ) -> T:
+        """Every call of a client waits here."""
+        try:
+            return await super()._in_time(work, task_id, deadline)
+        except TaskPausedError as error:
+            async with self._steering:
+                host = self._engine("the cause of a pause cannot be read").host
+                raise await explained(host, error.task_id or "") or error from None
 
 
 def _app(agent: Agent, settings: Settings, clock: Clock, replay: bool) -> App:

@@ -31,6 +31,7 @@ _HINTS: dict[type[errors.A2AError], str] = {
     errors.ExtensionSupportRequiredError: "Activate it with --extension URI.",
     errors.VersionNotSupportedError: "`depute card get` shows the versions for --a2a-version.",
     errors.ContentTypeNotSupportedError: "`depute card get` shows the types for --media-type.",
+    errors.TaskPausedError: "Its operator can see why with `depute store tasks show`.",
     errors.UnavailableError: "Try again later.",
     errors.RateLimitedError: "Try again later.",
 }

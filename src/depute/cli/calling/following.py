@@ -17,6 +17,7 @@ from depute.protocol.model import (
     TaskArtifactUpdateEvent,
     TaskStatusUpdateEvent,
 )
+from depute.protocol.pausing import says_paused
 from depute.protocol.states import SETTLED, TaskState
 
 if TYPE_CHECKING:
@@ -33,7 +34,8 @@ async def settled(call: Call, remote: "Client", task: Task, history: int | None 
     """The task, once it has ended or asks."""
     call.task = task
     while task.state not in SETTLED:
-        if interval := call.options.poll_interval:
+        # Only a subscription tells whether a paused task is about to go on.
+        if (interval := call.options.poll_interval) and not says_paused(task.status):
             await asyncio.sleep(interval)
         else:
             # Not `remote.wait`, after which a time-out could report only the first state.

@@ -1,9 +1,9 @@
-"""`depute store tasks`: finds, inspects and cancels the tasks of any caller."""
+"""`depute store tasks`: finds, inspects, resumes and cancels the tasks of any caller."""
 
 import asyncio
 import time
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Literal
 
 import click
 
@@ -12,9 +12,9 @@ from depute.cli.page import Page, json_text
 from depute.cli.stored import opened, serve_flags
 from depute.cli.task.list import moment, state
 from depute.cli.transcript import Transcript
-from depute.engine import intake
-from depute.engine.log import Entry, not_found, read_log, read_snapshot
-from depute.protocol.errors import TaskNotCancelableError
+from depute.engine import intake, resuming
+from depute.engine.log import Entry, Pause, not_found, read_log, read_snapshot
+from depute.protocol.errors import TaskNotCancelableError, UnsupportedOperationError
 from depute.protocol.states import TaskState
 from depute.settings import Settings
 from depute.store.sql.search import Found, Wanted, caller_of, find, search
@@ -23,6 +23,7 @@ from depute.store.sql.store import SqlStore
 COMMANDS = {
     "list": "List tasks, the last updated first.",
     "show": "Show a task, with its records or its whole log.",
+    "resume": "Have paused tasks go on.",
     "cancel": "Cancel tasks, as their callers could.",
 }
 _LABELS = {
@@ -40,16 +41,32 @@ _LABELS = {
     "due": "Due",
     "deaths": "Deaths in a row",
 }
+_PAUSE_LABELS = {"reason": "Paused", "call": "Call", "line": "Line", "since": "Paused since"}
 _OUTPUT = click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text")
+
+
+def _state_or_paused(text: str) -> TaskState | Literal["paused"]:
+    try:
+        return "paused" if text.lower() == "paused" else state(text)
+    except ValueError as error:
+        raise ValueError(f"{str(error).removesuffix('.')}, paused.") from None
 
 
 @click.group("tasks", cls=LazyGroup, lines=COMMANDS)
 def store_tasks() -> None:
-    """Find, inspect and cancel the tasks of any caller. Their servers may be running."""
+    """Find, inspect, resume and cancel the tasks of any caller. Their servers may be running."""
 
 
 @store_tasks.command("list", params=serve_flags("store"))
-@click.option("--status", "states", type=state, metavar="STATE", multiple=True, help="Repeatable.")
+@click.option(
+    "--status",
+    "states",
+    type=_state_or_paused,
+    metavar="STATE",
+    multiple=True,
+    help="A state, or paused. Repeatable.",
+)
+@click.option("--paused", is_flag=True, help="Only those that are paused.")
 @click.option("--agent", metavar="ID", help="Only this agent's.")
 @click.option("--skill", metavar="ID", help="Only this skill's.")
 @click.option("--tenant", metavar="NAME", help="Only those in this tenant.")
@@ -74,13 +91,14 @@ def list_(
         **filters,
     )
 
-    async def look() -> tuple[list[Found], int]:
+    async def look() -> tuple[list[dict[str, Any]], int]:
         async with opened(Settings.load(store=store)) as tasks:
-            return await search(tasks, wanted, limit)
+            found, total = await search(tasks, wanted, limit)
+            return [await _described(tasks, each) for each in found], total
 
     (found, total), page = asyncio.run(look()), Page()
     if output == "json":
-        page.json({"tasks": [_described(each) for each in found], "total": total}, compact=False)
+        page.json({"tasks": found, "total": total}, compact=False)
         return
     for each in found:
         _write_fields(page, each)
@@ -99,6 +117,7 @@ def show(id: str, whole: bool, output: str, **given: Any) -> None:
     async def look() -> None:
         async with opened(Settings.load(**given)) as store:
             found = await _found(store, id)
+            described = await _described(store, found)
             task = (await read_snapshot(store, found.row.id))[0].task()
             entries = [
                 (position, entry)
@@ -108,14 +127,36 @@ def show(id: str, whole: bool, output: str, **given: Any) -> None:
             ]
         if output == "json":
             log = [{"position": position, "entry": entry} for position, entry in entries]
-            page.json({**_described(found), "task": task, "log": log}, compact=False)
+            page.json({**described, "task": task, "log": log}, compact=False)
             return
         Transcript(page, verbose=False).result(task, history=True)
-        _write_fields(page, found, but=("id", "contextId", "state"))
+        _write_fields(page, described, but=("id", "contextId", "state"))
         for position, entry in entries:
             _write_entry(page, position, entry, whole)
 
     asyncio.run(look())
+
+
+@store_tasks.command(params=serve_flags("store"))
+@click.argument("ids", nargs=-1, required=True, metavar="ID...")
+@click.option("--accept", is_flag=True, help="Take the record as it is, though the replay differs.")
+def resume(ids: tuple[str, ...], accept: bool, **given: Any) -> None:
+    """Have paused tasks go on. A server replays each, and pauses it again if the cause remains.
+
+    A task that is not paused is left as it is. If one of them is not found, none is resumed.
+    """
+    page = Page()
+
+    async def resume_all() -> None:
+        async with opened(Settings.load(**given)) as store:
+            for row in [(await _found(store, each)).row for each in ids]:
+                try:
+                    await resuming.resume(store, row.id, time.time, accept=accept)
+                    page.field(row.id, "Resumed.")
+                except UnsupportedOperationError as error:
+                    page.field(row.id, error.message)
+
+    asyncio.run(resume_all())
 
 
 @store_tasks.command(params=serve_flags("store"))
@@ -144,13 +185,15 @@ async def _found(store: SqlStore, task_id: str) -> Found:
     raise not_found(task_id)
 
 
-def _described(found: Found) -> dict[str, Any]:
-    row, is_held, due = found
+async def _described(store: SqlStore, found: Found) -> dict[str, Any]:
+    row, is_held, due = found.row, found.is_held, found.due
+    pause = await resuming.pause_of(store, found)
     issuer, caller = caller_of(row.scope.caller)
     return {
         "id": row.id,
         "contextId": row.context_id,
         "state": row.status.state,
+        "paused": _described_pause(pause) if pause else None,
         "agent": row.scope.agent,
         "skill": row.skill,
         "tenant": row.scope.tenant,
@@ -164,6 +207,11 @@ def _described(found: Found) -> dict[str, Any]:
     }
 
 
+def _described_pause(pause: Pause) -> dict[str, Any]:
+    since = _time(pause.at or None)
+    return {"reason": pause.reason, "call": pause.call, "line": pause.line, "since": since}
+
+
 def _time(seconds: float | None) -> str | None:
     if seconds is None:
         return None
@@ -172,9 +220,13 @@ def _time(seconds: float | None) -> str | None:
     return at.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
-def _write_fields(page: Page, found: Found, but: tuple[str, ...] = ()) -> None:
-    for name, value in _described(found).items():
-        if value and name not in but:
+def _write_fields(page: Page, described: dict[str, Any], but: tuple[str, ...] = ()) -> None:
+    for name, value in described.items():
+        if value and name == "paused":
+            for detail, label in _PAUSE_LABELS.items():
+                if value[detail]:
+                    page.field(label, value[detail])
+        elif value and name not in but:
             page.field(_LABELS[name], value.name if isinstance(value, TaskState) else value)
 
 

@@ -33,6 +33,7 @@ class Asked(msgspec.Struct, rename="camel"):
     revision: str = ""
     # The filters of a list of tasks.
     state: TaskState | None = None
+    paused: bool = False
     context_id: str = ""
     skill: str = ""
     caller: str = ""

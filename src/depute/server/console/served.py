@@ -13,6 +13,7 @@ from depute.client.registry import Registry
 from depute.engine import intake
 from depute.engine.host import Host
 from depute.engine.log import not_found, read_snapshot
+from depute.engine.resuming import pause_of
 from depute.protocol.card_reader import read_card
 from depute.protocol.errors import InvalidParamsError
 from depute.server.address import public_url
@@ -24,8 +25,7 @@ from depute.server.console.search import searching
 from depute.server.console.site import Console
 from depute.server.console.timeline import resend, standing, timeline
 from depute.settings import Settings
-from depute.store.interface import Row
-from depute.store.sql.search import Wanted, caller_of, search
+from depute.store.sql import search
 from depute.store.sql.store import SqlStore
 from depute.trust.issuers import KeySets
 from depute.trust.policy import Trust
@@ -74,56 +74,66 @@ class _Own:
 
     async def tasks(self, asked: Asked, scope: Scope) -> Lines:
         host = self._host()
-        wanted = Wanted(
+        wanted = search.Wanted(
             agent=host.agent_id,
             caller=asked.caller or None,
             context_id=asked.context_id or None,
             skill=asked.skill or None,
             states=[asked.state] if asked.state else (),
+            paused=asked.paused,
         )
         assert isinstance(host.store, SqlStore)
         if not re.fullmatch(r"[0-9]{0,9}", asked.page_token):
             raise InvalidParamsError("The page token is not one that this console gave.")
         skipped = int(asked.page_token or 0)
-        found, total = await search(host.store, wanted, asked.limit, skipped)
-        rows, end = [_summary(each.row) for each in found], skipped + asked.limit
+        found, total = await search.search(host.store, wanted, asked.limit, skipped)
+        rows, end = [_summary(each) for each in found], skipped + asked.limit
         yield {"result": {"tasks": rows, "total": total, "next": str(end) if end < total else ""}}
 
     async def task(self, asked: Asked, scope: Scope) -> Lines:
-        host, row = self._host(), await self._row(asked)
-        revision, settled = await standing(host, row)
+        host, found = self._host(), await self._found(asked)
+        row = found.row
+        revision, settled = await standing(host, found)
         result: dict[str, Any] = {"revision": revision, "settled": settled}
         if revision != asked.revision:
             task = (await read_snapshot(host.store, row.id))[0].task()
-            result |= {"task": task, "timeline": await timeline(host, row.id), **_summary(row)}
+            result |= {"task": task, "timeline": await timeline(host, row.id), **_summary(found)}
+            result["pause"] = await pause_of(host.store, found)
         yield {"result": result}
 
     async def stop(self, asked: Asked, scope: Scope) -> Lines:
         """Cancels any caller's task, as `depute store tasks cancel` does."""
         host = self._host()
-        await intake.cancel(host.store, await self._row(asked), host.clock, host.store.write)
+        await intake.cancel(
+            host.store, (await self._found(asked)).row, host.clock, host.store.write
+        )
         yield {"result": {}}
 
     async def resend(self, asked: Asked, scope: Scope) -> Lines:
-        await resend(self._host(), (await self._row(asked)).id, asked.config_id)
+        await resend(self._host(), (await self._found(asked)).row.id, asked.config_id)
         yield {"result": {}}
 
-    async def _row(self, asked: Asked) -> Row:
+    async def _found(self, asked: Asked) -> search.Found:
         host = self._host()
-        row = await host.store.row(asked.task_id) if asked.task_id.isprintable() else None
+        assert isinstance(host.store, SqlStore)
+        found = (
+            await search.find(host.store, asked.task_id) if asked.task_id.isprintable() else None
+        )
         # Agents may share a store, and have different operators.
-        if row is None or row.scope.agent != host.agent_id:
+        if found is None or found.row.scope.agent != host.agent_id:
             raise not_found(asked.task_id)
-        return row
+        return found
 
 
-def _summary(row: Row) -> dict[str, Any]:
+def _summary(found: search.Found) -> dict[str, Any]:
+    row = found.row
     return {
         "id": row.id,
         "contextId": row.context_id,
         "state": row.status.state,
+        "paused": found.is_paused,
         "updated": row.status.at,
         "skill": row.skill,
         "tenant": row.scope.tenant,
-        "caller": caller_of(row.scope.caller)[1],
+        "caller": search.caller_of(row.scope.caller)[1],
     }

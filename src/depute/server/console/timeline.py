@@ -15,6 +15,7 @@ from depute.push.attempts import attempts_of
 from depute.server.console.timeline_log import Reading, tone_of, words_for
 from depute.server.console.timeline_rows import Bar, Row, Tone, fewer_bars, fewer_rows, short
 from depute.store import interface
+from depute.store.sql.search import Found
 from depute.store.webhooks import Webhook
 
 # How often an open bar is drawn longer while nothing is logged.
@@ -40,12 +41,14 @@ async def timeline(host: Host, task_id: str) -> dict[str, Any]:
     return await asyncio.to_thread(draw)
 
 
-async def standing(host: Host, row: interface.Row) -> tuple[str, bool]:
+async def standing(host: Host, found: Found) -> tuple[str, bool]:
     """A text that changes whenever the timeline does, and whether it has stopped changing."""
+    row = found.row
     webhooks = await host.store.webhooks.of_task(row.id)
-    has_ended = row.status.state.terminal
+    # The cleanup of a task that has ended may be still to come, and may pause.
+    has_ended = row.status.state.terminal and found.due is None and not found.is_paused
     sent = [(each.id, each.failures, each.given_up, each.attempts) for each in webhooks]
-    marks = (row.seq, sent, has_ended or host.clock() // _REDRAW_SECONDS)
+    marks = (row.seq, found.is_paused, sent, has_ended or host.clock() // _REDRAW_SECONDS)
     # Webhooks go on after their task has ended.
     settled = has_ended and all(each.given_up or each.position >= row.seq for each in webhooks)
     return hashlib.sha256(ascii(marks).encode()).hexdigest()[:16], settled

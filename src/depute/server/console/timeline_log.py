@@ -3,9 +3,10 @@
 import re
 
 from depute.engine.grants import DECISION, REQUEST
-from depute.engine.log import Entry, Key, Record
+from depute.engine.log import Entry, Key, Pause, Record, Resume
 from depute.engine.veil import MASK
 from depute.protocol.model import Artifact, TaskStatus
+from depute.protocol.pausing import says_paused
 from depute.protocol.states import TaskState
 from depute.server.console.timeline_rows import Bar, Row, Tone, gravest, short
 
@@ -44,6 +45,7 @@ class Reading:
         self._questions: dict[Key, tuple[Row, Bar]] = {}
         self._delegations: dict[tuple[str, int], Bar] = {}
         self._timers: list[Bar] = []
+        self._pause: tuple[Row, Bar] | None = None
         # Artifacts whose last update no time has followed yet.
         self._untimed: dict[str, Bar] = {}
 
@@ -55,6 +57,10 @@ class Reading:
         elif record := entry.record:
             self._pass(record.at)
             self._record(record)
+        elif entry.paused:
+            self._paused(entry.paused)
+        elif entry.resumed:
+            self._resumed(entry.resumed)
         elif self._question and entry.answers == self._question[0]:
             self._question[2].label = "Answered"
         elif entry.note and entry.note[0].kind == DECISION:
@@ -72,6 +78,27 @@ class Reading:
                     bar.end = max(bar.start, end)
                 if bar.open and self._ended_at:
                     bar.open, bar.label = False, "Cut short by the task's end"
+        if self._pause:  # that of a cleanup outlasts the task's end
+            bar = self._pause[1]
+            bar.end, bar.open, bar.label = max(now, bar.start), True, "Paused"
+
+    def _paused(self, pause: Pause) -> None:
+        row, at = self._row("pause", pause.call or "Replay", "bad"), self._pass(pause.at)
+        row.tone, row.note, row.count = "bad", "Paused", row.count + 1
+        facts = {"Reason": pause.reason, "Line": pause.line, "Code": pause.code}
+        row.facts = {name: _plain(text) for name, text in facts.items() if text}
+        row.bars.append(Bar(at, at, "bad", "Paused", open=True))
+        self._pause = (row, row.bars[-1])
+
+    def _resumed(self, resume: Resume) -> None:
+        how = "Resumed, with the record accepted" if resume.accept else "Resumed"
+        self._end_pause("Tried again under new code" if resume.code else how, self._pass(resume.at))
+
+    def _end_pause(self, how: str, at: float) -> None:
+        if self._pause:
+            (row, bar), self._pause = self._pause, None
+            row.tone, row.note = "warn", how
+            bar.end, bar.open, bar.tone, bar.label = max(at, bar.start), False, "warn", how
 
     def _pass(self, at: float) -> float:
         self.latest = max(self.latest, at)
@@ -97,8 +124,10 @@ class Reading:
             if bar.label == "Waiting":
                 bar.label = "Cut short by the task's end" if state.terminal else "Withdrawn"
             bar.end, bar.open, bar.due, self._question = max(at, bar.start), False, None, None
+        if state.terminal:
+            self._end_pause("Cut short by the task's end", at)
         # Any other message may be a request for authorization, whose link is a secret.
-        if message and state is TaskState.WORKING:
+        if message and state is TaskState.WORKING and not says_paused(status):
             row = self._row("progress", "Progress", "work")
             row.count += 1
             row.bars.append(Bar(at, at, "work", short(message.text, 120)))

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Callable
 from typing import Any, NamedTuple
 
 from depute.protocol.errors import SetupError
+from depute.store.served_skills import PREFIX
 from depute.store.sql.database import Transaction, Values
 from depute.store.sql.rows import ROW
 
@@ -47,6 +48,8 @@ TABLES = (
     _Table("shelf", "name, value, stamp, expires", "value"),
 )
 
+# What a server leaves in a store that it has only been started on.
+_SERVED_SKILLS = f"substr(name, 1, {len(PREFIX)}) = '{PREFIX}'"
 _RECOUNT = """
     INSERT INTO $counts (agent, state, tenant, caller, n)
     SELECT agent, state, tenant, caller, count(*) FROM $tasks GROUP BY agent, state, tenant, caller
@@ -65,7 +68,7 @@ async def sizes(store: Transaction) -> dict[str, int]:
 
 
 async def check_empty(store: Transaction, name: str) -> None:
-    for table, what in (("$tasks", "tasks"), ("$shelf", "data")):
+    for table, what in (("$tasks", "tasks"), (f"$shelf WHERE NOT ({_SERVED_SKILLS})", "data")):
         if await store.run(f"SELECT 1 FROM {table} LIMIT 1", {}):
             raise SetupError(f"The store {name} has {what} already; copy into a new or empty one.")
 
@@ -74,6 +77,7 @@ async def copy_rows(source: Transaction, to: Transaction, on_rows: Callable[[int
     """Leases are copied as they are, so a task that was running goes on as after a crash."""
     # The witness of whichever key the empty store was tried with would shut out the source's.
     await to.run("DELETE FROM $secrets", {})
+    await to.run(f"DELETE FROM $shelf WHERE {_SERVED_SKILLS}", {})
     for table in TABLES:
         places = ", ".join(f":{name}" for name in table.names)
         insert = f"INSERT INTO ${table.name} ({table.columns}) VALUES ({places})"

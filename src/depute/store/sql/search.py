@@ -1,14 +1,16 @@
 """Finds tasks whoever's they are. It is for the operator: no caller's request may lead here."""
 
-from collections.abc import Collection
-from typing import Any, NamedTuple
+import time
+from collections.abc import Collection, Mapping
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
 from depute.protocol.states import TaskState
-from depute.store.interface import Row
-from depute.store.sql.rows import NUMBERS, ROW, to_row
-from depute.store.sql.store import SqlStore
+from depute.store.interface import PAUSED_FROM, PAUSED_UNTIL, Row
+from depute.store.served_skills import read_served
+from depute.store.sql.rows import ENDED, NUMBERS, ROW, to_row
+from depute.store.sql.store import PAUSED, SqlStore
 
 
 class Wanted(NamedTuple):
@@ -20,7 +22,8 @@ class Wanted(NamedTuple):
     caller: str | None = None
     context_id: str | None = None
     skill: str | None = None
-    states: Collection[TaskState] = ()
+    states: Collection[TaskState | Literal["paused"]] = ()
+    paused: bool = False
     since: float | None = None
     before: float | None = None
 
@@ -30,6 +33,9 @@ class Found(NamedTuple):
     # Whether a runner has it, and so whether `due` is the end of a lease or of a wait.
     is_held: bool
     due: float | None
+    # Whether a run has paused it, or it `lacks_skill`: it needs a skill that is no longer served.
+    is_paused: bool
+    lacks_skill: bool
 
 
 _CONDITIONS = {
@@ -53,20 +59,26 @@ async def search(
         known = await store.database.scan("SELECT DISTINCT caller FROM $counts", {})
         values["caller"] = [each for (each,) in known if caller_of(each)[1] == wanted.caller]
     conditions = [text for name, text in _CONDITIONS.items() if values[name] is not None]
+    served = await read_served(store.shelf, time.time())
+    is_paused, skills = _paused(served)
+    values |= skills
+    if wanted.paused:
+        conditions.append(is_paused)
     if wanted.states:
-        conditions.append(f"state IN ({', '.join(str(NUMBERS[each]) for each in wanted.states)})")
+        states = (is_paused if it == "paused" else f"state = {NUMBERS[it]}" for it in wanted.states)
+        conditions.append(f"({' OR '.join(states)})")
     where = f"WHERE {' AND '.join(conditions) or 'TRUE'}"
     rows = await store.database.scan(
         f"{_SELECT} {where} ORDER BY status_at DESC, id LIMIT :limit OFFSET :skipped",
         {**values, "limit": limit, "skipped": skipped},
     )
     [(total,)] = await store.database.scan(f"SELECT count(*) FROM $tasks {where}", values)
-    return [_found(*row) for row in rows], total
+    return [_found(served, *row) for row in rows], total
 
 
 async def find(store: SqlStore, task_id: str) -> Found | None:
     rows = await store.database.read(f"{_SELECT} WHERE id = :id", {"id": task_id})
-    return _found(*rows[0]) if rows else None
+    return _found(await read_served(store.shelf, time.time()), *rows[0]) if rows else None
 
 
 def caller_of(identity: str) -> tuple[str, str]:
@@ -75,5 +87,24 @@ def caller_of(identity: str) -> tuple[str, str]:
     return issuer, caller
 
 
-def _found(runner: str | None, due: float | None, *columns: Any) -> Found:
-    return Found(to_row(columns), runner is not None, due)
+def _paused(served: Mapping[str, frozenset[str]]) -> tuple[str, dict[str, Any]]:
+    """The condition for what `_found` calls paused, and its values."""
+    cases, values = [PAUSED], dict[str, Any]()
+    for n, (agent, skills) in enumerate(served.items()):
+        values |= {f"agent{n}": agent, f"skills{n}": list(skills)}
+        cases.append(
+            f"agent = :agent{n} AND skill NOT IN :skills{n}"
+            f" AND (state NOT IN ({ENDED}) OR due IS NOT NULL)"
+        )
+    return f"({' OR '.join(cases)})", values
+
+
+def _found(
+    served: Mapping[str, frozenset[str]], runner: str | None, due: float | None, *columns: Any
+) -> Found:
+    row = to_row(columns)
+    needs_skill = not row.status.state.terminal or due is not None
+    lacks_skill = needs_skill and row.skill not in served.get(row.scope.agent, [row.skill])
+    if due is not None and PAUSED_FROM <= due < PAUSED_UNTIL:
+        return Found(row, False, None, True, lacks_skill)
+    return Found(row, runner is not None, due, lacks_skill, lacks_skill)

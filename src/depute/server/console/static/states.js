@@ -11,5 +11,6 @@ const named = (name) => name[0] + name.slice(1).toLowerCase().replace("_", " ");
 
 export const STATES = Object.keys(TONES).map((name) => [`TASK_STATE_${name}`, named(name)]);
 export const stateBadge = (state) => badge(named(short(state)), TONES[short(state)] ?? "idle");
+export const pausedBadge = () => badge("Paused", "bad");
 export const hasEnded = (state) => ["COMPLETED", "FAILED", "REJECTED", "CANCELED"].includes(short(state));
 export const isWaiting = (state) => short(state).endsWith("_REQUIRED");

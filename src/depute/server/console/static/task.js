@@ -5,7 +5,7 @@ import { call, poll, session } from "./api.js";
 import { button, facts, fill, folded, h, panel } from "./dom.js";
 import { jsonOf } from "./json.js";
 import { artifactView, messageView } from "./parts.js";
-import { hasEnded, stateBadge } from "./states.js";
+import { hasEnded, pausedBadge, stateBadge } from "./states.js";
 import { renderTimeline } from "./timeline.js";
 
 export function taskPage(signal, taskId) {
@@ -41,7 +41,7 @@ export function taskPage(signal, taskId) {
     revision = found.revision;
     timelinePanel.hidden = false;
     renderTimeline(timeline, found.timeline, { onResend: isOperator ? resend : undefined });
-    const text = JSON.stringify(found.task);
+    const text = JSON.stringify([found.task, found.pause]);
     if (text !== drawn) {
       drawn = text;
       fill(heading, summary(found, cancel));
@@ -69,13 +69,17 @@ export function taskPage(signal, taskId) {
   return h("div.page", h("div", h("a", { href: "#/tasks" }, "← All tasks")), failure, heading, notice, timelinePanel, operatorHint(), details);
 }
 
-function summary({ task, skill, caller, tenant }, cancel) {
+function summary({ task, skill, caller, tenant, pause }, cancel) {
   const isOpen = !hasEnded(task.status.state);
   const href = `#/chat/task/${encodeURIComponent(task.id)}`;
   return [
-    h("div.heading", h("div.row", h("h1", skill || "Task"), stateBadge(task.status.state)),
+    h("div.heading", h("div.row", h("h1", skill || "Task"), stateBadge(task.status.state), pause && pausedBadge()),
       h("div.row", h("a.button", { href }, "Continue in chat"), isOpen && button("Cancel task", cancel))),
     facts([["Id", h("code", task.id)], ["Context", task.contextId && h("code", task.contextId)], ["Caller", caller], ["Tenant", tenant]]),
+    pause && facts([
+      ["Why it is paused", pause.reason], ["Call", pause.call], ["Line", pause.line && h("code", pause.line)],
+      ["To resume it", pause.code && h("code", `depute store tasks resume ${task.id}`)],
+    ]),
   ];
 }
 

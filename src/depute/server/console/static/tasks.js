@@ -3,7 +3,7 @@
 import { isRefusal, operatorHint, problem } from "./access.js";
 import { call, poll, session } from "./api.js";
 import { button, counted, empty, fill, h, select } from "./dom.js";
-import { STATES, stateBadge } from "./states.js";
+import { STATES, pausedBadge, stateBadge } from "./states.js";
 
 // Kept while other pages are shown.
 const filters = { state: "", skill: "", caller: "", contextId: "", limit: "25" };
@@ -24,7 +24,8 @@ export function tasksPage(signal) {
 
   async function load() {
     const number = ++asked;
-    const given = { ...filters, state: filters.state || null, limit: Number(filters.limit), pageToken: trail.at(-1) };
+    const paused = filters.state === "paused";
+    const given = { ...filters, state: (!paused && filters.state) || null, paused, limit: Number(filters.limit), pageToken: trail.at(-1) };
     const found = await call("tasks", given, { signal }).catch((error) => ({ error }));
     const text = found.error?.message ?? JSON.stringify([found, given]);
     if (signal.aborted || number !== asked || text === drawn) return;
@@ -61,7 +62,7 @@ export function tasksPage(signal) {
   poll(signal, () => isRefusal(failure) || load());
   return h("div.page", h("div.heading", h("div", h("h1", "Tasks"), total)),
     h("div.row.filters", { role: "search" },
-      bound("state", select("State", [["", "Any state"], ...STATES])),
+      bound("state", select("State", [["", "Any state"], ...STATES, ...(isOperator ? [["paused", "Paused"]] : [])])),
       isOperator && [bound("skill", select("Skill", [["", "Any skill"], ...skills])), typed("caller", "Caller")],
       context,
       bound("limit", select("How many", [[25, "25 rows"], [100, "100 rows"]]))),
@@ -75,7 +76,7 @@ function table(tasks, isOperator) {
   if (!tasks.length) return empty("No tasks yet", h("p", "Send a message, and its task will show here."), h("a.button", { href: "#/chat" }, "Open the chat"));
   const row = (task) => h("tr",
     h("td.id", h("a.mono", { href: `#/tasks/${encodeURIComponent(task.id)}`, title: task.id }, h("bdi", task.id))),
-    h("td", stateBadge(task.state)),
+    h("td", stateBadge(task.state), task.paused && [" ", pausedBadge()]),
     isOperator && [h("td", task.skill), h("td.wide", task.caller || h("span.muted", "anonymous"), task.tenant && ` (${task.tenant})`)],
     h("td.id.wide.mono.muted", { title: task.contextId }, h("bdi", task.contextId)),
     h("td.wide.muted", task.updated && new Date(task.updated * 1000).toLocaleString()));
