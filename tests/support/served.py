@@ -29,7 +29,7 @@ def state(task):
 
 def said(task):
     """The text of the status message."""
-    return "\n".join(part["text"] for part in task["status"]["message"]["parts"])
+    return "\n".join(part["text"] for part in task["status"]["message"]["parts"] if "text" in part)
 
 
 def texts(task):

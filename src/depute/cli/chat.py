@@ -31,14 +31,17 @@ _KEYS = "/new starts afresh, Ctrl-C cancels a task, /quit or Ctrl-D leaves."
 
 @click.command(cls=CallingCommand)
 @click.option("--skill", metavar="ID", help="The skill to ask for.")
-def chat(call: Call, skill: str | None) -> None:
+@click.option("--question-id", metavar="ID", help="The question that the first line answers.")
+def chat(call: Call, skill: str | None, question_id: str | None) -> None:
     """Talk to an agent. The context, and a task that asks a question, carry over by themselves.
 
     Without a terminal, each line of standard input is sent as by `send --stream`.
     """
     if call.is_json and not call.stream:
         raise SetupError("A chat is no single JSON document; add --stream, or use -o text.")
-    conversation = _Conversation(call, skill)
+    if question_id and not call.options.task_id:
+        raise SetupError("--question-id names a question of a task, so it needs --task-id.")
+    conversation = _Conversation(call, skill, question_id)
     if not sys.stdin.isatty():
         for line in filter(str.strip, sys.stdin):
             asyncio.run(conversation.turn(line.rstrip("\r\n")))
@@ -51,12 +54,21 @@ def chat(call: Call, skill: str | None) -> None:
 class _Conversation:
     """Each turn connects anew, for no connection outlasts a person's pauses."""
 
-    def __init__(self, call: Call, skill: str | None) -> None:
+    def __init__(self, call: Call, skill: str | None, question_id: str | None) -> None:
         self._call = call
         self._skill = skill
         self.context_id = call.options.context_id
         # The task that waits for an answer.
         self.task_id = call.options.task_id
+        self._question_id = question_id
+        # The task as it was last shown, which has the question that the next line answers.
+        self._shown: Task | None = None
+
+    @property
+    def question_id(self) -> str | None:
+        if not self.task_id:
+            return None
+        return self._shown.question_id if self._shown else self._question_id
 
     async def turn(self, text: str, *, bare: bool = False) -> None:
         call, show = self._call, relay if bare else follow
@@ -65,7 +77,9 @@ class _Conversation:
             events = remote.stream(
                 text_part(text),
                 skill=self._skill,
-                task_id=self.task_id,
+                task_id=self.task_id and (self._shown or self.task_id),
+                question_id=self.question_id,
+                answered_by="person" if sys.stdin.isatty() else None,
                 context_id=self.context_id,
                 metadata=call.options.metadata,
             )
@@ -73,6 +87,7 @@ class _Conversation:
                 await show(call, self._noting_context(events), answering=bool(self.task_id))
             finally:
                 if call.task:
+                    self._shown = call.task
                     self.task_id = call.task.id if call.task.state.interrupted else None
 
     async def cancel(self, task_id: str) -> Task:
@@ -130,6 +145,7 @@ def _interact(call: Call, conversation: _Conversation) -> None:
                 conversation.task_id = None  # it has ended meanwhile, and takes no answer
             call.note("Error", str(error))
     ids = {"--context-id": conversation.context_id, "--task-id": conversation.task_id}
+    ids["--question-id"] = conversation.question_id
     if words := [word for flag, value in ids.items() if value for word in (flag, value)]:
         Page().field("Resume", call.command("chat", *words))
 

@@ -1,6 +1,6 @@
 """`depute send`: sends one message, and shows what comes of it."""
 
-from typing import Any
+from typing import Any, get_args
 
 import click
 
@@ -11,6 +11,7 @@ from depute.cli.calling.parts import FLAGS, read_parts, text_part
 from depute.cli.task.push_config import check_offered, config_of, push_flags
 from depute.protocol.errors import SetupError
 from depute.protocol.model import Task
+from depute.protocol.structured_input import AnsweredBy
 
 
 class _InOrder(CallingCommand):
@@ -32,6 +33,10 @@ class _InOrder(CallingCommand):
 @click.option("--media-type", multiple=True, metavar="TYPE", help="The type of the part before it.")
 @click.option("--skill", metavar="ID", help="The skill to ask for.")
 @click.option("--message-id", metavar="ID", help="The message's id; repeat it to retry a send.")
+@click.option("--question-id", metavar="ID", help="The question that this answers, and no other.")
+@click.option(
+    "--answered-by", type=click.Choice(get_args(AnsweredBy)), help="Who gave this answer."
+)
 @click.option("--history", type=click.IntRange(0), metavar="N", help="Show the last N messages.")
 @push_flags("push-")
 async def send(
@@ -40,6 +45,8 @@ async def send(
     flags: list[tuple[str, str]],
     skill: str | None,
     message_id: str | None,
+    question_id: str | None,
+    answered_by: AnsweredBy | None,
     history: int | None,
     push_url: str | None,
     push_token: str | None,
@@ -56,6 +63,10 @@ async def send(
     options = call.options
     if call.stream and call.configuration.is_flag("async_"):
         raise SetupError("--stream follows the task and --async does not wait for it; give one.")
+    if question_id and not options.task_id:
+        raise SetupError("--question-id names a question of a task, so it needs --task-id.")
+    if answered_by and not question_id:
+        raise SetupError("--answered-by says who answered one question; add its --question-id.")
     if sum(value == "-" and name != "text" for name, value in flags) > 1:
         raise SetupError("Standard input can be read only once; give `-` to one part.")
     parts = [*([text_part(" ".join(words))] if words else []), *read_parts(flags)]
@@ -64,6 +75,8 @@ async def send(
     details: dict[str, Any] = {
         "skill": skill,
         "task_id": options.task_id,
+        "question_id": question_id,
+        "answered_by": answered_by,
         "context_id": options.context_id,
         "metadata": options.metadata,
         "message_id": message_id,

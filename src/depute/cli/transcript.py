@@ -15,6 +15,7 @@ from depute.protocol.model import (
     TaskStatus,
     TaskStatusUpdateEvent,
 )
+from depute.protocol.structured_input import content_of, errors_in, question_in
 
 
 def size(count: int) -> str:
@@ -75,9 +76,13 @@ class Transcript:
         if self._verbose:
             self._page.field("Message ID", message.message_id)
         self._metadata(message.metadata)
-        for part in message.parts:
+        for part in message.parts if self._verbose else content_of(message.parts):
             self._part(part, label, of=object())
         self._page.close()
+        for error in errors_in(message):
+            self._page.field("Invalid", error)
+        if question := question_in(message.parts):
+            self._page.field("Fields", ", ".join(question.fields))
 
     def _status_message(self, status: TaskStatus) -> None:
         if not (message := status.message):

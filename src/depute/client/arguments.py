@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterable
-from typing import Any, TypedDict, Unpack
+from typing import Any, TypedDict, Unpack, get_args
 
 from msgspec.structs import replace
 from yarl import URL
@@ -15,6 +15,7 @@ from depute.protocol.card_reader import binding_named
 from depute.protocol.errors import SetupError
 from depute.protocol.ids import new_id
 from depute.protocol.model import JsonObject, Message, Role, Task
+from depute.protocol.structured_input import AnsweredBy
 from depute.protocol.values import to_json, to_parts
 
 PushConfig = r.TaskPushNotificationConfig
@@ -22,7 +23,12 @@ PushConfig = r.TaskPushNotificationConfig
 
 class SendOptions(TypedDict, total=False):
     skill: str | None
-    task_id: str | None
+    # With a `Task`, an answer is for that one's question, whatever the client has seen since.
+    task_id: str | Task | None
+    # The question that an answer is for: by default the last that the client saw; "" for none.
+    question_id: str | None
+    # Who gave the answer, for a question that must be answered by a person.
+    answered_by: AnsweredBy | None
     context_id: str | None
     message_id: str | None
     metadata: JsonObject | None
@@ -42,6 +48,12 @@ def send_request(
         raise TypeError(f"A send has no option {unknown!r}")
     if not isinstance(value, Message):
         value = Message(message_id="", role=Role.USER, parts=to_parts(value))
+    if options.get("answered_by") not in (None, *get_args(AnsweredBy)):
+        raise SetupError(
+            f'`answered_by` is "person", "policy" or "agent", not {options["answered_by"]!r}.'
+        )
+    if options.get("question_id") and not (options.get("task_id") or value.task_id):
+        raise SetupError("`question_id` names a question of a task, so it needs `task_id`.")
     metadata = (value.metadata or {}) | (
         to_json(given) if (given := options.get("metadata")) else {}
     )

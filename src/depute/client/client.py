@@ -3,8 +3,9 @@
 import asyncio
 import builtins
 import contextlib
+import functools
 import os
-from collections.abc import AsyncGenerator, Awaitable, Iterable, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, cast
 
@@ -27,6 +28,7 @@ from depute.client.discovery import Found, Source, locate
 from depute.client.following import Following, result_of
 from depute.client.listing import Listing
 from depute.client.match import Match
+from depute.client.questions import SeenQuestions
 from depute.client.reach import Reach
 from depute.net.file import File
 from depute.net.outbound import Outbound
@@ -39,6 +41,7 @@ from depute.protocol.errors import SetupError, TimedOutError
 from depute.protocol.ids import new_id
 from depute.protocol.model import Event, JsonObject, Message, Task
 from depute.protocol.states import SETTLED, TaskState
+from depute.protocol.structured_input import Question, answering, answers_in
 from depute.protocol.values import to_json
 
 if TYPE_CHECKING:
@@ -46,6 +49,7 @@ if TYPE_CHECKING:
     from depute.trust import Identity, Signer, Trust
 
 T = TypeVar("T")
+E = TypeVar("E", bound=Event)
 
 _LAG_SECONDS = 0.25
 
@@ -111,6 +115,7 @@ class Client:
             self._connection.sealer = self._arguments["sealed"] = Sealer(sealed)
         self._outbound = Outbound(reach.rules, max_reply)
         self._timeout = None if timeout is None else seconds(timeout, "`timeout`")
+        self._questions = SeenQuestions()
 
     def __copy__(self) -> "Client":
         """A client with the same options and nothing shared, as another event loop needs."""
@@ -152,22 +157,25 @@ class Client:
         """Send text, a record, files, parts or a `Message`.
 
         Gives the agent's direct reply, or the task once it has ended or asks something. With
-        `wait=False` it gives the task as soon as that exists.
+        `wait=False` it gives the task as soon as that exists. An answer names the question of the
+        `Task` given as `task_id`, or else the last one that this client has seen of that task.
         """
         deadline = self._deadline()
         request = send_request(value, wait, self._skill, **options)
+        await self._name(request, self._meant(request, options), options)
         result = result_of(await self._call("SendMessage", request))
         if wait and isinstance(result, Task) and result.state not in SETTLED:
             history_length = options.get("history_length")
             return await self._in_time(
                 self._settled(result.id, history_length), result.id, deadline
             )
-        return result
+        return self._seen(result)
 
     def stream(self, value: Any, **options: Unpack[SendOptions]) -> AsyncGenerator[Event, None]:
         """Send as `send` does, and give the task and then its updates, or the direct reply."""
         request = send_request(value, True, self._skill, **options)
-        return self._events(Following(self._connection, request))
+        name = functools.partial(self._name, request, self._meant(request, options), options)
+        return self._events(Following(self._connection, request), name)
 
     def subscribe(self, task_id: str | Task) -> AsyncGenerator[Event, None]:
         """A task as it stands, and then its updates as far as its end or its next question."""
@@ -181,12 +189,12 @@ class Client:
         """The task as it stands, with at most `history_length` of its latest messages."""
         request = r.GetTaskRequest(id=id_of(task_id), history_length=history_length)
         task: Task = await self._call("GetTask", request)
-        return task
+        return self._seen(task)
 
     async def cancel(self, task_id: str | Task, *, metadata: JsonObject | None = None) -> Task:
         """Ask the agent to cancel a task, and give the task."""
         request = r.CancelTaskRequest(id=id_of(task_id), metadata=to_json(metadata))
-        return await self._in_time(self._connection.cancel(request), request.id)
+        return self._seen(await self._in_time(self._connection.cancel(request), request.id))
 
     def list(
         self,
@@ -208,10 +216,15 @@ class Client:
             history_length=history_length,
             page_size=page_size,
         )
-        return Listing(
-            lambda token: self._call("ListTasks", replace(request, page_token=token)),
-            page_token or "",
-        )
+
+        async def fetch(token: str) -> r.ListTasksResponse:
+            page: r.ListTasksResponse
+            page = await self._call("ListTasks", replace(request, page_token=token))
+            for task in page.tasks:
+                self._seen(task)
+            return page
+
+        return Listing(fetch, page_token or "")
 
     def files(self, result: Task | Message) -> builtins.list[File]:
         """The files in a result. Those given by URL are read through the outbound guard."""
@@ -251,18 +264,49 @@ class Client:
         request = r.DeleteTaskPushNotificationConfigRequest(task_id=id_of(task_id), id=id)
         await self._call("DeleteTaskPushNotificationConfig", request)
 
+    def _seen(self, event: E) -> E:
+        self._questions.note(event)
+        return event
+
+    def _meant(self, request: r.SendMessageRequest, options: SendOptions) -> Question | None:
+        """The question that a send is to name. It is settled before anything is awaited."""
+        message, question_id = request.message, options.get("question_id")
+        if not message.task_id:
+            return None
+        if question_id is None:
+            # A part that the user has tagged says for itself which question it is for.
+            question_id = next((each.id for each in answers_in(message.parts) if each.id), None)
+        return self._questions.meant(options.get("task_id") or message.task_id, question_id)
+
+    async def _name(
+        self, request: r.SendMessageRequest, question: Question | None, options: SendOptions
+    ) -> None:
+        if question is None:
+            return
+        message = request.message
+        if question.schema is None and not answers_in(message.parts):
+            # Only the schema says which data a text stands for.
+            asking = r.GetTaskRequest(id=message.task_id, history_length=0)
+            task: Task = await self._call("GetTask", asking)
+            question = self._questions.meant(task, question.id) or question
+        message.parts = answering(question, message.parts, options.get("answered_by") or "")
+
     async def _settled(self, task_id: str, history_length: int | None) -> Task:
         request = r.GetTaskRequest(id=task_id, history_length=history_length)
         while True:
             await Following(self._connection, task_id).until_settled()
             task: Task = await self._connection.call("GetTask", request)
             if task.state in SETTLED:
-                return task
+                return self._seen(task)
             # An agent's store may lag behind its stream.
             await asyncio.sleep(_LAG_SECONDS)
 
-    async def _events(self, following: Following) -> AsyncGenerator[Event, None]:
+    async def _events(
+        self, following: Following, prepare: Callable[[], Awaitable[None]] | None = None
+    ) -> AsyncGenerator[Event, None]:
         deadline = self._deadline()
+        if prepare:
+            await prepare()
         async with contextlib.aclosing(following.batches()) as batches:
             while True:
                 # Only the waiting is under the time-out, never the consumer's own code.
@@ -270,7 +314,7 @@ class Client:
                 if batch is None:
                     return
                 for event in batch:
-                    yield event
+                    yield self._seen(event)
 
     def _call(self, name: str, request: Any) -> Awaitable[Any]:
         return self._in_time(self._connection.call(name, request))

@@ -25,7 +25,7 @@ from depute.protocol.errors import (
     UnreachableError,
     UnsupportedOperationError,
 )
-from depute.protocol.extensions import DEDUPE, RESUME
+from depute.protocol.extensions import DEDUPE, RESUME, STRUCTURED_INPUT
 from depute.protocol.ids import is_uuid
 from depute.protocol.model import JsonObject, Model, Task
 from depute.protocol.requests import (
@@ -297,9 +297,13 @@ class Connection:
     ) -> tuple[Model, Envelope]:
         version = SPOKEN[interface.protocol_version]
         headers = {"a2a-version": version}
-        if self.choices.extensions:
+        extensions = list(self.choices.extensions)
+        may_be_asked = isinstance(request, SendMessageRequest)
+        if may_be_asked and self.extension(STRUCTURED_INPUT) is not None:
+            extensions.append(STRUCTURED_INPUT)
+        if extensions:
             header = "a2a-extensions" if version == "1.0" else "x-a2a-extensions"
-            headers[header] = ",".join(self.choices.extensions)
+            headers[header] = ",".join(dict.fromkeys(extensions))
         # Specification 8.3.2: every request echoes its interface's tenant.
         if tenant := self.choices.tenant or interface.tenant:
             request = replace(request, tenant=tenant)

@@ -56,6 +56,11 @@ class Child:
         return self._connection._credentials.acting(chain, signer)
 
     @property
+    def name(self) -> str:
+        """What its card calls it; empty until that has been read."""
+        return self._connection.found.card.name if self._connection.found else ""
+
+    @property
     def keeps_results(self) -> bool:
         """Whether it holds ended tasks back from its retention until told that they are read."""
         return self._connection.extension(DELEGATION) is not None

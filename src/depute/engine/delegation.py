@@ -22,6 +22,7 @@ from depute.engine.child_watch import PATIENCE, Watch
 from depute.engine.errand import Errand, Outcome, question_of, result_of
 from depute.engine.log import Key, Record
 from depute.engine.outcomes import log
+from depute.engine.questions import AnswerRefused, RelayedQuestion, may_answer_automatically
 from depute.engine.run import Run
 from depute.protocol.errors import DeputeError, UnsupportedOperationError
 from depute.protocol.model import Message, Part, Role, Task
@@ -195,7 +196,7 @@ class _Delegation:
     async def _own_answer(self, task: Task, number: int) -> list[Part] | None:
         """What `on_question` answers, if anything."""
         on_question, threads = self._errand.on_question, self._run.host.threads
-        if on_question is None or task.state is not TaskState.INPUT_REQUIRED:
+        if on_question is None or not may_answer_automatically(task.status):
             return None
 
         async def answer() -> list[Part] | None:
@@ -209,15 +210,35 @@ class _Delegation:
         return parts
 
     async def _answer(self, asking: Task, own: list[Part] | None, number: int) -> Outcome:
+        """Put the child's question to our caller, again and again until an answer is for it."""
+        key, task_id = self._key("question", number), self._run.journal.subject.task_id
+        ids = (steps.stable_id(task_id, each) for each in (self._errand.key, key))
+        relayed = RelayedQuestion(question_of(asking), asking.state, *ids)
+        refused, refusals = None, 0
+        while True:
+            try:
+                return await self._relay(asking, own, key, relayed, refused)
+            except AnswerRefused as refusal:
+                refused, refusals = refusal, refusals + 1
+                key = self._key(f"question again {refusals}", number)
+
+    async def _relay(
+        self,
+        asking: Task,
+        own: list[Part] | None,
+        key: Key,
+        relayed: RelayedQuestion,
+        refused: AnswerRefused | None,
+    ) -> Outcome:
         """Put the child's question to our caller, unless we have an answer, and send that down."""
-        run, key = self._run, self._key("question", number)
-        theirs = question_of(asking)
-        question = run.journal.subject.say(theirs.parts, theirs.metadata)
+        run = self._run
+        question = relayed.message(run.journal.subject, "", refused)
         if record := run.recall(key):
             question.message_id = record.value
         try:
             while True:
                 nudges = run.past.nudges
+                run.past.questions.check(question)
                 answer = run.past.answers.get(question.message_id)
                 parts = own or (answer and answer.parts)
                 # An answer is sent only to its own question, which matters if it was sent before.
@@ -231,6 +252,10 @@ class _Delegation:
                     break
                 if self._watch.is_late():
                     return self._watch.too_late()
+                # The look has fetched the card, which has the child's name.
+                question.parts = relayed.message(
+                    run.journal.subject, self._child.name, refused
+                ).parts
                 # Authorization is granted out of band, so only looking shows it.
                 is_idle = asking.state is TaskState.INPUT_REQUIRED or self._watch.seen.has_webhook
                 wait = None if parts else Wait(key=key, question=question, state=asking.state)
@@ -242,7 +267,7 @@ class _Delegation:
             task_id=asking.id,
             context_id=asking.context_id,
             role=Role.USER,
-            parts=parts,
+            parts=relayed.passed_down(parts),
         )
         outcome = await self._deliver(message, float("inf"))
         if outcome.message:

@@ -15,6 +15,7 @@ from depute.net.outbound import Outbound
 from depute.protocol import protojson
 from depute.protocol.errors import InvalidParamsError, ParseError
 from depute.protocol.model import JsonObject, Message
+from depute.protocol.structured_input import YES_OR_NO
 from depute.protocol.values import codec, is_record
 
 Reader = Callable[[Message, Outbound], Any]
@@ -22,9 +23,6 @@ Reader = Callable[[Message, Outbound], Any]
 _MAX_DEPTH = 64
 _MAX_ITEMS = 1000
 _FENCE = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
-_YES_OR_NO = dict.fromkeys(["yes", "y", "true", "ok", "1"], True) | dict.fromkeys(
-    ["no", "n", "false", "0"], False
-)
 
 
 def reader(annotation: Any) -> Reader:
@@ -180,8 +178,8 @@ def _meanings(text: str, kind: Any) -> list[Any]:
     meanings = [value for spelling, value in choices.items() if spelling == text]
     meanings += [value for spelling, value in choices.items() if spelling.casefold() == word]
     kinds = members(kind)
-    if bool in kinds and word in _YES_OR_NO:
-        meanings.append(_YES_OR_NO[word])
+    if bool in kinds and word in YES_OR_NO:
+        meanings.append(YES_OR_NO[word])
     for number in (int, float):
         if number in kinds:
             with contextlib.suppress(ValueError):

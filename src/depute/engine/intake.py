@@ -45,6 +45,7 @@ from depute.protocol.protojson import decode
 from depute.protocol.requests import SendMessageRequest
 from depute.protocol.snapshot import Snapshot
 from depute.protocol.states import TaskState
+from depute.protocol.structured_input import answers_in, content_of, plain
 from depute.store.interface import Change, NewTask, Row, Scope, Segment, Store
 
 _canonical = msgspec.json.Encoder(order="deterministic").encode
@@ -114,7 +115,7 @@ class Intake:
         async for page in read_log(store, retry.task_id, kinds=HISTORY):
             for position, entry in page:
                 taken = entry.message
-                if taken and (taken.message_id, taken.parts) == (message.message_id, message.parts):
+                if taken and _is_same(taken, message):
                     # An answer is followed by the status that it brings about.
                     until = position + bool(entry.answers)
         return Accepted(retry.task_id, *await read_snapshot(store, retry.task_id, until=until), [])
@@ -126,6 +127,9 @@ class Intake:
         its_own = scope.caller or message.task_id or is_uuid(message.message_id)
         if not (self._host.settings.dedupe and its_own):
             return None
+        if message.task_id and answers_in(message.parts):
+            # A client that sends an answer again may since have seen, and named, the next question.
+            message = plain(message)
         skill_id = request.metadata.get("skillId") if request.metadata else None
         return hashlib.blake2b(_canonical((scope, message, skill_id)), digest_size=16).digest()
 
@@ -290,6 +294,11 @@ async def cancel(
             raise not_found(row.id)
         row = latest
     raise TaskNotCancelableError(f"The task has already ended ({row.status.state})")
+
+
+def _is_same(first: Message, second: Message) -> bool:
+    is_same_id = first.message_id == second.message_id
+    return is_same_id and content_of(first.parts) == content_of(second.parts)
 
 
 def _update(row: Row, state: TaskState, now: float) -> Entry:

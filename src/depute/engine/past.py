@@ -4,6 +4,7 @@ from typing import Any
 
 from depute.engine.log import Entry, Key, Origin, Record, read_log
 from depute.engine.pause_history import PauseHistory
+from depute.engine.questions import QuestionTracker
 from depute.protocol.model import Artifact, Message
 from depute.protocol.snapshot import join_chunks
 from depute.store.interface import Store
@@ -20,6 +21,7 @@ class Past:
         self.records: dict[Key, Record] = {}
         # By the message id of the question.
         self.answers: dict[str, Message] = {}
+        self.questions = QuestionTracker()
         self.answer_trace: dict[str, str] | None = None
         self.notes: dict[Key, Any] = {}
         self.nudges = 0
@@ -43,6 +45,7 @@ class Past:
         return self.accepted_at > 0
 
     def note(self, entry: Entry) -> None:
+        self.questions.note(entry)
         if entry.answers and entry.message:
             self.answers[entry.answers] = entry.message
             self.answer_trace = entry.trace
@@ -72,6 +75,7 @@ async def read_past(store: Store, task_id: str, until: int) -> Past:
             past.updates[artifact_id] = past.updates.get(artifact_id, 0) + 1
         elif entry.status_update:
             ended = entry.status_update.status.state.terminal
+            past.questions.note(entry)
         elif record := entry.record:
             past.records[record.key] = record
             past.sent.update(record.sent)

@@ -143,7 +143,9 @@ class Receipts:
         salt = secrets.token_urlsafe(16)
         first, *later = task.history
         messages = [
-            Sent(parts_digest(salt, each.parts), envelope_digest(salt, each))
+            Sent(
+                parts_digest(salt, each.parts, is_first=each is first), envelope_digest(salt, each)
+            )
             for each in (first, *(each for each in later if each.role is not Role.AGENT))
         ]
         stub = Stub(0, salt, messages)

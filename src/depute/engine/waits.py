@@ -3,11 +3,10 @@
 from typing import Any
 
 from depute.engine.activity import Wait
-from depute.engine.inputs import reader, schema_of
 from depute.engine.log import Key, Record
+from depute.engine.questions import AnswerRefused, OwnQuestion
 from depute.engine.run import Run
-from depute.protocol.errors import ContentTypeNotSupportedError, InvalidParamsError
-from depute.protocol.extensions import SCHEMAS
+from depute.engine.steps import stable_id
 from depute.protocol.model import Message, Part
 
 # A timer with no more than this left is not worth a replay.
@@ -34,20 +33,18 @@ async def sleep(run: Run, key: Key, seconds: float) -> None:
 
 async def ask(run: Run, key: Key, question: list[Part], into: Any, timeout: float | None) -> Any:
     """Put a question, again and again until an answer fits."""
-    read = reader(into)
-    schema = schema_of(into)
-    metadata = {SCHEMAS: {"answer": schema}} if schema else None
-    parts, until = question, None
+    asked = OwnQuestion(stable_id(run.journal.subject.task_id, key), question, into)
+    refused, until = None, None
     while True:
-        message = run.journal.subject.say(parts, metadata)
+        message = asked.message(run.journal.subject, refused)
         wait = Wait(key=key, until=until, question=message, patience=timeout)
         answer = await answer_to(run, wait)
         if answer is None:
             raise TimeoutError(f"No answer came to {key.name!r} within {timeout} s")
         try:
-            return read(answer, run.host.outbound)
-        except (InvalidParamsError, ContentTypeNotSupportedError) as misfit:
-            parts = [Part(text=f"That answer does not fit. {misfit}"), *question]
+            return asked.read(message, answer, run.past.questions, run.host.outbound)
+        except AnswerRefused as refusal:
+            refused = refusal
             key, until = key._replace(attempt=key.attempt + 1), wait.until
 
 

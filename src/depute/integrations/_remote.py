@@ -22,6 +22,7 @@ from depute import (
     TaskState,
     UnreachableError,
 )
+from depute.protocol.structured_input import content_of, errors_in, open_question
 
 T = TypeVar("T")
 
@@ -42,6 +43,9 @@ _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
 _LONGEST_DESCRIPTION = 1024
 _LONGEST_RESULT = 50_000
 _CARD_SECONDS, _CANCEL_SECONDS = 30, 5
+# What a model is given as `task_id` names the question too, so that it cannot leave that out.
+_QUESTION = "#question="
+NEEDS_A_PERSON = "Only a person may answer this, so you cannot. Tell your user that the task waits."
 
 
 class RemoteTool:
@@ -128,9 +132,14 @@ def _cut(text: str, limit: int) -> str:
     return text if len(text) <= limit else f"{text[:limit]} [cut]"
 
 
-async def _call(client: Client, message: str, task_id: str | None) -> str:
+async def _call(client: Client, message: str, handle: str | None) -> str:
+    task_id, _, question_id = (handle or "").partition(_QUESTION)
     # Shielded, since a task that has begun can be cancelled only once its id is known.
-    sending = asyncio.create_task(client.send(message, task_id=task_id, wait=bool(task_id)))
+    sending = asyncio.create_task(
+        _answer(client, message, task_id, question_id)
+        if task_id
+        else client.send(message, wait=False)
+    )
     try:
         result = await asyncio.shield(sending)
         if isinstance(result, Task) and not (task_id or result.state.terminal):
@@ -150,21 +159,40 @@ async def _call(client: Client, message: str, task_id: str | None) -> str:
         await asyncio.gather(sending, return_exceptions=True)
 
 
+async def _answer(client: Client, message: str, task_id: str, question_id: str) -> Task | Message:
+    task = await client.get(task_id, history_length=0)
+    if (question := open_question(task.status)) and question.answer_from:
+        return task
+    # A question without an id can be named only by answering the task that shows it.
+    named = None if question and not (question.id or question_id) else question_id
+    return await client.send(message, task_id=task, question_id=named)
+
+
 def _outcome(result: Task | Message) -> str:
     if isinstance(result, Message):
         return _shown([result.parts])
-    said = _shown([result.status.message.parts]) if result.status.message else ""
+    said = ""
+    if message := result.status.message:
+        said = "\n".join([_shown([content_of(message.parts)]), *errors_in(message)])
     if result.state is TaskState.COMPLETED:
         made = _shown([artifact.parts for artifact in result.artifacts])
         return made or said or "The agent finished, with no output."
     if result.state is TaskState.INPUT_REQUIRED:
-        return (
-            f"The agent asks: {quoted(said, 4000)}\n"
-            f"To answer, call this tool again with task_id={json.dumps(result.id[:200])}."
-        )
+        return f"The agent asks: {quoted(said, 4000)}\n{_how_to_answer(result)}"
     if result.state is TaskState.AUTH_REQUIRED:
         return f"The agent waits for a person's authorization: {quoted(said, 4000)}"
     return f"The agent's task ended as {result.state.name}: {quoted(said, 4000)}"
+
+
+def _how_to_answer(task: Task) -> str:
+    question, handle, shape = open_question(task.status), task.id[:200], ""
+    if question and question.answer_from:
+        return NEEDS_A_PERSON
+    if question and question.id:
+        handle += _QUESTION + question.id[:1000]
+    if question and question.fields:
+        shape = f" as JSON with {quoted(', '.join(question.fields), 400)}"
+    return f"To answer{shape}, call this tool again with task_id={json.dumps(handle)}."
 
 
 def _shown(groups: list[list[Part]]) -> str:

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 from msgspec import UNSET
 
 from depute import Context, File, Message, Role
+from depute.protocol.structured_input import content_of
 
 SkillFunction = Callable[..., Awaitable[None]]
 
@@ -98,7 +99,7 @@ def text_of(message: Message) -> str:
     """A message's text and data, for a model."""
     return "\n".join(
         json.dumps(part.data, ensure_ascii=False) if part.text is None else part.text
-        for part in message.parts
+        for part in content_of(message.parts)
         if part.text is not None or part.data is not UNSET
     )
 

@@ -1,4 +1,4 @@
-"""The URIs of depute's own extensions to the protocol. `docs/extensions.md` specifies each."""
+"""The URIs of the extensions to the protocol that depute speaks. See `docs/extensions.md`."""
 
 AUTHORITY = "urn:depute:authority:v1"
 DEDUPE = "urn:depute:dedupe:v1"
@@ -11,3 +11,4 @@ RESUME = "urn:depute:resume:v1"
 SCHEMAS = "urn:depute:schemas:v1"
 SEALED = "urn:depute:sealed:v1"
 SIGNED_REQUESTS = "urn:depute:signed-requests:v1"
+STRUCTURED_INPUT = "https://github.com/a2aproject/experimental-ext-structured-input/tree/main/v1"

@@ -15,6 +15,7 @@ from typing import Annotated, Any, ClassVar
 import msgspec
 from msgspec import UNSET, field
 
+from depute.protocol.extensions import SCHEMAS, STRUCTURED_INPUT
 from depute.protocol.states import TaskState
 
 Timestamp = Annotated[datetime, msgspec.Meta(tz=True)]
@@ -69,8 +70,20 @@ class Part(Model, kw_only=True):
             raise ValueError("A part holds exactly one of `text`, `raw`, `url` and `data`")
 
 
+def is_content(part: Part) -> bool:
+    """False for a part that only serves the Structured Input extension, and is not to be shown."""
+    if part.metadata is None or part.data is UNSET:
+        return True
+    match part.metadata.get(STRUCTURED_INPUT), part.metadata.get(SCHEMAS):
+        case {"type": "input_schema" | "validation_error"}, _:
+            return False
+        case {"type": "structured_input"}, {"derived": True}:
+            return False
+    return True
+
+
 def _first_data(parts: list[Part]) -> Any:
-    return next((part.data for part in parts if part.data is not UNSET), None)
+    return next((part.data for part in parts if part.data is not UNSET and is_content(part)), None)
 
 
 class Message(Model, kw_only=True):
@@ -125,6 +138,15 @@ class TaskStatus(Model, kw_only=True):
     timestamp: Timestamp | None = None
 
 
+def _question_id(status: TaskStatus) -> str | None:
+    is_asking = status.state is TaskState.INPUT_REQUIRED
+    for part in status.message.parts if status.message and is_asking else ():
+        match (part.metadata or {}).get(STRUCTURED_INPUT):
+            case {"type": "input_schema", "id": str(question_id)}:
+                return question_id or None
+    return None
+
+
 class Task(Model, kw_only=True):
     """A piece of work, with its results so far and the messages exchanged about it."""
 
@@ -139,6 +161,11 @@ class Task(Model, kw_only=True):
     def state(self) -> TaskState:
         """Short for `status.state`."""
         return self.status.state
+
+    @property
+    def question_id(self) -> str | None:
+        """The id of the open question, if there is one and its agent gave it an id."""
+        return _question_id(self.status)
 
     @property
     def text(self) -> str:
@@ -166,6 +193,11 @@ class TaskStatusUpdateEvent(Model, kw_only=True):
     def state(self) -> TaskState:
         """Short for `status.state`."""
         return self.status.state
+
+    @property
+    def question_id(self) -> str | None:
+        """The id of the question that this puts, if it does and its agent gave it an id."""
+        return _question_id(self.status)
 
     @property
     def text(self) -> str:

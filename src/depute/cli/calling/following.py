@@ -19,6 +19,7 @@ from depute.protocol.model import (
 )
 from depute.protocol.pausing import says_paused
 from depute.protocol.states import SETTLED, TaskState
+from depute.protocol.structured_input import open_question
 
 if TYPE_CHECKING:
     from depute import Client
@@ -102,7 +103,7 @@ def _advise(call: Call, task: Task) -> None:
     """Says how to go on, and warns of an outcome that the exit status does not show."""
     if not call.is_json:
         if task.state.interrupted:
-            call.page.field("Resume", call.command("send", "--task-id", task.id, "<reply>"))
+            call.page.field("Resume", call.command("send", *_answer_flags(task), "<reply>"))
         elif not task.state.terminal:
             call.page.field("Resume", call.command("task get", "--wait", task.id))
         elif call.transcript.has_files:
@@ -111,6 +112,15 @@ def _advise(call: Call, task: Task) -> None:
         call.warn(f"The task is waiting for you ({task.state.name}).")
     elif task.state in (TaskState.FAILED, TaskState.REJECTED):
         call.warn(f"The task did not complete ({task.state.name}).")
+
+
+def _answer_flags(task: Task) -> list[str]:
+    flags, question = ["--task-id", task.id], open_question(task.status)
+    if question and question.id:
+        flags += ["--question-id", question.id]
+    if question and question.answer_from == "person":
+        flags += ["--answered-by", "person"]
+    return flags
 
 
 def _wrapped(event: Event) -> StreamResponse:

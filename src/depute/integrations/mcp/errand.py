@@ -21,6 +21,7 @@ from depute import (
 )
 from depute.integrations._remote import quoted
 from depute.integrations.mcp.content import as_content
+from depute.protocol.structured_input import AnsweredBy
 
 _CANCEL_SECONDS = 5
 
@@ -64,11 +65,15 @@ class Errand:
         self._following.add_done_callback(lambda _: self._begun.set())
         return await asyncio.shield(self._following)
 
-    async def resume(self, task: Task, answer: Any) -> Task | Message:
+    async def resume(
+        self, task: Task, answer: Any, answered_by: AnsweredBy = "agent"
+    ) -> Task | Message:
         if task.state.terminal:
             return task
         if task.state is TaskState.INPUT_REQUIRED and answer is not None:
-            stream = self.agent.stream(answer, task_id=task.id, context_id=task.context_id)
+            stream = self.agent.stream(
+                answer, task_id=task, context_id=task.context_id, answered_by=answered_by
+            )
             return await self.follow(stream)
         return await self.agent.wait(task.id)
 

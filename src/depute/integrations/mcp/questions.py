@@ -8,6 +8,7 @@ from depute import Task, TaskState
 from depute.integrations._remote import quoted
 from depute.integrations.mcp.forms import Json
 from depute.protocol.extensions import SCHEMAS
+from depute.protocol.structured_input import errors_in, open_question
 
 _TEXT = {"type": "string"}
 
@@ -18,11 +19,14 @@ class Question:
     def __init__(self, task: Task) -> None:
         message = task.status.message
         # An answer that is late, or sent twice, must not be taken for that of the next question.
-        asked = f"{message.message_id} {message.text}" if message else ""
+        asked = task.question_id or (f"{message.message_id} {message.text}" if message else "")
         self.mark = hashlib.sha256(asked.encode(errors="replace")).hexdigest()[:8]
-        said = quoted(message.text if message else "", 4000)
+        said = quoted("\n".join([message.text, *errors_in(message)]) if message else "", 4000)
         described = (message.metadata or {}).get(SCHEMAS) if message else None
         schema = described.get("answer") if isinstance(described, dict) else None
+        structured = open_question(task.status)
+        self.needs_a_person = bool(structured and structured.answer_from)
+        schema = (structured and structured.schema) or schema
         record = _record(schema)
         self._is_record = record is not None
         self.form: Json

@@ -12,7 +12,7 @@ from mcp.server.lowlevel import Server
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from depute import AgentCard, Client, DeputeError, InvalidParamsError, Message, Task
-from depute.integrations._remote import quoted
+from depute.integrations._remote import NEEDS_A_PERSON, quoted
 from depute.integrations.mcp.errand import Errand, failure, outcome
 from depute.integrations.mcp.forms import Json
 from depute.integrations.mcp.offers import ANSWER_TOOL, demand, offers
@@ -93,8 +93,9 @@ class Gateway:
             raise InvalidParamsError("question_id: Give it exactly as it came with the question")
         async with Errand(agent, request.session.report_progress, task_id) as errand:
             task = await agent.get(task_id, history_length=0)
-            answer = arguments["answer"] if Question(task).mark == mark else None
-            result = await errand.resume(task, answer)
+            question = Question(task)
+            may_answer = question.mark == mark and not question.needs_a_person
+            result = await errand.resume(task, arguments["answer"] if may_answer else None)
             return await self._settle(request, errand, result, forms=False)
 
     async def _settle(
@@ -109,7 +110,8 @@ class Gateway:
                 handle = quoted(f"{self._agents.index(errand.agent)}:{state}", 1000)
                 fields = [name for name in question.form["properties"] if name != "answer"]
                 shape = f" as JSON with {quoted(', '.join(fields), 400)}" if fields else ""
-                text = f"{question.text}\nAnswer{shape} by {ANSWER_TOOL}, question_id {handle}."
+                how = f"Answer{shape} by {ANSWER_TOOL}, question_id {handle}."
+                text = f"{question.text}\n{NEEDS_A_PERSON if question.needs_a_person else how}"
                 return types.CallToolResult(content=[types.TextContent(text=text)])
             if request.protocol_version in MODERN_PROTOCOL_VERSIONS:
                 form = types.ElicitRequestFormParams(
@@ -132,7 +134,8 @@ async def _go_on(errand: Errand, mark: str, filled: object) -> Task | Message:
         return await errand.resume(task, None)
     if filled.action != "accept" and not task.state.terminal:
         return await errand.agent.cancel(task.id)
-    return await errand.resume(task, question.answer(filled.content))
+    # An elicitation is MCP's way to put a question to the host's user, and not to its model.
+    return await errand.resume(task, question.answer(filled.content), "person")
 
 
 def _has_forms(request: Request) -> bool:

@@ -1,6 +1,6 @@
 """Derives an agent's card from its skills and settings."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from urllib.parse import quote
 
@@ -20,7 +20,14 @@ from depute.protocol.card import (
     SecurityScheme,
     StringList,
 )
-from depute.protocol.extensions import AUTHORITY, DEDUPE, DELEGATION, RESUME, SCHEMAS
+from depute.protocol.extensions import (
+    AUTHORITY,
+    DEDUPE,
+    DELEGATION,
+    RESUME,
+    SCHEMAS,
+    STRUCTURED_INPUT,
+)
 from depute.settings import Settings
 
 
@@ -78,6 +85,7 @@ def build_card(
                 *_promises(skills, settings),
                 *_delegation_extension(settings),
                 *_authority_extension(profile.auth),
+                *_questions_extension(skills, profile.extensions),
             ],
         ),
         security_schemes=dict(schemes),
@@ -158,6 +166,17 @@ def _authority_extension(auth: Auth | None) -> list[AgentExtension]:
 def _delegation_extension(settings: Settings) -> list[AgentExtension]:
     description = "A delegated task outlasts the retention until its parent calls CancelTask"
     return [AgentExtension(uri=DELEGATION, description=description)] if settings.retention else []
+
+
+def _questions_extension(
+    skills: list[Skill], declared: Iterable[AgentExtension]
+) -> list[AgentExtension]:
+    may_ask = any(not skill.direct for skill in skills)
+    if not may_ask or any(each.uri == STRUCTURED_INPUT for each in declared):
+        return []
+    description = "A question has a JSON Schema, and an id by which an answer names it"
+    params = {"jsonschema_draft": "2020-12"}
+    return [AgentExtension(uri=STRUCTURED_INPUT, description=description, params=params)]
 
 
 def _schemas_extension(skills: list[Skill]) -> list[AgentExtension]:

@@ -27,6 +27,8 @@ class Asked(msgspec.Struct, rename="camel"):
     version: Literal["1.0", "0.3"] | None = None
     tenant: str = ""
     message: Message | None = None
+    # The question that the page shows and the message answers; "" for one that has no id.
+    question_id: str | None = None
     task_id: str = ""
     config_id: str = ""
     # Of the task as the page has it.

@@ -96,7 +96,12 @@ async def _extended(client: Client, asked: Asked) -> Lines:
 async def _send(client: Client, asked: Asked) -> Lines:
     if asked.message is None:
         raise InvalidParamsError("There is no message to send.")
-    async with contextlib.aclosing(client.stream(asked.message)) as events:
+    # This client has seen nothing, so the page says which question it showed.
+    question_id = asked.question_id
+    if question_id == "":
+        await client.get(asked.message.task_id, history_length=0)
+    events = client.stream(asked.message, question_id=question_id or None, answered_by="person")
+    async with contextlib.aclosing(events):
         async for event in events:
             yield {"event": {type(event).__name__: event}}
 

@@ -155,7 +155,7 @@ class Reading:
         if kind == "sleep" and record.until is not None:
             self._timers.append(Bar(record.at, record.at, "wait", "", due=record.until))
             self._call("sleep", record, "wait").bars.append(self._timers[-1])
-        elif kind in ("ask", REQUEST, "delegate question"):
+        elif kind in ("ask", REQUEST) or kind.startswith("delegate question"):
             self._ask(record)
         elif kind == "expiry":
             if asked := self._questions.get(record.key._replace(kind="ask")):
@@ -192,7 +192,7 @@ class Reading:
             "authorization" if record.key.kind == REQUEST else "question", record, "wait"
         )
         bar = Bar(record.at, record.at, "wait", "Waiting", open=True, due=record.until)
-        if record.key.kind == "delegate question":
+        if record.key.kind.startswith("delegate question"):
             bar.due = None  # that is only when the child is next looked at
         row.bars.append(bar)
         if self._question:

@@ -173,7 +173,7 @@ def _check_sent(opening: Opening, sent: Sequence[Any]) -> None:
         raise ValueError(f"is for {len(opening.messages)} message(s), not {len(sent)}")
     for number, (value, bound) in enumerate(zip(sent, opening.messages, strict=False), 1):
         parts = value.parts if isinstance(value, Message) else to_parts(value)
-        if parts_digest(opening.salt, parts) != bound.parts:
+        if parts_digest(opening.salt, parts, is_first=number == 1) != bound.parts:
             raise ValueError(f"is for another request: the content of message {number} differs")
         has_envelope = isinstance(value, Message) and value.message_id
         if has_envelope and envelope_digest(opening.salt, value) != bound.envelope:

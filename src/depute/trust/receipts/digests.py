@@ -7,6 +7,7 @@ from typing import Any
 import rfc8785
 
 from depute.protocol.model import Artifact, Message, Part, Task
+from depute.protocol.structured_input import content_of
 from depute.trust.encoding import sha256
 
 
@@ -19,8 +20,9 @@ def salted(salt: str, name: str, value: Any) -> str:
     return digest([salt, name, value])
 
 
-def parts_digest(salt: str, parts: list[Part]) -> str:
-    return salted(salt, "parts", list(map(_part, parts)))
+def parts_digest(salt: str, parts: list[Part], *, is_first: bool) -> str:
+    # A client adds the name of the question to an answer, so its sender could not repeat that.
+    return salted(salt, "parts", list(map(_part, parts if is_first else content_of(parts))))
 
 
 def envelope_digest(salt: str, message: Message) -> str:

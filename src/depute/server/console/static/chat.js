@@ -73,15 +73,15 @@ function answer(asking, parts) {
   // A stream stays open while its task waits for authorization.
   asking.reading?.abort();
   asking.retire();
-  post({ parts, taskId: asking.taskId, contextId: asking.contextId });
+  post({ parts, taskId: asking.taskId, contextId: asking.contextId }, asking.questionId);
   writing.focus();
 }
 
-function post(fields) {
+function post(fields, questionId) {
   const message = { messageId: newId(), role: "ROLE_USER", ...fields };
   const turn = newTurn(h("div.turn.user", messageView(message)));
   turn.taskId = fields.taskId;
-  run(turn, "send", { message });
+  run(turn, "send", { message, questionId });
 }
 
 // `crypto.randomUUID` is only for pages that came over TLS or loopback.

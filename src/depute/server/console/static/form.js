@@ -1,6 +1,7 @@
 // Makes a form from a stranger's JSON Schema. What it cannot draw is typed as JSON.
 
 import { button, h } from "./dom.js";
+import { questionIn } from "./questions.js";
 
 const SCHEMAS = "urn:depute:schemas:v1";
 const DEEPEST = 5;
@@ -17,7 +18,12 @@ export function inputSchema(card, skillId) {
   return objectOr(extension?.params?.skills?.[skillId]?.input);
 }
 
-export const answerSchema = (message) => objectOr(message?.metadata?.[SCHEMAS]?.answer);
+// Text and files need no form: the composer takes them.
+export function answerSchema(message) {
+  const schema = objectOr(questionIn(message)?.schema);
+  const needsForm = schema && (schema.enum || schema.$ref || (schema.type && schema.type !== "string"));
+  return objectOr(message?.metadata?.[SCHEMAS]?.answer) ?? (needsForm ? schema : null);
+}
 
 // Gives the fields, and a function that reads their value.
 export function fieldsOf(schema, label) {

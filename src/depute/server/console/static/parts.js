@@ -2,6 +2,7 @@
 
 import { button, h, link, size } from "./dom.js";
 import { jsonOf, jsonText } from "./json.js";
+import { errorsIn, isContent } from "./questions.js";
 
 const IMAGES = ["image/png", "image/jpeg", "image/gif", "image/webp", "image/avif"];
 const TEXTUAL = /^text\/|[/+](json|xml|yaml|javascript)$/;
@@ -9,7 +10,8 @@ const LONGEST_PREVIEW = 100_000;
 const typeOf = (part) => (part.mediaType ?? "").split(";")[0].trim().toLowerCase();
 
 export function messageView(message) {
-  return h("div.parts", message.parts.map(partView));
+  const errors = errorsIn(message).map((text) => ({ text }));
+  return h("div.parts", [...message.parts.filter(isContent), ...errors].map(partView));
 }
 
 export function artifactView(artifact) {

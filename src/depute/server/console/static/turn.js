@@ -3,6 +3,7 @@
 import { button, fill, h } from "./dom.js";
 import { answerSchema, fieldsOf } from "./form.js";
 import { artifactView, messageView } from "./parts.js";
+import { questionIn } from "./questions.js";
 import { hasEnded, isWaiting, stateBadge } from "./states.js";
 
 // `shown` holds what earlier turns have shown of their tasks, since each snapshot repeats that.
@@ -44,6 +45,7 @@ export function agentTurn(shown, { onAnswer, onCancel }) {
       shown.set(key(state, message.messageId), true);
       body.append(messageView(message));
     }
+    if (isWaiting(state)) turn.questionId = questionIn(message)?.id;
     const schema = isWaiting(state) && answerSchema(message);
     fill(question, schema && answerForm(schema, onAnswer));
     // Never a button, or a stray Enter would say yes.
