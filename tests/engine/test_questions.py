@@ -325,20 +325,15 @@ async def test_a_late_yes_is_not_relayed_to_the_childs_next_question(has_parent_
         assert (await unnamed(parent, task, "no")).text == "wrap None, cancel False"
 
 
-async def test_on_question_names_the_question_that_it_was_given():
-    async def dawdle(question):
-        if question.text != "Gift wrap?":
-            return "no"
-        await child.skip(60)
-        return "yes"
+async def test_on_question_sees_no_schema_and_names_the_question_that_it_was_given():
+    def approve(question):
+        return {"approved": (question.text, question.data) == ("Deploy?", None)}
 
-    async with (
-        connect(agent_of(order)) as child,
-        connect(boss_of(child.url, on_question=dawdle)) as parent,
-    ):
-        assert (await parent.send("go")).text == "wrap None, cancel False"
-        (theirs,) = await child.list()
-        assert not any("not taken" in each.text for each in (await child.get(theirs)).history)
+    async with scripted() as other, connect(boss_of(other.url, on_question=approve)) as parent:
+        ask_once(other, tagged("input_schema", APPROVAL, id="deploy-1"))
+        assert (await parent.send("go")).text == "done"
+        wanted = tagged("structured_input", {"approved": True}, id="deploy-1")
+        assert last_sent(other)["parts"] == [wanted]
 
 
 async def test_a_question_for_a_person_passes_on_question_by_and_is_relayed_both_ways(serve):

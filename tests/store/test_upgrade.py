@@ -194,13 +194,13 @@ async def by_case(remote):
 
 async def answer(remote, task, question, value):
     task = await remote.wait(task)
-    assert task.status.message.parts[-1].text == question, task
+    assert task.status.message.text.splitlines()[-1] == question, task
     task = await remote.send(value, task_id=task.id, wait=False)
     if task.context_id == "after an expired question":
         # An answer that names no question may have been meant for the expired one.
         task = await remote.wait(task)
         if task.state is TaskState.INPUT_REQUIRED:
-            assert task.status.message.parts[-1].text == question, task
+            assert task.status.message.text.splitlines()[-1] == question, task
             await remote.send(value, task_id=task.id, wait=False)
 
 

@@ -218,8 +218,8 @@ class Client:
         )
 
         async def fetch(token: str) -> r.ListTasksResponse:
-            page: r.ListTasksResponse
-            page = await self._call("ListTasks", replace(request, page_token=token))
+            wanted = replace(request, page_token=token)
+            page: r.ListTasksResponse = await self._call("ListTasks", wanted)
             for task in page.tasks:
                 self._seen(task)
             return page
