@@ -80,6 +80,7 @@ async def _run(chosen: tuple[str, ...], scale: Scale, only: tuple[str, ...], pag
 @click.option(
     "--shrink", type=click.IntRange(1, 100), default=1, help="Divides chunks, steps and streams."
 )
+@click.option("--against", default="HEAD", help="A commit or a checkout's path, for versions.")
 @click.option(
     "--write",
     "page",
@@ -94,6 +95,7 @@ def main(
     tasks: int,
     soak: float,
     shrink: int,
+    against: str,
     page: Path | None,
 ) -> None:
     """Measure depute beside its peers: against all its goals, or in the scenarios named."""
@@ -103,7 +105,7 @@ def main(
         known = contest.scenario_named(name).CONTENDERS if name in _names(scenarios) else ()
         if not set(only) <= set(known):
             raise click.UsageError(f"With {name}, --only takes {', '.join(known) or 'nothing'}.")
-    scale = Scale(rounds or (3 if "goals" in chosen else 5), seconds, tasks, soak, shrink)
+    scale = Scale(rounds or (3 if "goals" in chosen else 5), seconds, tasks, soak, shrink, against)
     uvloop.run(_run(chosen, scale, only, page))
 
 

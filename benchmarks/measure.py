@@ -28,6 +28,8 @@ class Scale(NamedTuple):
     tasks: int
     soak_seconds: float
     shrink: int
+    # A commit, or the path of a checkout, to compare this one with.
+    against: str = "HEAD"
 
     @property
     def warm_up(self) -> float:
@@ -52,9 +54,12 @@ def new_folder() -> tempfile.TemporaryDirectory:
 
 @asynccontextmanager
 async def serving(
-    server: ModuleType, *flags: str, folder: str | None = None
+    server: ModuleType, *flags: str, folder: str | None = None, source: Path = ROOT / "src"
 ) -> AsyncIterator[tuple[str, psutil.Process]]:
-    """The URL and the process of a new server, with the store in `folder` or an empty one."""
+    """The URL and the process of a new server, with the store in `folder` or an empty one.
+
+    It imports depute from `source`, whichever one is installed.
+    """
     port = reserve_port()
     url = f"http://127.0.0.1:{port}/"
     env = {name: value for name, value in os.environ.items() if not name.startswith("DEPUTE_")}
@@ -62,7 +67,7 @@ async def serving(
         process = psutil.Popen(
             [*server.command(port), *flags],
             cwd=cwd,
-            env=env | {"PYTHONPATH": str(ROOT)},
+            env=env | {"PYTHONPATH": f"{source}{os.pathsep}{ROOT}"},
             stdout=subprocess.DEVNULL,
         )
         try:
