@@ -23,4 +23,5 @@ async def approve(task: Task) -> None:
             ap2.Recurrence("ON_DEMAND"),
         ]
         mandates = ap2.allow(limits, person, holder="shopper.jwks", expires_in=3600)
-    await agent.app(store="sqlite:///shopper.db").grant(task.id, mandates)
+    app = agent.app(store="sqlite:///shopper.db")
+    await app.grant(task.id, mandates, request_id=task.status.message.message_id)

@@ -134,8 +134,9 @@ async def test_a_grant_serves_one_request_of_one_task(site, agent, seen, replay)
     remote = await site.start(agent, replay=replay)
     task, other = [await remote.send("go", skill="twice") for _ in range(2)]
     await remote.grant(task.id, "the first one")
-    assert (await remote.wait(task)).state is TaskState.AUTH_REQUIRED
-    await remote.grant(task.id, "the second one")
+    second = await remote.wait(task)
+    assert second.state is TaskState.AUTH_REQUIRED
+    await remote.grant(task.id, "the second one", request_id=second.status.message.message_id)
     assert (await remote.wait(task)).text == "done"
     assert seen == [["the first one", "the second one"]]
     assert (await remote.get(other)).state is TaskState.AUTH_REQUIRED
@@ -155,8 +156,8 @@ async def test_of_several_decisions_at_once_one_wins_and_none_spills_over(site, 
     remote = await site.start(agent)
     task = await remote.send("go", skill="twice")
     winning = await race(remote, task, request_id=task.status.message.message_id)
-    assert (await remote.wait(task)).state is TaskState.AUTH_REQUIRED
-    await remote.grant(task.id, "last")
+    second = await remote.wait(task)
+    await remote.grant(task.id, "last", request_id=second.status.message.message_id)
     await remote.wait(task)
     assert seen == [[winning, "last"]]
 
@@ -186,6 +187,51 @@ async def test_a_named_request_is_decided_when_put_again_and_never_the_next(site
     await remote.grant(task.id, "the second one", request_id=second)
     await remote.wait(task)
     assert seen == [["the first one", "the second one"]]
+
+
+async def test_after_a_second_request_a_decision_must_name_its_own(site, seen, replay):
+    agent, reason = Agent("Bank", "Moves money"), {"amount": 5}
+
+    @agent.skill
+    async def thrice(text: str, ctx: Context) -> None:
+        tokens = [await ctx.authorize("Allow a look"), await ctx.authorize("Pay?", name="pay")]
+        with pytest.raises(AuthorizationDeniedError):
+            await ctx.authorize(reason)
+        await ctx.step("use", seen.append, tokens)
+
+    remote = await site.start(agent, replay=replay)
+    task = await remote.send("go")
+    await remote.send("hello?", task_id=task.id)
+    await remote.grant(task.id, "to look")
+    second = (await remote.wait(task)).status.message.message_id
+    for unnamed in (remote.grant(task.id, "a second click"), remote.deny(task.id)):
+        with pytest.raises(UnsupportedOperationError, match=r"more than one request .* Pass name="):
+            await unnamed
+    for wrong in ("Allow a look", "Pay?", ""):
+        with pytest.raises(UnsupportedOperationError, match="That request is not open"):
+            await remote.grant(task.id, "a second click", name=wrong)
+    with pytest.raises(UnsupportedOperationError, match="That request is not open"):
+        await remote.deny(task.id, name="Allow a look", request_id=second)
+    with pytest.raises(SetupError, match="this object is not"):
+        await remote.deny(task.id, name=object())
+    await remote.grant(task.id, "to pay", name="pay")
+    await remote.wait(task)
+    await remote.deny(task.id, name=reason)
+    assert (await remote.wait(task)).state is TaskState.COMPLETED
+    assert seen == [["to look", "to pay"]]
+
+
+@pytest.mark.every_store
+async def test_a_name_that_two_requests_share_never_decides_the_second(site, agent, seen):
+    remote = await site.start(agent)
+    task = await remote.send("go", skill="twice")
+    winning = await race(remote, task, name="Allow it")
+    second = (await remote.wait(task)).status.message.message_id
+    with pytest.raises(UnsupportedOperationError, match=r"named 'Allow it'.* Pass request_id="):
+        await remote.grant(task.id, "a second click", name="Allow it")
+    await remote.grant(task.id, "last", name="Allow it", request_id=second)
+    await remote.wait(task)
+    assert seen == [[winning, "last"]]
 
 
 async def test_only_a_task_that_waits_for_authorization_can_be_granted(site, agent):
@@ -230,7 +276,7 @@ async def test_requests_of_two_branches_are_put_in_turn(site, agent, seen, repla
     remote = await site.start(agent, replay=replay)
     task = await remote.send("go", skill="both")
     while task.state is TaskState.AUTH_REQUIRED:
-        await remote.grant(task.id, task.status.message.text.upper())
+        await remote.grant(task.id, task.text.upper(), name=task.text)
         task = await remote.wait(task)
     assert task.data == ["MAIL", "BANK"]
 

@@ -11,7 +11,11 @@ from playwright.async_api import expect
 from depute import Agent, Client, Context, File, Message, Part
 from depute.auth import Bearer, Caller
 from depute.cli.demo_agent import agent as demo
+from depute.testing import connect
+from tests.support import questions
 from tests.support.browser import page  # noqa: F401
+from tests.support.scripted import scripted
+from tests.support.skills import agent_of
 
 PIXEL = base64.b64decode("R0lGODlhAQABAIAAAAAAAP///ywAAAAAAQABAAACAUwAOw==")
 
@@ -67,6 +71,40 @@ async def test_a_skill_and_its_questions_are_filled_in_as_forms(serve, page):
     await expect(page.get_by_role("log")).to_contain_text("Booked.")
     assert got == [(Trip("Spring", "business", [Stop("Oslo")]), Approval(True, "ok"), False)]
     await expect(page.get_by_role("log").get_by_text("May I book it?")).to_have_count(1)
+
+
+async def test_an_answer_is_for_the_question_that_the_page_shows(page):
+    log = page.get_by_role("log")
+    async with connect(agent_of(questions.order)) as remote:
+        await page.goto(f"{remote.url}/console")
+        await say(page, "go")
+        await expect(button(page, "Yes")).to_be_visible()
+        (task,) = await remote.list()
+        await remote.send("no", task_id=task)
+        await button(page, "Yes").click()
+        await expect(log).to_contain_text("it is for another question")
+        await say(page, "no")
+        await expect(log).to_contain_text("wrap False, cancel False")
+        await expect(log).not_to_contain_text("boolean")
+        await log.get_by_role("link", name="Open task").click()
+        await expect(page.locator(".turn.user")).to_have_text(["go", "no", "true", "no"])
+
+
+@pytest.mark.parametrize("named", [{"id": "q1"}, {}])
+async def test_another_vendors_question_gets_a_form_and_a_persons_answer(console, page, named):
+    async with scripted() as other:
+        schema = questions.tagged("input_schema", questions.APPROVAL, **named)
+        errors = questions.tagged("validation_error", {"errors": [{"error": "<b>Say which</b>"}]})
+        questions.ask_once(other, schema, errors)
+        await page.goto(await console("-a", other.url))
+        await say(page, "go")
+        await expect(page.get_by_role("log")).to_contain_text("<b>Say which</b>")
+        await page.get_by_label("Approved").select_option(label="Yes")
+        await button(page, "Answer").click()
+        await expect(page.get_by_role("log")).to_contain_text("done")
+        assert questions.last_sent(other)["parts"] == [
+            questions.tagged("structured_input", {"approved": True}, **named, answered_by="person")
+        ]
 
 
 async def test_chunks_show_as_they_come_and_a_task_is_cancelled(serve, page):

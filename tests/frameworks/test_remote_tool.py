@@ -9,7 +9,10 @@ from depute import Agent, Client, Context, Fail, File, SetupError, TaskState
 from depute.auth import ApiKey
 from depute.integrations._remote import RemoteTool
 from depute.testing import connect
+from tests.support import questions
 from tests.support.processes import HELLO, until
+from tests.support.scripted import scripted
+from tests.support.skills import agent_of
 
 
 async def desk(text: str, ctx: Context):
@@ -38,6 +41,47 @@ async def test_a_question_can_be_answered_and_data_files_and_failures_are_shown(
         failed = await asyncio.to_thread(tool.call_sync, "fail")
         assert failed == "The agent's task ended as FAILED: \"No 'desk' today\""
         assert "call to the agent failed" in await tool.call("red", "no-such-task")
+
+
+def handle_in(text):
+    return re.search(r'task_id="(.*)"', text)[1]
+
+
+async def test_a_repeated_call_does_not_answer_the_next_question():
+    async with connect(agent_of(questions.order)) as remote:
+        tool = RemoteTool(remote, "shop", "Shop")
+        first = await tool.call("go")
+        assert first.startswith('The agent asks: "Gift wrap?"\n')
+        await tool.call("yes", handle_in(first))
+        again = await asyncio.to_thread(tool.call_sync, "yes", handle_in(first))
+        assert "another question" in again
+        assert await tool.call("no", handle_in(again)) == "wrap True, cancel False"
+
+
+async def test_a_bare_task_id_names_no_question_that_the_model_has_not_read():
+    async with connect(agent_of(questions.order)) as remote:
+        tool, task = RemoteTool(remote, "shop", "Shop"), await remote.send("go")
+        await remote.skip(60)
+        assert "earlier question" in await tool.call("yes", task.id)
+        assert await tool.call("no", task.id) == "wrap None, cancel False"
+
+
+async def test_a_model_answers_another_vendors_question_with_data_unless_it_is_for_a_person():
+    async with scripted() as other:
+        tool = RemoteTool(other.url, "deploy", "Deploys")
+        questions.ask_once(other, questions.tagged("input_schema", questions.APPROVAL, id="q1"))
+        asked = await tool.call("go")
+        assert 'as JSON with "approved"' in asked
+        assert await tool.call('{"approved": true}', handle_in(asked)) == "done"
+        assert questions.parts_of("structured_input", questions.last_sent(other)) == [
+            ({"approved": True}, {"type": "structured_input", "id": "q1"})
+        ]
+        questions.ask_once(
+            other, questions.tagged("input_schema", {}, id="q1", answer_from="person")
+        )
+        assert "Only a person" in await tool.call("go")
+        assert "Only a person" in await tool.call("yes", handle_in(asked))
+        assert questions.last_sent(other)["parts"] == [{"text": "go"}]
 
 
 async def test_cancelling_the_call_cancels_the_remote_task():

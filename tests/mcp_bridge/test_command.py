@@ -15,9 +15,12 @@ import pytest
 from mcp import types
 
 from depute import Agent, Client, Context, Fail, File, TaskState
+from depute.integrations.mcp.questions import Question
 from depute.testing import connect
 from tests.interop.running import Peers
+from tests.support import questions
 from tests.support.processes import DEPUTE, Process, environment, until
+from tests.support.skills import agent_of
 
 agent = Agent("Desk", "Helps")
 
@@ -171,6 +174,21 @@ async def test_questions_and_cancels_map_over_http_for_clients_of_both_eras(tmp_
                     # Sent twice, it is not taken for the next answer.
                     assert text(await client.call_tool("answer_question", arguments)) == said
                 assert said == "1 light True"
+
+
+async def test_a_question_for_a_person_takes_an_elicitation_and_not_the_models_tool():
+    async def approve(context, params):
+        return types.ElicitResult(action="accept", content={"answer": True})
+
+    async with connect(agent_of(questions.deploy)) as remote:
+        async with mcp.Client(over_stdio(remote.url)) as client:
+            assert "Only a person" in text(await client.call_tool("deploy", {"message": "go"}))
+            (task,) = await remote.list()
+            arguments = {"question_id": f"0:{Question(task).mark}:{task.id}", "answer": "yes"}
+            assert "Only a person" in text(await client.call_tool("answer_question", arguments))
+            assert (await remote.get(task)).status == task.status
+        async with mcp.Client(over_stdio(remote.url), elicitation_callback=approve) as client:
+            assert text(await client.call_tool("deploy", {"message": "go"})) == "deploy True"
 
 
 def test_one_token_is_not_sent_to_several_agents(tmp_path):

@@ -7,7 +7,7 @@ same commit, named for the task and the request.
 import contextlib
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -29,8 +29,9 @@ from depute.engine.steps import stable_id
 from depute.engine.veil import Credential, Veil
 from depute.protocol.errors import SetupError, UnsupportedOperationError, quoted
 from depute.protocol.ids import new_id
+from depute.protocol.protojson import encode
 from depute.protocol.states import TaskState
-from depute.protocol.values import to_json
+from depute.protocol.values import to_json, to_parts
 from depute.settings import Settings
 from depute.store import is_memory, open_store, sealing, sqlite_path
 from depute.store.interface import Change, Holder, Row, Store
@@ -38,8 +39,19 @@ from depute.store.keys import Keyring, WrongKeyError
 
 # The kinds of the keys under which a request is put, and decided.
 REQUEST, DECISION = "authorize", "decision"
-# A request: the key that decides it, the id of a message that put it, or `None` for the open one.
-Wanted = Key | str | None
+
+
+class Named(NamedTuple):
+    """How a decision names its request. All that it gives must be true of the open one."""
+
+    # What `ctx.authorize` was given as `name`, or else as its reason.
+    name: Any = None
+    # The id of a message that put the request.
+    request_id: str | None = None
+
+
+# A request: the key that decides it, or what its decider knows of it.
+Wanted = Key | Named
 
 
 def decision_of(request: Key) -> Key:
@@ -62,7 +74,7 @@ class Grants:
         self._clock = clock
         self._write = write
 
-    async def grant(self, task_id: str, value: Any, wanted: Wanted = None) -> None:
+    async def grant(self, task_id: str, value: Any, wanted: Wanted) -> None:
         try:
             credential = Credential(to_json(value), secrets.token_hex(16))
         except TypeError:
@@ -70,7 +82,7 @@ class Grants:
             raise SetupError(f"A credential is text or other JSON; this {kind} is not.") from None
         await self._decide(task_id, credential, wanted)
 
-    async def deny(self, task_id: str, wanted: Wanted = None) -> None:
+    async def deny(self, task_id: str, wanted: Wanted) -> None:
         await self._decide(task_id, None, wanted)
 
     async def _decide(self, task_id: str, credential: Credential | None, wanted: Wanted) -> None:
@@ -100,10 +112,11 @@ class Grants:
         key = None if row.status.state.terminal else await _undecided(self._store, row, wanted)
         if key is not None:
             return row, key
-        if wanted is None and row.status.state is TaskState.AUTH_REQUIRED:
+        is_unnamed = wanted == Named()
+        if is_unnamed and row.status.state is TaskState.AUTH_REQUIRED:
             why = "It passes on the request of an agent that it delegated to: decide it there"
         else:
-            why = f"It is {row.status.state.name}" if wanted is None else "That request is not open"
+            why = f"It is {row.status.state.name}" if is_unnamed else "That request is not open"
         raise UnsupportedOperationError(
             f"Task {quoted(task_id)} is not waiting for an authorization of its own. {why}."
         )
@@ -126,9 +139,42 @@ async def _undecided(store: Store, row: Row, wanted: Wanted) -> Key | None:
     # A message makes the task WORKING until the request has been put again. It stays open.
     is_open = row.status.state is TaskState.AUTH_REQUIRED or asked == answered
     key = requests.get(asked)
-    named = requests.get(wanted) if isinstance(wanted, str) else wanted
-    is_wanted = wanted is None or named == key
-    return key if is_open and is_wanted and key not in decided else None
+    if key is None or not is_open or key in decided:
+        return None
+    if isinstance(wanted, Key):
+        return key if wanted == key else None
+    meant = set(requests.values())
+    if wanted.name is not None:
+        name = _as_name(wanted.name)
+        meant = {each for each in meant if each.name == name}
+    if wanted.request_id is not None:
+        meant &= {requests.get(wanted.request_id)}
+    if key in meant and len(meant) > 1:
+        raise _ambiguous(row.id, key, meant)
+    return key if key in meant else None
+
+
+def _as_name(name: Any) -> str:
+    """The name that `ctx.authorize` gives a request with this name, or with only this reason."""
+    try:
+        return name if isinstance(name, str) else encode(to_parts(name)).decode()
+    except TypeError:
+        kind = type(name).__name__
+        raise SetupError(f"`name` is a request's name or its reason; this {kind} is not.") from None
+
+
+def _ambiguous(task_id: str, open_request: Key, meant: set[Key]) -> UnsupportedOperationError:
+    by_id = "request_id=, the id of the status message that asked"
+    if sum(each.name == open_request.name for each in meant) > 1:
+        had = f"more than one request named {quoted(open_request.name)}"
+        remedy = f"Pass {by_id}, or give each ctx.authorize a name of its own"
+    else:
+        had = "more than one request for authorization"
+        remedy = f"Pass name=, which is the name or else the reason of ctx.authorize, or {by_id}"
+    return UnsupportedOperationError(
+        f"Task {quoted(task_id)} has had {had}, so this decision may be meant for an earlier one. "
+        f"{remedy}."
+    )
 
 
 @contextlib.asynccontextmanager

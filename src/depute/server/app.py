@@ -18,7 +18,7 @@ from depute import tracing
 from depute.auth.mutual_tls import warn_of_certificate_gaps
 from depute.engine.bodies import Bodies
 from depute.engine.engine import Definition, Engine, running
-from depute.engine.grants import Grants, grants_in_store
+from depute.engine.grants import Grants, Named, grants_in_store
 from depute.engine.host import Host
 from depute.engine.links import REDIRECT_PATH
 from depute.engine.tally import Tally
@@ -116,19 +116,22 @@ class App:
         """The port that gRPC listens on, once the app has started."""
         return self._card.grpc_port
 
-    async def grant(self, task_id: str, credential: Any, *, request_id: str | None = None) -> None:
+    async def grant(
+        self, task_id: str, credential: Any, *, name: Any = None, request_id: str | None = None
+    ) -> None:
         """Give a task what its `ctx.authorize` is waiting for: text, or any other JSON.
 
-        With `request_id`, the id of the status message that asked, no other request is granted.
+        `name` is the request's name, by default its reason, and `request_id` is the id of the
+        status message that asked. A decision that could be for several requests is refused.
         The app need not be running, if it has the store and the key of one that is.
         """
         async with self._grants() as grants:
-            await grants.grant(task_id, credential, request_id)
+            await grants.grant(task_id, credential, Named(name, request_id))
 
-    async def deny(self, task_id: str, *, request_id: str | None = None) -> None:
+    async def deny(self, task_id: str, *, name: Any = None, request_id: str | None = None) -> None:
         """Have the `ctx.authorize` that a task is waiting in raise `AuthorizationDeniedError`."""
         async with self._grants() as grants:
-            await grants.deny(task_id, request_id)
+            await grants.deny(task_id, Named(name, request_id))
 
     def _grants(self) -> contextlib.AbstractAsyncContextManager[Grants]:
         if self._engine:

@@ -94,15 +94,17 @@ class Remote(Client):
             await self._server.replace(_app(agent, settings, self._agent_clock, old._replay))
             self._served_agent = agent
 
-    async def grant(self, task_id: str, credential: Any, *, request_id: str | None = None) -> None:
+    async def grant(
+        self, task_id: str, credential: Any, *, name: Any = None, request_id: str | None = None
+    ) -> None:
         """Give a task the credential that its `ctx.authorize` waits for, as `app.grant` does."""
         async with self._steering:
-            await self._server.app.grant(task_id, credential, request_id=request_id)
+            await self._server.app.grant(task_id, credential, name=name, request_id=request_id)
 
-    async def deny(self, task_id: str, *, request_id: str | None = None) -> None:
+    async def deny(self, task_id: str, *, name: Any = None, request_id: str | None = None) -> None:
         """Refuse a task's request for authorization, as `app.deny` does."""
         async with self._steering:
-            await self._server.app.deny(task_id, request_id=request_id)
+            await self._server.app.deny(task_id, name=name, request_id=request_id)
 
     async def resume(self, task_id: str | Task, accept: bool = False) -> None:
         """Have a paused task go on, as `depute store tasks resume` does."""
