@@ -354,6 +354,18 @@ async def test_a_question_for_a_person_passes_on_question_by_and_is_relayed_both
         ]
 
 
+async def test_a_persons_text_answer_goes_through_two_parents():
+    async with (
+        connect(agent_of(deploy)) as child,
+        connect(boss_of(child.url)) as parent,
+        connect(boss_of(parent.url)) as grandparent,
+    ):
+        task = await grandparent.send("go")
+        assert "a person must give it" in (await grandparent.send("yes", task_id=task)).text
+        done = await grandparent.send("yes", task_id=task, answered_by="person")
+        assert done.text == "deploy True"
+
+
 async def test_a_text_answer_goes_down_as_data_only_to_a_child_that_follows_the_draft():
     async with scripted() as other, connect(boss_of(other.url)) as parent:
         ask_once(other, tagged("input_schema", APPROVAL, id="deploy-1"))

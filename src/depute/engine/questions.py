@@ -185,9 +185,14 @@ class RelayedQuestion:
 
     def passed_down(self, parts: list[Part]) -> list[Part]:
         """An answer that we have taken or made, as it goes to the delegate."""
-        if self._theirs:
-            return wire.answering(self._theirs, parts)
-        return wire.content_of(parts) or parts
+        # A derived part is made anew, so that the delegate gets what our history shows.
+        content = wire.content_of(parts) or parts
+        if self._theirs is None:
+            return content
+        given = next(iter(wire.answers_in(parts)), None)
+        if given and given.is_derived:
+            return wire.answering(self._theirs, content, given.answered_by)
+        return wire.answering(self._theirs, parts)
 
 
 def may_answer_automatically(status: TaskStatus) -> bool:
