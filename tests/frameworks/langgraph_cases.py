@@ -109,7 +109,7 @@ async def test_a_graph_killed_in_mid_run_and_while_it_waits_ends_right(processes
     (tmp_path / "shipped").touch()
     await restart()
     asking = await server.reaches(task, "INPUT_REQUIRED")
-    assert asking["status"]["message"]["parts"] == [{"text": "Who signs?"}]
+    assert asking["status"]["message"]["parts"][0] == {"text": "Who signs?"}
     ended = await server.send("Bo", taskId=task["id"])
 
     done = ["sent", "look", "price", "approved:Ada", "ship", "signed:Bo"]

@@ -88,6 +88,8 @@ def new_parts(holder):
 def new_part(part):
     if part.kind == "text":
         return {"text": part.text}
+    if part.kind == "data":
+        return {"data": part.data}
     file = part.file.model_dump(exclude_none=True)
     return {new: file[old] for new, old in FILE_FIELDS.items() if file.get(old)}
 
