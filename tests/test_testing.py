@@ -8,7 +8,7 @@ import uuid
 import pytest
 
 from depute import Agent, Client, Context, SetupError, TaskState
-from depute.testing import connect
+from depute.testing import PausedError, connect
 from tests.support.served import eventually
 from tests.support.skills import agent_of
 
@@ -44,7 +44,7 @@ def test_it_works_under_asyncio_run_and_leaves_no_warning():
     program = """
 import asyncio
 from depute import Agent
-from depute.testing import connect
+from depute.testing import PausedError, connect
 
 agent = Agent("A", "B")
 
@@ -237,10 +237,8 @@ async def test_a_long_skip_ends_though_a_skill_polls_for_ever(monkeypatch):
     assert len(polls) == 6
 
 
-@pytest.mark.parametrize(
-    ("replay", "resume", "runs"), [(False, True, 1), (True, True, 3), (True, False, 1)]
-)
-async def test_a_replay_bug_shows_on_the_first_run(replay, resume, runs):
+@pytest.mark.parametrize(("replay", "resume"), [(False, True), (True, True), (True, False)])
+async def test_a_replay_bug_shows_on_the_first_run(replay, resume):
     mails = []
 
     async def careless(text: str, ctx: Context) -> str:
@@ -251,8 +249,13 @@ async def test_a_replay_bug_shows_on_the_first_run(replay, resume, runs):
         return "same" if booked == number else "another"
 
     async with connect(agent_of(careless, resume=resume), replay=replay) as remote:
-        task = await remote.send("go")
-    assert (len(mails), task.text) == (runs, "same" if runs == 1 else "another")
+        if replay and resume:
+            with pytest.raises(
+                PausedError, match="step 'book' is given another value for 'number'"
+            ):
+                await remote.send("go")
+        else:
+            assert ((await remote.send("go")).text, mails) == ("same", ["go"])
 
 
 @pytest.fixture

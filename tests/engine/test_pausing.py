@@ -16,7 +16,6 @@ from depute import (
 )
 from depute.engine import child, pausing
 from depute.engine.log import read_log
-from depute.engine.past import read_past
 from depute.store.sql.search import find
 from depute.testing import PausedError, connect
 from tests.support.payroll import HOUR, Order, payroll
@@ -155,23 +154,14 @@ async def test_replicas_of_several_versions_do_not_pass_a_task_back_and_forth(se
 
 
 @pytest.mark.every_store(restarts=True)
-async def test_a_resume_replays_the_task_and_an_accept_holds_until_the_next_pause():
+async def test_a_resume_replays_the_task_which_pauses_again_until_the_code_fits():
     async with connect(payroll("old")) as remote:
         task = await paused_task(remote)
-        store = engine_of(remote).host.store
         for count, accept in [(2, False), (3, True)]:
             await remote.resume(task.id, accept=accept)
             with pytest.raises(PausedError):
                 await remote.wait(task)
             assert len(await pauses(remote, task)) == count
-        log = [each async for page in read_log(store, task.id) for each in page]
-        plain, accepting = [position for position, entry in log if entry.resumed]
-        pasts = [await read_past(store, task.id, at) for at in (plain, accepting + 1, len(log))]
-        assert [(it.accepted, it.accepted_at) for it in pasts] == [
-            (False, 0),
-            (True, accepting),
-            (False, 0),
-        ]
         await remote.restart(payroll("fixed"))
         await remote.wait(task)
         with pytest.raises(UnsupportedOperationError, match="not paused"):
@@ -303,7 +293,7 @@ async def test_a_timer_beyond_the_calendar_is_no_pause():
 
 async def test_the_test_kit_gives_the_reason_the_call_and_the_line():
     async def lost(text: str, ctx: Context) -> str:
-        if not ctx._run.past.accepted:
+        if not ctx._run.past.is_accepted:
             ctx._run.pause("Its argument differs", "step 'hold'", "shop.py:12")
         return await ctx.step("hold", str.upper, text)
 

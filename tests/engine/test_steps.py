@@ -30,7 +30,7 @@ async def test_a_recorded_step_does_not_run_again_and_keeps_its_type():
     async with connect(agent_of(skill)) as remote:
         task = await remote.send("a@b")
         await remote.restart()
-        assert (await remote.send("yes", task_id=task.id)).text == "Account(number=7) [1, 2] yes"
+        assert (await remote.send("yes", task_id=task.id)).text == "Account(number=7) (1, 2) yes"
     assert calls == [("a@b", False)]
 
 
@@ -112,16 +112,11 @@ async def test_reject_inside_a_step_of_a_task_group_ends_the_task_without_retrie
     assert (state(task), said(task), tries) == ("REJECTED", "Not for you", [1])
 
 
-async def branch(ctx):
-    await ctx.step("same", int)
-
-
 @pytest.mark.parametrize(
     ("mistake", "sentence"),
     [
-        (lambda ctx: ctx.step("open", object), "Step 'open' failed with TypeError: its result is"),
+        (lambda ctx: ctx.step("open", object), "Step 'open' failed with TypeError: its result can"),
         (lambda ctx: ctx.step("n", str, into=int), "does not fit the type"),
-        (lambda ctx: asyncio.gather(branch(ctx), branch(ctx)), "used by two asyncio tasks"),
         (lambda ctx: ctx.step("wait", lambda: ctx.ask("?")), "A step cannot wait"),
         (lambda ctx: ctx.step("call", 42), "takes a function and then its arguments"),
         (lambda ctx: ctx.idempotency_key, "only inside a function run by ctx.step"),

@@ -5,31 +5,41 @@ import contextvars
 import functools
 import inspect
 from collections.abc import AsyncGenerator, Callable, Iterator
-from concurrent.futures import Executor
+from concurrent.futures import Executor, Future
 from typing import Any
 
 
 async def call(threads: Executor, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    if inspect.iscoroutinefunction(fn) or inspect.isasyncgenfunction(fn):
+    if is_async(fn):
         result = fn(*args, **kwargs)
     else:
-        result = await _in_thread(threads, functools.partial(fn, *args, **kwargs))
+        result = await asyncio.wrap_future(
+            in_thread(threads, functools.partial(fn, *args, **kwargs))
+        )
     return await result if inspect.isawaitable(result) else result
+
+
+def is_async(fn: Callable[..., Any]) -> bool:
+    return inspect.iscoroutinefunction(fn) or inspect.isasyncgenfunction(fn)
 
 
 async def iterate(threads: Executor, values: Iterator[Any]) -> AsyncGenerator[Any, None]:
     """A plain generator's values, each made in a thread."""
     end = object()
-    while (value := await _in_thread(threads, lambda: next(values, end))) is not end:
+    # One context for all of them, so that a variable which the generator sets stays set.
+    context = contextvars.copy_context()
+    step = functools.partial(next, values, end)
+    while (value := await asyncio.wrap_future(in_thread(threads, step, context))) is not end:
         yield value
 
 
-def _in_thread(threads: Executor, work: Callable[[], Any]) -> "asyncio.Future[Any]":
+def in_thread(
+    threads: Executor, work: Callable[[], Any], context: contextvars.Context | None = None
+) -> Future[Any]:
     def guarded() -> Any:
         try:
             return work()
         except StopIteration as error:  # a future cannot carry it, and would never end
             raise RuntimeError("The function raised StopIteration") from error
 
-    context = contextvars.copy_context()
-    return asyncio.get_running_loop().run_in_executor(threads, context.run, guarded)
+    return threads.submit((contextvars.copy_context() if context is None else context).run, guarded)

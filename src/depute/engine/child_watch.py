@@ -1,6 +1,7 @@
 """Watches a delegated task: looks at it, passes its progress on, and parks between looks."""
 
 from depute.client.retrying import is_passing
+from depute.engine import durable
 from depute.engine.activity import Wait
 from depute.engine.child import Child, Seen, mark_of
 from depute.engine.errand import Errand, Outcome
@@ -150,12 +151,12 @@ class Watch:
         share, least, most = _CHECKING if is_idle else _POLLING
         since = self.seen.lost_at or self.seen.changed_at
         now = run.host.clock()
-        wait = wait or Wait(key=key)
+        wait = wait or Wait(call=self._errand.call, key=key)
         wait.nudges = nudges
         wait.until = now + min(max(share * (now - since), least), most)
         if self._errand.timeout is not None:
             wait.until = min(wait.until, self.began + self._errand.timeout)
-        await run.wait(wait)
+        await durable.wait_for(run, wait)
 
     def note(self) -> None:
         """Put what is known of the child in the log, if it has changed."""

@@ -93,10 +93,13 @@ class ClassTable:
 class ClassFinder:
     """Finds the classes of one record's table."""
 
-    def __init__(self, entries: list[JsonObject], hints: Sequence[Any], *, accept: bool) -> None:
+    def __init__(
+        self, entries: list[JsonObject], hints: Sequence[Any], *, accept: bool, annotated: bool
+    ) -> None:
         self._entries = entries
         self._hints = hints
         self._accept = accept
+        self._annotated = annotated
         self._found: dict[int, type | None] = {}
 
     def find(self, position: int) -> type | None:
@@ -107,6 +110,8 @@ class ClassFinder:
 
     def _any(self, entry: JsonObject) -> type | None:
         module, name = entry["module"], entry["name"]
+        if self._annotated and (cls := self._successor(entry)):
+            return cls
         if entry.get("local"):
             return (
                 _best(entry, (each for each in _reachable(self._hints) if _is_named(each, entry)))
@@ -125,6 +130,12 @@ class ClassFinder:
             or _only(entry, [_in_module(each, name) for each in twins])
             or self._renamed(entry)
         )
+
+    def _successor(self, entry: JsonObject) -> type | None:
+        """The class that the first hint now names in place of the recorded one."""
+        name = entry["name"].rpartition(".")[2]
+        told = classes_in(_annotation(self._hints[0]))
+        return _best(entry, (cls for cls in told if cls.__name__ == name)) or self._renamed(entry)
 
     def _moved(self, entry: JsonObject) -> type | None:
         name = entry["name"].rpartition(".")[2]
@@ -166,7 +177,11 @@ class ClassFinder:
             fitting = (
                 [cls for cls, own in others.items() if own == fields]
                 or [cls for cls, own in others.items() if fields and own > fields]
-                or [cls for cls, own in others.items() if self._accept and own & fields]
+                or [
+                    cls
+                    for cls, own in others.items()
+                    if (self._accept or self._annotated) and own & fields
+                ]
             )
             if fitting:
                 return fitting[0] if len(fitting) == 1 else None

@@ -1,38 +1,44 @@
 """`Context`: what a skill knows of its task, and the calls that make its work durable."""
 
 import asyncio
-import math
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from depute.auth.oauth_app import OAuthApp
 from depute.client.match import Match
-from depute.engine import authorizing, conversation, steps, waits
+from depute.engine import authorizing, conversation, results, steps, waits
+from depute.engine.arguments import Arguments, digest_of
+from depute.engine.calls import Call, Digests
+from depute.engine.durable import make_call, perform_call
 from depute.engine.grants import REQUEST
 from depute.engine.host import Host
 from depute.engine.log import Key, Origin
 from depute.engine.outages import patiently
 from depute.engine.run import Run
+from depute.engine.tries import Step, current_try
+from depute.protocol import durations
 from depute.protocol.authority import Limits
+from depute.protocol.durations import Duration, seconds
 from depute.protocol.errors import SetupError
 from depute.protocol.ids import new_id
-from depute.protocol.model import Message, Task
+from depute.protocol.model import Message, Part, Task
 from depute.protocol.protojson import encode
-from depute.protocol.values import codec, to_parts
+from depute.protocol.values import to_parts
 from depute.store.interface import Scope
 
 if TYPE_CHECKING:
     from depute.client.client import Client
 
 T = TypeVar("T")
-Call = Coroutine[Any, Any, T]
+Pending = Coroutine[Any, Any, T]
 
 
 class Context:
     """Annotate a skill's parameter with this class to receive one.
 
-    The durable calls are plain functions that return what is to be awaited, because a record's key
-    is taken at the call: `gather(ctx.step("a", f), ctx.step("a", g))` replays in the same order.
+    The durable calls are plain functions that return what is to be awaited, because a call finds
+    its record as it is made: in `gather(ctx.step("a", f), ctx.step("a", f))` each keeps its own.
     """
 
     def __init__(
@@ -66,16 +72,19 @@ class Context:
     @property
     def idempotency_key(self) -> str:
         """Inside a step: a UUID that is the same on every try, and different for every step."""
-        within = steps.current_try.get()
+        within = current_try.get()
         if within is None:
             raise SetupError("ctx.idempotency_key exists only inside a function run by ctx.step.")
+        if self._run:
+            # Which call has the key is committed first only if the agent's own code asks for keys.
+            self._run.commit_soon()
         return steps.stable_id(self.task_id, within.key)
 
     async def progress(self, value: Any) -> None:
         """Tell the caller how the work is going: a WORKING status with this message."""
         if self._run:
             await self._run.room()
-            self._run.output.progress(value, steps.current_try.get())
+            self._run.output.progress(value, current_try.get())
 
     async def emit(
         self, value: Any, *, name: str | None = None, append: bool = False, last: bool = True
@@ -83,7 +92,7 @@ class Context:
         """Send an artifact or, with `append`, a further chunk of the one with that name."""
         run = self._task_run("emit")
         await run.room()
-        run.output.emit(value, name, append, last, steps.current_try.get())
+        run.output.emit(value, name, append, last, current_try.get())
 
     @overload
     def step(
@@ -94,8 +103,8 @@ class Context:
         *args: Any,
         into: type[T],
         retries: int = 0,
-        timeout: float | None = None,
-    ) -> Call[T]: ...
+        timeout: Duration | None = None,
+    ) -> Pending[T]: ...
 
     @overload
     def step(
@@ -106,8 +115,8 @@ class Context:
         *args: Any,
         into: Any = None,
         retries: int = 0,
-        timeout: float | None = None,
-    ) -> Call[T]: ...
+        timeout: Duration | None = None,
+    ) -> Pending[T]: ...
 
     @overload
     def step(
@@ -118,8 +127,8 @@ class Context:
         *args: Any,
         into: Any = None,
         retries: int = 0,
-        timeout: float | None = None,
-    ) -> Call[T]: ...
+        timeout: Duration | None = None,
+    ) -> Pending[T]: ...
 
     def step(
         self,
@@ -129,42 +138,45 @@ class Context:
         *args: Any,
         into: Any = None,
         retries: int = 0,
-        timeout: float | None = None,
-    ) -> Call[Any]:
+        timeout: Duration | None = None,
+    ) -> Pending[Any]:
         """Run `fn(*args)` and record its result; a replay gets the record instead.
 
-        The result is read as `into`, by default `fn`'s return annotation. After `retries` further
-        tries of at most `timeout` seconds each, the failure is recorded and raised as `StepError`.
+        The result is what `fn` returned, or that converted to `into`. After `retries` further tries
+        of at most `timeout` each, the failure is recorded and raised as `StepError`.
         """
         if not callable(fn):
             raise SetupError(
                 f"ctx.step({name!r}, ...) takes a function and then its arguments, as in "
                 "ctx.step('name', fetch, url), not the result of calling it."
             )
-        step = steps.Step(
-            key=self._key("step", name),
-            fn=fn,
-            args=args,
-            result=steps.result_codec(fn, into),
-            retries=retries,
-            timeout=timeout,
-        )
-        return self._perform(step)
+        limit = None if timeout is None else seconds(timeout, "A step's timeout")
+        step = Step(fn=fn, args=args, retries=retries, timeout=limit, into=into)
+        if (run := self._run) is None:
+            return self._unrecorded("step", name, step)
+        step.arguments = Arguments(fn, args, run.surroundings)
+        call = self._call(run, "step", name, step.arguments.digests)
+        return perform_call(run, call, partial(steps.perform, run, step))
 
     @overload
     def ask(
-        self, question: Any, *, name: str | None = None, timeout: float | None = None
-    ) -> Call[str]: ...
+        self, question: Any, *, name: str | None = None, timeout: Duration | None = None
+    ) -> Pending[str]: ...
 
     @overload
     def ask(
-        self, question: Any, *, into: type[T], name: str | None = None, timeout: float | None = None
-    ) -> Call[T]: ...
+        self,
+        question: Any,
+        *,
+        into: type[T],
+        name: str | None = None,
+        timeout: Duration | None = None,
+    ) -> Pending[T]: ...
 
     @overload
     def ask(
-        self, question: Any, *, into: Any, name: str | None = None, timeout: float | None = None
-    ) -> Call[Any]: ...
+        self, question: Any, *, into: Any, name: str | None = None, timeout: Duration | None = None
+    ) -> Pending[Any]: ...
 
     def ask(
         self,
@@ -172,41 +184,47 @@ class Context:
         *,
         into: Any = str,
         name: str | None = None,
-        timeout: float | None = None,
-    ) -> Call[Any]:
+        timeout: Duration | None = None,
+    ) -> Pending[Any]:
         """Wait, as INPUT_REQUIRED, for an answer that fits `into`.
 
         Raises `TimeoutError` once the question has been open for `timeout` seconds.
         """
         run = self._waiting_run("ask")
         parts = to_parts(question)
-        if name is None:
-            name = question if isinstance(question, str) else encode(parts).decode()
-        patience = None if timeout is None else _seconds(timeout)
-        return waits.ask(run, self._key("ask", name), parts, into, patience)
+        limit = None if timeout is None else seconds(timeout, "A question's timeout")
+        call = self._question(run, "ask", name, question, parts)
+        return perform_call(run, call, partial(waits.ask, run, parts, into, limit))
 
     def authorize(
-        self, reason: Any, *, name: str | None = None, oauth: OAuthApp | None = None
-    ) -> Call[Any]:
+        self,
+        reason: Any,
+        *,
+        name: str | None = None,
+        oauth: OAuthApp | None = None,
+        timeout: Duration | None = None,
+    ) -> Pending[Any]:
         """Wait, as AUTH_REQUIRED, for a credential that comes out of band.
 
         It is what `app.grant` was given or, after `oauth`'s redirect, the access token. A denial
-        raises `AuthorizationDeniedError`.
+        raises `AuthorizationDeniedError`, and `timeout` without a decision `TimeoutError`.
         """
         run = self._waiting_run("authorize")
         if not isinstance(oauth, OAuthApp | None):
             raise SetupError(f"`oauth` takes a depute.auth.OAuthApp, not a {type(oauth).__name__}.")
         parts = to_parts(reason)
-        if name is None:
-            name = reason if isinstance(reason, str) else encode(parts).decode()
-        return authorizing.authorize(run, self._key(REQUEST, name), parts, oauth)
+        limit = None if timeout is None else seconds(timeout, "A request's timeout")
+        call = self._question(run, REQUEST, name, reason, parts)
+        return perform_call(run, call, partial(authorizing.authorize, run, parts, oauth, limit))
 
-    def sleep(self, seconds: float, *, name: str | None = None) -> Call[None]:
+    def sleep(self, seconds: Duration, *, name: str | None = None) -> Pending[None]:
         """Wait on a timer that survives restarts."""
+        length = durations.seconds(seconds, "A time to sleep")
         if self._run is None:
-            return asyncio.sleep(_seconds(seconds))
+            return asyncio.sleep(length)
         run = self._waiting_run("sleep")
-        return waits.sleep(run, self._key("sleep", name or "sleep"), _seconds(seconds))
+        call = self._call(run, "sleep", name or "sleep", {"seconds": f"{length:g}"})
+        return perform_call(run, call, partial(waits.sleep, run, length))
 
     def delegate(
         self,
@@ -216,11 +234,11 @@ class Context:
         *,
         skill: str | None = None,
         context_id: str | None = None,
-        timeout: float | None = None,
+        timeout: Duration | None = None,
         on_question: Callable[[Message], Any] | None = None,
         scopes: str | Iterable[str] | None = None,
         limits: Limits | None = None,
-    ) -> Call[Task | Message]:
+    ) -> Pending[Task | Message]:
         """Send a value to another agent, and give its completed task or its direct reply.
 
         Its progress and questions go to our caller, unless `on_question` gives an answer. Answers
@@ -234,69 +252,89 @@ class Context:
         run = self._waiting_run("delegate")
         if limits and scopes is None:
             raise SetupError("`limits` narrows a grant, so it needs `scopes`, which may be [].")
-        key = self._key("delegate", name)
         skill = skill or (agent.skill if isinstance(agent, Match) else None)
+        limit = None if timeout is None else seconds(timeout, "A delegation's timeout")
+        message = first_message(run, value, skill, context_id)
+        # Not the agent's address, which may differ from one replica to the next.
+        given = {"value": message.parts, "skill": skill, "context_id": context_id}
+        args = {label: digest_of(each, self.task_id) for label, each in given.items() if each}
+        call = self._call(run, "delegate", name, args)
+        if isinstance(scopes, str):
+            scopes = scopes.split()
         errand = Errand(
-            key=key,
-            message=first_message(run, key, value, skill, context_id),
-            timeout=None if timeout is None else _seconds(timeout),
+            call=call,
+            message=message,
+            timeout=limit,
             on_question=on_question,
-            scopes=None
-            if scopes is None
-            else scopes.split()
-            if isinstance(scopes, str)
-            else [*scopes],
+            scopes=None if scopes is None else [*scopes],
             limits=limits or {},
         )
-        return delegation.delegate(run, agent, errand)
+        return perform_call(run, call, lambda _: delegation.delegate(run, agent, errand))
 
-    def conversation(self, limit: int = 50) -> Call[list[Message]]:
+    def conversation(self, limit: int = 50) -> Pending[list[Message]]:
         """The messages and text results of the caller's earlier tasks here, oldest first."""
         args = (self._host.store, self._scope, self.context_id, self._created_at, max(limit, 0))
-        return self._look_up("conversation", conversation.conversation, args, list[Message])
+        step = _look_up(conversation.conversation, args, list[Message])
+        return self._own_step("conversation", step, {"limit": str(limit)})
 
-    def earlier(self, name: str, *, into: Any = Any) -> Call[Any]:
+    def earlier(self, name: str, *, into: Any = Any) -> Pending[Any]:
         """The result of a step in the caller's latest earlier task of this skill and context.
 
         Tasks in which no step of that name succeeded are passed over. `None` if none is left.
         """
-        self._task_run("earlier")
+        run = self._task_run("earlier")
         args = (self._host.store, self.task_id, self.context_id, self._created_at, name)
-        return self._look_up(f"earlier {name}", conversation.earlier_result, args, into | None)
+
+        async def result() -> Any:
+            record = await patiently(conversation.earlier_result, *args)
+            hints = (into, run.fn, run.host.outbound)
+            return record and await results.restore(run.host, record, hints, accept=True)
+
+        step = Step(fn=result, into=into | None)
+        call = self._call(run, "look-up", f"earlier {name}", {})
+        return perform_call(run, call, partial(steps.perform, run, step))
 
     def has_record(self, name: str) -> bool:
         """Whether the first step of this name, here, has a record and so would not run."""
-        return bool(self._run and Key("step", self._scoped(name), 1) in self._run.past.records)
+        key = Key("step", self._scoped(name), 1)
+        return bool(self._run and self._run.order.matcher.take_as_it_is(key))
 
-    def references(self) -> Call[list[Task]]:
+    def references(self) -> Pending[list[Task]]:
         """The caller's own tasks among those that the message names in `referenceTaskIds`."""
         args = (self._host.store, self._scope, self.message.reference_task_ids)
-        return self._look_up("references", conversation.referenced, args, list[Task])
+        return self._own_step("references", _look_up(conversation.referenced, args, list[Task]), {})
 
-    def _look_up(
-        self, name: str, fn: Callable[..., Any], args: tuple[Any, ...], into: Any
-    ) -> Call[Any]:
-        key = self._key("look-up", name)
-        return self._perform(
-            steps.Step(key=key, fn=patiently, args=(fn, *args), result=codec(into), retries=5)
-        )
+    def _own_step(self, name: str, step: Step, args: Digests) -> Pending[Any]:
+        if (run := self._run) is None:
+            return self._unrecorded("look-up", name, step)
+        call = self._call(run, "look-up", name, args)
+        return perform_call(run, call, partial(steps.perform_own, run, step))
 
-    def _perform(self, step: steps.Step) -> Call[Any]:
-        if self._run:
-            return steps.perform(self._run, step)
-        return steps.perform_unrecorded(step, self._host.threads, self._host.clock)
+    def _unrecorded(self, kind: str, name: str, step: Step) -> Pending[Any]:
+        # Unique, for the idempotency key, with the name kept for errors and spans.
+        key = Key(f"{kind} {new_id()}", _checked(kind, name), 1)
+        return steps.perform_unrecorded(step, key, self._host)
 
-    def _key(self, kind: str, name: str) -> Key:
-        if not isinstance(name, str):
-            raise SetupError(f"The name of a {kind} is a string, not {name!r}.")
-        if self._run is None:
-            # Unique, for the idempotency key, with the name kept for errors and spans.
-            return Key(f"{kind} {new_id()}", name, 1)
-        return self._run.key(kind, self._scoped(name))
+    def _question(
+        self, run: Run, kind: str, name: str | None, text: Any, parts: list[Part]
+    ) -> Call:
+        if name is None:
+            call = self._call(
+                run, kind, text if isinstance(text, str) else encode(parts).decode(), {}
+            )
+        else:
+            call = self._call(run, kind, name, {"text": digest_of(parts, self.task_id)})
+        call.is_unnamed, call.may_differ = name is None, name is not None
+        return call
+
+    def _call(self, run: Run, kind: str, name: str, args: Digests) -> Call:
+        is_inner = current_try.get() is not None
+        name = self._scoped(_checked(kind, name))
+        return make_call(run, kind, name, args, is_inner=is_inner)
 
     def _scoped(self, name: str) -> str:
         # A replay passes over a recorded step whole, so names used inside it count apart.
-        outer = steps.current_try.get()
+        outer = current_try.get()
         return f"{outer.key.name}#{outer.key.occurrence}/{name}" if outer else name
 
     def _task_run(self, call: str) -> Run:
@@ -305,14 +343,18 @@ class Context:
         return self._run
 
     def _waiting_run(self, call: str) -> Run:
-        if within := steps.current_try.get():
+        if within := current_try.get():
             raise SetupError(
                 f"A step cannot wait: call ctx.{call} from the skill, not in {within.key.name!r}."
             )
         return self._task_run(call)
 
 
-def _seconds(value: float) -> float:
-    if not (isinstance(value, int | float) and math.isfinite(value)):
-        raise SetupError(f"A time to wait is a finite number of seconds, not {value!r}.")
-    return value
+def _checked(kind: str, name: str) -> str:
+    if not isinstance(name, str):
+        raise SetupError(f"The name of a {kind} is a string, not {name!r}.")
+    return name
+
+
+def _look_up(fn: Callable[..., Any], args: tuple[Any, ...], into: Any) -> Step:
+    return Step(fn=patiently, args=(fn, *args), into=into, retries=5)

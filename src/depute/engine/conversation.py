@@ -1,9 +1,8 @@
 """Reads a caller's other tasks on a skill's behalf."""
 
 import contextlib
-from typing import Any
 
-from depute.engine.log import ARTIFACT, HISTORY, PRIVATE, read_log, read_snapshot
+from depute.engine.log import ARTIFACT, HISTORY, PRIVATE, Record, read_log, read_snapshot
 from depute.protocol.errors import TaskNotFoundError
 from depute.protocol.model import Message, Part, Role, Task
 from depute.store.interface import Scope, Store
@@ -43,8 +42,8 @@ def _as_messages(task: Task) -> list[Message]:
 
 async def earlier_result(
     store: Store, task_id: str, context_id: str, before: float, name: str
-) -> Any:
-    """The last result of a step, in the newest earlier task of the same skill that has one."""
+) -> Record | None:
+    """The last record of a step, in the newest earlier task of the same skill that has one."""
     own = await store.row(task_id)
     assert own
     for other in await store.earlier(own.scope, context_id, before, _FURTHEST_BACK):
@@ -53,7 +52,7 @@ async def earlier_result(
             continue
         with contextlib.suppress(TaskNotFoundError):
             results = [
-                record.value
+                record
                 async for page in read_log(store, other, kinds=PRIVATE)
                 for _, entry in page
                 if (record := entry.record) and record.key[:2] == ("step", name)

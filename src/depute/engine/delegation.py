@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from depute.client.client import Client
 from depute.client.match import Match
 from depute.client.retrying import is_passing, never_left
-from depute.engine import steps
+from depute.engine import durable, steps
 from depute.engine.activity import Wait
 from depute.engine.calling import call
 from depute.engine.child import Child, mark_of
@@ -24,6 +24,7 @@ from depute.engine.log import Key, Record
 from depute.engine.outcomes import log
 from depute.engine.questions import AnswerRefused, RelayedQuestion, may_answer_automatically
 from depute.engine.run import Run
+from depute.engine.tries import Step
 from depute.protocol.errors import DeputeError, UnsupportedOperationError
 from depute.protocol.model import Message, Part, Role, Task
 from depute.protocol.states import TaskState
@@ -35,6 +36,8 @@ _CANCEL_AGAIN_SECONDS = 5.0
 
 
 async def delegate(run: Run, agent: str | Match | Client, errand: Errand) -> Task | Message:
+    # The same on every replay, so that a message which is sent again is known for the same.
+    errand.message.message_id = steps.stable_id(run.journal.subject.task_id, errand.key)
     with run.host.remotes.lend(agent, verified=errand.scopes is not None) as remote:
         async with contextlib.AsyncExitStack() as stack:
             if remote._connection.sealer:
@@ -70,7 +73,8 @@ class _Delegation:
             outcome = await self._converse()
         except asyncio.CancelledError:
             # Parking and shutting down unwind this too, but then the child is to go on.
-            if self._run.leaving is None:
+            if not self._run.is_leaving:
+                self._errand.call.is_unwinding = True
                 await self._phase("dismissed", 1, self._dismiss)
             raise
         finally:
@@ -78,7 +82,9 @@ class _Delegation:
                 self._sending.cancel()
         if self._watch.child_id and outcome.failure:
             await self._phase("dismissed", 1, self._dismiss)
-        elif self._watch.child_id and self._child.keeps_results:
+        elif (
+            self._watch.child_id and self._child.keeps_results and not self._errand.call.has_result
+        ):
             with self._run.activity.napping(), contextlib.suppress(DeputeError):
                 await self._child.remote.cancel(self._watch.child_id)
         return result_of(self._errand.key.name, outcome)
@@ -112,9 +118,9 @@ class _Delegation:
         self, name: str, number: int, work: Callable[[], Awaitable[Outcome]]
     ) -> Outcome:
         run, key = self._run, self._key(name, number)
-        record = run.recall(key)
+        record = durable.recall(run, key)
         if record is None:
-            await run.begin(key)
+            await durable.admit(run, self._errand.call)
             outcome = await work()
             # The record of a send that cannot be repeated waits for nothing.
             if outcome.task and (name != "sent" or self._child.may_repeat(self._errand.message)):
@@ -122,9 +128,7 @@ class _Delegation:
             if outcome.task and not outcome.task.state.terminal:
                 outcome.task = replace(outcome.task, artifacts=[], history=[])
             record = Record(key=key, at=run.host.clock(), value=to_json(outcome))
-            with run.activity.step():
-                await run.record(record)
-            run.past.records[key] = record
+            await durable.commit(run, record)
         recorded: Outcome = codec(Outcome).read(record.value)
         return recorded
 
@@ -185,7 +189,7 @@ class _Delegation:
                 await run.journal.flush()
             # A task of its own, so that a cancel can still learn which task to pass itself on to.
             self._sending = asyncio.create_task(self._child.remote.send(message, wait=False))
-            wait = Wait(key=self._errand.key)
+            wait = Wait(call=self._errand.call, key=self._errand.key)
             wait.until = None if timeout is None else self._watch.began + timeout
             self._sending.add_done_callback(lambda _: wait.end())
             await run.activity.nap(wait, run.host.clock())
@@ -203,10 +207,8 @@ class _Delegation:
             value = await call(threads, on_question, question_of(task))
             return None if value is None else to_parts(value)
 
-        step = steps.Step(
-            key=self._key("answer", number), fn=answer, result=codec(list[Part] | None)
-        )
-        parts: list[Part] | None = await steps.perform(self._run, step)
+        step, key = Step(fn=answer, into=list[Part] | None), self._key("answer", number)
+        parts: list[Part] | None = await steps.perform_own(self._run, step, self._errand.call, key)
         return parts
 
     async def _answer(self, asking: Task, own: list[Part] | None, number: int) -> Outcome:
@@ -233,7 +235,7 @@ class _Delegation:
         """Put the child's question to our caller, unless we have an answer, and send that down."""
         run = self._run
         question = relayed.message(run.journal.subject, "", refused)
-        if record := run.recall(key):
+        if record := durable.recall(run, key):
             question.message_id = record.value
         try:
             while True:
@@ -258,8 +260,10 @@ class _Delegation:
                 ).parts
                 # Authorization is granted out of band, so only looking shows it.
                 is_idle = asking.state is TaskState.INPUT_REQUIRED or self._watch.seen.has_webhook
-                wait = None if parts else Wait(key=key, question=question, state=asking.state)
-                await self._watch.pause(nudges, wait, is_idle=bool(is_idle and not parts))
+                wait = Wait(call=self._errand.call, key=key, question=question, state=asking.state)
+                await self._watch.pause(
+                    nudges, None if parts else wait, is_idle=bool(is_idle and not parts)
+                )
         finally:
             run.withdraw(question)
         message = Message(

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from depute.engine import steps
+from depute.engine.calls import Call
 from depute.engine.log import Key
 from depute.engine.outcomes import TOO_DEEP, DelegationError, TooDeep
 from depute.engine.run import Run
@@ -20,13 +20,17 @@ from depute.protocol.values import to_parts
 
 @dataclass(frozen=True, kw_only=True)
 class Errand:
-    key: Key
+    call: Call
     message: Message
     timeout: float | None
     on_question: Callable[[Message], Any] | None
     # What to grant the delegate, if anything.
     scopes: list[str] | None
     limits: Limits
+
+    @property
+    def key(self) -> Key:
+        return self.call.key
 
 
 class Outcome(Struct, kw_only=True, omit_defaults=True):
@@ -38,17 +42,15 @@ class Outcome(Struct, kw_only=True, omit_defaults=True):
     chain: str = ""
 
 
-def first_message(
-    run: Run, key: Key, value: Any, skill: str | None, context_id: str | None
-) -> Message:
-    """The message that begins a child's task. Its id is the same on every replay."""
+def first_message(run: Run, value: Any, skill: str | None, context_id: str | None) -> Message:
+    """The message that begins a child's task, but for its id."""
     depth = _depth_of(run.past.message) + 1
     if depth > run.host.settings.max_delegation:
         raise TooDeep(TOO_DEEP)
     metadata = dict(value.metadata or {}) if isinstance(value, Message) else {}
     metadata |= {DELEGATION: {"depth": depth}} | ({"skillId": skill} if skill else {})
     return Message(
-        message_id=steps.stable_id(run.journal.subject.task_id, key),
+        message_id="",
         context_id=context_id or "",
         role=Role.USER,
         parts=to_parts(value),

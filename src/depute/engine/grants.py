@@ -130,6 +130,9 @@ async def _undecided(store: Store, row: Row, wanted: Wanted) -> Key | None:
         for entry in (entry for position, entry in page if position <= row.seq):
             if entry.record and entry.record.key.kind == REQUEST:
                 requests[entry.record.value] = decision_of(entry.record.key)
+            elif (mark := entry.mark) and mark.key and mark.key.kind == REQUEST:
+                # Its time has run out, or the skill has given it up.
+                decided |= set() if mark.event == "begun" else {decision_of(mark.key)}
             elif entry.note:
                 decided.add(entry.note[0])
             elif entry.answers:

@@ -11,6 +11,7 @@ from depute.protocol.model import Message, TaskStatus
 from depute.protocol.protojson import encode
 from depute.protocol.states import TERMINAL, TRANSITIONS, TaskState
 from depute.store.interface import Change, Fence, NewTask, OutageError, Segment
+from depute.store.secrets import Secret
 
 # Output waits for the disk once this much is queued.
 _MOST_BYTES = 256 * 1024
@@ -23,15 +24,17 @@ class LeaseLost(Exception):
 class Journal:
     """`status` is the task's latest, queued entries included; `fence` counts the committed."""
 
-    def __init__(self, host: Host, subject: Subject, status: TaskStatus, fence: Fence) -> None:
+    def __init__(
+        self, host: Host, subject: Subject, status: TaskStatus, fence: Fence, veil: Veil
+    ) -> None:
         self.subject = subject
         self.status = status
         self.fence = fence
         # Until the first commit: the task to create, and the key of the message that made it.
         self.new: NewTask | None = None
         self.message_key: bytes | None = None
-        # Only a task that has waited can have credentials, so a first run has none.
-        self.veil: Veil | None = None
+        self.secret: Secret | None = None
+        self.veil = veil
         self._host = host
         self._entries: list[Entry] = []
         self._lines: list[bytes] = []
@@ -67,7 +70,7 @@ class Journal:
         return self._entries[-1] if self._entries else None
 
     def append(self, entry: Entry) -> None:
-        if self.veil:
+        if self.veil.credentials:
             entry = self.veil.over(entry)
         line = encode(entry)
         self._entries.append(entry)
@@ -87,12 +90,12 @@ class Journal:
             self.append(entry)
             self.status = entry.status or self.status
 
-    async def flush(self) -> None:
-        """Wait until everything queued so far is on disk."""
+    def flush(self) -> "asyncio.Future[None]":
+        """Done when everything queued so far is on disk."""
         flushed = asyncio.get_running_loop().create_future()
         self._flushes.append(flushed)
         self.want_commit()
-        await flushed
+        return flushed
 
     def want_commit(self) -> None:
         self._wanted = True
@@ -104,7 +107,6 @@ class Journal:
         if not self._wanted:
             self._idle = asyncio.get_running_loop().create_future()
             await self._idle
-        self._wanted = False
 
     async def commit(
         self, closing: list[Entry] | None = None, due: float | None = None
@@ -113,14 +115,15 @@ class Journal:
 
         With `closing`, those entries come last, and the lease is released until `due`.
         """
-        queued, flushes = len(self._entries), len(self._flushes)
-        if closing and self.veil:
+        queued, flushes, self._wanted = len(self._entries), len(self._flushes), False
+        if closing:
             closing = [self.veil.over(entry) for entry in closing]
         entries = self._entries + (closing or [])
         if entries or closing is not None:
             lines = [*self._lines, *map(encode, closing or ())]
             change = change_of(self.subject.task_id, entries, lines)
             change.new, change.message_key, change.fence = self.new, self.message_key, self.fence
+            change.secret = self.secret
             change.release, change.due = closing is not None, due
             change.progress = change.release or any(entry.record for entry in entries)
             # What is being written must not be rewritten, so it leaves the queue meanwhile.
@@ -133,7 +136,7 @@ class Journal:
                 return None
             if change.status:
                 self._host.tally.reached(change.status.state)
-            self.new = self.message_key = None
+            self.new = self.message_key = self.secret = None
             self.fence = Fence(self.fence.epoch, seq)
             segment = Segment(seq, change.entries)
             if entries:
@@ -164,7 +167,7 @@ class Journal:
             if entry.status and entry.status.state in TERMINAL:
                 self.status = entry.status
                 # Nothing that a caller can see follows the end, but finished steps stay recorded.
-                kept = [n for n, queued in enumerate(self._entries) if queued.record]
+                kept = [n for n, queued in enumerate(self._entries) if queued.record or queued.mark]
                 self._requeue([self._entries[n] for n in kept], [self._lines[n] for n in kept])
             elif entry.status and not any(queued.status for queued in self._entries):
                 self.status = entry.status

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Iterable
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 from msgspec import Struct, field
@@ -12,6 +12,7 @@ from depute.auth.caller import Caller
 from depute.protocol.errors import TaskNotFoundError, quoted
 from depute.protocol.ids import new_id
 from depute.protocol.model import (
+    Artifact,
     JsonObject,
     Message,
     Part,
@@ -54,6 +55,9 @@ class Record(Struct, kw_only=True, omit_defaults=True):
     key: Key
     at: float
     value: Any = None
+    # Whether `value` is in the tagged form that keeps its types, and the secret that it refers to.
+    typed: bool = False
+    secret: str = ""
     # The class name and text of a final failure.
     error: tuple[str, str] | None = None
     # When a timer ends, or a question expires.
@@ -65,9 +69,84 @@ class Record(Struct, kw_only=True, omit_defaults=True):
     # The task's running time so far.
     ran: float = 0.0
     # The output that this record makes final: for each channel used outside steps since the last
-    # record, how often it has been used in all; and the artifacts that this step added to.
+    # record, how often it has been used in all.
     sent: dict[str, int] = field(default_factory=dict)
+    # Only in a record without a mark: the artifacts that its step added to.
     made: list[str] = field(default_factory=list)
+
+
+class Wake(Struct, omit_defaults=True):
+    """A branch came out of a plain await, `times` in a row, or one of its time-outs ran out."""
+
+    branch: str
+    times: int = 1
+    # How long a replay waits for it. 0 if nothing was seen to come of it.
+    patience: float = 0
+    # Whether the branch then ended, or stopped for something other than a plain await.
+    rests: bool = False
+    # Which of the branch's open time-outs.
+    timeout: int | None = None
+
+
+# A call began, ended or was cancelled by the skill; the skill was cancelled; none of these.
+Event = Literal["begun", "ended", "cancelled", "interrupted", "other"]
+
+
+class Mark(Struct, omit_defaults=True):
+    """An event's place in the order in which the skill sees things, and whose event it is."""
+
+    event: Event = "ended"
+    # The call's key, unless that is the key of the entry's record.
+    key: Key | None = None
+    # Only in a call's first mark: the digests of its arguments, and the branch that made it.
+    args: dict[str, str] | None = None
+    branch: str = ""
+    # The version of the code, from here on.
+    code: str = ""
+    # A call inside a step has no place in the order.
+    inner: bool = False
+    # Its index in the order, if it came before events that are earlier in the log.
+    place: int | None = None
+    wakes: list[Wake] | None = None
+    # Other branches were on the move, so `Record.sent` is not where the skill stood at its turn.
+    busy: bool = False
+    thread: bool = False
+    # Seconds that a cancelled call had run.
+    took: float = 0
+    # The try of a step whose output stays.
+    output: str = ""
+
+
+class Finding(Struct, kw_only=True, omit_defaults=True):
+    """What a trial replay has learnt of the calls that one version of the code makes."""
+
+    code: str
+    # The identities of calls that have no record, though one is in their place.
+    new: list[str] = field(default_factory=list)
+    # Logged calls, with the arguments that they have now. `None` stands for any.
+    changed: list[tuple[Key, dict[str, str] | None]] = field(default_factory=list)
+
+
+class Redo(Struct, kw_only=True, omit_defaults=True):
+    """Comes with an update that starts an artifact over, without some of its earlier chunks."""
+
+    # Those chunks, by their number among the artifact's updates.
+    drops: list[int]
+    # What the update adds, if it adds anything, as it would have been sent by itself.
+    chunk: Artifact | None = None
+    append: bool = False
+    # Nothing is left of the artifact. A2A cannot delete one, so a stream shows it as empty.
+    gone: bool = False
+
+
+class Input(Struct, omit_defaults=True):
+    """A task's input as it was first parsed. The fields are those of a `Record`."""
+
+    value: Any
+    typed: bool = False
+    secret: str = ""
+    # In place of `secret`, if the caller's message has them for all to see.
+    texts: list[str] = field(default_factory=list)
 
 
 class Origin(Struct, kw_only=True, omit_defaults=True):
@@ -120,7 +199,13 @@ class Entry(Struct, kw_only=True, omit_defaults=True, rename="camel"):
     # The span of the request that brought an answer.
     trace: dict[str, str] | None = None
     origin: Origin | None = None
+    input: Input | None = None
     record: Record | None = None
+    mark: Mark | None = None
+    finding: Finding | None = None
+    # With an artifact's update: the try of a step that made it.
+    by: str = ""
+    redo: Redo | None = None
     # What a durable call that is still waiting wants to know next time. The last one holds.
     note: tuple[Key, Any] | None = None
     # Something outside has changed that the task may be waiting for.
@@ -228,7 +313,10 @@ async def read_log(
 
 def apply(snapshot: Snapshot, entry: Entry) -> None:
     if update := entry.artifact_update:
-        snapshot.add_artifact(update.artifact, append=update.append)
+        if entry.redo and entry.redo.gone:
+            snapshot.remove_artifact(update.artifact.artifact_id)
+        else:
+            snapshot.add_artifact(update.artifact, append=update.append)
     elif entry.status_update:
         snapshot.set_status(entry.status_update.status)
     elif entry.message:

@@ -2,20 +2,24 @@
 
 Output goes down channels: one for each artifact, and one for progress. A record makes final all
 that was sent before it outside steps, by noting how often each channel has been used, and a replay
-drops that many uses. What a step sends becomes final with that step's own record. An artifact that
-holds more than is final starts over, from what is, at its next update.
+drops that many uses. What a step sends becomes final when the step ends. An artifact that holds
+more than is final starts over, from what is, at its next update.
 """
 
 import asyncio
 import functools
+import hashlib
+import secrets
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from depute.engine.chunks import Chunks
 from depute.engine.journal import Journal
-from depute.engine.log import Entry, Key, Record, read_log
-from depute.engine.past import Past, artifacts_after
+from depute.engine.log import ARTIFACT, Entry, Key, Redo, read_log
+from depute.engine.outages import patiently
+from depute.engine.past import Past
 from depute.protocol.model import Artifact, Part, TaskArtifactUpdateEvent
 from depute.protocol.snapshot import join_chunks
 from depute.protocol.states import INTERRUPTED, TaskState
@@ -25,49 +29,58 @@ from depute.store.interface import Store
 # The id and name of the artifact that holds what a skill returns or yields.
 RESULT = "result"
 # The channel of the main asyncio task's progress, and of any branch before its first durable call.
-_COMMON_PROGRESS = "progress:"
-
-Flow = asyncio.Task[Any] | None
+_PROGRESS = "progress:"
+_MAX_LABEL = 60
 
 
 class Try:
-    """One try of a step: the artifacts that it has updated, with their updates before it did."""
+    """One try of a step."""
 
-    def __init__(self, key: Key) -> None:
+    def __init__(self, key: Key, outer: "Try | None" = None) -> None:
         self.key = key
-        self.made: dict[str, int] = {}
-        # Of those, the ones that it had to start over, with what they held before.
-        self.restarted: dict[str, Artifact | None] = {}
         self.unnamed = 0
+        # The artifacts that it has updated, itself or through its inner steps.
+        self.made: set[str] = set()
+        # What its updates are marked with, once there is one. It begins with the outer try's.
+        self.id = ""
+        self._outer = outer
+
+    def updates(self, artifact_id: str) -> str:
+        outer_id = self._outer.updates(artifact_id) if self._outer else ""
+        self.id = self.id or outer_id + secrets.token_hex(5)
+        self.made.add(artifact_id)
+        return self.id
+
+
+class _Held(NamedTuple):
+    channel: str
+    send: Callable[[], None]
+    # It goes beyond what was sent before, as a model's stream does that is longer this time.
+    is_doubtful: bool
 
 
 class Output:
     def __init__(self, journal: Journal, past: Past) -> None:
-        self.main: Flow = None
         self._journal = journal
         self._past = past
-        self._catching_up = past.last is not None
         self._uses: dict[str, int] = {}
-        self._users: dict[str, Flow] = {}
-        # Recorded uses of the common progress channel, for the main task to go on from.
-        self._common_uses: int | None = None
         self._unsealed: set[str] = set()
         self._unnamed: dict[str, int] = {}
         # For each asyncio task but the main one, the last durable call that it made.
-        self._branches: dict[Flow, str] = {}
-        # Output beyond the recorded uses, before the replay has caught up: a model's stream, say,
-        # that is longer this time. It is dropped if a record follows it, and sent otherwise.
-        self._doubtful: list[tuple[Flow, str, Callable[[], None]]] = []
+        self._branches: dict[asyncio.Task[Any] | None, Key] = {}
+        # New output waits here while the replay may yet turn out to differ.
+        self._held: list[_Held] = []
+        self._is_holding = bool(past.order)
+        self._failed_tries: list[str] = []
+        # For each reading of the log that is under way, the updates since it began.
+        self._readings: list[list[Entry]] = []
 
     def progress(self, value: Any, within: Try | None) -> None:
         send = functools.partial(self._send_progress, to_parts(value))
         if within:
             send()
-            return
-        if self._common_uses is not None and asyncio.current_task() is self.main:
-            self._uses[_COMMON_PROGRESS] = max(self._uses[_COMMON_PROGRESS], self._common_uses)
-            self._common_uses = None
-        self._use(_COMMON_PROGRESS + self._branch(), send, hold=True)
+        else:
+            self._use(_PROGRESS + self._branch(), send, is_doubtful=True)
 
     def emit(
         self, value: Any, name: str | None, append: bool, last: bool, within: Try | None
@@ -90,7 +103,12 @@ class Output:
 
     def end_result(self) -> None:
         """Mark the generator's last chunk, or send an empty one if that has left already."""
-        self.caught_up()
+        if self._is_holding:
+            self._held.append(_Held(RESULT, self._end_result, is_doubtful=False))
+        else:
+            self._end_result()
+
+    def _end_result(self) -> None:
         entry = self._journal.last_queued
         update = entry.artifact_update if entry else None
         if update and update.artifact.artifact_id == RESULT:
@@ -102,16 +120,13 @@ class Output:
     def _emit(self, artifact: Artifact, append: bool, last: bool, within: Try | None) -> None:
         artifact_id = artifact.artifact_id
         if within:
-            within.made.setdefault(artifact_id, self._past.updates.get(artifact_id, 0))
-            if artifact_id in self._past.unfinished:
-                within.restarted[artifact_id] = self._past.unfinished[artifact_id]
-            self._send(artifact, append, last)
+            self._send(artifact, append, last, within.updates(artifact_id))
         else:
             send = functools.partial(self._send, artifact, append, last)
-            self._use(artifact_id, send, hold=artifact_id in self._past.sent)
+            self._use(artifact_id, send, is_doubtful=artifact_id in self._past.sent)
 
     def _unnamed_id(self, append: bool, within: Try | None) -> str:
-        # Numbered within their step or branch, since branches take turns differently on replay.
+        # Numbered within their step or branch, so that a step which is not run again leaves no gap.
         if within:
             within.unnamed += not (append and within.unnamed)
             return f"artifact:{_label(within.key)}{within.unnamed}"
@@ -120,17 +135,25 @@ class Output:
         self._unnamed[branch] = number = number + (not (append and number))
         return f"artifact:{branch}{number}"
 
-    def _branch(self) -> str:
-        return self._branches.get(asyncio.current_task(), "") if self._branches else ""
+    def branch_passes(self, key: Key) -> None:
+        """The current asyncio task, which is not the main one, has made a durable call."""
+        self._branches[asyncio.current_task()] = key
 
-    def _use(self, channel: str, send: Callable[[], None], *, hold: bool) -> None:
+    def _branch(self) -> str:
+        key = self._branches.get(asyncio.current_task()) if self._branches else None
+        if key is None:
+            return ""
+        # A channel that the first format has used keeps the name that it had there.
+        first = f"{key.name[:_MAX_LABEL]}:{key.occurrence}:"
+        is_used = _PROGRESS + first in self._past.sent or f"artifact:{first}1" in self._past.sent
+        return first if is_used else f"{_label(key)}then:"
+
+    def _use(self, channel: str, send: Callable[[], None], *, is_doubtful: bool) -> None:
         self._uses[channel] = uses = self._uses.get(channel, 0) + 1
-        if self._past.sent:
-            self._users[channel] = asyncio.current_task()
-            if uses <= self._past.sent.get(channel, 0):
-                return
-        if hold and self._catching_up:
-            self._doubtful.append((asyncio.current_task(), channel, send))
+        if self._past.sent and uses <= self._past.sent.get(channel, 0):
+            return
+        if self._is_holding:
+            self._held.append(_Held(channel, send, is_doubtful))
         else:
             self._unsealed.add(channel)
             send()
@@ -140,16 +163,21 @@ class Output:
         if self._journal.status.state not in INTERRUPTED:
             self._journal.set_state(TaskState.WORKING, self._journal.subject.say(parts))
 
-    def _send(self, artifact: Artifact, append: bool, last: bool) -> None:
+    def _send(self, artifact: Artifact, append: bool, last: bool, by: str = "") -> None:
+        redo = None
+        if remainder := self._past.unfinished.pop(artifact.artifact_id, None):
+            redo = Redo(drops=remainder.drops, chunk=artifact, append=append)
+            if append and remainder.artifact:
+                artifact = join_chunks([remainder.artifact, artifact])
+            append = False
+        self._append(artifact, append, last, by, redo)
+
+    def _append(
+        self, artifact: Artifact, append: bool, last: bool, by: str, redo: Redo | None
+    ) -> None:
         if self._journal.ended:
             return
-        artifact_id = artifact.artifact_id
-        updates = self._past.updates.get(artifact_id, 0)
-        if artifact_id in self._past.unfinished:
-            final = self._past.unfinished.pop(artifact_id)
-            if append and final:
-                artifact = join_chunks([final, artifact])
-            append = False
+        updates = self._past.updates.get(artifact.artifact_id, 0)
         task_id, context_id = self._journal.subject
         update = TaskArtifactUpdateEvent(
             task_id=task_id,
@@ -158,34 +186,37 @@ class Output:
             append=append and updates > 0,
             last_chunk=last,
         )
-        self._journal.append(Entry(artifact_update=update))
-        self._past.updates[artifact_id] = updates + 1
+        entry = Entry(artifact_update=update, by=by, redo=redo)
+        self._journal.append(entry)
+        self._past.updates[artifact.artifact_id] = updates + 1
+        for reading in self._readings:
+            reading.append(entry)
 
-    def passed(self, key: Key, record: Record | None) -> None:
-        """The current asyncio task has come to a durable call, which has this record or none."""
-        flow = asyncio.current_task()
-        if flow is not self.main:
-            self._branches[flow] = _label(key)
-        if record is not None:
-            self._doubtful = [each for each in self._doubtful if each[0] is not flow]
-            # However much this run has sent so far, it stands for what the earlier one had.
-            for channel, uses in record.sent.items():
-                user = self._users.get(channel)
-                if channel == _COMMON_PROGRESS and flow is not self.main:
-                    # Some of these uses may be those of branches that have yet to start.
-                    if user is flow:
-                        self._common_uses = uses
-                elif user is flow or (flow is self.main and (user is None or user.done())):
-                    self._uses[channel] = uses
-        if record is None or record is self._past.last:
-            self.caught_up()
+    # Replay.
 
-    def caught_up(self) -> None:
-        self._catching_up = False
-        doubtful, self._doubtful = self._doubtful, []
-        for _, channel, send in doubtful:
+    def stand_at(self, sent: dict[str, int]) -> None:
+        """However much this run has sent so far, it stands for what the earlier one had."""
+        self._uses.update(sent)
+        if self._held:
+            self._held = [each for each in self._held if not each.is_doubtful]
+
+    def hold_all(self) -> None:
+        self._is_holding = True
+
+    def release(self) -> None:
+        """Send what has been held, for the run is going on from here."""
+        held, self._held = self._held, []
+        for channel, send, _ in held:
             self._unsealed.add(channel)
             send()
+
+    def caught_up(self) -> None:
+        self._is_holding = False
+        self.release()
+        # A ticker may have reported less often this time, which must not cost later reports.
+        for channel, uses in self._past.sent.items():
+            if channel.startswith(_PROGRESS) and self._uses.get(channel, uses) < uses:
+                self._uses[channel] = uses
 
     def unsealed(self) -> dict[str, int]:
         """What the next record makes final."""
@@ -194,13 +225,52 @@ class Output:
     def seal(self) -> None:
         self._unsealed.clear()
 
+    # Taking output back.
+
     async def take_back(self, failed: Try, store: Store) -> None:
-        """Have the artifacts that a failed try added to start over at their next update."""
-        if failed.made:
+        """Have the artifacts that a failed try added to start over without its chunks."""
+        if not failed.made or self._journal.ended:
+            return
+        self._failed_tries.append(failed.id)
+        logged = {each: self._past.updates[each] for each in failed.made}
+        since: list[Entry] = []
+        self._readings.append(since)
+        try:
             await self._journal.flush()
-            task_id = self._journal.subject.task_id
-            entries = [entry async for page in read_log(store, task_id) for _, entry in page]
-            self._past.unfinished.update(artifacts_after(entries, failed.made) | failed.restarted)
+            found = await patiently(self._read_chunks, store, logged)
+        finally:
+            self._readings = [each for each in self._readings if each is not since]
+        for entry in since:
+            assert entry.artifact_update
+            if (artifact_id := entry.artifact_update.artifact.artifact_id) in found:
+                found[artifact_id].add(entry)
+        failed_tries = tuple(self._failed_tries)
+        for artifact_id, chunks in found.items():
+            if remainder := chunks.without(lambda chunk: chunk.by.startswith(failed_tries)):
+                self._past.unfinished[artifact_id] = remainder
+
+    async def _read_chunks(self, store: Store, counts: dict[str, int]) -> dict[str, Chunks]:
+        found = {artifact_id: Chunks() for artifact_id in counts}
+        async for page in read_log(store, self._journal.subject.task_id, kinds=ARTIFACT):
+            for _, entry in page:
+                artifact_id = entry.artifact_update and entry.artifact_update.artifact.artifact_id
+                if artifact_id in found and len(found[artifact_id]) < counts[artifact_id]:
+                    found[artifact_id].add(entry)
+        return found
+
+    def finish(self) -> None:
+        """The skill has ended or come to a question: nothing more is sent again."""
+        if self._held:
+            self.release()
+        if self._past.unfinished:
+            self.tidy()
+
+    def tidy(self, only: set[str] | None = None) -> None:
+        """Start over the artifacts that were left unfinished and have had no update since."""
+        for artifact_id in [it for it in self._past.unfinished if only is None or it in only]:
+            left, drops = self._past.unfinished.pop(artifact_id)
+            artifact = left or Artifact(artifact_id=artifact_id, parts=[Part(text="")])
+            self._append(artifact, False, True, "", Redo(drops=drops, gone=left is None))
 
 
 def _own(artifact: Artifact) -> Artifact:
@@ -210,4 +280,9 @@ def _own(artifact: Artifact) -> Artifact:
 
 
 def _label(key: Key) -> str:
-    return f"{key.name[:60]}:{key.occurrence}:"
+    """Tells a call from all others, in a length that suits an artifact's id."""
+    name = key.name
+    if len(name) > _MAX_LABEL:
+        digest = hashlib.sha256(ascii(name).encode()).hexdigest()[:12]
+        name = f"{name[:_MAX_LABEL]}~{digest}"
+    return f"{name}:{key.occurrence}:"

@@ -1,54 +1,69 @@
 """What a task's earlier runs left in its log, arranged for a replay."""
 
+import re
+from collections import defaultdict
 from typing import Any
 
-from depute.engine.log import Entry, Key, Origin, Record, read_log
+from depute.engine.calls import LoggedCall, Slot
+from depute.engine.chunks import Chunks, Remainder
+from depute.engine.log import Entry, Finding, Input, Key, Mark, Origin, Record, read_log
 from depute.engine.pause_history import PauseHistory
 from depute.engine.questions import QuestionTracker
-from depute.protocol.model import Artifact, Message
-from depute.protocol.snapshot import join_chunks
+from depute.protocol.model import Message
 from depute.store.interface import Store
 
 _NO_ORIGIN = Origin()
 # The key of a note: the skill is over, cleanup and all, and only the task's receipt is owed.
 FINISHED = Key("finished", "", 1)
+# How the name of a call inside a step begins: with that step's name and number.
+_INNER_NAME = re.compile(r".*#\d+/", re.DOTALL)
+# The kinds of call that some other kinds of record belong to.
+_CALL_KINDS = {"expiry": "ask", "link": "authorize"}
 
 
 class Past:
     def __init__(self, message: Message, origin: Origin | None = None) -> None:
         self.message = message
         self.origin = origin or _NO_ORIGIN
+        self.input: Input | None = None
         self.records: dict[Key, Record] = {}
+        self.calls: dict[Key, LoggedCall] = {}
+        # What the skill has seen, in the order in which it did.
+        self.order: list[Slot] = []
+        # By the version of the code: the calls that are known to have no record.
+        self.new_calls: dict[str, set[str]] = {}
+        # How many trial replays there have been since a call last ended, or the task paused.
+        self.trials = 0
         # By the message id of the question.
         self.answers: dict[str, Message] = {}
+        self.answered_at: dict[str, float] = {}
+        self._just_answered = ""
         self.questions = QuestionTracker()
         self.answer_trace: dict[str, str] | None = None
         self.notes: dict[Key, Any] = {}
         self.nudges = 0
-        # The last record made while the task was open. A replay has caught up once it is past this.
-        self.last: Record | None = None
+        # The task's running time so far.
+        self.ran = 0.0
         # How often each output channel had been used when it was last made final.
         self.sent: dict[str, int] = {}
         # How many updates the log holds of each artifact.
         self.updates: dict[str, int] = {}
-        # Artifacts with updates that no record made final, each with what it held before those.
-        self.unfinished: dict[str, Artifact | None] = {}
+        # Artifacts with chunks that nothing made final.
+        self.unfinished: dict[str, Remainder] = {}
         self.pauses = PauseHistory()
-
-    @property
-    def accepted_at(self) -> int:
-        """The position of the resume, if the latest pause was resumed with `--accept`; or 0."""
-        return self.pauses.accepted_at
-
-    @property
-    def accepted(self) -> bool:
-        return self.accepted_at > 0
+        # Whether the operator has ever said to take the record as it is.
+        self.is_accepted = False
 
     def note(self, entry: Entry) -> None:
+        """Take in an entry that others than the run may write."""
         self.questions.note(entry)
         if entry.answers and entry.message:
             self.answers[entry.answers] = entry.message
-            self.answer_trace = entry.trace
+            self.answer_trace, self._just_answered = entry.trace, entry.answers
+        elif self._just_answered and entry.status and entry.status.timestamp:
+            # An answer is followed by the status that it brings about.
+            self.answered_at[self._just_answered] = entry.status.timestamp.timestamp()
+            self._just_answered = ""
         elif entry.origin:
             self.origin = entry.origin
         elif entry.note:
@@ -58,48 +73,110 @@ class Past:
 
 async def read_past(store: Store, task_id: str, until: int) -> Past:
     """Read a task's log as far as a position."""
-    entries = [
-        entry
-        async for page in read_log(store, task_id)
-        for position, entry in page
-        if position <= until
-    ]
-    assert entries[0].task
-    past = Past(entries[0].task.history[0])
-    final: dict[str, int] = {}
-    ended = False
-    for position, entry in enumerate(entries, 1):
-        past.pauses.note(position, entry)
+    reader: _Reader | None = None
+    async for page in read_log(store, task_id):
+        for position, entry in page:
+            if entry.task:
+                reader = _Reader(Past(entry.task.history[0]))
+            elif reader and position <= until:
+                reader.read(entry)
+    assert reader
+    return reader.finish()
+
+
+class _Reader:
+    def __init__(self, past: Past) -> None:
+        self._past = past
+        self._chunks: dict[str, Chunks] = defaultdict(Chunks)
+        # The tries of steps whose output stays.
+        self._kept: set[str] = set()
+        self._code = ""
+        self._has_ended = False
+        # The output counts that no slot has taken yet.
+        self._sent: dict[str, int] = {}
+
+    def read(self, entry: Entry) -> None:
+        past = self._past
         if entry.artifact_update:
-            artifact_id = entry.artifact_update.artifact.artifact_id
-            past.updates[artifact_id] = past.updates.get(artifact_id, 0) + 1
-        elif entry.status_update:
-            ended = entry.status_update.status.state.terminal
-            past.questions.note(entry)
-        elif record := entry.record:
-            past.records[record.key] = record
-            past.sent.update(record.sent)
-            final.update((each, past.updates.get(each, 0)) for each in (*record.sent, *record.made))
-            if not ended:
-                past.last = record
+            self._chunks[entry.artifact_update.artifact.artifact_id].add(entry)
+        elif entry.record or entry.mark:
+            if entry.record:
+                self._record(entry.record)
+            if entry.mark:
+                self._mark(entry.mark, entry.record)
+            elif entry.record:
+                self._unmarked(entry.record)
+        elif entry.finding:
+            self._finding(entry.finding)
+        elif entry.input:
+            past.input = entry.input
         else:
+            past.pauses.note(entry)
             past.note(entry)
-    behind = {
-        each: final.get(each, 0) for each, n in past.updates.items() if n > final.get(each, 0)
-    }
-    past.unfinished = artifacts_after(entries, behind)
-    return past
+            if entry.status_update:
+                self._has_ended = entry.status_update.status.state.terminal
+            elif entry.resumed:
+                past.trials = 0
+                past.is_accepted |= entry.resumed.accept
+                for call in past.calls.values() if entry.resumed.accept else ():
+                    call.is_accepted = True
 
+    def finish(self) -> Past:
+        for artifact_id, chunks in self._chunks.items():
+            self._past.updates[artifact_id] = len(chunks)
+            left = chunks.without(lambda it: not (it.by in self._kept if it.by else it.is_final))
+            if left:
+                self._past.unfinished[artifact_id] = left
+        return self._past
 
-def artifacts_after(entries: list[Entry], updates: dict[str, int]) -> dict[str, Artifact | None]:
-    """Artifacts as they stood after the given number of updates of each."""
-    left = dict(updates)
-    chunks: dict[str, list[Artifact]] = {artifact_id: [] for artifact_id in updates}
-    for entry in entries:
-        if (update := entry.artifact_update) and left.get(update.artifact.artifact_id):
-            artifact_id = update.artifact.artifact_id
-            left[artifact_id] -= 1
-            if not update.append:
-                chunks[artifact_id].clear()
-            chunks[artifact_id].append(update.artifact)
-    return {each: join_chunks(found) if found else None for each, found in chunks.items()}
+    def _record(self, record: Record) -> None:
+        past = self._past
+        past.records[record.key] = record
+        past.ran = max(past.ran, record.ran)
+        past.sent.update(record.sent)
+        for channel in (*record.sent, *record.made):
+            if channel in self._chunks:
+                self._chunks[channel].make_final()
+
+    def _mark(self, mark: Mark, record: Record | None) -> None:
+        past, call = self._past, None
+        self._code = mark.code or self._code
+        slot = Slot(mark.event, None, mark.wakes, None, mark.thread, mark.took)
+        if mark.event in ("begun", "ended", "cancelled"):
+            key = mark.key or (record and record.key)
+            assert key
+            if (call := past.calls.get(key)) is None:
+                call = LoggedCall(key, mark.args or {}, mark.branch, self._code, mark.inner)
+                past.calls[key] = call
+            if mark.event != "begun":
+                # A call may be cancelled between the commit of its result and its turn.
+                call.end, call.record, past.trials = slot, record or call.record, 0
+                self._kept.add(mark.output)
+        if record and record.sent:
+            self._sent |= record.sent
+        if not mark.inner:
+            slot.call = call
+            if record and not mark.busy:
+                slot.sent, self._sent = self._sent, {}
+            past.order.insert(len(past.order) if mark.place is None else mark.place, slot)
+
+    def _finding(self, finding: Finding) -> None:
+        past = self._past
+        past.trials += 1
+        past.new_calls.setdefault(finding.code, set()).update(finding.new)
+        for key, args in finding.changed:
+            past.calls[key].args, past.calls[key].code = args, finding.code
+
+    def _unmarked(self, record: Record) -> None:
+        """The first format has only records. Its log holds the order of steps, but not of waits."""
+        kind, name, occurrence, _ = record.key
+        kind = _CALL_KINDS.get(kind, kind.partition(" ")[0])
+        key, is_step = Key(kind, name, occurrence), kind in ("step", "look-up")
+        call = self._past.calls.setdefault(key, LoggedCall(key))
+        slot = Slot("ended" if is_step else "begun", call, sent=record.sent, at=record.at)
+        slot.is_cleanup = self._has_ended
+        if is_step:
+            call.end, call.record = slot, record
+        call.is_inner = is_step and bool(_INNER_NAME.match(name))
+        if not call.is_inner:
+            self._past.order.append(slot)

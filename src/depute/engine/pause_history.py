@@ -10,17 +10,13 @@ class PauseHistory:
         self.current: Pause | None = None
         # The versions of the code that have paused it, since it was last resumed by hand.
         self.versions: set[str] = set()
-        # The position of the resume, if the latest pause was resumed with `--accept`.
-        self.accepted_at = 0
 
-    def note(self, position: int, entry: Entry) -> None:
+    def note(self, entry: Entry) -> None:
         if entry.paused:
-            self.current, self.accepted_at = entry.paused, 0
+            self.current = entry.paused
             self.versions.add(entry.paused.code)
         elif entry.resumed:
             self.current = None
-            if entry.resumed.accept:
-                self.accepted_at = position
             if not entry.resumed.code:
                 self.versions.clear()
         elif entry.status_update and entry.status_update.status.state.terminal:
@@ -32,6 +28,6 @@ class PauseHistory:
 async def read_pauses(store: Store, task_id: str) -> PauseHistory:
     history = PauseHistory()
     async for page in read_log(store, task_id, kinds=STATUS | PRIVATE):
-        for position, entry in page:
-            history.note(position, entry)
+        for _, entry in page:
+            history.note(entry)
     return history

@@ -52,7 +52,7 @@ async def stays_paused(host: Host, journal: Journal, history: PauseHistory) -> b
             log.info("Task %s is tried again under the new code.", journal.subject.task_id)
             return False
         # Someone else wrote first, perhaps to resume it. The next claim reads that.
-        journal = Journal(host, journal.subject, journal.status, journal.fence)
+        journal = Journal(host, journal.subject, journal.status, journal.fence, journal.veil)
     await journal.catch_up()
     while not await journal.commit([], now):
         await journal.catch_up()

@@ -83,7 +83,7 @@ class _Encoder:
         self._written: dict[int, tuple[Any, str | None, bool]] = {}
 
     def text(self, value: Any) -> str | None:
-        kind = type(value)
+        kind: type = type(value)
         if kind in SCALARS:
             return scalar_text(value)
         shape, key = _shape(kind), id(value)

@@ -114,21 +114,20 @@ def _value(
 ) -> Any:
     start, end = entry.get("secrets", (0, 0))
     hints = (field.annotation, skill.fn, outbound)
-    value = load(entry["json"], entry["typed"], recorded.secrets[start:end], hints, accept=accept)
-    changed = [
-        place
-        for place in misfits(value, field.annotation, "")
-        if place not in entry.get("misfits", ())
-    ]
-    if changed and not accept:
-        raise UnreadableError(
-            f"The type of `{field.name}{changed[0]}` has changed, and the recorded value is not "
-            "of the new one."
-        )
-    if changed:
+    dumped = (entry["json"], entry["typed"], recorded.secrets[start:end])
+    # A deploy may have annotated the parameter with another class, and kept the first one.
+    for annotated in (False, True):
+        value = load(*dumped, hints, accept=accept, annotated=annotated)
+        unfit = misfits(value, field.annotation, "")
+        if not (changed := [place for place in unfit if place not in entry.get("misfits", ())]):
+            return value
+    if accept:
         with contextlib.suppress(Exception):  # validators may raise anything
             return convert(value, field.annotation)
-    return value
+    raise UnreadableError(
+        f"The type of `{field.name}{changed[0]}` has changed, and the recorded value is not of the "
+        "new one."
+    )
 
 
 def _read_again(

@@ -83,18 +83,25 @@ def dump(value: Any) -> Dumped:
 
 
 def load(
-    json: Any, typed: bool, secrets: Sequence[str], hints: Sequence[Any], *, accept: bool = False
+    json: Any,
+    typed: bool,
+    secrets: Sequence[str],
+    hints: Sequence[Any],
+    *,
+    accept: bool = False,
+    annotated: bool = False,
 ) -> Any:
     """A fresh value from its record. Raises `UnreadableError` if today's code cannot hold it.
 
     `hints` help to find classes: first the step's function, then its arguments, annotations and
     the skill's function. A caller's `File` is fetched through the `Outbound` among them. With
-    `accept`, a field that seems renamed is dropped, and the new one gets its default.
+    `accept`, a field that seems renamed is dropped, and the new one gets its default. With
+    `annotated`, the classes that the first hint names go before those that were recorded.
     """
     if not typed:
         return _copy(json)
     try:
-        return _Reader(json["classes"], secrets, hints, accept).read(json["value"])
+        return _Reader(json["classes"], secrets, hints, accept, annotated).read(json["value"])
     except UnreadableError:
         raise
     except Exception as error:  # such as from a default factory or `__hash__`; it may quote values
@@ -363,10 +370,15 @@ def _serialized(field: Any, item: Any) -> Any:
 
 class _Reader:
     def __init__(
-        self, entries: list[JsonObject], secrets: Sequence[str], hints: Sequence[Any], accept: bool
+        self,
+        entries: list[JsonObject],
+        secrets: Sequence[str],
+        hints: Sequence[Any],
+        accept: bool,
+        annotated: bool,
     ) -> None:
         self._entries, self._secrets, self._hints, self._accept = entries, secrets, hints, accept
-        self._finder = ClassFinder(entries, hints, accept=accept)
+        self._finder = ClassFinder(entries, hints, accept=accept, annotated=annotated)
         self._classes = dict(enumerate(_unloaded.pop(id(entries), (None, []))[1]))
 
     def read(self, node: Any) -> Any:

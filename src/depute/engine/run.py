@@ -1,193 +1,225 @@
-"""One run of a skill under one lease: from the top, until its task ends or parks."""
+"""One run of a skill under one lease: from the top, until its task ends, parks or pauses."""
 
 import asyncio
-import enum
 import math
+import time
 from collections.abc import Awaitable, Callable
 from typing import Any, NoReturn
 
-from depute.engine import pausing, standing
+from msgspec.structs import replace
+
+from depute.engine import parking, pausing, standing
 from depute.engine.activity import Activity, Wait
+from depute.engine.arguments import Surroundings
+from depute.engine.branches import Branch
 from depute.engine.host import Host
 from depute.engine.journal import Journal, LeaseLost
-from depute.engine.log import Entry, Key, Pause, Record
+from depute.engine.log import Entry, Finding, Pause, Record
+from depute.engine.order import Order
 from depute.engine.outages import patiently
 from depute.engine.outcomes import conceal, printable, verdict_in
 from depute.engine.output import Output
-from depute.engine.parking import is_over, park
 from depute.engine.past import FINISHED, Past
+from depute.engine.run_states import TRANSITIONS, RunState
 from depute.protocol.authority import Authority
-from depute.protocol.errors import SetupError, UnavailableError
+from depute.protocol.errors import UnavailableError
 from depute.protocol.model import Message, Part
 from depute.protocol.states import TaskState
 from depute.store.interface import Segment
+from depute.store.secrets import Secret
 
 # How long a cancelled coroutine gets before its run goes on without it: to unwind, when nothing
 # more is recorded, and to run its cleanup steps, when the task has ended.
 UNWIND_SECONDS = 2.0
 CLEANUP_SECONDS = 60.0
+# How many times that long a cancelled skill waits for a step's thread, which cannot be stopped.
+_THREAD_PERIODS = 10
+# How long a question waits for branches in plain awaits, which may be on their way to a step.
+_QUESTION_SECONDS = 1.0
 # Output that is dropped never fills the journal, so a loop of it has to be made to give way.
 _MOST_OUTPUTS_AT_ONCE = 2000
-
-
-class Leaving(enum.Enum):
-    """Why a run stops before its skill has. From then on it records nothing."""
-
-    # Every branch waits.
-    PARK = enum.auto()
-    # The server is stopping, or the lease is gone: the next runner starts as soon as it can.
-    RELEASE = enum.auto()
-    # No run is to follow.
-    FINISH = enum.auto()
 
 
 class Run:
     """`execute` runs the skill in an asyncio task of its own, and commits what that produces."""
 
     def __init__(
-        self, host: Host, journal: Journal, past: Past, *, resume: bool, timeout: float | None
+        self,
+        host: Host,
+        journal: Journal,
+        past: Past,
+        fn: Callable[..., Any],
+        *,
+        resume: bool,
+        timeout: float | None,
     ) -> None:
         self.host = host
         self.journal = journal
         self.past = past
+        self.fn = fn
+        self.state = RunState.RUNNING
+        # Whether the state is one that none follows.
+        self.is_leaving = False
         self.output = Output(journal, past)
-        self.activity = Activity(self._on_idle)
-        self.leaving: Leaving | None = None
+        self.activity = Activity()
+        self.surroundings = Surroundings(fn, host.state, journal.subject.task_id)
+        self.order = Order(self, journal, past, self.output, host.code, self.surroundings)
         # The first commit, for whoever made the task; `None` if the message had been taken.
         self.created: asyncio.Future[Segment | None] | None = None
+        # The record of the input, which a task that ends in its first commit has no use for.
+        self.input: tuple[Entry, Secret | None] | None = None
         self.due: float | None = None
         self.authority = past.origin.caller.authority if past.origin.caller else None
         self._resume = resume
         self._timeout = timeout
-        self._ran_before = past.last.ran if past.last else 0.0
-        self._main: asyncio.Task[Any] | None = None
-        self._returned = False
-        self._over = False
         self._receipts = host.receipts
-        self._stale = False
-        self._draining = False
-        self._held_back = False
-        self._not_before = 0.0
-        self._outputs = 0
-        # The task has ended, but the skill has yet to get its `CancelledError`.
-        self._cancel_owed = journal.ended
-        # Once it has: the asyncio tasks that were inside durable calls then.
-        self._interrupted: list[asyncio.Task[Any]] | None = None
+        self._main: asyncio.Task[None] | None = None
+        self._has_started = self._has_returned = self._has_unwound = False
+        self._is_stale = False
+        # What the run leaves for once its steps have ended.
+        self._divergence: Finding | Pause | None = None
         self._parked: list[Wait] = []
-        self._pause: Pause | None = None
-        self._names: dict[tuple[str, str], tuple[int, object]] = {}
+        self._not_before = 0.0
+        # The branches that were in durable calls when the task ended.
+        self._left: list[Branch] | None = None
+        self._ask_at: float | None = None
+        # The status that put a question, until it has been committed.
+        self._question: Entry | None = None
+        self._outputs = 0
         self._deadline: asyncio.TimerHandle | None = None
+
+    def _enter(self, state: RunState) -> bool:
+        """Go to a state, if the table lets it follow the present one."""
+        if state not in TRANSITIONS[self.state]:
+            return False
+        self.state, self.is_leaving = state, not TRANSITIONS[state]
+        return True
 
     # Supervision.
 
     async def execute(self, skill: Callable[[], Awaitable[None]]) -> None:
         """Run until the lease is released. Raises if it is lost, or the store fails."""
         watching = await self._hold_to(self.authority) if self.authority else []
-        work = asyncio.create_task(self._work(skill))
+        self._main = main = self.order.branches.start(self._work(skill))
         try:
             # A skill that never waits is over after this turn, and costs a single commit.
             await asyncio.sleep(0)
             while not await self._commit():
                 pass
         finally:
-            self.leaving = self.leaving or Leaving.RELEASE
-            self._over = True
+            self._enter(RunState.RELEASING)
             if self._deadline:
                 self._deadline.cancel()
             self.journal.abandon()
-            self.activity.close()
-            for branch in (work, *watching, *self.activity.branches):
-                branch.cancel()
+            self.order.close()
+            for task in (main, *watching, *(each.task for each in self.order.calls.values())):
+                task.cancel()
 
     async def _hold_to(self, authority: Authority) -> list[asyncio.Task[None]]:
-        """Keep the skill from going on under a chain that has lapsed, now or while it runs."""
+        """Fail the task if its delegated authority has lapsed, now or while it runs."""
         if self.journal.ended:
             return []
         try:
-            # The door has only just judged the chain of a new task.
+            # The chain of a new task has only just been judged.
             if not self.journal.new and (why := await standing.lapse(self.host, authority)):
                 self.end(TaskState.FAILED, why)
-                self._leave(Leaving.RELEASE)  # to be replayed for its cleanup, as after a cancel
+                self._leave(RunState.RELEASING)  # to be replayed for its cleanup, as after a cancel
         except UnavailableError:
             self._not_before = self.host.clock() + standing.RETRY_SECONDS
-            self._leave(Leaving.RELEASE)
+            self._leave(RunState.RELEASING)
         return [asyncio.create_task(standing.watch(self.host, authority, self._fail, self.drain))]
 
     async def _commit(self) -> bool:
         """Commit once, when there is reason to, and say whether that was the last time."""
-        await self.journal.wanted()
-        if self._stale:
+        journal = self.journal
+        await journal.wanted()
+        if self._is_stale:
             await self._catch_up()
-        closing = self._closing() if self._over else None
+        if self.input and not journal.ended:
+            entry, journal.secret = self.input
+            journal.append(entry)
+        self.input = None
+        if not self.is_leaving:
+            self.order.log_begun()
+        closing = self._closing() if self._has_unwound else None
         # The lease is kept until the end has its receipt, so that a crash leaves the task due.
-        is_last = closing is not None and self.due is None and self.journal.ended
+        is_last = closing is not None and self.due is None and journal.ended
         if receipts := self._receipts if is_last else None:
-            self.journal.append(Entry(note=(FINISHED, None)))
+            journal.append(Entry(note=(FINISHED, None)))
             closing = None
-        is_first = self.journal.new is not None
-        segment = await self.journal.commit(closing, self.due)
+        is_first, question = journal.new is not None, self._question
+        segment = await journal.commit(closing, self.due)
         if is_first and self.created and not self.created.done():
             self.created.set_result(segment)
             self.created = None  # or the run would hold its first commit to the end
         if segment is None and (is_first or not await self._catch_up()):
             raise LeaseLost
+        if question and segment is not None:
+            self.past.questions.note(question)
+            self._question = None if self._question is question else self._question
         if receipts and segment is not None:
-            await patiently(receipts.of, self.journal.subject.task_id)
+            await patiently(receipts.of, journal.subject.task_id)
             self._receipts = None
-            self.journal.want_commit()
+            journal.want_commit()
         return segment is not None and closing is not None
 
     async def _catch_up(self) -> bool:
-        self._stale = False
+        self._is_stale = False
         was_open = not self.journal.ended
         news = await self.journal.catch_up()
         for entry in news:
             self.past.note(entry)
         for wait in self.activity.waits:
-            if is_over(wait, self.past):
+            if parking.is_over(wait, self.past):
                 wait.end()
         if was_open and self.journal.ended:
-            self._pause = None  # the replay for its cleanup comes first
-            self._cancel()
+            # The replay for its cleanup comes first.
+            self._divergence = None if self.is_leaving else self._divergence
+            self._interrupt()
         return bool(news)
 
     def notice(self) -> None:
         """Someone else may have written to the task's log."""
-        self._stale = True
+        self._is_stale = True
         self.journal.want_commit()
 
     def drain(self) -> None:
         """Start nothing new, and leave once the steps that are running have been recorded."""
-        self._draining = self._resume
+        if self._resume:
+            self.order.stop_admitting()
 
     def yield_lease(self) -> None:
         """Stop, as the lease may be another's by now. What is finished is still to be recorded."""
         # Nobody else will run a skill that is never run twice, so it may as well go on.
         if self._resume:
-            self._leave(Leaving.RELEASE)
+            self._leave(RunState.RELEASING)
 
     def stop(self) -> None:
         """Leave now, for the server is stopping."""
-        if self._resume:
-            self._leave(Leaving.RELEASE)
-        elif self.leaving is None:
+        if self._resume or (not self.activity.steps and self.activity.waits):
+            self._leave(RunState.RELEASING)
+        else:
             self.end(TaskState.FAILED, "The server stopped, and this skill is never run twice.")
-            self._leave(Leaving.FINISH)
+            self._leave(RunState.FINISHING)
 
-    def pause(self, reason: str, call: str = "", line: str = "") -> None:
-        """Leave, and keep the task until it is resumed. `check` raises from here on."""
-        if self.leaving is None:
-            self._pause = Pause(reason, call, line, self.host.code.version)
-            self._leave(Leaving.PARK)
+    @property
+    def is_resting(self) -> bool:
+        """Whether nothing will happen before a timer ends or an answer comes."""
+        order = self.order
+        if self.is_leaving or self.activity.steps or not (order.calls and order.is_quiet):
+            return False
+        is_at_work = order.branches.is_any_at_work
+        return not is_at_work and self.activity.waiting_calls >= order.calls.keys()
 
     # The skill's life.
 
     async def _work(self, skill: Callable[[], Awaitable[None]]) -> None:
-        self._main = self.output.main = asyncio.current_task()
+        self._has_started = True
+        error: BaseException | None = None
         try:
             self.check()
             if self.journal.ended:
-                self._set_deadline(CLEANUP_SECONDS, lambda: self._leave(Leaving.FINISH))
+                self._interrupt()
             elif self._timeout is not None:
                 self._watch_time()
             if self.journal.status.state is TaskState.SUBMITTED:
@@ -195,39 +227,57 @@ class Run:
             if not self._resume:
                 await self.journal.flush()
             await skill()
-            self.end(TaskState.COMPLETED)
-        except BaseException as error:  # a skill's `sys.exit()` must not stop the server
-            self._report(error)
-        self._returned, self._cancel_owed = True, False
-        if self.leaving is None and (self._interrupted is not None or self.activity.branches):
-            # The branches of a `gather` outlive its failure, and may have cleanup steps to run.
-            left = self.activity.branches if self._interrupted is None else self._interrupted
-            for branch in left:
-                if not branch.cancelling():
-                    branch.cancel()
-            self._set_deadline(CLEANUP_SECONDS, lambda: self._leave(Leaving.FINISH))
-            self.activity.watch()
-        else:
-            self.leaving = self.leaving or Leaving.FINISH
+        except BaseException as raised:  # a skill's `sys.exit()` must not stop the server
+            error = raised
+        self._has_returned = True
+        if self.is_leaving:
             self._conclude()
+        elif self.past.calls and (divergence := self._divergence_at_end(error)):
+            self.on_divergence(divergence)
+            return
+        if error is None:
+            self.end(TaskState.COMPLETED)
+        else:
+            self._report(error)
+            del error  # whose traceback holds this frame
+        if self._left is None and not self.order.calls:
+            self._leave(RunState.FINISHING)
+        elif not self.is_leaving:
+            self._clean_up_branches()
+
+    def _divergence_at_end(self, error: BaseException | None) -> Finding | Pause | None:
+        matcher = self.order.matcher
+        if self._divergence or matcher.is_trial:
+            return self._divergence or matcher.conclude()
+        return None if self.journal.ended else matcher.skipped(error)
+
+    def _clean_up_branches(self) -> None:
+        """The branches of a `gather` outlive its failure, and may have cleanup steps to run."""
+        self.order.cancel_interrupt()
+        self._begin_cleanup()
+        for branch in self._left or ():
+            if not (branch.task.cancelling() or branch.held_cancels):
+                branch.task.cancel()
+        self.order.stir()
 
     def _report(self, error: BaseException) -> None:
-        stopped = self.leaving or self.journal.ended
         if verdict := verdict_in(error):
             self.end(verdict.state, printable(verdict))
-        elif not stopped or isinstance(error, Exception):
+        elif not (self.is_leaving or self.journal.ended) or isinstance(error, Exception):
             self.end(TaskState.FAILED, conceal(error, f"Task {self.journal.subject.task_id}"))
 
     def end(self, state: TaskState, text: str = "") -> None:
         """Give the task its last status, unless it has one or this run no longer speaks for it."""
-        if self.leaving is None and not self.journal.ended:
-            self.output.caught_up()
-            message = self.journal.subject.say([Part(text=text)]) if text else None
-            self.journal.set_state(state, message)
+        if self.is_leaving or self.journal.ended:
+            return
+        if self._has_returned:
+            self.output.finish()
+        message = self.journal.subject.say([Part(text=text)]) if text else None
+        self.journal.set_state(state, message)
 
     def _watch_time(self) -> None:
         assert self._timeout is not None
-        left = self._timeout - self._ran_before - self.activity.ran
+        left = self._timeout - self.past.ran - self.activity.ran
         if left > 0:
             self._set_deadline(max(left, 0.01), self._watch_time)
         else:
@@ -236,44 +286,109 @@ class Run:
     def _fail(self, why: str) -> None:
         if not self.journal.ended:
             self.end(TaskState.FAILED, why)
-            self._cancel()
+            self._interrupt()
 
-    def _cancel(self) -> None:
-        """Raise `CancelledError` in the skill, which may then run cleanup steps."""
-        self._cancel_owed = False
-        if self.leaving is not None or self._returned:
-            return
-        if self._main is None:
-            self._leave(Leaving.FINISH)
-            return
-        self._interrupted = [each for each in self.activity.branches if each is not self._main]
-        self._set_deadline(CLEANUP_SECONDS, lambda: self._leave(Leaving.FINISH))
-        self._main.cancel()
+    def _interrupt(self) -> None:
+        """The task has ended. The skill is told in its turn, and may then run cleanup steps."""
+        if self._has_started and not self._has_returned and self._enter(RunState.ENDING):
+            self._limit_cleanup()
+            self.order.interrupt()
 
-    def _on_idle(self) -> None:
+    def on_interrupt(self) -> None:
+        if self._main and not self._has_returned:
+            self._begin_cleanup()
+            self._main.cancel()
+
+    def _begin_cleanup(self) -> None:
+        if self._enter(RunState.CLEANING_UP):
+            branches = self.order.branches
+            self._left = [each for each in branches if each.call and each is not branches.main]
+            self._limit_cleanup()
+
+    def _limit_cleanup(self, periods: int = _THREAD_PERIODS) -> None:
+        def give_up() -> None:
+            if periods and any(branch.is_shielded for branch in self.order.branches):
+                self._limit_cleanup(periods - 1)
+            else:
+                self._leave(RunState.FINISHING)
+
+        self._set_deadline(CLEANUP_SECONDS, give_up)
+
+    def pause(self, reason: str, call: str = "", line: str = "") -> NoReturn:
+        """Leave, and keep the task until it is resumed."""
+        matcher = self.order.matcher
+        why = matcher.conclude() if matcher.is_trial else Pause(reason, call, line)
+        self.on_divergence(why, at_once=True)
+        raise asyncio.CancelledError
+
+    def on_divergence(self, outcome: Finding | Pause, *, at_once: bool = False) -> None:
+        if self.is_leaving:
+            return
+        self._divergence = self._divergence or outcome
+        self.output.hold_all()
+        self.order.stop_admitting()
+        if at_once or not self.activity.steps:
+            self._leave_diverged()
+
+    def _leave_diverged(self) -> None:
+        if isinstance(self._divergence, Finding):
+            self.journal.append(Entry(finding=self._divergence))
+        self._leave(RunState.PAUSING if isinstance(self._divergence, Pause) else RunState.RELEASING)
+
+    def on_idle(self) -> None:
+        order = self.order
+        if self.activity.steps or self.is_leaving:
+            return
         waits = [wait for wait in self.activity.waits if not wait.over.done()]
-        if self.leaving is not None:
-            return
-        if self._returned:
-            self._leave(Leaving.FINISH)
-        elif self._cancel_owed:
-            self._cancel()
-        elif waits:
-            self._parked = waits
-            self._leave(Leaving.PARK)
+        if self._divergence:
+            self._leave_diverged()
+        elif order.is_stopping and (order.held or order.replay or waits or order.is_interrupt_owed):
+            self._leave(RunState.RELEASING)
+        elif self._has_returned:
+            if not (
+                order.calls
+                or any(branch.task.cancelling() or branch.held_cancels for branch in order.branches)
+            ):
+                self._leave(RunState.FINISHING)
+        elif waits and len(waits) == len(self.activity.waits) and not self.journal.ended:
+            self._ask_or_park(waits)
 
-    def _leave(self, why: Leaving) -> None:
-        if self.leaving is not None:
+    def _ask_or_park(self, waits: list[Wait]) -> None:
+        now, order = self.host.clock(), self.order
+        may_park = parking.may_park(order, waits, now)
+        if wait := parking.next_question(waits, self.journal):
+            self._ask_at = self._ask_at or time.monotonic() + _QUESTION_SECONDS
+            if not parking.check_no_deadline(wait, order, self.past):
+                return
+            if not may_park and (left := self._ask_at - time.monotonic()) > 0:
+                order.poke_in(left)
+                return
+        self._ask_at = None
+        if may_park or wait:
+            self.output.finish()
+        if may_park:
+            self._parked = waits
+            self._leave(RunState.PARKING)
+        elif wait:
+            self.log(parking.question_record(wait, now))
+            self.journal.set_state(wait.state, wait.question)
+            self._question = self.journal.last_queued
+            self.activity.set_alarm(wait, now)
+
+    def _leave(self, state: RunState) -> None:
+        if not self._enter(state):
             return
-        self.leaving = why
-        if self._returned:
+        if state is not RunState.FINISHING and not self.order.matcher.is_trial:
+            self.order.log_the_rest()
+        self.order.close()
+        if self._has_returned:
             self._conclude()
-        elif self._main:
+        elif self._main and self._has_started:
             self._main.cancel()
             self._set_deadline(UNWIND_SECONDS, self._conclude)
 
     def _conclude(self) -> None:
-        self._over = True
+        self._has_unwound = True
         self.journal.want_commit()
 
     def _set_deadline(self, seconds: float, action: Callable[[], None]) -> None:
@@ -281,34 +396,32 @@ class Run:
             self._deadline.cancel()
         self._deadline = asyncio.get_running_loop().call_later(seconds, action)
 
-    # Releasing the lease.
-
     def _closing(self) -> list[Entry]:
         """The entries that go with the release, and `due`. Asked again if the log has moved on."""
-        now = self.host.clock()
-        if self.leaving is Leaving.FINISH:
+        if self.state is RunState.FINISHING:
             self.due = None
             return []
-        if self._pause:
-            entries, self.due = pausing.pause(self.journal, self._pause, now)
+        now, journal, waits = self.host.clock(), self.journal, self._parked
+        if self.state is RunState.PAUSING and isinstance(self._divergence, Pause):
+            why = replace(self._divergence, code=self.host.code.version)
+            entries, self.due = pausing.pause(journal, why, now)
             return entries
-        waits = self._parked
-        has_news = self.journal.ended or any(is_over(wait, self.past) for wait in waits)
-        if not waits or self._held_back or has_news:
+        if not waits or journal.ended or any(parking.is_over(wait, self.past) for wait in waits):
             self.due = max(now, self._not_before)
             return []
-        entries, self.due = park(waits, self.journal, now)
+        entries = parking.closing_entries(waits, journal, self.order.mark_of_question(), now)
+        self.due = parking.due(waits)
         if self.authority:
             self.due = min(self.due or math.inf, self.authority.last.expires)
         if entries and entries[0].record:
-            self._stamp(entries[0].record)
+            self.stamp(entries[0].record)
         return entries
 
     # What durable calls are built from.
 
     def check(self) -> None:
         """Keep a run that is leaving from doing anything more."""
-        if self.leaving is not None:
+        if self.is_leaving:
             raise asyncio.CancelledError
 
     async def room(self) -> None:
@@ -320,75 +433,38 @@ class Run:
             await self.journal.flush()
             self.check()
 
-    def key(self, kind: str, name: str) -> Key:
-        """The key for the next use of a name."""
-        self.check()
-        if self.journal.veil:
-            name = self.journal.veil.in_name(name)
-        flow = asyncio.current_task()
-        uses, user = self._names.get((kind, name), (0, flow))
-        if user is not flow:
-            raise SetupError(
-                f"The {kind} name {name!r} is used by two asyncio tasks, whose order may differ on "
-                "replay: give each its own name."
-            )
-        self._names[kind, name] = (uses + 1, flow)
-        return Key(kind, name, uses + 1)
+    def commit_soon(self) -> None:
+        """May be called from a step's thread."""
+        if self._main and not self.is_leaving:
+            self._main.get_loop().call_soon_threadsafe(self.journal.want_commit)
 
-    def recall(self, key: Key) -> Record | None:
-        """What an earlier run recorded for a call."""
-        self.check()
-        record = self.past.records.get(key)
-        if record and self.journal.veil:
-            self.journal.veil.lift(record)
-        self.output.passed(key, record)
-        if self._cancel_owed and record is self.past.last:
-            self.activity.watch()
-        return record
+    def stamp(self, record: Record) -> None:
+        """Have a record make the output so far final."""
+        record.sent = self.output.unsealed()
+        record.ran = round(self.past.ran + self.activity.ran, 3)
 
-    async def begin(self, key: Key, *, within_step: bool = False) -> None:
-        """Come here before doing what has no record. It holds back a run that must not go on."""
-        if self.journal.new:
-            with self.activity.step():
-                await self.journal.flush()
-        if self._cancel_owed or (self._draining and not within_step):
-            self._held_back = self._draining
-            await self.activity.wait(Wait(key=key), self.host.clock())
-
-    async def record(self, record: Record) -> None:
-        """Commit a record."""
-        self.check()
-        self._stamp(record)
+    def log(self, record: Record) -> None:
+        """Queue a record that does not end its call."""
+        self.stamp(record)
         self.output.seal()
-        self.journal.append(Entry(record=record))
-        await self.journal.flush()
-        # While other steps are running, the replay is left to the record of the last of them.
-        if self.host.replay and self._resume and len(self.activity.steps) == 1:
-            self._leave(Leaving.RELEASE)
+        self.order.log("other", None, record)
+
+    async def force_replay(self) -> None:
+        """For tests: give way to a replay, unless that would cut something short."""
+        is_at_work = self.order.branches.is_any_at_work
+        if self._resume and not (self.activity.steps or is_at_work):
+            self._leave(RunState.RELEASING)
             await asyncio.sleep(0)
             self.check()
 
-    def _stamp(self, record: Record) -> None:
-        record.sent = self.output.unsealed()
-        record.ran = round(self._ran_before + self.activity.ran, 3)
-
-    async def wait(self, wait: Wait) -> None:
-        """Wait, parking the task once nothing else is going on. An ended task never waits."""
-        self.check()
-        if self._cancel_owed:
-            await self.begin(wait.key)
-        if self.journal.ended:
-            raise asyncio.CancelledError
-        if not is_over(wait, self.past):
-            await self.activity.wait(wait, self.host.clock())
-
     def withdraw(self, question: Message) -> None:
         """Close a question that has expired or is no longer needed, if it is the open one."""
-        if self.leaving is None and self.journal.is_asking(question):
+        may_write = not (self.is_leaving or self._divergence or self.order.matcher.is_trial)
+        if may_write and self.journal.is_asking(question):
             self.journal.set_state(TaskState.WORKING)
 
     def postpone(self, seconds: float) -> NoReturn:
-        """Leave the cleanup of an ended task, which cannot wait, for a later replay."""
+        """Leave what cannot be done now, and cannot wait, for a later replay."""
         self._not_before = self.host.clock() + seconds
-        self._leave(Leaving.RELEASE)
+        self._leave(RunState.RELEASING)
         raise asyncio.CancelledError

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
 from depute import tracing
-from depute.engine import traced
+from depute.engine import results, traced
 from depute.engine.bodies import SMALL_BYTES, Bodies
 from depute.engine.concern import concern
 from depute.engine.grants import veil_for
@@ -20,10 +20,12 @@ from depute.engine.outages import RETRY_SECONDS
 from depute.engine.outcomes import Fail, conceal, log
 from depute.engine.past import FINISHED, Past, read_past
 from depute.engine.pausing import PausedTasks, stays_paused
+from depute.engine.recorded_input import record_input, restore_input
+from depute.engine.recorded_values import UnreadableError
 from depute.engine.run import UNWIND_SECONDS, Run
 from depute.engine.skills import Skill
-from depute.engine.veil import current_veil
-from depute.protocol.errors import A2AError, InternalError, InvalidParamsError, UnavailableError
+from depute.engine.veil import Veil, current_veil
+from depute.protocol.errors import InternalError, InvalidParamsError, UnavailableError
 from depute.protocol.model import TaskStatus
 from depute.protocol.protojson import decode
 from depute.protocol.states import TaskState
@@ -37,6 +39,7 @@ from depute.store.interface import (
     Scope,
     Segment,
 )
+from depute.store.secrets import Secret
 
 MOST_DEATHS = 5
 _POLL_SECONDS = 0.1
@@ -90,36 +93,46 @@ class Runner:
         """Make a task, and run or queue it. Gives its first commit, or `None` for a taken key."""
         task = opening[0].task
         assert task
-        settings = self._host.settings
+        host, settings = self._host, self._host.settings
+        kept, secret = None, None
+        if dumped := record_input(skill, arguments):
+            kept, secret = results.keep_input(host, task.id, dumped, task.history[0])
+        parsed = [Entry(input=kept)] if kept else []
         if self._reserved and len(self.held) + self._reserved >= settings.max_running:
             # A place that the claim leaves free must not be missed.
             async with self._claiming:
                 pass
         full = len(self.held) + self._reserved >= settings.max_running
         if full or (self._backlog and settings.max_queued):
-            return await self._queue(task.id, new, opening, message_key)
+            return await self._queue(task.id, new, opening + parsed, message_key, secret)
         subject = Subject(task.id, task.context_id)
-        journal = Journal(self._host, subject, task.status, Fence(FIRST_EPOCH, 0))
+        journal = Journal(host, subject, task.status, Fence(FIRST_EPOCH, 0), Veil())
         journal.new, journal.message_key = new, message_key
         for entry in opening:
             journal.append(entry)
         if journal.size > SMALL_BYTES:  # a run keeps its message after the request has ended
             self._bodies.hold(task.id, journal.size)
         past = Past(task.history[0], opening[-1].origin)
-        run = Run(self._host, journal, past, resume=skill.resume, timeout=skill.timeout)
+        run = Run(host, journal, past, skill.fn, resume=skill.resume, timeout=skill.timeout)
+        run.input = (parsed[0], secret) if parsed else None
         run.created = asyncio.get_running_loop().create_future()
         self.held[task.id] = run
         self._supervise(task.id, self._execute(run, skill, new.scope, new.created_at, arguments))
         return await run.created
 
     async def _queue(
-        self, task_id: str, new: NewTask, opening: list[Entry], message_key: bytes | None
+        self,
+        task_id: str,
+        new: NewTask,
+        opening: list[Entry],
+        message_key: bytes | None,
+        secret: Secret | None,
     ) -> Segment | None:
         host = self._host
         if await host.store.queued(host.agent_id) + self._joining_queue >= host.settings.max_queued:
             raise self.busy()
         change = change_of(task_id, opening)
-        change.new, change.message_key = new, message_key
+        change.new, change.message_key, change.secret = new, message_key, secret
         change.release, change.due = True, new.created_at
         self._joining_queue += 1
         try:
@@ -254,21 +267,21 @@ class Runner:
         skill = host.skills[row.skill]
         past = await read_past(host.store, row.id, row.seq)
         status = decode(row.status.json, TaskStatus)
-        journal = Journal(host, Subject(row.id, row.context_id), status, Fence(row.epoch, row.seq))
+        subject, veil = Subject(row.id, row.context_id), await veil_for(host, row.id, past)
+        journal = Journal(host, subject, status, Fence(row.epoch, row.seq), veil)
         if await stays_paused(host, journal, past.pauses):
             return
-        journal.veil = await veil_for(host, row.id, past)
-        current_veil.set(journal.veil)
         failure = _reason_not_to_run(row, skill)
         # Only what has been recorded can need cleaning up after.
-        is_over = journal.ended and (not past.records or FINISHED in past.notes)
+        is_over = journal.ended and (not past.calls or FINISHED in past.notes)
         if failure or self.draining or is_over:
-            run = Run(host, journal, past, resume=True, timeout=None)
+            no_past = Past(past.message, past.origin)
+            run = Run(host, journal, no_past, skill.fn, resume=True, timeout=None)
             if self.draining:
                 run.stop()
             await _carry_out(run, skill, lambda: _fail(failure))
             return
-        run = Run(host, journal, past, resume=skill.resume, timeout=skill.timeout)
+        run = Run(host, journal, past, skill.fn, resume=skill.resume, timeout=skill.timeout)
         self.held[row.id] = run
         # Whatever was written between the claim and now found no run to tell.
         run.notice()
@@ -279,9 +292,10 @@ class Runner:
     ) -> None:
         host, past = self._host, run.past
         concern.set((host.agent_id, *run.journal.subject))
+        current_veil.set(run.journal.veil)
 
         async def call_skill() -> None:
-            given = _read_again(run, skill) if arguments is None else arguments
+            given = await _input_of(run, skill) if arguments is None else arguments
             context = (host, scope, past.message, past.origin, created_at, run)
             await invoke(run, skill, with_context(skill, given, *context))
 
@@ -360,9 +374,11 @@ async def _fail(reason: str) -> None:
     raise Fail(reason)
 
 
-def _read_again(run: Run, skill: Skill) -> Arguments:
+async def _input_of(run: Run, skill: Skill) -> Arguments:
+    """The arguments of a task that has run or been queued before."""
+    host, past = run.host, run.past
     try:
-        return skill.arguments(run.past.message, run.host.outbound)
-    except A2AError as misfit:
+        dumped = await results.restore_input(host, past.input) if past.input else None
+        return restore_input(skill, dumped, past.message, host.outbound, accept=past.is_accepted)
+    except UnreadableError as misfit:
         run.pause(f"The skill has changed, and the task's input no longer fits. {misfit}")
-        raise asyncio.CancelledError from None

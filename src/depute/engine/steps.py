@@ -1,46 +1,35 @@
 """Steps: calls whose results are recorded, so that a replay does not make them again."""
 
-import asyncio
 import inspect
-import random
 import uuid
-from collections.abc import Awaitable, Callable, Coroutine
-from concurrent.futures import Executor
-from contextvars import ContextVar
-from dataclasses import dataclass
+from collections.abc import Awaitable, Coroutine
 from typing import Any, get_args, get_origin
 
 from depute import tracing
-from depute.engine import traced
-from depute.engine.calling import call
-from depute.engine.log import FailedTry, Key, Record
-from depute.engine.outages import patiently
-from depute.engine.outcomes import Fail, Reject, StepError, log, printable, verdict_in
-from depute.engine.output import Try
+from depute.engine import durable, results, traced
+from depute.engine.calls import Call, describe
+from depute.engine.conversion import convert
+from depute.engine.host import Host
+from depute.engine.log import Key, Record
+from depute.engine.outcomes import Fail, Reject, StepError, log, verdict_in
+from depute.engine.recorded_values import UnreadableError, dump, load
 from depute.engine.run import Run
+from depute.engine.tries import Step, Tried, Tries
 from depute.protocol.errors import A2AError, SetupError
 from depute.protocol.protojson import encode
 from depute.protocol.states import TaskState
 from depute.protocol.values import Codec, codec, to_json
 
-# The try of a step that the current code runs inside.
-current_try: ContextVar[Try | None] = ContextVar("depute.step", default=None)
-
 # Changing this would change the idempotency keys and message ids of stored tasks.
 _STABLE_IDS = uuid.UUID("4f0b7a52-6d1c-4b8e-9a55-3c1f0de9a7b4")
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 30.0
-_MOST_FAILED_TRIES = 20
-_VERDICTS = {TaskState.REJECTED.value: Reject, TaskState.FAILED.value: Fail}
-
-
-@dataclass(frozen=True, kw_only=True, slots=True)
-class Step:
-    key: Key
-    fn: Callable[..., Any]
-    args: tuple[Any, ...] = ()
-    result: Codec
-    retries: int = 0
-    timeout: float | None = None
+# The kind of a recorded error that is a mistake in the skill, and no failure of its step.
+MISTAKE = "depute.SetupError"
+_RAISED_AS_THEY_ARE: dict[str, type[Exception]] = {
+    TaskState.REJECTED.value: Reject,
+    TaskState.FAILED.value: Fail,
+    MISTAKE: SetupError,
+}
+_MISFIT = "its result does not fit the type that it is read as"
 
 
 def stable_id(task_id: str, key: Key) -> str:
@@ -48,101 +37,85 @@ def stable_id(task_id: str, key: Key) -> str:
     return str(uuid.uuid5(_STABLE_IDS, encode((task_id, key)).decode()))
 
 
-async def perform(run: Run, step: Step) -> Any:
-    """A step's result: from its record, or by running it and committing one."""
-    record = run.recall(step.key)
-    cause = None
-    if record is None:
-        await run.begin(step.key, within_step=current_try.get() is not None)
-        with run.activity.step():
-            record, cause = await _attempt(step, run.host.threads, run.host.clock, run)
-            if run.host.replay and cause and not verdict_in(cause):
-                # The replay that follows raises from the record, which has no traceback.
-                log.warning("Step %r failed.", step.key.name, exc_info=cause)
-            await run.record(record)
-    return _result(step, record, cause)
-
-
-async def perform_unrecorded(step: Step, threads: Executor, clock: Callable[[], float]) -> Any:
-    """A step of a direct skill, which has no task to record it in."""
-    return _result(step, *await _attempt(step, threads, clock, None))
-
-
-def _attempt(
-    step: Step, threads: Executor, clock: Callable[[], float], run: Run | None
-) -> Awaitable[tuple[Record, BaseException | None]]:
-    tries = _try(step, threads, clock, run)
-    return traced.attempt(tracing.tracer, step.key.name, tries) if tracing.tracer else tries
-
-
-async def _try(
-    step: Step, threads: Executor, clock: Callable[[], float], run: Run | None
-) -> tuple[Record, BaseException | None]:
-    """Try until the step succeeds or has no retries left. Gives its record, and its exception."""
-    flow = asyncio.current_task()
-    assert flow
-    cancellations = flow.cancelling()
-    began = clock()
-    record = Record(key=step.key, at=0, began=began)
-    while True:
-        this_try = Try(step.key)
-        token = current_try.set(this_try)
-        try:
-            async with asyncio.timeout(step.timeout):
-                value = await call(threads, step.fn, *step.args)
-            failure = None
-        except (Exception, SystemExit) as error:  # in a branch, an exit would stop the loop
-            failure = error
-        finally:
-            current_try.reset(token)
-        # Whatever the function made of being cancelled, it is not the step's outcome.
-        if failure and flow.cancelling() > cancellations:
-            raise asyncio.CancelledError from failure
-        if failure is None or record.tries > step.retries or verdict_in(failure):
-            break
-        ended = clock()
-        log.warning("Step %r failed, and will be tried again: %r", step.key.name, failure)
-        if run:
-            await patiently(run.output.take_back, this_try, run.host.store)
-        pause = min(_FIRST_PAUSE * 2 ** min(record.tries - 1, 20), _LONGEST_PAUSE)
-        await asyncio.sleep(pause * random.uniform(0.5, 1))
-        failed = FailedTry(began, ended, type(failure).__name__, clock())
-        record.failed = (*record.failed[: _MOST_FAILED_TRIES - 1], failed)
-        record.tries, began = record.tries + 1, failed.resumed
-    record.at, record.made = clock(), list(this_try.made)
-    if failure is None:
-        try:
-            record.value = to_json(value)
-        except TypeError as error:
-            record.error = ("TypeError", f"its result is not JSON, so cannot be recorded: {error}")
-    elif verdict := verdict_in(failure):
-        record.error = (verdict.state.value, printable(verdict))
-    else:
-        timed_out = isinstance(failure, TimeoutError) and step.timeout is not None
-        default = f"it took longer than {step.timeout} s" if timed_out else ""
-        record.error = (type(failure).__name__, printable(failure) or default)
-    return record, failure
-
-
-def _result(step: Step, record: Record, cause: BaseException | None) -> Any:
-    if record.error:
-        kind, detail = record.error
-        if kind in _VERDICTS:
-            raise _VERDICTS[kind](detail)
-        raise StepError(step.key.name, kind, detail) from cause
+async def perform(run: Run, step: Step, call: Call) -> Any:
+    """A user's step: its value from its record, or from running it."""
+    if not call.has_result:
+        await durable.admit(run, call)
+    # One that was cancelled after its commit has a record too, should it be wanted after all.
+    if call.logged and call.logged.record:
+        return await _recorded(run, step, call)
+    if run.host.code.uses_idempotency_keys and (
+        len(call.args) > 1 or run.order.branches.is_concurrent
+    ):
+        # Its key must stay with these arguments, in whatever order a replay makes the calls.
+        run.order.log_begun()
+        await run.journal.flush()
+    run.activity.count_step(1)
     try:
-        # A copy, since the skill may change what it gets.
-        return step.result.read(to_json(record.value))
+        record, value, failure = await _attempt(step, call.key, run.host, run, call)
+        call.record = record
+        if step.arguments and not (failure and verdict_in(failure)):
+            _check_unchanged(step.arguments.changed(), record)
+        if record.error is None:
+            return await _keep(run, step, record, value)
+    finally:
+        run.activity.count_step(-1)
+    raise _error_of(record) from failure
+
+
+def _check_unchanged(label: str | None, record: Record) -> None:
+    if label is not None:
+        what = f"argument {label}" if label.isdecimal() else repr(label)
+        record.error = (
+            MISTAKE,
+            f"The {describe(record.key)} has changed {what}, which a replay would not do again. "
+            "Have it return the new data, and change it outside the step.",
+        )
+
+
+async def _keep(run: Run, step: Step, record: Record, value: Any) -> Any:
+    """Put a new value in its record. The skill gets what a replay would, and is sure to."""
+    try:
+        if step.into is not None:
+            value = convert(value, step.into, is_new=True)
+        dumped = dump(value)
+        value = load(*dumped, _hints(run, step) if dumped.typed else ())
+        await results.keep(run.host, run.journal.subject.task_id, record, dumped)
+        return value
     except A2AError as error:
-        detail = f"its result does not fit the type that it is read as: {error}"
-        raise StepError(step.key.name, "TypeError", detail) from None
+        record.error = ("TypeError", f"{_MISFIT}: {error}")
+    except (TypeError, UnreadableError, SetupError) as error:
+        record.error = ("TypeError", f"its result cannot be recorded: {error}")
+    raise _error_of(record)
 
 
-def result_codec(fn: Callable[..., Any], into: Any) -> Codec:
-    """How a step's result is read: as `into`, else by the function's annotation, else as JSON."""
-    if into is not None:
-        return codec(into)
+async def _recorded(run: Run, step: Step, call: Call) -> Any:
+    assert call.logged
+    record = durable.recall(run, call.key)
+    assert record
+    if record.error:
+        raise _error_of(record)
     try:
+        if not call.logged.code:
+            return _codec_in_first_format(step).read(to_json(record.value))
+        hints = _hints(run, step) if record.typed else ()
+        value = await results.restore(run.host, record, hints, accept=call.logged.is_accepted)
+        return value if step.into is None else convert(value, step.into)
+    except (A2AError, TypeError, UnreadableError) as error:
+        reason = f"The recorded result of the {describe(call.key)} cannot be read. {error}"
+        run.pause(reason, describe(call.key), call.line)
+
+
+def _hints(run: Run, step: Step) -> tuple[Any, ...]:
+    return (step.fn, *step.args, step.into, run.fn, run.host.outbound)
+
+
+def _codec_in_first_format(step: Step) -> Codec:
+    """That format has only JSON, which is read as `into` or by the function's annotation."""
+    if step.into is not None:
+        return codec(step.into)
+    try:
+        fn = step.fn
         returned = fn if inspect.isclass(fn) else inspect.signature(fn).return_annotation
         if isinstance(returned, str):
             returned = inspect.signature(fn, eval_str=True).return_annotation
@@ -152,3 +125,53 @@ def result_codec(fn: Callable[..., Any], into: Any) -> Codec:
     except (SetupError, ValueError, NameError):
         # The annotation was written for the function's other callers, and may be anything.
         return codec(Any)
+
+
+async def perform_own(run: Run, step: Step, call: Call, key: Key | None = None) -> Any:
+    """A step of depute's, whose result is JSON of the type `into`.
+
+    It is all of its call or, with a key of its own, one part.
+    """
+    record = durable.recall(run, key or call.key)
+    failure = None
+    if record is None or not (key or call.has_result):
+        await durable.admit(run, call)
+    if record is None:
+        with run.activity.step():
+            record, value, failure = await _attempt(step, key or call.key, run.host, run, None)
+        record.value = None if record.error else to_json(value)
+        if key:
+            await durable.commit(run, record)
+        else:
+            call.record = record
+    if record.error:
+        raise _error_of(record) from failure
+    return codec(step.into).read(record.value)
+
+
+async def perform_unrecorded(step: Step, key: Key, host: Host) -> Any:
+    """A step of a direct skill, which has no task to record it in."""
+    record, value, failure = await _attempt(step, key, host, None, None)
+    if record.error:
+        raise _error_of(record) from failure
+    try:
+        return value if step.into is None else convert(value, step.into, is_new=True)
+    except (A2AError, TypeError) as error:
+        raise StepError(key.name, "TypeError", f"{_MISFIT}: {error}") from None
+
+
+async def _attempt(step: Step, key: Key, host: Host, run: Run | None, call: Call | None) -> Tried:
+    tries = Tries(step, key, host, run, call).make()
+    tried = await (traced.attempt(tracing.tracer, key.name, tries) if tracing.tracer else tries)
+    if host.replay and tried.failure and not verdict_in(tried.failure):
+        # The replay that follows raises from the record, which has no traceback.
+        log.warning("Step %r failed.", key.name, exc_info=tried.failure)
+    return tried
+
+
+def _error_of(record: Record) -> Exception:
+    assert record.error
+    kind, detail = record.error
+    if kind in _RAISED_AS_THEY_ARE:
+        return _RAISED_AS_THEY_ARE[kind](detail)
+    return StepError(record.key.name, kind, detail)

@@ -4,9 +4,10 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
 from depute.engine.concern import concern
-from depute.engine.log import HISTORY, Record, entries_of
+from depute.engine.log import HISTORY, entries_of
 from depute.engine.outcomes import Reject, StepError, verdict_in
-from depute.engine.run import Leaving, Run
+from depute.engine.run import Run
+from depute.engine.tries import Tried
 from depute.protocol.states import TaskState
 from depute.store.interface import Store
 from depute.store.webhooks import Webhook
@@ -14,10 +15,6 @@ from depute.store.webhooks import Webhook
 if TYPE_CHECKING:
     from depute.push.posting import Outcome
     from depute.tracing.spans import Tracer
-
-Attempt = tuple[Record, BaseException | None]
-
-_ENDINGS = {Leaving.PARK: "parked", Leaving.RELEASE: "released", Leaving.FINISH: "finished"}
 
 
 async def execute(
@@ -36,28 +33,29 @@ async def execute(
             raise
 
     def has_credentials() -> bool:
-        return bool(journal.veil and journal.veil.credentials)
+        return bool(journal.veil.credentials)
 
     stored = past.origin.trace or {}
     with tracer.run(concern.get(), skill_id, stored, past.answer_trace, has_credentials) as span:
         span.set_attribute("depute.run.resumed", journal.new is None)
         await run.execute(watched)
-        span.set_attribute("depute.run.ending", _ENDINGS[run.leaving or Leaving.RELEASE])
+        span.set_attribute("depute.run.ending", run.state.value)
         if journal.ended:
             span.set_attribute("a2a.task.state", journal.status.state.value)
         if was_open and journal.status.state is TaskState.FAILED:
             tracer.fail(span, failure[0] or TaskState.FAILED.value, failure[1])
 
 
-async def attempt(tracer: "Tracer", name: str, tries: Awaitable[Attempt]) -> Attempt:
+async def attempt(tracer: "Tracer", name: str, tries: Awaitable[Tried]) -> Tried:
     """All the tries of a step, as one span."""
     with tracer.step(concern.get(), name) as span:
         span.set_attribute("depute.step.finished", False)
-        record, cause = await tries
+        tried = await tries
+        record, _, cause = tried
         span.set_attributes({"depute.step.finished": True, "depute.step.tries": record.tries})
         if record.error and not (cause and isinstance(verdict_in(cause), Reject)):
             tracer.fail(span, _kind(cause) if cause else record.error[0], record.error[1])
-        return record, cause
+        return tried
 
 
 async def trace_of(store: Store, task_id: str) -> tuple[str, dict[str, str]]:

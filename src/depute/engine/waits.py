@@ -1,70 +1,95 @@
 """Questions and timers: the durable calls that park a task."""
 
+import contextlib
 from typing import Any
 
+from depute.engine import durable
 from depute.engine.activity import Wait
-from depute.engine.log import Key, Record
+from depute.engine.annotations import core
+from depute.engine.calls import Call
+from depute.engine.conversion import convert
+from depute.engine.inputs import is_files
+from depute.engine.log import Record
 from depute.engine.questions import AnswerRefused, OwnQuestion
+from depute.engine.recorded_values import UnreadableError, dump, load
 from depute.engine.run import Run
 from depute.engine.steps import stable_id
+from depute.protocol.errors import A2AError
 from depute.protocol.model import Message, Part
 
 # A timer with no more than this left is not worth a replay.
 NAP_SECONDS = 1.0
+# The kind of the record that has an answer as it was first parsed.
+ANSWER = "answer"
+_READ_ALIKE_EVERY_TIME = (str, bool, int, float)
 
 
-async def sleep(run: Run, key: Key, seconds: float) -> None:
-    record = run.recall(key)
-    if record is None:
-        await run.begin(key)
+async def sleep(run: Run, seconds: float, call: Call) -> None:
+    if call.has_result:
+        return
+    if (record := durable.recall(run, call.key)) is None:
+        await durable.admit(run, call)
         now = run.host.clock()
-        record = Record(key=key, at=now, until=now + seconds)
-        with run.activity.step():
-            await run.record(record)
+        record = Record(key=call.key, at=now, until=now + seconds)
+        await durable.commit(run, record)
     assert record.until is not None
-    # For a task that has ended, time stands still: a timer that was running then never ends.
-    ended_at = run.journal.ended_at
-    left = record.until - (ended_at or run.host.clock())
-    if left > NAP_SECONDS or (left > 0 and ended_at):
-        await run.wait(Wait(key=key, until=record.until))
-    elif left > 0:
-        await run.activity.nap(Wait(key=key, until=record.until), run.host.clock())
+    wait = Wait(call=call, key=call.key, until=record.until)
+    if run.journal.ended or not 0 < record.until - run.host.clock() <= NAP_SECONDS:
+        await durable.wait_for(run, wait)
+    else:
+        await durable.admit(run, call)
+        run.order.poke()
+        await run.activity.nap(wait, run.host.clock())
 
 
-async def ask(run: Run, key: Key, question: list[Part], into: Any, timeout: float | None) -> Any:
+async def ask(run: Run, question: list[Part], into: Any, timeout: float | None, call: Call) -> Any:
     """Put a question, again and again until an answer fits."""
+    key, parsed = call.key, call.key._replace(kind=ANSWER)
+    hints = (into, run.fn, run.host.outbound)
+    if call.has_result and (record := durable.recall(run, parsed)):
+        # If a deploy has changed the type, the answer is read again.
+        with contextlib.suppress(A2AError, TypeError, UnreadableError):
+            return convert(load(record.value, record.typed, (), hints), into)
     asked = OwnQuestion(stable_id(run.journal.subject.task_id, key), question, into)
     refused, until = None, None
     while True:
         message = asked.message(run.journal.subject, refused)
-        wait = Wait(key=key, until=until, question=message, patience=timeout)
-        answer = await answer_to(run, wait)
+        wait = Wait(call=call, key=key, until=until, question=message, patience=timeout)
+        answer = await _answer_to(run, wait)
         if answer is None:
             raise TimeoutError(f"No answer came to {key.name!r} within {timeout} s")
         try:
-            return asked.read(message, answer, run.past.questions, run.host.outbound)
+            value = asked.read(message, answer, run.past.questions, run.host.outbound)
+            break
         except AnswerRefused as refusal:
             refused = refusal
             key, until = key._replace(attempt=key.attempt + 1), wait.until
+    call.over_at = run.past.answered_at.get(message.message_id, 0)
+    if not (into in _READ_ALIKE_EVERY_TIME or core(into) is Message or is_files(into)):
+        # What cannot be recorded, or is secret, is read from the answer again.
+        with contextlib.suppress(TypeError):
+            if not (dumped := dump(value)).secrets:
+                now = run.host.clock()
+                call.record = Record(key=parsed, at=now, value=dumped.json, typed=dumped.typed)
+    return value
 
 
-async def answer_to(run: Run, wait: Wait) -> Message | None:
+async def _answer_to(run: Run, wait: Wait) -> Message | None:
     """The caller's answer to a wait's question, or `None` if its time ran out."""
     assert wait.question
-    if record := run.recall(wait.key):
+    if record := durable.recall(run, wait.key):
         wait.question.message_id, wait.until = record.value, record.until
     question_id = wait.question.message_id
     expiry = wait.key._replace(kind="expiry")
     if expiry in run.past.records:
-        run.recall(expiry)
+        wait.call.over_at = wait.until or 0
     elif question_id not in run.past.answers:
         try:
-            await run.wait(wait)
+            await durable.wait_for(run, wait)
         finally:
             # Answered, expired or given up by the skill: in no case does the question stay open.
             run.withdraw(wait.question)
         if question_id not in run.past.answers:
-            with run.activity.step():
-                await run.record(Record(key=expiry, at=run.host.clock()))
+            await durable.commit(run, Record(key=expiry, at=run.host.clock()))
     # An answer that was committed while the expiry was on its way to the store has won.
     return run.past.answers.get(question_id)

@@ -34,6 +34,9 @@ class Snapshot:
         else:
             self._artifacts[artifact.artifact_id] = [artifact]
 
+    def remove_artifact(self, artifact_id: str) -> None:
+        self._artifacts.pop(artifact_id, None)
+
     def task(self, history_length: int | None = None) -> Task:
         """The task, with at most its last `history_length` messages (specification 3.2.4)."""
         skipped = 0 if history_length is None else max(0, len(self._history) - history_length)

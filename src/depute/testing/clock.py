@@ -66,7 +66,5 @@ async def _settle(engine: Engine, busy: set[str]) -> None:
 
 def _working(engine: Engine) -> set[str]:
     return {
-        task_id
-        for task_id, run in engine.runner.held.items()
-        if not (run and run.leaving is None and run.activity.is_napping)
+        task_id for task_id, run in engine.runner.held.items() if not (run and run.is_resting)
     } | engine.courier.held.keys()

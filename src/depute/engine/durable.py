@@ -1,0 +1,157 @@
+"""What every durable call goes through, whether it is a step, a wait or a delegation.
+
+A call is made, and finds its record. It is awaited, and does its work: from its records as far as
+they go, and beyond them once it is admitted. Then its end is logged, and it waits for its turn.
+"""
+
+import asyncio
+import math
+import sys
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from depute.engine.activity import Wait
+from depute.engine.calls import Call, Digests
+from depute.engine.log import Key, Record
+from depute.engine.parking import is_over
+from depute.engine.run import Run
+
+T = TypeVar("T")
+
+
+def make_call(run: Run, kind: str, name: str, args: Digests, *, is_inner: bool = False) -> Call:
+    """Come here as the skill makes a call, since the order of that decides between twins."""
+    run.check()
+    name = run.journal.veil.in_name(name)
+    call, branches = Call(Key(kind, name, 0), name, args, is_inner=is_inner), run.order.branches
+    if not is_inner:
+        call.branch = branches.current().label
+    run.order.matcher.claim(call, branches.live.__contains__)
+    if run.past.calls:
+        call.line = _own_line(run.host.code.is_own)
+    return call
+
+
+def _own_line(is_own: Callable[[str], bool]) -> str:
+    frame = sys._getframe(2)
+    while not is_own(frame.f_code.co_filename):
+        if frame.f_back is None or frame.f_code.co_name == "resume":
+            return ""
+        frame = frame.f_back
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+
+
+async def perform_call(run: Run, call: Call, work: Callable[[Call], Awaitable[T]]) -> T:
+    """Do a call's work, and give its outcome when its turn comes."""
+    run.check()
+    order, call.is_awaited = run.order, True
+    branch = order.branches.running() if call.is_inner else order.branches.current()
+    if branch and not call.is_inner:
+        order.calls[call] = branch
+        order.branches.set_call(branch, call)
+    try:
+        if branch and branch.held_cancels:
+            await asyncio.sleep(0)
+        if not call.is_identified and (identified := order.identify(call)):
+            await _idle(run, call, identified)
+        if branch and call.logged and call.logged.end and call.logged.end.is_from_thread:
+            branch.is_shielded = call.has_result
+        try:
+            value = await work(call)
+        except Exception:
+            await _end(run, call)
+            raise
+        await _end(run, call)
+        return value
+    except asyncio.CancelledError:
+        if not (run.is_leaving or call.is_inner):
+            await _end_cancelled(run, call)
+        raise
+    finally:
+        order.forget(call)
+        if branch:
+            branch.is_shielded = False
+        if branch and not call.is_inner:
+            order.branches.set_call(branch, None)
+            if branch is not order.branches.main:
+                run.output.branch_passes(call.key)
+
+
+async def _end(run: Run, call: Call) -> None:
+    run.check()
+    if not (call.is_admitted or call.has_result):
+        call.over_at = 0 if call.over_at == math.inf else call.over_at
+        await admit(run, call)
+    if call.record:
+        run.stamp(call.record)
+        run.output.seal()
+    if turn := run.order.end(call, "ended"):
+        call.is_idle = True
+        await turn
+    if run.host.replay and call.is_admitted and not call.is_inner:
+        await run.force_replay()
+
+
+async def _end_cancelled(run: Run, call: Call) -> None:
+    """A cancel is an outcome like any other: committed first, and then seen in its turn."""
+    call.record, call.is_idle = None, True
+    turn = run.order.end(call, "cancelled")
+    while turn and not turn.done():
+        try:
+            await asyncio.shield(turn)
+        except asyncio.CancelledError:
+            run.check()
+
+
+async def _idle(run: Run, call: Call, held: "asyncio.Future[None]") -> None:
+    call.is_idle = True
+    try:
+        await held
+    finally:
+        call.is_idle = False
+        run.order.held.pop(call, None)
+    run.check()
+
+
+async def admit(run: Run, call: Call) -> None:
+    """Come here before doing what has no record. A replay starts nothing while it has events."""
+    run.check()
+    if held := run.order.admit(call):
+        await _idle(run, call, held)
+    if run.journal.new:
+        await run.journal.flush()
+
+
+def recall(run: Run, key: Key) -> Record | None:
+    """What an earlier run recorded."""
+    run.check()
+    record = run.past.records.get(key)
+    if record:
+        run.journal.veil.lift(record)
+    return record
+
+
+async def commit(run: Run, record: Record) -> None:
+    """Commit a record of a call that goes on."""
+    run.check()
+    run.log(record)
+    run.past.records[record.key] = record
+    await run.journal.flush()
+    if run.host.replay:
+        await run.force_replay()
+
+
+async def wait_for(run: Run, wait: Wait) -> None:
+    """Wait, parking the task once nothing else is going on. An ended task never waits."""
+    call, journal = wait.call, run.journal
+    # For a task that has ended, time stands still: a timer that was running then never ends.
+    if wait.until is not None and wait.until <= (journal.ended_at or run.host.clock()):
+        call.over_at = wait.until
+    await admit(run, call)
+    call.over_at, was_over = math.inf, call.over_at < math.inf
+    if was_over or is_over(wait, run.past):
+        return
+    if journal.ended and not run.order.is_interrupt_owed:
+        raise asyncio.CancelledError
+    run.order.poke()
+    await run.activity.wait(wait, run.host.clock())

@@ -1,0 +1,403 @@
+"""Hands the outcomes of durable calls to a skill: one at a time, in the order of the log.
+
+An outcome is committed first. It is handed over once the branches have settled, that is when each
+has come to its next await and none is about to be woken by another. So what a skill does follows
+from that order alone, and a replay that keeps to it does the same.
+"""
+
+import asyncio
+import math
+from collections import deque
+from dataclasses import dataclass
+from typing import Protocol
+
+from depute.engine.arguments import Surroundings
+from depute.engine.awaiting import Future
+from depute.engine.branches import Branch, Branches
+from depute.engine.calls import Call
+from depute.engine.code_version import Code
+from depute.engine.journal import Journal
+from depute.engine.log import Entry, Event, Finding, Mark, Pause, Record
+from depute.engine.matching import Matcher
+from depute.engine.output import Output
+from depute.engine.past import Past
+from depute.engine.replay import Replay
+from depute.engine.wakes import Wakes
+
+# A branch that sets a future wakes its waiter in the next turn of the loop, and each callback in
+# between, as in `gather` or `wait`, adds one. Longer chains of them are counted where they begin.
+_SETTLING_TURNS = 4
+
+
+class Owner(Protocol):
+    """The run, as its order sees it."""
+
+    def on_idle(self) -> None:
+        """The branches have settled, and there is nothing to hand to them."""
+
+    def on_interrupt(self) -> None:
+        """It is the turn of the task's end, of which the skill has to be told."""
+
+    def on_divergence(self, outcome: Finding | Pause, *, at_once: bool = False) -> None:
+        """The replay cannot go on as it is."""
+
+
+@dataclass(slots=True)
+class _Outcome:
+    """One of this run's own. It is the task's end if it has no call."""
+
+    call: Call | None
+    committed: "asyncio.Future[None] | None"
+    turn: "asyncio.Future[None] | None" = None
+
+
+class Order:
+    def __init__(
+        self,
+        owner: Owner,
+        journal: Journal,
+        past: Past,
+        output: Output,
+        code: Code,
+        surroundings: Surroundings,
+    ) -> None:
+        self.branches = Branches(self, code.is_own, surroundings)
+        self.matcher = Matcher(past, code.version)
+        self.wakes = Wakes(self.branches, self.poke_in)
+        # The calls that are being awaited, outside steps.
+        self.calls: dict[Call, Branch] = {}
+        # Those that wait to be identified, or to go beyond their records.
+        self.held: dict[Call, asyncio.Future[None]] = {}
+        self.replay = Replay(self, past, output, code.version) if past.order else None
+        # Calls may not begin, since the run is about to leave or its skill to be cancelled.
+        self.is_stopping = False
+        self._owner = owner
+        self._journal = journal
+        self._output = output
+        self._unlogged_code = code.version
+        self._outcomes: deque[_Outcome] = deque()
+        # Admitted calls of which the log does not know yet. Most end before it has to.
+        self._unlogged: dict[Call, None] = {}
+        self._is_interrupt_owed = False
+        self._overdue: Call | None = None
+        self._unsettled = 0
+        self._has_just_woken = False
+        self._is_poked = False
+        self._timer: asyncio.TimerHandle | None = None
+        self._loop = asyncio.get_running_loop()
+
+    @property
+    def is_replaying(self) -> bool:
+        return self.replay is not None or self.matcher.is_trial
+
+    # Calls.
+
+    def identify(self, call: Call) -> "asyncio.Future[None] | None":
+        """For a call that has found no record. Gives what to wait for, if it may yet get one."""
+        if call.is_inner:
+            if pause := self.matcher.place_inner(call):
+                self._owner.on_divergence(pause, at_once=True)
+                raise asyncio.CancelledError
+        elif self.is_replaying or not self.matcher.is_plainly_new(call):
+            return self._hold(call)
+        call.is_identified = True
+        return None
+
+    def admit(self, call: Call) -> "asyncio.Future[None] | None":
+        """Let a call do what has no record, or give what it has to wait for."""
+        if call.is_admitted and not self.is_stopping:
+            return None
+        if not call.is_inner and (
+            self.is_replaying or self.is_stopping or self._is_interrupt_owed or self.wakes
+        ):
+            return self._hold(call)
+        self._admit(call)
+        return None
+
+    def stop_admitting(self) -> None:
+        self.is_stopping = True
+        self.poke()
+
+    def _hold(self, call: Call) -> "asyncio.Future[None]":
+        released = self.held[call] = self._loop.create_future()
+        self.poke()
+        return released
+
+    def _admit(self, call: Call) -> None:
+        call.is_admitted, call.began = True, self._loop.time()
+        if not call.is_in_log:
+            self._unlogged[call] = None
+
+    def release(self, call: Call, *, admit: bool = True) -> None:
+        """Let a held call go on."""
+        released = self.held.pop(call)
+        if not released.done():
+            call.is_identified = True
+            if admit:
+                self._admit(call)
+                self._output.release()
+            released.set_result(None)
+        self.stir()
+
+    def place_held(self) -> bool:
+        """Identify the held calls that can be. False if all are new, or there are none."""
+        next_up = self.replay.next_call if self.replay else None
+        is_placed = False
+        for call, released in list(self.held.items()):
+            if call.is_identified or released.done():
+                continue
+            if pause := self.matcher.place(call, next_up, self.branches.may_yet_make):
+                self._owner.on_divergence(pause)
+                return True
+            if call.is_identified:
+                self.release(call, admit=False)
+                is_placed = True
+                if next_up and next_up.claimant:
+                    break
+        if self.matcher.is_trial:
+            self._output.hold_all()
+        return is_placed
+
+    def end(self, call: Call, event: Event) -> "asyncio.Future[None] | None":
+        """Log how a call has ended. Gives what to wait for before the skill may be told."""
+        if call.is_stand_in or (call.is_inner and (event == "cancelled" or call.has_result)):
+            return None
+        logged, call.turn = call.logged, None
+        if logged and logged.end and logged.end.event == event and not call.is_admitted:
+            return self._end_again(call)
+        if self.matcher.is_trial and not call.is_admitted:
+            return None
+        self.log(event, call, call.record)
+        call.record, committed = None, self._journal.flush()
+        if call.is_inner:
+            return committed
+        outcome = _Outcome(call, committed)
+        if self.branches.is_concurrent or self._outcomes or self.wakes:
+            call.turn = outcome.turn = self._loop.create_future()
+            committed.add_done_callback(self.poke)
+            self._outcomes.append(outcome)
+            return call.turn
+        # Nothing can come before a lone branch's outcome, so its commit is its turn.
+        return committed
+
+    def _end_again(self, call: Call) -> "asyncio.Future[None] | None":
+        replay, logged = self.replay, call.logged
+        if replay and not (self.branches.is_concurrent or self._outcomes) and replay.skip_to(call):
+            return None
+        call.turn = self._loop.create_future()
+        if logged and logged.end and logged.end.is_passed:
+            self._outcomes.append(_Outcome(call, None, call.turn))
+        self.poke()
+        return call.turn
+
+    def forget(self, call: Call) -> None:
+        """The skill has a call's outcome, or the run is leaving."""
+        call.is_over = True
+        self.calls.pop(call, None)
+        self._unlogged.pop(call, None)
+        if self.replay or self.is_stopping or self._is_interrupt_owed or self.held or self.wakes:
+            self.poke()
+
+    # The log.
+
+    def log(self, event: Event, call: Call | None, record: Record | None = None) -> None:
+        if self._unlogged and event != "begun":
+            if call and event != "other":
+                self._unlogged.pop(call, None)
+            self.log_begun()
+        mark = Mark(event)
+        if call and event != "other":
+            self._describe(call, mark, record)
+        if call and call.is_inner:
+            mark.inner = True
+        else:
+            mark.wakes = self.wakes.take()
+            mark.place = self.replay.insert() if self.replay else None
+            mark.busy = record is not None and self.is_busy
+        self._journal.append(Entry(record=record, mark=mark))
+
+    def _describe(self, call: Call, mark: Mark, record: Record | None) -> None:
+        if record is None or record.key != call.key:
+            mark.key = call.key
+        if not call.is_in_log:
+            call.is_in_log = True
+            mark.args, mark.branch = call.args or None, call.branch
+            mark.code, self._unlogged_code = self._unlogged_code, ""
+        if mark.event == "cancelled" and call.is_admitted:
+            mark.took = round(self._loop.time() - call.began, 3)
+        if mark.event != "begun":
+            mark.thread, mark.output = call.is_from_thread, call.output
+
+    def log_begun(self) -> None:
+        """Before a commit: have the log know of the calls that are under way."""
+        if self._unlogged:
+            calls, self._unlogged = self._unlogged, {}
+            for call in calls:
+                self.log("begun", call)
+
+    def log_the_rest(self) -> None:
+        """As the run leaves: all that a replay needs in order to get this far."""
+        self.log_begun()
+        if self.wakes.is_unlogged:
+            self.log("other", None)
+
+    def mark_of_question(self) -> Mark:
+        """For the record of a question that is put as the run leaves."""
+        return Mark("other", place=self.replay.position if self.replay else None)
+
+    @property
+    def is_busy(self) -> bool:
+        return self.branches.is_concurrent and bool(
+            self._unsettled or self._outcomes or self.branches.is_any_at_work
+        )
+
+    # The task's end.
+
+    def interrupt(self) -> None:
+        """The task has ended. From now on no call begins until the skill has been told."""
+        self._is_interrupt_owed = True
+        self.poke()
+
+    @property
+    def is_interrupt_owed(self) -> bool:
+        return self._is_interrupt_owed
+
+    def deliver_interrupt(self) -> None:
+        self._is_interrupt_owed = False
+        self._owner.on_interrupt()
+        self.stir()
+
+    def log_interrupt(self) -> None:
+        self.log("interrupted", None)
+        committed = self._journal.flush()
+        committed.add_done_callback(self.poke)
+        self._outcomes.append(_Outcome(None, committed))
+
+    def cancel_interrupt(self) -> None:
+        """The skill has ended by itself."""
+        self._is_interrupt_owed = False
+
+    # What the branches tell it.
+
+    def stir(self, relays: int = 0) -> None:
+        self.wakes.stirred()
+        self.unsettle(relays)
+
+    def unsettle(self, relays: int = 0) -> None:
+        self._unsettled = max(self._unsettled, _SETTLING_TURNS + relays)
+        self.poke()
+
+    def gate(self, branch: Branch) -> Future | None:
+        if not (self.replay or self._unsettled or self._outcomes or self.wakes or self._is_poked):
+            self.wakes.note(branch)
+            return None
+        self.poke()
+        return self.wakes.hold(branch)
+
+    def expire(self, branch: Branch, timeout: asyncio.Timeout) -> None:
+        self.wakes.hold_timeout(branch, timeout)
+        self.poke()
+
+    # Deciding what comes next.
+
+    def poke(self, _: object = None) -> None:
+        """Look, soon, whether something can be handed over."""
+        if not self._is_poked:
+            self._is_poked = True
+            self._loop.call_soon(self._look)
+
+    def poke_in(self, seconds: float) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer = self._loop.call_later(max(seconds, 0.001), self.poke)
+
+    def _look(self) -> None:
+        self._is_poked = False
+        if self.branches.is_closed:
+            return
+        if self._unsettled:
+            self._unsettled -= 1
+            self.poke()
+            return
+        self.wakes.settled()
+        if self._hand_over() or (self.replay and self.replay.advance()):
+            return
+        if not (self.replay is None and self._go_on()):
+            self._owner.on_idle()
+            # Only now, or a branch that wakes all the time would keep the run from ever being idle.
+            self.wakes.release_next()
+
+    def _hand_over(self) -> bool:
+        """Hand over this run's next outcome, or wait for its commit. False if there is none."""
+        while self._outcomes:
+            outcome = self._outcomes[0]
+            if outcome.turn and outcome.turn.done():  # cancelled since
+                self._outcomes.popleft()
+            elif outcome.committed and not outcome.committed.done():
+                return True
+            else:
+                self._outcomes.popleft()
+                if outcome.turn:
+                    outcome.turn.set_result(None)
+                    self.stir()
+                else:
+                    self.deliver_interrupt()
+                return True
+        return False
+
+    def _go_on(self) -> bool:
+        """Past the last logged event: let go whatever has been kept waiting."""
+        if self.is_stopping:
+            return False
+        if self.place_held():
+            return True
+        if self.matcher.is_trial:
+            return self._await_trial() or self.end_trial()
+        if self._overdue and not (self._overdue.is_over or self._overdue.is_idle):
+            return True
+        if self._is_interrupt_owed:
+            self.log_interrupt()
+            return True
+        if not self.held:
+            return False
+        # In turns, so that neither a stream of steps nor one of wakes can starve the other.
+        self._has_just_woken = not self._has_just_woken and self.wakes.release_next()
+        if self._has_just_woken:
+            return True
+        # Waits that ended while the task was parked end one by one, as they would have.
+        first = min(self.held, key=lambda call: call.over_at)
+        self._overdue = first if first.over_at < math.inf else None
+        for call in [first] if self._overdue else list(self.held):
+            self.release(call)
+        return True
+
+    def _await_trial(self) -> bool:
+        """Whether a branch of a trial is on its way to a call that may prove something."""
+        if self.held or not self.matcher.has_time or not self.branches.is_any_at_work:
+            return False
+        self.wakes.release_next()
+        self.poke_in(0.1)
+        return True
+
+    def end_trial(self) -> bool:
+        self._owner.on_divergence(self.matcher.conclude())
+        return True
+
+    def caught_up(self) -> None:
+        """The last logged event has been dealt with."""
+        self.replay = None
+        if not self.matcher.is_trial:
+            self._output.caught_up()
+        self.poke()
+
+    @property
+    def is_quiet(self) -> bool:
+        """Whether nothing is on its way to the skill."""
+        return not (self._is_poked or self._outcomes or self.is_replaying)
+
+    def close(self) -> None:
+        """Nothing more is handed over, or held back."""
+        self.branches.close()
+        self.wakes.release_all()
+        if self._timer:
+            self._timer.cancel()

@@ -1,0 +1,73 @@
+"""Keeps values in a task's log and gets them back, with their secrets encrypted outside it."""
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from depute.engine.host import Host
+from depute.engine.log import Input, Record
+from depute.engine.outages import patiently
+from depute.engine.recorded_values import Dumped, UnreadableError, load
+from depute.protocol.ids import new_id
+from depute.protocol.model import Message
+from depute.protocol.protojson import encode
+from depute.store import sealing
+from depute.store.keys import WrongKeyError
+from depute.store.secrets import Secret
+from depute.store.sql.database import TakenError
+
+
+async def keep(host: Host, task_id: str, record: Record, dumped: Dumped) -> None:
+    """Put a value in a record. Raises `SetupError` for a secret, if the server has no key."""
+    if dumped.secrets:
+        secret = _sealed(host, task_id, dumped)
+        # It is taken if an outage hid that the first write had held.
+        with contextlib.suppress(TakenError):
+            await patiently(host.store.secrets.add, secret)
+        record.secret = secret.name
+    record.value, record.typed = dumped.json, dumped.typed
+
+
+async def restore(host: Host, record: Record, hints: Sequence[Any], *, accept: bool = False) -> Any:
+    """A record's value. Raises `UnreadableError` if this code or key cannot give it back."""
+    secrets = await _secrets(host, record.secret) if record.secret else ()
+    return load(record.value, record.typed, secrets, hints, accept=accept)
+
+
+def keep_input(
+    host: Host, task_id: str, dumped: Dumped, message: Message
+) -> tuple[Input | None, Secret | None]:
+    """The entry for a task's input, and the secret to commit with it."""
+    sent = encode(message) if dumped.secrets else b""
+    # The task's history shows what its caller sent in any case.
+    if all(text.isprintable() and encode(text)[1:-1] in sent for text in dumped.secrets):
+        return Input(dumped.json, dumped.typed, texts=dumped.secrets), None
+    if host.keys.is_missing:
+        return None, None
+    secret = _sealed(host, task_id, dumped)
+    return Input(dumped.json, dumped.typed, secret.name), secret
+
+
+async def restore_input(host: Host, kept: Input) -> Dumped:
+    secrets = await _secrets(host, kept.secret) if kept.secret else kept.texts
+    return Dumped(kept.value, kept.typed, secrets)
+
+
+def _sealed(host: Host, task_id: str, dumped: Dumped) -> Secret:
+    plain = msgspec.json.encode(dumped.secrets)
+    return sealing.seal(host.keys, f"value:{new_id()}", task_id, plain)
+
+
+async def _secrets(host: Host, name: str) -> list[str]:
+    secret = await patiently(host.store.secrets.get, name)
+    if secret is None:
+        raise UnreadableError(
+            "It holds a secret that is gone: secrets are deleted when their task ends, and by "
+            "`depute key rotate --drop-unreadable`."
+        )
+    try:
+        return msgspec.json.decode(sealing.unseal(host.keys, secret), type=list[str])
+    except WrongKeyError as error:
+        raise UnreadableError(f"It holds a secret that cannot be decrypted: {error}.") from None
