@@ -149,6 +149,7 @@ async def test_a_question_that_the_workflow_gives_up_is_withdrawn(serve, cluster
     served = await serve(cluster.agent(workflows.Impatient))
     task = await served.send("go")
     await says(served, task, "Slowly, then?")
+    assert "earlier question" in said(await served.answer(task, "too late"))
     assert texts(await served.answer(task, "yes")) == ["yes"]
 
 
