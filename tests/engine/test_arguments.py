@@ -98,6 +98,8 @@ class Steps:
         self.surroundings = Surroundings(skill, state, "task")
         self.digests, self.changes = [], []
 
+    retries = False
+
     def step(self, fn, *args):
         arguments = Arguments(fn, args, self.surroundings)
         self.digests.append(arguments.digests)
@@ -109,7 +111,7 @@ class Steps:
         result = fn(*args)
         if asyncio.iscoroutine(result):
             result = await result
-        if label := arguments.changed():
+        if label := arguments.changed(may_retry=self.retries, has_retried=self.retries):
             self.changes.append(label)
         return result
 
@@ -365,8 +367,23 @@ def test_gathered_steps_that_fill_a_list_are_noticed():
 
 
 @either_way
+def test_a_history_that_only_the_step_reads_is_a_change_too(concurrent):
+    async def skill(ctx):
+        history = []
+
+        def chat(said):
+            history.append(said)
+            return len(history)
+
+        await ctx.step(chat, "hello")
+
+    assert run(skill, concurrent=concurrent).changes == ["history"]
+
+
+@either_way
 def test_a_steps_own_try_counter_is_neither_a_change_nor_part_of_its_identity(concurrent):
     async def skill(ctx):
+        ctx.retries = True
         tries, seen = 0, {}
         seen["tries"] = []
 

@@ -108,6 +108,12 @@ class Activity:
             timer = asyncio.get_running_loop().call_later(wait.until - now, wait.end)
             self._alarms[wait] = wait.until, timer
 
+    def stop_timers(self) -> None:
+        """For a task that has ended, time stands still."""
+        for wait in self.waits:
+            if wait in self._alarms:
+                self._alarms.pop(wait)[1].cancel()
+
     def set_alarms(self, now: float) -> None:
         """Set every timer afresh, for the clock has been moved."""
         for wait in self._alarms:

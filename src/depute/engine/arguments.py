@@ -48,7 +48,16 @@ class _Watched:
 class Arguments:
     """One call of a step. Make it in the skill's own call stack, which tells what the run owns."""
 
-    __slots__ = ("_args", "_fn", "_rebound", "_surroundings", "_tried", "_watched", "digests")
+    __slots__ = (
+        "_args",
+        "_fn",
+        "_private",
+        "_rebound",
+        "_surroundings",
+        "_tried",
+        "_watched",
+        "digests",
+    )
 
     def __init__(
         self, fn: Callable[..., Any], args: tuple[Any, ...], surroundings: Surroundings
@@ -58,6 +67,8 @@ class Arguments:
         # Variables that the step may assign: the label, the cell, and what it held.
         self._rebound: list[tuple[str, CellType, Any]] = []
         self._tried: list[_Watched] | None = None
+        # The labels of captured variables that nothing but the step reads.
+        self._private: tuple[str, ...] = ()
         self.digests: dict[str, str] = {}
         surroundings.refresh()
         functions = self._add_call(fn, args)
@@ -84,13 +95,17 @@ class Arguments:
         args = tuple(copies.get(id(each), each) for each in self._args)
         return _with_copies(self._fn, copies), args
 
-    def changed(self) -> str | None:
-        """The label of something of the run's that the step has changed, if there is any."""
+    def changed(self, *, may_retry: bool = False, has_retried: bool = False) -> str | None:
+        """The label of something of the run's that the step has changed, if there is any.
+
+        What only the step itself reads is let pass where it seems to count the step's tries.
+        """
         for each in self._watched if self._tried is None else self._tried:
-            if self._encode(each.value).text != each.text:
+            is_counter = has_retried and each.label in self._private
+            if not is_counter and self._encode(each.value).text != each.text:
                 return each.label
         for label, cell, before in self._rebound:
-            if (now := _content(cell)) is not before:
+            if (now := _content(cell)) is not before and not (may_retry and label in self._private):
                 text = self._encode(now).text
                 if text is None or text != self._encode(before).text:
                     return label
@@ -219,10 +234,10 @@ class Arguments:
         if variable.is_rebound_anywhere and any(
             name in bytecode.uses(each.code).nonlocals_rebound for each in reached
         ):
-            if is_shared:
-                self._rebound.append((name, cell, value))
-                if encoding.is_mutable:  # `results += [x]` assigns the same list
-                    self._watched.append(_Watched(name, value, encoding.text, False, True))
+            self._private += () if is_shared else (name,)
+            self._rebound.append((name, cell, value))
+            if encoding.is_mutable:  # `results += [x]` assigns the same list
+                self._watched.append(_Watched(name, value, encoding.text, False, True))
         elif encoding.text is None:
             return
         elif not encoding.is_mutable:
@@ -231,7 +246,10 @@ class Arguments:
             self._watch(name, value, encoding.text, any(name in f.mutates for f in reached))
         else:
             # The step's own notes, such as its tries. On replay they stay as they were set up.
-            self._add(name, self._surroundings.first_text(cell, name, value, encoding.text))
+            label = self._add(name, self._surroundings.first_text(cell, name, value, encoding.text))
+            self._private += (label,)
+            is_written = any(name in each.mutates for each in reached)
+            self._watched.append(_Watched(label, value, encoding.text, False, is_written))
 
     def _watch(self, name: str, value: Any, text: str, is_written: bool) -> None:
         self._watched.append(_Watched(self._add(name, text), value, text, False, is_written))

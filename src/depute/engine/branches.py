@@ -195,6 +195,12 @@ class Branch:
         finally:
             branches.is_timing_out = before
 
+    def end_timed_wait(self) -> None:
+        """Have `wait`, `wait_for` or `as_completed` give up now, without waiting for a turn."""
+        timer, self.awaited.timer = self.awaited.timer, None
+        if timer and self._gate is None:
+            timer.expire()
+
     def _cancel_held(self) -> None:
         held, self.held_cancels = self.held_cancels, 0
         for _ in range(held):

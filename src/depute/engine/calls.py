@@ -82,6 +82,8 @@ class Call:
     is_unnamed: bool = False
     # Its arguments only help to tell it from its namesakes, and may differ on replay.
     may_differ: bool = False
+    # It is made after the skill has returned, or been told of its task's end.
+    is_cleanup: bool = False
     # Where the skill makes it, as `file:line`. Only known on replay.
     line: str = ""
 

@@ -5,6 +5,7 @@ import contextlib
 from depute.engine.log import ARTIFACT, HISTORY, PRIVATE, Record, read_log, read_snapshot
 from depute.protocol.errors import TaskNotFoundError
 from depute.protocol.model import Message, Part, Role, Task
+from depute.protocol.structured_input import plain
 from depute.store.interface import Scope, Store
 
 _FURTHEST_BACK = 1000
@@ -37,7 +38,7 @@ def _as_messages(task: Task) -> list[Message]:
         for artifact in task.artifacts
         if (text := artifact.text)
     ]
-    return task.history + results
+    return [*map(plain, task.history), *results]
 
 
 async def earlier_result(

@@ -5,6 +5,7 @@ they go, and beyond them once it is admitted. Then its end is logged, and it wai
 """
 
 import asyncio
+import contextlib
 import math
 import sys
 from collections.abc import Awaitable, Callable
@@ -15,6 +16,7 @@ from depute.engine.calls import Call, Digests
 from depute.engine.log import Key, Record
 from depute.engine.parking import is_over
 from depute.engine.run import Run
+from depute.engine.run_states import RunState
 
 T = TypeVar("T")
 
@@ -24,6 +26,7 @@ def make_call(run: Run, kind: str, name: str, args: Digests, *, is_inner: bool =
     run.check()
     name = run.journal.veil.in_name(name)
     call, branches = Call(Key(kind, name, 0), name, args, is_inner=is_inner), run.order.branches
+    call.is_cleanup = run.state is RunState.CLEANING_UP
     if not is_inner:
         call.branch = branches.current().label
     run.order.matcher.claim(call, branches.live.__contains__)
@@ -94,13 +97,17 @@ async def _end(run: Run, call: Call) -> None:
 
 async def _end_cancelled(run: Run, call: Call) -> None:
     """A cancel is an outcome like any other: committed first, and then seen in its turn."""
-    call.record, call.is_idle = None, True
-    turn = run.order.end(call, "cancelled")
-    while turn and not turn.done():
-        try:
-            await asyncio.shield(turn)
-        except asyncio.CancelledError:
-            run.check()
+    call.record = None
+    call.is_idle = call.is_unwinding = call.is_identified = True
+    await _through_cancels(run, run.order.hold_unlogged_cancel(call))
+    await _through_cancels(run, run.order.end(call, "cancelled"))
+
+
+async def _through_cancels(run: Run, future: "asyncio.Future[None] | None") -> None:
+    while future and not future.done():
+        with contextlib.suppress(asyncio.CancelledError):
+            await asyncio.shield(future)
+        run.check()
 
 
 async def _idle(run: Run, call: Call, held: "asyncio.Future[None]") -> None:
@@ -147,11 +154,15 @@ async def wait_for(run: Run, wait: Wait) -> None:
     # For a task that has ended, time stands still: a timer that was running then never ends.
     if wait.until is not None and wait.until <= (journal.ended_at or run.host.clock()):
         call.over_at = wait.until
+    elif call.is_cleanup:
+        raise asyncio.CancelledError
     await admit(run, call)
     call.over_at, was_over = math.inf, call.over_at < math.inf
     if was_over or is_over(wait, run.past):
         return
-    if journal.ended and not run.order.is_interrupt_owed:
+    if call.is_cleanup:
         raise asyncio.CancelledError
+    if journal.ended:
+        wait.until = None
     run.order.poke()
     await run.activity.wait(wait, run.host.clock())

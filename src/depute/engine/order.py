@@ -78,7 +78,7 @@ class Order:
         self._outcomes: deque[_Outcome] = deque()
         # Admitted calls of which the log does not know yet. Most end before it has to.
         self._unlogged: dict[Call, None] = {}
-        self._is_interrupt_owed = False
+        self._is_interrupt_owed = self.was_interrupted = False
         self._overdue: Call | None = None
         self._unsettled = 0
         self._has_just_woken = False
@@ -139,6 +139,22 @@ class Order:
             released.set_result(None)
         self.stir()
 
+    def releasable(self) -> list[Call]:
+        """Once the skill has been told of its task's end, only cleanup may begin."""
+        return [
+            call
+            for call in self.held
+            if not self.was_interrupted or call.is_cleanup or self.calls[call].task.cancelling()
+        ]
+
+    def give_up_waiting(self, waits: list["asyncio.Future[None]"]) -> None:
+        """For a skill that waits, as it cleans up, for branches that its cancel has not reached."""
+        for call in list(self.held):
+            call.is_cleanup = True
+            self.poke()
+        for over in waits:
+            over.cancel()
+
     def place_held(self) -> bool:
         """Identify the held calls that can be. False if all are new, or there are none."""
         next_up = self.replay.next_call if self.replay else None
@@ -179,6 +195,13 @@ class Order:
             return call.turn
         # Nothing can come before a lone branch's outcome, so its commit is its turn.
         return committed
+
+    def hold_unlogged_cancel(self, call: Call) -> "asyncio.Future[None] | None":
+        """A cancel that a crash kept out of the log came after all that is in it."""
+        is_logged = call.logged is not None and call.logged.was_cancelled
+        if self.replay is None or is_logged or call.is_admitted or self.matcher.is_trial:
+            return None
+        return self._hold(call)
 
     def _end_again(self, call: Call) -> "asyncio.Future[None] | None":
         replay, logged = self.replay, call.logged
@@ -263,7 +286,7 @@ class Order:
         return self._is_interrupt_owed
 
     def deliver_interrupt(self) -> None:
-        self._is_interrupt_owed = False
+        self._is_interrupt_owed, self.was_interrupted = False, True
         self._owner.on_interrupt()
         self.stir()
 
@@ -320,6 +343,8 @@ class Order:
             self.poke()
             return
         self.wakes.settled()
+        if self.wakes and self.wakes.release_needless():
+            return
         if self._hand_over() or (self.replay and self.replay.advance()):
             return
         if not (self.replay is None and self._go_on()):
@@ -358,16 +383,16 @@ class Order:
         if self._is_interrupt_owed:
             self.log_interrupt()
             return True
-        if not self.held:
+        if not (held := self.releasable()):
             return False
         # In turns, so that neither a stream of steps nor one of wakes can starve the other.
         self._has_just_woken = not self._has_just_woken and self.wakes.release_next()
         if self._has_just_woken:
             return True
         # Waits that ended while the task was parked end one by one, as they would have.
-        first = min(self.held, key=lambda call: call.over_at)
+        first = min(held, key=lambda call: call.over_at)
         self._overdue = first if first.over_at < math.inf else None
-        for call in [first] if self._overdue else list(self.held):
+        for call in [first] if self._overdue else held:
             self.release(call)
         return True
 

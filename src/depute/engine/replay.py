@@ -60,11 +60,9 @@ class Replay:
         order = self._order
         if order.is_stopping:
             return False
-        if order.wakes and order.wakes.release_needless():
-            return True
         while self._slots:
             slot = self._slots[0]
-            if slot.wakes and order.wakes.follow(slot.wakes):
+            if slot.wakes and (self._is_alone_at_work or order.wakes.follow(slot.wakes)):
                 return True
             if slot.at is not None and self._end_earlier_wait(slot.at):
                 return True
@@ -72,6 +70,12 @@ class Replay:
             if is_going is not None:
                 return is_going
         return False
+
+    @property
+    def _is_alone_at_work(self) -> bool:
+        """The plain awaits of a lone branch are not logged, so this comes before any that is."""
+        branches = self._order.branches
+        return not branches.is_concurrent and branches.is_any_at_work
 
     def _take(self, slot: Slot) -> bool | None:
         """As `advance`, but `None` if the slot has been passed without anything going on."""
@@ -83,7 +87,8 @@ class Replay:
             return True
         if logged and not (call and call.is_awaited):
             return self._when_stuck(slot, logged)
-        if logged and call and slot is logged.end and not call.is_over:
+        is_superseded = call and call.is_unwinding and slot.event == "ended"
+        if logged and call and slot is logged.end and not (call.is_over or is_superseded):
             if call.turn and not call.turn.done() and not call.is_admitted:
                 self._pass()
                 call.turn.set_result(None)
@@ -91,6 +96,10 @@ class Replay:
                 return True
             # It is reading its records or unwinding, or has yet to be cancelled.
             if call not in self._order.held or self._may_be_cancelled(slot, logged):
+                return True
+            if self._order.was_interrupted and slot.event == "cancelled":
+                self._order.held.pop(call).cancel()  # as `Order.give_up_waiting` did
+                self._order.unsettle()
                 return True
             logged.end = None
         self._pass()
@@ -124,6 +133,11 @@ class Replay:
     def _when_stuck(self, slot: Slot, logged: LoggedCall) -> bool | None:
         """No branch has come to the next logged call."""
         order = self._order
+        # A cancel that the log does not have may be what the next call follows from.
+        unwinding = next((call for call in order.held if call.is_unwinding), None)
+        if unwinding and not order.matcher.is_trial:
+            order.release(unwinding)
+            return True
         if self._waits_for_work(logged) or order.place_held():
             return True
         is_trial = order.matcher.is_trial
@@ -154,9 +168,8 @@ class Replay:
         needs_signal = owner and owner.call is None and owner.awaited.kind is Kind.SIGNAL
         calls = [
             call
-            for call in order.held
-            if not call.is_identified
-            or (call.logged and not call.logged.end and (needs_signal or call.is_unwinding))
+            for call in order.releasable()
+            if not call.is_identified or (needs_signal and call.logged and not call.logged.end)
         ]
         for call in calls:
             order.release(call)

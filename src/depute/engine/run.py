@@ -292,6 +292,7 @@ class Run:
         """The task has ended. The skill is told in its turn, and may then run cleanup steps."""
         if self._has_started and not self._has_returned and self._enter(RunState.ENDING):
             self._limit_cleanup()
+            self.activity.stop_timers()
             self.order.interrupt()
 
     def on_interrupt(self) -> None:
@@ -350,6 +351,9 @@ class Run:
                 or any(branch.task.cancelling() or branch.held_cancels for branch in order.branches)
             ):
                 self._leave(RunState.FINISHING)
+        elif self.state is RunState.CLEANING_UP:
+            if not (order.replay or order.branches.is_any_at_work):
+                order.give_up_waiting([wait.over for wait in waits])
         elif waits and len(waits) == len(self.activity.waits) and not self.journal.ended:
             self._ask_or_park(waits)
 

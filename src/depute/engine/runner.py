@@ -24,6 +24,7 @@ from depute.engine.recorded_input import record_input, restore_input
 from depute.engine.recorded_values import UnreadableError
 from depute.engine.run import UNWIND_SECONDS, Run
 from depute.engine.skills import Skill
+from depute.engine.tries import current_try
 from depute.engine.veil import Veil, current_veil
 from depute.protocol.errors import InternalError, InvalidParamsError, UnavailableError
 from depute.protocol.model import TaskStatus
@@ -293,6 +294,8 @@ class Runner:
         host, past = self._host, run.past
         concern.set((host.agent_id, *run.journal.subject))
         current_veil.set(run.journal.veil)
+        # In a test, the code that has this run taken up may be inside another task's step.
+        current_try.set(None)
 
         async def call_skill() -> None:
             given = await _input_of(run, skill) if arguments is None else arguments

@@ -55,7 +55,10 @@ async def perform(run: Run, step: Step, call: Call) -> Any:
         record, value, failure = await _attempt(step, call.key, run.host, run, call)
         call.record = record
         if step.arguments and not (failure and verdict_in(failure)):
-            _check_unchanged(step.arguments.changed(), record)
+            changed = step.arguments.changed(
+                may_retry=step.retries > 0, has_retried=record.tries > 1
+            )
+            _check_unchanged(changed, record)
         if record.error is None:
             return await _keep(run, step, record, value)
     finally:

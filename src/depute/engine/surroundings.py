@@ -18,9 +18,10 @@ from depute.engine.code_version import definition, filename_of, own_files
 
 # Bounds on one search of what outlives the run.
 _MAX_DEPTH = 5
-_MAX_OBJECTS = 20_000
-# The items of a larger container are found, but nothing inside them is.
-_MAX_OPENED = 100
+# It is made for every step that is given something mutable, so it has to stay near a millisecond.
+_MAX_OBJECTS = 500
+# This many items of a larger container are found, but nothing inside them is.
+_MAX_OPENED, _MAX_ITEMS = 50, 5000
 _MAX_SKILLS = 256
 # Frames beyond these are those of whoever started the loop.
 _LOOP_FILES = frozenset(
@@ -29,6 +30,7 @@ _LOOP_FILES = frozenset(
 )
 _LEAVES = plain_data.SCALARS | {bytes, type, ModuleType}
 _SEQUENCES = (list, tuple, collections.deque)
+_CONTAINERS = (dict, *_SEQUENCES)
 
 
 class Owner(enum.Enum):
@@ -164,25 +166,23 @@ class _Skill:
     def search(self, state: Any) -> dict[int, Any]:
         """By id, the shortest path to each object that outlives the run: (parent's path, key)."""
         level = [((None, "state"), state), *self._roots()]
+        # The skill's other globals, which it can reach only in roundabout ways, count least.
+        unopened: dict[int, Any] = _paths(None, self._globals.copy())
         found: dict[int, Any] = {}
         for depth in range(_MAX_DEPTH):
             inner: list[tuple[Any, Any]] = []
             for path, value in level:
-                if type(value) in _LEAVES or id(value) in found:
+                kind = type(value)
+                if kind in _LEAVES or id(value) in found:
                     continue
                 found[id(value)] = path
-                if len(found) > _MAX_OBJECTS:
-                    return found
-                items = self._items(value, is_open=depth == 0 and value is state)
-                if len(items) <= _MAX_OPENED or value is state:
-                    inner += [((path, key), item) for key, item in items]
-                else:
-                    found = {id(item): (path, key) for key, item in items} | found
+                if issubclass(kind, _CONTAINERS) and len(value) > _MAX_OPENED:
+                    unopened |= _paths(path, value) if len(unopened) < _MAX_ITEMS else {}
+                elif len(found) + len(inner) < _MAX_OBJECTS:
+                    items = self._items(value, is_open=depth == 0 and value is state)
+                    inner += [((path, key), it) for key, it in items if type(it) not in _LEAVES]
             level = inner
-        # The skill's other globals, which it can reach only in roundabout ways.
-        others = self._globals.copy()
-        paths = zip(itertools.repeat(None), others)
-        return dict(zip(map(id, others.values()), paths, strict=True)) | found
+        return unopened | found
 
     def _roots(self) -> Iterator[tuple[Any, Any]]:
         yield from self._bound
@@ -203,10 +203,10 @@ class _Skill:
     def _items(self, value: Any, is_open: bool) -> list[tuple[Any, Any]]:
         kind = type(value)
         if issubclass(kind, dict):
-            return list(itertools.islice(dict.items(value), _MAX_OBJECTS))
+            return list(dict.items(value))
         if issubclass(kind, _SEQUENCES):
             # An item's position says nothing, since the list may grow at either end.
-            return list(zip(itertools.repeat(None, _MAX_OBJECTS), value, strict=False))
+            return list(zip(itertools.repeat(None), value, strict=False))
         if kind is FunctionType:
             return list(zip(value.__code__.co_freevars, value.__closure__ or (), strict=True))
         if kind is CellType:
@@ -288,6 +288,14 @@ def _remember(fn: Any) -> _Skill:
         _SKILLS.clear()
     skill = _SKILLS[id(fn)] = _Skill(fn)
     return skill
+
+
+def _paths(path: Any, container: Any) -> dict[int, Any]:
+    """By id, the paths of a container's first items."""
+    is_dict = isinstance(container, dict)
+    ids = map(id, itertools.islice(dict.values(container) if is_dict else container, _MAX_ITEMS))
+    keys = dict.keys(container) if is_dict else itertools.repeat(None)
+    return dict(zip(ids, zip(itertools.repeat(path), keys), strict=False))
 
 
 def _frames() -> Iterator[FrameType]:

@@ -64,7 +64,7 @@ class Wakes:
         return False
 
     def release_needless(self) -> bool:
-        """On replay: a wait whose timer came too early, and which is over in any case."""
+        """Let go a wait that has ended since its timer did, or a branch that has no rival left."""
         for (branch, timeout), gate in self._waiting.items():
             timer = branch.awaited.timer if gate and not gate.done() else None
             if timeout is None and (not self._branches.is_concurrent or (timer and timer.is_met())):
@@ -182,11 +182,10 @@ class Wakes:
         if self._owed <= 0:
             return False
         if hint.timeout == _TIMED_WAIT:
-            timer, timeout = branch.awaited.timer if branch.call is None else None, None
-            if timer is None:
+            if branch.call or not branch.awaited.timer:
                 return False
-            if (branch, None) not in self._waiting:
-                timer.expire()
+            timeout = None
+            branch.end_timed_wait()
         else:
             timeout = dict(enumerate(branch.timeouts())).get(hint.timeout or 0)
             if timeout is None:
