@@ -44,6 +44,7 @@ nav:
       - Overview: README.md
       - Coming from the official SDK: docs/from-the-sdk.md
       - Which to choose: docs/comparison.md
+      - Changelog: CHANGELOG.md
   - Write an agent:
       - Skills: docs/skills.md
       - Durability: docs/durability.md

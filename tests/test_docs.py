@@ -6,10 +6,12 @@ import re
 import socket
 from contextlib import asynccontextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 import uvicorn
 
+import depute
 from depute.testing import connect
 from tests.test_public_names import PUBLIC
 
@@ -73,3 +75,25 @@ async def their_agent():
 async def test_either_caller_gets_the_greeting_from_either_agent(caller, agent):
     async with agent() as url:
         assert await shown("call", caller)["call"](url) == "Hello, Ada"
+
+
+class Quote(NamedTuple):
+    shop: str
+    price: int
+
+
+async def test_the_race_on_the_page_about_durability_buys_from_the_first_shop():
+    async def quote(shop, item):
+        await asyncio.sleep(0.3 if shop == "Slow" else 0)
+        return Quote(shop, 5)
+
+    agent = depute.Agent("Buyer", "Buys")
+    names = {"agent": agent, "asyncio": asyncio, "Context": depute.Context, "quote": quote}
+    names |= {"SHOPS": ["Slow", "Fast"], "order": lambda first: f"Bought from {first.shop}"}
+    exec(
+        re.search(r"```python\n(.*?)```", (ROOT / "docs/durability.md").read_text(), re.S)[1], names
+    )
+    async with connect(agent, replay=True) as remote:
+        task = await remote.send("tea")
+        assert task.status.message.text == "Buy from Fast for 5?"
+        assert (await remote.send("yes", task_id=task)).text == "Bought from Fast"

@@ -100,6 +100,8 @@ MIGRATIONS: list[list[str]] = [
             INDEX by_expiry (expires)
         )""",
     ],
+    # The tables stay, but the log has marks and typed values, which an older depute would misread.
+    [],
 ]
 
 _FORMAT = "CREATE TABLE IF NOT EXISTS depute_format (version INTEGER PRIMARY KEY)"

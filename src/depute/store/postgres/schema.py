@@ -96,6 +96,8 @@ MIGRATIONS: list[list[str]] = [
         )""",
         "CREATE INDEX depute_shelf_by_expiry ON depute_shelf (expires) WHERE expires IS NOT NULL",
     ],
+    # The tables stay, but the log has marks and typed values, which an older depute would misread.
+    ["SELECT 1"],
 ]
 
 

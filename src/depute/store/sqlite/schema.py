@@ -136,6 +136,8 @@ MIGRATIONS: list[list[str]] = [
         )""",
         "CREATE INDEX shelf_by_expiry ON shelf (expires) WHERE expires IS NOT NULL",
     ],
+    # The tables stay, but the log has marks and typed values, which an older depute would misread.
+    [],
 ]
 
 
