@@ -65,3 +65,15 @@ class Snag:
     async def restart(self, remote, deployed=None):
         await happened(self.reached)
         await remote.restart(deployed and agent_of(deployed))
+
+
+FRUIT = ["apple", "fig", "kiwi", "lime", "pear", "plum"]
+
+
+async def same(value):
+    return value
+
+
+def texts(task):
+    result(task)
+    return [artifact.text for artifact in task.artifacts]

@@ -13,6 +13,7 @@ from depute import Agent, Context
 from depute.testing import PausedError
 from tests.replay.agents import (
     DAY,
+    FRUIT,
     Snag,
     across_a_restart,
     agent_of,
@@ -21,78 +22,9 @@ from tests.replay.agents import (
     happened,
     question,
     result,
+    same,
     serving,
 )
-from tests.support.processes import text_of
-
-FRUIT = ["apple", "fig", "kiwi", "lime", "pear", "plum"]
-
-
-async def same(value):
-    return value
-
-
-@pytest.fixture
-def done():
-    return []
-
-
-@pytest.fixture
-def do(done):
-    async def do(what, prompt=""):
-        done.append(what)
-        return f"{prompt}{what}"
-
-    return do
-
-
-GROCER = """
-    import os
-    import signal
-    from pathlib import Path
-
-    from depute import Agent, Context
-
-    agent = Agent("Grocer", "Prices fruit")
-    PROMPT = "Price it"
-
-
-    @agent.skill
-    async def prices(text: str, ctx: Context) -> str:
-        '''Price each fruit.'''
-
-        async def price(prompt: str, item: str) -> str:
-            with open("priced", "a") as priced:
-                priced.write(f"{{item}} {{ctx.idempotency_key}}\\n")
-            if len(Path("priced").read_text().splitlines()) == 4:
-                os.kill(os.getpid(), signal.SIGKILL)
-            return item.upper()
-
-        got, fruit = {{}}, set(text.split())
-        print("order:", *fruit, flush=True)
-        for item in fruit:
-            got[item] = await ctx.step({name}, price, PROMPT, item)
-        return " ".join(got[item] for item in sorted(got))
-"""
-
-
-@pytest.mark.parametrize("name", ["'price'", "f'price {item}'"], ids=["one name", "own names"])
-async def test_the_items_of_a_set_keep_their_results_and_keys_after_a_kill(processes, name):
-    target = processes.write("grocer.py", GROCER.format(name=name))
-    first = await processes.start(target, "--lease", 0.3, env={"PYTHONHASHSEED": "1"})
-    task = await first.send(" ".join(FRUIT), "prices", wait=False)
-    assert await first.exit_code() == -9
-
-    second = await processes.start(target, env={"PYTHONHASHSEED": "2"})
-    assert text_of(await second.reaches(task, "COMPLETED")) == " ".join(FRUIT).upper()
-
-    orders = [each.output.split("order:")[1].split()[:6] for each in (first, second)]
-    assert orders[0] != orders[1]
-    lines = (processes.folder / "priced").read_text().splitlines()
-    cut_off = lines.pop(3)
-    assert cut_off in lines
-    assert sorted(line.split()[0] for line in lines) == FRUIT
-    assert len({line.split()[1] for line in lines}) == len(FRUIT)
 
 
 async def test_parallel_steps_that_a_restart_cuts_off_keep_their_keys_in_another_order():
@@ -427,30 +359,6 @@ async def test_a_deploy_may_make_steps_parallel(do, done):
     assert sorted(done) == FRUIT
 
 
-@pytest.mark.parametrize(
-    ("name", "prompt"), [("price", "old "), ("price", "new "), ("price {}", "old ")]
-)
-async def test_a_finished_loop_that_is_replayed_in_another_order_gives_each_item_its_own(
-    name, prompt, do, done
-):
-    fruit = list(FRUIT)
-
-    def version(prompt):
-        async def skill(text: str, ctx: Context):
-            got = {item: await ctx.step(name.format(item), do, item, prompt) for item in fruit}
-            await ctx.ask("Buy?")
-            return got
-
-        return skill
-
-    async with serving(version("old ")) as remote:
-        task = await remote.send("go")
-        fruit.reverse()
-        await remote.restart(agent_of(version(prompt)))
-        assert result(await answer(remote, task)) == {item: f"old {item}" for item in FRUIT}
-    assert done == FRUIT
-
-
 async def test_identical_steps_in_another_order_stay_with_their_items_or_the_task_pauses(do, done):
     fruit = ["apple", "fig", "kiwi"]
 
@@ -512,3 +420,47 @@ async def test_a_deploy_may_change_a_prompt_that_holds_the_earlier_results(do, d
 
     assert await across_a_restart(version("old"), version("new")) == "old0"
     assert done == list("0123")
+
+
+async def test_a_deploy_may_move_a_step_behind_a_question_and_add_one_of_its_name(do, done):
+    def version(*who):
+        async def skill(text: str, ctx: Context):
+            sent = [await ctx.step("email", do, each) for each in who[:-1]]
+            await ctx.ask("Close?")
+            return [*sent, await ctx.step("email", do, who[-1])]
+
+        return skill
+
+    async def old(text: str, ctx: Context):
+        await ctx.step("email", do, "customer")
+        await ctx.ask("Close?")
+
+    assert await across_a_restart(old, version("audit", "customer")) == ["audit", "customer"]
+    assert done == ["customer", "audit"]
+
+
+async def test_a_deploy_may_add_a_step_of_the_same_name_and_one_of_another(do, done):
+    async def old(text: str, ctx: Context):
+        await ctx.step("email", do, "customer")
+        await ctx.ask("Close?")
+
+    async def new(text: str, ctx: Context):
+        await ctx.step("email", do, "audit")
+        await ctx.step("check", do, "check")
+        await ctx.step("email", do, "customer")
+        await ctx.ask("Close?")
+
+    await across_a_restart(old, new)
+    assert done == ["customer", "audit", "check"]
+
+
+async def test_an_unnamed_question_that_holds_the_time_pauses_until_it_is_accepted():
+    async def skill(text: str, ctx: Context):
+        return await ctx.ask(f"It is {time.time_ns()}. Go on?")
+
+    async with serving(skill) as remote:
+        task = await remote.send("go")
+        with pytest.raises(PausedError, match="name="):
+            await answer(remote, task)
+        await remote.resume(task, accept=True)
+        assert result(await remote.wait(task)) == "yes"

@@ -15,13 +15,10 @@ from tests.replay.agents import (
     answer,
     question,
     result,
+    same,
     serving,
 )
 from tests.support.processes import text_of, until
-
-
-async def same(value):
-    return value
 
 
 async def after(seconds, value):
@@ -399,3 +396,33 @@ async def test_polling_a_task_with_done_counts_the_same_on_replay():
         await remote.restart()
         assert result(await answer(remote, task)) == question(task)
     assert done == list(range(int(question(task))))
+
+
+@also_with_forced_replays
+async def test_tasks_that_share_a_semaphore_do_each_item_once_across_a_restart(replay):
+    snag, slots, done = Snag(), asyncio.Semaphore(2), []
+
+    async def work(ctx, owner, item):
+        await asyncio.sleep(0.01 * (item % 3))
+        if len(done) == 7:
+            await snag()
+        done.append((owner, item, ctx.idempotency_key))
+        return item
+
+    async def skill(text: str, ctx: Context):
+        async def limited(item):
+            async with slots:
+                return await ctx.step("work", work, ctx, text, item)
+
+        for each in asyncio.as_completed([limited(item) for item in range(5)]):
+            await ctx.step("save", same, await each)
+
+    async with serving(skill, replay=replay) as remote:
+        tasks = [await remote.send(owner, wait=False) for owner in "abc"]
+        await snag.restart(remote)
+        for task in tasks:
+            result(await remote.wait(task))
+    # A step that the restart cuts off before its commit runs again, under the same key.
+    assert sorted(each[:2] for each in set(done)) == [
+        (owner, item) for owner in "abc" for item in range(5)
+    ]

@@ -12,13 +12,9 @@ from tests.replay.agents import (
     answer,
     result,
     serving,
+    texts,
 )
 from tests.support.processes import until
-
-
-def texts(task):
-    result(task)
-    return [artifact.text for artifact in task.artifacts]
 
 
 async def nothing():

@@ -21,13 +21,10 @@ from tests.replay.agents import (
     happened,
     question,
     result,
+    same,
     serving,
 )
 from tests.support.processes import until
-
-
-async def same(value):
-    return value
 
 
 async def for_ever():
@@ -557,3 +554,87 @@ async def test_a_loop_of_steps_under_one_time_limit_stops_at_the_same_step(repla
         task = await remote.send("go")
         await remote.restart()
         assert result(await answer(remote, task)) == question(task)
+
+
+async def by_next_of_as_completed(call, seconds):
+    return await next(iter(asyncio.as_completed([call], timeout=seconds)))
+
+
+@pytest.mark.parametrize("wait", ["ask", "authorize"])
+@pytest.mark.parametrize("limit", [by_fail_after, by_next_of_as_completed])
+async def test_another_kind_of_time_limit_around_a_wait_fires_or_is_an_error_that_names_timeout(
+    limit, wait
+):
+    async def skill(text: str, ctx: Context):
+        try:
+            outcome = await limit(getattr(ctx, wait)("Approve?"), 0.5)
+        except* SetupError as errors:
+            outcome = str(errors.exceptions[0])
+        except* TimeoutError:
+            outcome = "fired"
+        return outcome
+
+    async def has_ended():
+        return (await remote.get(task)).state.terminal
+
+    async with serving(skill) as remote:
+        task = await remote.send("go")
+        await until(has_ended, 5)
+        outcome = result(await remote.get(task))
+    assert outcome == "fired" or "timeout=" in outcome
+
+
+@pytest.mark.parametrize("limit", [by_fail_after, by_next_of_as_completed])
+async def test_another_kind_of_time_limit_around_a_long_sleep_fires_or_is_an_error(limit):
+    async def skill(text: str, ctx: Context):
+        outcome = "slept"
+        try:
+            await limit(ctx.sleep(DAY), 0.2)
+        except* (SetupError, TimeoutError):
+            outcome = "stopped"
+        return outcome
+
+    async def has_ended():
+        return (await remote.get(task)).state.terminal
+
+    async with serving(skill) as remote:
+        task = await remote.send("go", wait=False)
+        await until(has_ended, 5)
+        assert result(await remote.get(task)) == "stopped"
+
+
+@also_with_forced_replays
+async def test_a_time_limit_that_ran_out_in_a_plain_await_between_steps_does_so_again(replay):
+    pause = [60]
+
+    async def skill(text: str, ctx: Context):
+        try:
+            async with asyncio.timeout(0.2):
+                await ctx.step("first", str, 1)
+                await asyncio.sleep(pause[0])
+                outcome = "in time"
+        except TimeoutError:
+            outcome = "late"
+        await ctx.ask("Go on?")
+        return outcome
+
+    async with serving(skill, replay=replay) as remote:
+        task = await remote.send("go")
+        pause[0] = 0
+        await remote.restart()
+        assert result(await answer(remote, task)) == "late"
+
+
+async def test_a_time_limit_over_a_step_and_a_plain_await_runs_out_on_replay_too():
+    async def skill(text: str, ctx: Context):
+        try:
+            async with asyncio.timeout(0.5):
+                await ctx.step("first", asyncio.sleep, 0.3)
+                await asyncio.sleep(0.3)
+                outcome = "in time"
+        except TimeoutError:
+            outcome = "late"
+        await ctx.ask("Go on?")
+        return outcome
+
+    assert await across_a_restart(skill) == "late"

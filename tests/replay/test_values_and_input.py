@@ -474,3 +474,20 @@ async def test_a_renamed_field_of_a_result_pauses_the_task_until_its_default_is_
             await answer(remote, task)
         await remote.resume(task, accept=True)
         assert result(await remote.wait(task)) == {"total": 0}
+
+
+async def test_a_step_that_changes_an_object_of_the_skills_own_class_is_an_error():
+    class Basket:
+        def __init__(self):
+            self.total = 0
+
+        async def add(self):
+            self.total += 1
+
+    async def skill(text: str, ctx: Context):
+        basket = Basket()
+        with pytest.raises(SetupError, match="step 'add' has changed 'self'"):
+            await ctx.step("add", basket.add)
+        return await ctx.ask("Go on?")
+
+    assert await across_a_restart(skill) == "yes"

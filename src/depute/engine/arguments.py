@@ -172,6 +172,19 @@ class Arguments:
             label = self._add(label, encoding.text)
             if encoding.is_mutable:
                 self._watched.append(_Watched(label, value, encoding.text, True))
+        else:
+            self._watch_attributes(label, value)
+
+    def _watch_attributes(self, label: str, value: Any) -> None:
+        """An object of the skill's own class may be a client, so it is no part of the identity.
+
+        But if the run has made it and it holds only data, a change to that would be lost.
+        """
+        surroundings = self._surroundings
+        if surroundings.is_own_instance(value) and surroundings.is_local(value):
+            encoding = self._encode(vars(value))
+            if not encoding.shared:
+                self._watched.append(_Watched(label, vars(value), encoding.text, False))
 
     def _add_defaults(
         self, fn: FunctionType, given: int, keywords: dict[str, Any], functions: list[FunctionType]
@@ -239,7 +252,8 @@ class Arguments:
             if encoding.is_mutable:  # `results += [x]` assigns the same list
                 self._watched.append(_Watched(name, value, encoding.text, False, True))
         elif encoding.text is None:
-            return
+            if is_shared:
+                self._watch_attributes(name, value)
         elif not encoding.is_mutable:
             self._add(name, encoding.text)
         elif is_shared or variable.is_alias:

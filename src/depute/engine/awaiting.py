@@ -13,7 +13,14 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from types import AsyncGeneratorType, CoroutineType, FrameType, GeneratorType, MethodType
+from types import (
+    AsyncGeneratorType,
+    CoroutineType,
+    FrameType,
+    FunctionType,
+    GeneratorType,
+    MethodType,
+)
 from typing import Any
 
 Future = asyncio.Future[Any]
@@ -69,8 +76,13 @@ class Awaited:
     delay: float = math.inf
 
 
-def awaited_by(coroutine: Any, future: Future | None, is_own: Callable[[str], bool]) -> Awaited:
-    """What a coroutine that has just yielded `future` waits for. `is_own` tells user code."""
+def awaited_by(
+    coroutine: Any, future: Future | None, is_own: Callable[[str], bool], tasks: Iterable[Future]
+) -> Awaited:
+    """What a coroutine that has just yielded `future` waits for.
+
+    `is_own` tells the user's files, and `tasks` are those that it may have started.
+    """
     if future is None:
         return Awaited(Kind.PLAIN, delay=0)
     if (futures := _leaves(future)) != [future] or isinstance(future, asyncio.Task):
@@ -81,7 +93,7 @@ def awaited_by(coroutine: Any, future: Future | None, is_own: Callable[[str], bo
     if name == "TaskGroup.__aexit__":  # anyio's too
         return Awaited(Kind.TASKS, getattr(frame.f_locals["self"], "_tasks", ()), cancels=True)
     if frame.f_code.co_filename in _PRIMITIVES:
-        return _on_primitive(chain, is_own)
+        return _on_primitive(chain, is_own, tasks)
     if not frame.f_code.co_filename.startswith(_ASYNCIO):
         return Awaited(Kind.PLAIN)
     if name == "sleep":
@@ -106,12 +118,14 @@ def _on_futures(variables: dict[str, Any], waiter: Future) -> Awaited:
     return awaited
 
 
-def _on_primitive(chain: list[tuple[Any, FrameType]], is_own: Callable[[str], bool]) -> Awaited:
+def _on_primitive(
+    chain: list[tuple[Any, FrameType]], is_own: Callable[[str], bool], tasks: Iterable[Future]
+) -> Awaited:
     variables = chain[-1][1].f_locals
     primitive = variables["self"]
     for coroutine, frame in reversed(chain):
         if frame.f_code.co_name == "_wait_for_one":
-            return _on_as_completed(chain, coroutine, primitive)
+            return _on_as_completed(coroutine, primitive, tasks)
         if not frame.f_code.co_filename.startswith(_ASYNCIO):
             # A library waits on a queue or an event for what its socket brings.
             if not is_own(frame.f_code.co_filename):
@@ -121,23 +135,39 @@ def _on_primitive(chain: list[tuple[Any, FrameType]], is_own: Callable[[str], bo
     return Awaited(Kind.LOCK if is_lock else Kind.SIGNAL, primitive=primitive)
 
 
-def _on_as_completed(
-    chain: list[tuple[Any, FrameType]], waiting: Any, done: "asyncio.Queue[Any]"
-) -> Awaited:
+def _on_as_completed(waiting: Any, done: "asyncio.Queue[Any]", tasks: Iterable[Future]) -> Awaited:
     def is_met() -> bool:
         return not done.empty() and done._queue[0] is not None  # type: ignore[attr-defined]
 
-    todo, handle, expire = (), None, None
-    if it := waiting.cr_frame.f_locals.get("self"):  # since Python 3.13
-        todo, handle, expire = it._todo, it._timeout_handle, it._handle_timeout
-    for each in (each for coroutine, _ in chain for each in gc.get_referents(coroutine)):
-        if type(each) is GeneratorType and each.gi_code is asyncio.as_completed.__code__:
-            known = each.gi_frame.f_locals if each.gi_frame else {}
+    def expire() -> None:
+        for each in todo:
+            each.remove_done_callback(callback)
+            done.put_nowait(None)
+        todo.clear()
+
+    todo: set[Future] = set()
+    handle = None
+    if iterator := waiting.cr_frame.f_locals.get("self"):  # since Python 3.13
+        todo, handle, callback = (
+            iterator._todo,
+            iterator._timeout_handle,
+            iterator._handle_completion,
+        )
+    else:
+        for callback in (each for task in tasks for each in _callbacks_of(task)):
+            known = _closure_of(callback)
             if known.get("done") is done:
-                todo, handle, expire = known["todo"], known["timeout_handle"], known["_on_timeout"]
-    timer = TimedWait(handle, expire, is_met) if handle and expire else None
+                todo, handle = known["todo"], known["timeout_handle"]
+                break
+    timer = TimedWait(handle, expire, is_met) if handle else None
     # This is asked again after each of them, so a long list is not gone through.
     return Awaited(Kind.TASKS, list(todo) if len(todo) <= _MAX_LISTED else (), timer=timer)
+
+
+def has_anyio_deadline() -> bool:
+    """Whether the running task is in a cancel scope of anyio's that will run out."""
+    is_in_use = "anyio._backends._asyncio" in sys.modules
+    return is_in_use and sys.modules["anyio"].current_effective_deadline() < math.inf
 
 
 def open_timeouts(coroutine: Any) -> list[asyncio.Timeout]:
@@ -183,12 +213,15 @@ def cancelling_timeout() -> asyncio.Timeout | bool:
     return frame.f_code.co_name == "_cancel_and_wait"
 
 
-def creator_file() -> str:
-    """Inside a task factory: the file of the code that asked for the task."""
+def creator() -> tuple[str, Any]:
+    """Inside a task factory: the file that asks for the task, and what it gave `as_completed`."""
     frame: FrameType | None = sys._getframe(1)
+    batch = None
     while frame and frame.f_globals.get("__name__", "").startswith(_CREATING):
+        if frame.f_code is asyncio.as_completed.__code__:
+            batch = frame.f_locals["fs"]
         frame = frame.f_back
-    return frame.f_code.co_filename if frame else ""
+    return frame.f_code.co_filename if frame else "", batch
 
 
 _CREATING = ("asyncio.", "anyio.", "depute.engine.branches")
@@ -213,12 +246,25 @@ def _shielded_by(future: Future) -> list[Future]:
 
 def _captured(future: Future, name: str) -> Iterator[Future]:
     """The futures that asyncio's callbacks on a future know by a name."""
-    for callback, _ in getattr(future, "_callbacks", None) or ():
-        code = getattr(callback, "__code__", None)
-        if code and name in code.co_freevars and code.co_filename.startswith(_ASYNCIO):
-            value = callback.__closure__[code.co_freevars.index(name)].cell_contents
-            if isinstance(value, asyncio.Future):
-                yield value
+    for callback in _callbacks_of(future):
+        if isinstance(value := _closure_of(callback).get(name), asyncio.Future):
+            yield value
+
+
+def _callbacks_of(future: Future) -> list[Any]:
+    return [callback for callback, _ in getattr(future, "_callbacks", None) or ()]
+
+
+def _closure_of(callback: Any) -> dict[str, Any]:
+    """The variables of a function that asyncio has made."""
+    known = {}
+    if type(callback) is FunctionType and callback.__code__.co_filename.startswith(_ASYNCIO):
+        for name, cell in zip(
+            callback.__code__.co_freevars, callback.__closure__ or (), strict=True
+        ):
+            with contextlib.suppress(ValueError):  # not assigned yet
+                known[name] = cell.cell_contents
+    return known
 
 
 def _chain(awaitable: Any) -> Iterator[tuple[Any, FrameType]]:

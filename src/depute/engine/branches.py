@@ -39,6 +39,9 @@ class Watcher(Protocol):
     def gate(self, branch: "Branch") -> Future | None:
         """A plain await has ended. The branch goes on at once, or when this future is done."""
 
+    def expired_alone(self, branch: "Branch", timeout: asyncio.Timeout) -> None:
+        """An `asyncio.timeout` has run out where nothing can race it."""
+
     def expire(self, branch: "Branch", timeout: asyncio.Timeout) -> None:
         """An `asyncio.timeout` has run out, and waits for `branch.time_out`."""
 
@@ -58,6 +61,8 @@ class Branch:
         self.is_shielded = False
         # Those that have waited. They come at its first await after that.
         self.held_cancels = 0
+        # For one of `as_completed`: its place among those that start with it.
+        self.rank: tuple[int, str] | None = None
         # How often it has stopped for something other than a plain await.
         self.rests = 0
         self._branches = branches
@@ -65,6 +70,9 @@ class Branch:
         self._future: Future | None = None
         self._awaited: Awaited | None = None
         self._has_started = False
+        # The time-outs that were open at its first plain await since its last call, once known.
+        self._after_call: list[asyncio.Timeout] | None = []
+        self._due_timeout: asyncio.Timeout | None = None
         self._gate: Future | None = None
         self._held_error: BaseException | None = None
         self._takes_cancels = False
@@ -92,13 +100,18 @@ class Branch:
     @property
     def has_deadline(self) -> bool:
         """Whether one of asyncio's own timers limits its wait."""
-        return bool((self.call is None and self.awaited.timer) or self.timeouts())
+        return bool(
+            (self.call.has_deadline if self.call else self.awaited.timer) or self.timeouts()
+        )
 
     def resume(self, error: BaseException | None) -> Any:
         """What the task calls to run the coroutine as far as its next await."""
         branches = self._branches
         if not self._has_started:
             self._start()
+            if error is None and (gate := branches.starting_gate(self)):
+                self._gate = gate
+                return next(gate.__await__())
         elif self._gate:
             error = error or self._held_error
             self._gate = self._held_error = None
@@ -118,6 +131,11 @@ class Branch:
         finally:
             del error  # or its traceback would hold this frame, and this frame it
         self._future, self._awaited = future, None
+        if self._after_call is None and not (self.call or branches.is_concurrent):
+            self._after_call = self.timeouts()
+            if self._due_timeout:
+                self.time_out(self._due_timeout)
+                self._due_timeout = None
         if self.held_cancels and not self.is_shielded:
             self._cancel_held()
         if self.call is None and branches.has_library_tasks and not self.is_library:
@@ -154,6 +172,10 @@ class Branch:
 
     # Cancelling.
 
+    def enter_call(self) -> None:
+        self._after_call = None
+        self.take_cancels()
+
     def take_cancels(self) -> None:
         """Have the task's cancels come through here."""
         if not self._takes_cancels:
@@ -170,6 +192,8 @@ class Branch:
                 self._expired[cause] = cause.when()
                 branches.watcher.expire(self, cause)
                 return True
+            if cause in (self._after_call or ()):
+                branches.watcher.expired_alone(self, cause)
             return _cancel(self.task, msg)
         if cause:
             return self._cancel_at_once()
@@ -194,6 +218,10 @@ class Branch:
             return _cancel(self.task)
         finally:
             branches.is_timing_out = before
+
+    def time_out_after_call(self, index: int) -> None:
+        """Have one of the time-outs around its call run out at its next plain await."""
+        self._due_timeout = dict(enumerate(self.timeouts())).get(index)
 
     def end_timed_wait(self) -> None:
         """Have `wait`, `wait_for` or `as_completed` give up now, without waiting for a turn."""
@@ -257,6 +285,9 @@ class Branches:
         self._surroundings = surroundings
         self._by_task: dict[Future, Branch] = {}
         self._between_calls: set[Branch] = set()
+        # What `as_completed` was last given, with the index of each item by its id.
+        self._batch: tuple[Any, dict[int, int]] = (None, {})
+        self._starting: list[tuple[tuple[int, str], Future]] = []
         self._labels: Counter[str] | None = None
 
     def __iter__(self) -> Iterator[Branch]:
@@ -278,7 +309,7 @@ class Branches:
             self._between_calls.add(branch)
         else:
             self._between_calls.discard(branch)
-            branch.take_cancels()
+            branch.enter_call()
 
     def start(self, coroutine: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
         """Run the skill as the main branch."""
@@ -297,16 +328,39 @@ class Branches:
     ) -> "asyncio.Task[Any]":
         """Start a task that a branch has asked for."""
         code = getattr(coroutine, "cr_code", None)
-        is_own = self._is_own(awaiting.creator_file()) or (code and self._is_own(code.co_filename))
+        creator, batch = awaiting.creator()
+        is_own = self._is_own(creator) or (code and self._is_own(code.co_filename))
         branch = Branch(self, coroutine, self._label(parent.label, coroutine), is_library=True)
         if is_own:
             self._admit(branch)
+        if batch is not None:
+            if batch is not self._batch[0]:
+                listed = batch if isinstance(batch, list | tuple) else ()
+                self._batch = batch, {id(each): index for index, each in enumerate(listed)}
+            branch.rank = self._batch[1].get(id(coroutine), 0), branch.label
         branch.task = task = make(_Watched(coroutine, branch.resume))
         if not task.done():  # which an eager one may be
             self._by_task[task] = branch
             if not branch.is_library:
                 branch.take_cancels()
         return task
+
+    def starting_gate(self, branch: Branch) -> Future | None:
+        """`as_completed` starts its tasks in the order of a set, which differs on replay."""
+        if branch.rank is None:
+            return None
+        loop = asyncio.get_running_loop()
+        if not self._starting:
+            loop.call_soon(self._start_in_order)
+        self._starting.append((branch.rank, gate := loop.create_future()))
+        return gate
+
+    def _start_in_order(self) -> None:
+        starting, self._starting = self._starting, []
+        for _, gate in sorted(starting, key=lambda each: each[0]):
+            if not gate.done():
+                gate.set_result(None)
+        self.watcher.unsettle()
 
     def _label(self, parent: str, coroutine: Any) -> str:
         """By what it is called with, since `as_completed` starts its tasks in any order."""
@@ -367,7 +421,7 @@ class Branches:
             self.is_concurrent = len(self.live) != 1 or "" not in self.live
 
     def inspect(self, coroutine: Any, future: Future | None) -> Awaited:
-        awaited = awaiting.awaited_by(coroutine, future, self._is_own)
+        awaited = awaiting.awaited_by(coroutine, future, self._is_own, self._by_task)
         for each in awaited.futures:
             if branch := self._by_task.get(each):
                 if branch.is_library:
@@ -395,10 +449,17 @@ class Branches:
 
     def is_under_deadline(self, branch: Branch) -> bool:
         """Whether a timer of asyncio's would cancel a branch, itself or through one above it."""
-        return bool(branch.timeouts()) or any(
-            each.awaited.timer or self.is_under_deadline(each)
-            for each in self
-            if each.call is None and each.awaited.cancels and branch.task in each.awaited.futures
+        is_in_scope = branch.call is not None and branch.call.has_deadline
+        return (
+            is_in_scope
+            or bool(branch.timeouts())
+            or any(
+                each.awaited.timer or self.is_under_deadline(each)
+                for each in self
+                if each.call is None
+                and each.awaited.cancels
+                and branch.task in each.awaited.futures
+            )
         )
 
     def close(self) -> None:

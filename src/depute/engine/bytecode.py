@@ -56,6 +56,14 @@ def constants(code: CodeType) -> list[str]:
     return [_text(each) for each in code.co_consts if not isinstance(each, CodeType)]
 
 
+def count_constant(code: CodeType, text: str) -> int:
+    """In how many places a string is written in some code and in the functions inside it."""
+    loads = (each for each in dis.get_instructions(code) if each.opname == "LOAD_CONST")
+    # The compiler repeats a `finally` block, so they are counted by where they stand.
+    places = {each.positions for each in loads if each.argval == text}
+    return len(places) + sum(count_constant(child, text) for child in children(code))
+
+
 def _text(constant: object) -> str:
     if isinstance(constant, frozenset):
         return f"{{{','.join(sorted(map(_text, constant)))}}}"

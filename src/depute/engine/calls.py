@@ -4,13 +4,21 @@ import asyncio
 import hashlib
 import math
 from dataclasses import dataclass
+from types import CodeType
 
-from depute.engine.log import Event, Key, Record, Wake
+from depute.engine.log import Event, Family, Key, Record, Wake
 
 # A digest of each of a call's plain-data arguments, by the argument's name.
 Digests = dict[str, str]
 
+# The label of a step's function among its arguments.
+FUNCTION = "fn"
+
 _WORDS = {"ask": "question", "authorize": "request", "delegate": "delegation"}
+
+
+def differing(logged: Digests, given: Digests) -> frozenset[str]:
+    return frozenset(label for label, _ in logged.items() ^ given.items())
 
 
 def describe(key: Key) -> str:
@@ -66,6 +74,8 @@ class Slot:
     at: float | None = None
     is_cleanup: bool = False
     is_passed: bool = False
+    # Its place in the log.
+    number: int = 0
 
 
 @dataclass(eq=False, slots=True)
@@ -84,14 +94,18 @@ class Call:
     may_differ: bool = False
     # It is made after the skill has returned, or been told of its task's end.
     is_cleanup: bool = False
-    # Where the skill makes it, as `file:line`. Only known on replay.
-    line: str = ""
+    # Where the skill makes it. Only known on replay.
+    site: tuple[CodeType, int] | None = None
+    # It is inside a cancel scope of anyio's that has a deadline.
+    has_deadline: bool = False
 
     logged: LoggedCall | None = None
     is_identified: bool = True
-    # It has a result only so that a trial replay can go on, and is in no order.
+    # It has a result only so that a trial can go on, and is in no order.
     is_stand_in: bool = False
     is_awaited: bool = False
+    # Its work is done, and only its end has yet to be logged.
+    has_worked: bool = False
     # It may do what has no record.
     is_admitted: bool = False
     began: float = 0.0
@@ -116,6 +130,14 @@ class Call:
     def has_result(self) -> bool:
         """Whether an earlier run saw it through."""
         return self.logged is not None and self.logged.has_result
+
+    @property
+    def line(self) -> str:
+        return f"{self.site[0].co_filename}:{self.site[1]}" if self.site else ""
+
+    @property
+    def families(self) -> tuple[Family, Family]:
+        return (self.key.kind, self.name), (self.key.kind, f"by {self.args.get(FUNCTION, '')}")
 
     @property
     def identity(self) -> str:

@@ -52,6 +52,11 @@ class Chunks:
             chunk.is_final = True
         self._final = len(self._chunks)
 
+    def undo_final(self) -> None:
+        for chunk in filter(None, self._chunks):
+            chunk.is_final = False
+        self._final = len(self._chunks)
+
     def without(self, is_dropped: Callable[[Chunk], bool]) -> Remainder | None:
         """`None` if no chunk is dropped."""
         kept: list[Artifact] = []

@@ -9,9 +9,11 @@ import contextlib
 import math
 import sys
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from types import CodeType
+from typing import TypeVar, cast
 
 from depute.engine.activity import Wait
+from depute.engine.awaiting import has_anyio_deadline
 from depute.engine.calls import Call, Digests
 from depute.engine.log import Key, Record
 from depute.engine.parking import is_over
@@ -19,6 +21,10 @@ from depute.engine.run import Run
 from depute.engine.run_states import RunState
 
 T = TypeVar("T")
+
+
+class _StandIn(BaseException):
+    """Takes a call of a trial replay out of its work, which it has no record for."""
 
 
 def make_call(run: Run, kind: str, name: str, args: Digests, *, is_inner: bool = False) -> Call:
@@ -29,25 +35,28 @@ def make_call(run: Run, kind: str, name: str, args: Digests, *, is_inner: bool =
     call.is_cleanup = run.state is RunState.CLEANING_UP
     if not is_inner:
         call.branch = branches.current().label
-    run.order.matcher.claim(call, branches.live.__contains__)
+    run.order.matcher.claim(call)
     if run.past.calls:
-        call.line = _own_line(run.host.code.is_own)
+        call.site = _own_site(run.host.code.is_own)
     return call
 
 
-def _own_line(is_own: Callable[[str], bool]) -> str:
+def _own_site(is_own: Callable[[str], bool]) -> tuple[CodeType, int] | None:
     frame = sys._getframe(2)
     while not is_own(frame.f_code.co_filename):
         if frame.f_back is None or frame.f_code.co_name == "resume":
-            return ""
+            return None
         frame = frame.f_back
-    return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+    return frame.f_code, frame.f_lineno
 
 
 async def perform_call(run: Run, call: Call, work: Callable[[Call], Awaitable[T]]) -> T:
     """Do a call's work, and give its outcome when its turn comes."""
     run.check()
     order, call.is_awaited = run.order, True
+    order.matcher.unawaited.discard(call)
+    if call.key.kind != "step":
+        call.has_deadline = has_anyio_deadline()
     branch = order.branches.running() if call.is_inner else order.branches.current()
     if branch and not call.is_inner:
         order.calls[call] = branch
@@ -65,7 +74,12 @@ async def perform_call(run: Run, call: Call, work: Callable[[Call], Awaitable[T]
             await _end(run, call)
             raise
         await _end(run, call)
+        if order.is_replaying:
+            order.samples.update(dict.fromkeys(call.families, value))
         return value
+    except _StandIn:
+        by_name, by_function = call.families
+        return cast(T, order.samples.get(by_name, order.samples.get(by_function)))
     except asyncio.CancelledError:
         if not (run.is_leaving or call.is_inner):
             await _end_cancelled(run, call)
@@ -82,10 +96,11 @@ async def perform_call(run: Run, call: Call, work: Callable[[Call], Awaitable[T]
 
 async def _end(run: Run, call: Call) -> None:
     run.check()
+    call.has_worked = True
     if not (call.is_admitted or call.has_result):
         call.over_at = 0 if call.over_at == math.inf else call.over_at
         await admit(run, call)
-    if call.record:
+    if call.record and not call.is_stand_in:
         run.stamp(call.record)
         run.output.seal()
     if turn := run.order.end(call, "ended"):
@@ -118,6 +133,8 @@ async def _idle(run: Run, call: Call, held: "asyncio.Future[None]") -> None:
         call.is_idle = False
         run.order.held.pop(call, None)
     run.check()
+    if call.is_stand_in and not (call.has_worked or call.has_result):
+        raise _StandIn
 
 
 async def admit(run: Run, call: Call) -> None:

@@ -86,6 +86,8 @@ class Wake(Struct, omit_defaults=True):
     rests: bool = False
     # Which of the branch's open time-outs.
     timeout: int | None = None
+    # That was around a lone branch's last call, and ran out in a plain await after it.
+    is_alone: bool = False
 
 
 # A call began, ended or was cancelled by the skill; the skill was cancelled; none of these.
@@ -117,6 +119,10 @@ class Mark(Struct, omit_defaults=True):
     output: str = ""
 
 
+# Calls that are alike: their kind, and their name or the digest of their function.
+Family = tuple[str, str]
+
+
 class Finding(Struct, kw_only=True, omit_defaults=True):
     """What a trial replay has learnt of the calls that one version of the code makes."""
 
@@ -125,6 +131,10 @@ class Finding(Struct, kw_only=True, omit_defaults=True):
     new: list[str] = field(default_factory=list)
     # Logged calls, with the arguments that they have now. `None` stands for any.
     changed: list[tuple[Key, dict[str, str] | None]] = field(default_factory=list)
+    # Calls whose order varies, as over a set, with the arguments that a deploy has changed in them.
+    unordered: list[tuple[Family, list[str]]] = field(default_factory=list)
+    # What was emitted outside steps may now come in another order, so all of it starts over.
+    resend: bool = False
 
 
 class Redo(Struct, kw_only=True, omit_defaults=True):

@@ -1,61 +1,49 @@
-"""Finds which logged call each call of a replay is, or why none can be.
+"""Finds which logged call each call of a replay is, if it is any.
 
 A call with the name and arguments of a logged one is that one, wherever it stands. Any other call
-waits until the replay is stuck. If a logged call is in its place, it borrows that one's result and
-the replay becomes a trial: it goes on, starting and sending nothing, to see whether a later call
-proves to be the owner. The trial ends in a `Finding`, for the next replay, or in a `Pause`.
+waits until the replay is stuck. If a logged call is then in its place, it borrows that one's
+result, and the replay becomes a trial.
 """
 
-import time
 from collections import deque
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable
+from typing import Any
 
-from depute.engine.calls import Call, Digests, LoggedCall, describe
+from depute.engine.calls import FUNCTION, Call, LoggedCall, describe, differing
 from depute.engine.log import Finding, Key, Pause
 from depute.engine.past import Past
+from depute.engine.trials import ADVICE, Loan, Trial, explain
 
 Name = tuple[str, str]
 Signature = tuple[str, str, frozenset[tuple[str, str]]]
+Expected = Callable[[LoggedCall], bool]
 
-# The label of a step's function among its arguments.
-FUNCTION = "fn"
 # The calls that a skill does not skip unless it has gone another way.
 _ACTIONS = ("step", "ask", "authorize", "delegate")
-# A trial gives calls that have no record another's result, to get past them. This much, at most.
-_MAX_STAND_INS, _STAND_IN_SECONDS = 10_000, 5.0
-_MAX_TRIALS = 8
-_ADVICE = (
-    "The agent's code is the same, so something outside a step has changed, such as the time, a "
-    "random id or a setting. Get that value in a step"
-)
-
-
-@dataclass(eq=False, slots=True)
-class _Loan:
-    call: Call
-    logged: LoggedCall
-    differing: frozenset[str]
-    is_disproved: bool = False
 
 
 class Matcher:
-    def __init__(self, past: Past, code: str) -> None:
+    def __init__(self, past: Past, code: str, skill: Callable[..., Any]) -> None:
+        # Set once the skill has been given a result that may not be its own.
+        self.trial: Trial | None = None
+        # The calls that have a logged one, and have yet to be awaited.
+        self.unawaited: set[Call] = set()
         self._past = past
         self._code = code
+        self._skill = skill
+        self._known = past.findings[code]
         self._uses: dict[Name, int] = {}
         self._highest: dict[Name, int] = {}
         self._new_keys: set[Key] = set()
+        # By signature, and then by the branch that made them.
         self._alike: dict[Signature, dict[str, deque[LoggedCall]]] = {}
         self._unclaimed: dict[Name, dict[LoggedCall, None]] = {}
         # Passed over, though this very code made them.
         self._missed: dict[LoggedCall, None] = {}
-        self._known_new = past.new_calls.get(code, ())
-        self._loans: dict[LoggedCall, _Loan] = {}
-        self._disproved: list[Call] = []
-        self._stand_ins: list[Call] = []
-        self._proven_stand_ins = 0
-        self._trial_ends = 0.0
+        # The sets of arguments that a deploy is seen to have changed, such as a prompt.
+        self._changes = set(self._known.changes)
+        self._varying: dict[Name, set[str]] = {}
+        self._inner_loans: dict[LoggedCall, Call] = {}
         for logged in sorted(past.calls.values(), key=lambda each: each.key.occurrence):
             kind, name, occurrence, _ = logged.key
             self._highest[kind, name] = occurrence
@@ -64,17 +52,7 @@ class Matcher:
                 alike = self._alike.setdefault((kind, name, frozenset(logged.args.items())), {})
                 alike.setdefault(logged.branch, deque()).append(logged)
 
-    @property
-    def is_trial(self) -> bool:
-        """Whether the skill has been given a result that may not be its own."""
-        return bool(self._loans)
-
-    @property
-    def has_time(self) -> bool:
-        """Whether a trial may go on looking for owners."""
-        return time.monotonic() < self._trial_ends
-
-    def claim(self, call: Call, is_live: Callable[[str], bool]) -> None:
+    def claim(self, call: Call) -> None:
         """Give a call that has just been made its logged call, or else a key of its own."""
         kind, name, _, _ = call.key
         self._uses[kind, name] = use = self._uses.get((kind, name), 0) + 1
@@ -82,8 +60,10 @@ class Matcher:
         if not self._past.calls:
             return
         in_place = self._past.calls.get(key)
-        if logged := self._take_alike(call, lambda branch: not is_live(branch)):
+        logged = self._take_alike(call, call.branch)
+        if logged and logged not in self._inner_loans:
             self._give(logged, call)
+            self.unawaited.add(call)
         elif in_place and in_place.args is None and in_place.claimant is None:
             self._give(in_place, call)
         else:
@@ -97,30 +77,28 @@ class Matcher:
         self._new_keys.add(key)
         self._highest[key[:2]] = max(highest, key.occurrence)
 
-    def _take_alike(self, call: Call, may_take_from: Callable[[str], bool]) -> LoggedCall | None:
-        alike = self._alike.get((call.key.kind, call.key.name, frozenset(call.args.items())))
-        if not alike:
-            return None
-        branch = call.branch if call.branch in alike else next(filter(may_take_from, alike), None)
-        if branch is None:
-            return None
-        logged = alike[branch].popleft()
-        if not alike[branch]:
-            del alike[branch]
-        is_free = logged.claimant is None or logged in self._loans
-        return logged if is_free else self._take_alike(call, may_take_from)
+    def _take_alike(self, call: Call, branch: str, *, or_any: bool = False) -> LoggedCall | None:
+        alike = self._alike.get((call.key.kind, call.name, frozenset(call.args.items())))
+        while alike and (branch in alike or or_any):
+            source = branch if branch in alike else next(iter(alike))
+            logged = alike[source].popleft()
+            if not alike[source]:
+                del alike[source]
+            is_lent = logged in self._inner_loans or (self.trial and logged in self.trial.loans)
+            if logged.claimant is None or is_lent:
+                return logged
+        return None
 
     def _give(self, logged: LoggedCall, call: Call) -> None:
-        if loan := self._loans.get(logged):
-            if not loan.is_disproved:
-                self._disproved.append(loan.call)
-            loan.is_disproved = call.is_stand_in = True
-            self._proven_stand_ins = len(self._stand_ins)
+        if self.trial and (loan := self.trial.loans.get(logged)):
+            self.trial.find_owner(loan, call)
+            call.is_stand_in = True
         else:
             logged.claimant = call
         call.logged, call.key = logged, logged.key
         call.is_identified = call.is_in_log = True
-        self._unclaimed[logged.key[:2]].pop(logged, None)
+        if (unclaimed := self._unclaimed.get(logged.key[:2])) is not None:
+            unclaimed.pop(logged, None)
         self._missed.pop(logged, None)
 
     def take_as_it_is(self, key: Key) -> bool:
@@ -136,67 +114,93 @@ class Matcher:
         if self._is_owed(logged):
             self._missed[logged] = None
 
-    def _is_owed(self, logged: LoggedCall) -> bool:
+    def _is_owed(self, logged: LoggedCall, *, even_accepted: bool = False) -> bool:
         """Whether a replay that does not make this call has gone another way than the first run."""
         key = logged.key
         return (
             logged.claimant is None
             and logged.code == self._code
             and key.kind in _ACTIONS
-            and not (logged.is_accepted or logged.is_inner or logged.was_cancelled)
+            and (even_accepted or not logged.is_accepted)
+            and not (logged.is_inner or logged.was_cancelled)
             and (key.kind != "ask" or key in self._past.records)
         )
 
     def is_plainly_new(self, call: Call) -> bool:
         """For a call that comes after the last logged one."""
-        return not (self._loans or self._missed) or call.identity in self._known_new
+        return not (self._missed or self._unclaimed.get((call.key.kind, call.name)))
 
     def place(
-        self, call: Call, next_up: LoggedCall | None, is_expected: Callable[[LoggedCall], bool]
-    ) -> Pause | None:
+        self, call: Call, next_up: LoggedCall | None, is_expected: Expected
+    ) -> Finding | Pause | None:
         """Identify a call of a stuck replay, if that can be done. One that it cannot be is new.
 
         `is_expected` tells the logged calls that a branch which is held up may yet make.
         """
-        if logged := self._take_alike(call, lambda _: True) or self._take_unawaited(call):
+        nearest = next_up.branch if next_up else call.branch
+        logged = (
+            self._take_alike(call, nearest, or_any=True)
+            or self._take_unawaited(call)
+            or self._in_place_whatever_its_arguments(call, next_up)
+        )
+        tolerated = next(filter(None, map(self._known.unordered.get, call.families)), None)
+        if logged:
             self._give(logged, call)
-        elif call.identity in self._known_new:
-            if self._loans:
-                self._stand_in(call)
-        elif logged := self._in_place_whatever_its_arguments(call, next_up):
-            self._give(logged, call)
+        elif tolerated:
+            # The loop goes on in another order, so a record is only for the very same item.
+            if logged := self._closest(call, is_expected, only=tolerated):
+                self._lend(logged, call)
+            elif not self.trial and not self._past.trials and self._past.has_final_chunks:
+                return Finding(code=self._code, resend=True)
+        elif call.identity in self._known.new:
+            pass
         elif logged := self._closest(call, is_expected):
             self._lend(logged, call)
-        elif owed := [
-            each
-            for each in (*self._missed, *filter(None, [next_up]))
-            if self._is_owed(each) and not is_expected(each)
-        ]:
-            # The skill may be going through a set, whose order differs between processes.
-            if owed[0].key.kind == call.key.kind:
-                self._lend(owed[0], call)
-            elif not self._loans:
-                return _explain(call, owed[0])
-        elif self._loans:
-            self._stand_in(call)
+        else:
+            return self._in_another_way(call, next_up, is_expected)
         return None
 
-    def place_inner(self, call: Call) -> Pause | None:
+    def _in_another_way(
+        self, call: Call, next_up: LoggedCall | None, is_expected: Expected
+    ) -> Pause | None:
+        """For a call with a name that no record has left, where this code had made another."""
+        owed = [
+            each
+            for each in (*self._missed, *filter(None, [next_up]))
+            if self._is_owed(each, even_accepted=True) and not is_expected(each)
+        ]
+        # The skill may be going through a set, with a name for each item. Once the operator has
+        # accepted the record, only a call that differs in nothing but its name is taken for it.
+        alike = (each for each in owed if each.key.kind == call.key.kind)
+        logged = next((it for it in alike if not it.is_accepted or it.args == call.args), None)
+        if logged:
+            self._lend(logged, call)
+            return None
+        logged = next((each for each in owed if not each.is_accepted), None)
+        return explain(call, logged) if logged and not self.trial else None
+
+    def place_inner(self, call: Call) -> Finding | Pause | None:
         """A call inside a step is in no order, so it can only be the one with its number."""
-        in_place = self._past.calls.get(call.key._replace(occurrence=self._uses[call.key[:2]]))
-        if in_place and in_place.claimant is None:
-            if in_place.code == self._code and not (in_place.is_accepted or call.may_differ):
-                return _explain(call, in_place)
-            self._give(in_place, call)
         call.is_identified = True
+        for logged, borrower in self._inner_loans.items():
+            if logged.key[:2] == call.key[:2] and logged.args == call.args:
+                return Finding(code=self._code, new=[borrower.identity])
+        in_place = self._past.calls.get(call.key._replace(occurrence=self._uses[call.key[:2]]))
+        if in_place and in_place.claimant is None and call.identity not in self._known.new:
+            if in_place.code == self._code and not in_place.is_accepted:
+                return explain(call, in_place)
+            self._give(in_place, call)
+            self._inner_loans[in_place] = call
         return None
 
     def _take_unawaited(self, call: Call) -> LoggedCall | None:
         """From a twin that was made first but never awaited, and so was never logged."""
-        for occurrence in range(1, self._uses[call.key[:2]] + 1):
-            logged = self._past.calls.get(call.key._replace(occurrence=occurrence))
-            twin = logged.claimant if logged else None
-            if logged and twin and not twin.is_awaited and logged.args == call.args:
+        for twin in self.unawaited:
+            if (
+                (logged := twin.logged)
+                and logged.key[:2] == call.key[:2]
+                and twin.args == call.args
+            ):
                 twin.logged, twin.key = None, call.key
                 twin.is_identified = twin.is_in_log = False
                 return logged
@@ -207,107 +211,76 @@ class Matcher:
     ) -> LoggedCall | None:
         if call.key.kind not in _ACTIONS:
             free = [it for it in self._unclaimed.get(call.key[:2], ()) if not it.is_passed_over]
-            return min(free, key=lambda each: each.branch != call.branch, default=None)
+            own = [each for each in free if each.branch == call.branch or each is next_up]
+            return own[0] if own else None
         if not (next_up and next_up.code and next_up.args is None and next_up.claimant is None):
             return None
         is_renamed = next_up.is_accepted and next_up.key.kind == call.key.kind
         return next_up if is_renamed or next_up.key[:2] == call.key[:2] else None
 
-    def _closest(self, call: Call, is_expected: Callable[[LoggedCall], bool]) -> LoggedCall | None:
+    def _closest(
+        self, call: Call, is_expected: Expected, only: set[frozenset[str]] | None = None
+    ) -> LoggedCall | None:
         """The logged call of the same name whose arguments are most like this one's."""
         best, best_distance = None, (2, 0, True)
-        # What a deploy has changed in this step's other calls, such as a prompt.
-        changes = {it.differing for it in self._loans.values() if it.logged.key[:2] == call.key[:2]}
-        for logged in self._unclaimed.get(call.key[:2], ()):
+        for logged in self._unclaimed.get((call.key.kind, call.name), ()):
             if logged.args is None or (logged.branch != call.branch and is_expected(logged)):
                 continue
-            differing = _differing(logged.args, call.args)
-            if logged.is_passed_over and logged.code != self._code and differing not in changes:
+            changed = differing(logged.args, call.args)
+            is_in_place = not logged.is_passed_over or logged.code == self._code
+            if changed not in only if only else not (is_in_place or changed in self._changes):
                 continue
-            distance = (*_distance(differing), logged.branch != call.branch)
+            distance = (*_distance(changed), logged.branch != call.branch)
             if distance < best_distance:
                 best, best_distance = logged, distance
                 if distance == (0, 1, False):
                     return best
-        for loan in self._loans.values():
-            if loan.logged.key[:2] == call.key[:2] and _distance(loan.differing) > (0, 1):
-                closeness = _distance(_differing(loan.logged.args or {}, call.args))
+        for loan in self.trial.loans.values() if self.trial and not only else ():
+            is_rival = loan.logged.key[:2] == call.key[:2] and loan.owner_differs is None
+            if is_rival and _distance(loan.differing) > (0, 1):
+                closeness = _distance(differing(loan.logged.args or {}, call.args))
                 if closeness < min(_distance(loan.differing), best_distance[:2]):
                     best, best_distance = loan.logged, (*closeness, False)
         return best
 
     def _lend(self, logged: LoggedCall, call: Call) -> None:
-        self._trial_ends = self._trial_ends or time.monotonic() + _STAND_IN_SECONDS
+        trial = self.trial = self.trial or Trial(self._past, self._code, self._skill)
+        changed, is_lent = differing(logged.args or {}, call.args), logged in trial.loans
         self._give(logged, call)
-        differing = _differing(logged.args or {}, call.args)
-        self._loans.setdefault(logged, _Loan(call, logged, differing))
+        if not is_lent:
+            # If what tells the record from its namesakes is the same, it is this call's.
+            is_sure = logged.code != self._code and self._varying_in(logged.key[:2]) - changed
+            trial.lend(Loan(call, logged, changed, is_doubtful=not is_sure))
+        self._changes.add(changed)
 
-    def _stand_in(self, call: Call) -> None:
-        """Let a trial get past a call that has no record, while an owner may yet come."""
-        if len(self._stand_ins) >= _MAX_STAND_INS or not self.has_time:
-            return
-        for loan in self._loans.values():
-            logged = loan.logged
-            is_alike = logged.key[:2] == call.key[:2] or loan.call.name != logged.key.name
-            if is_alike and logged.key.kind == call.key.kind and logged.has_result:
-                self._stand_ins.append(call)
-                call.logged, call.key = logged, logged.key
-                call.is_identified = call.is_stand_in = True
-                return
+    def _varying_in(self, name: Name) -> set[str]:
+        """The arguments that the logged calls of a name do not all share."""
+        if name not in self._varying:
+            given = [it.args for it in self._past.calls.values() if it.key[:2] == name and it.args]
+            self._varying[name] = {label for each in given for label in differing(given[0], each)}
+        return self._varying[name]
 
-    def conclude(self) -> Finding | Pause:
-        """What a trial has shown."""
-        loans = list(self._loans.values())
-        if self._past.trials >= _MAX_TRIALS:
-            return _explain(loans[0].call, loans[0].logged)
-        if self._disproved:
-            # The rest may have had other arguments only because of these, and are tried again.
-            new = (*self._disproved, *self._stand_ins[: self._proven_stand_ins])
-            return Finding(code=self._code, new=[call.identity for call in new])
-        changed: list[tuple[Key, Digests | None]] = []
-        for loan in loans:
-            call, logged = loan.call, loan.logged
-            if logged.code != self._code:
-                # The next replay holds the call to these, which shows up a random argument.
-                changed.append((logged.key, call.args))
-            elif logged.is_accepted or (call.may_differ and call.name == logged.key.name):
-                changed.append((logged.key, None))
-            else:
-                return _explain(call, logged)
-        return Finding(code=self._code, changed=changed)
+    def stand_in(self, call: Call) -> bool:
+        """Whether a trial is to go past a call that has no result."""
+        unclaimed = (
+            each
+            for name, calls in self._unclaimed.items()
+            for each in (calls if name[0] in _ACTIONS else ())
+            if not each.is_inner
+        )
+        return self.trial is not None and self.trial.stand_in(call, unclaimed)
 
     def skipped(self, error: BaseException | None) -> Pause | None:
         """For a skill that has ended: why it should not have, if it should not."""
-        unclaimed: Iterable[LoggedCall] = self._past.calls.values()
-        if logged := next(filter(self._is_owed, unclaimed), None):
-            how = f"raised {type(error).__name__}" if error else "returned"
-            reason = (
-                f"The skill {how} without coming to the {describe(logged.key)}, as it had before."
+        if logged := next(filter(self._is_owed, self._past.calls.values()), None):
+            how, call = (
+                f"raised {type(error).__name__}" if error else "returned",
+                describe(logged.key),
             )
-            return Pause(reason=f"{reason} {_ADVICE}.", call=describe(logged.key))
+            reason = f"The skill {how} without coming to the {call}, as it had before. {ADVICE}"
+            return Pause(reason=reason, call=call)
         return None
 
 
-def _differing(logged: Digests, given: Digests) -> frozenset[str]:
-    return frozenset(name for name, _ in logged.items() ^ given.items())
-
-
-def _distance(differing: frozenset[str]) -> tuple[int, int]:
-    return FUNCTION in differing, len(differing)
-
-
-def _explain(call: Call, logged: LoggedCall) -> Pause:
-    now, before = describe(Key(call.key.kind, call.name, 1)), describe(logged.key)
-    differing = sorted(_differing(logged.args or {}, call.args))
-    if call.name == logged.key.name and call.key.kind == logged.key.kind:
-        arguments = ", ".join(repr(name) for name in differing if name != FUNCTION)
-        what = f"another value for {arguments}" if arguments else "another function"
-        reason = f"The {now} is given {what} than when it was recorded. {_ADVICE}."
-    elif call.is_unnamed and call.key.kind == logged.key.kind:
-        reason = (
-            f"The skill now puts the {now} where it had put the {before}. It has no name, so it is "
-            "known by its text: if that may change, give it a name with name=."
-        )
-    else:
-        reason = f"The skill now comes to the {now} where it had come to the {before}. {_ADVICE}."
-    return Pause(reason=reason, call=now, line=call.line)
+def _distance(changed: frozenset[str]) -> tuple[int, int]:
+    return FUNCTION in changed, len(changed)

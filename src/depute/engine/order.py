@@ -6,22 +6,26 @@ from that order alone, and a replay that keeps to it does the same.
 """
 
 import asyncio
+import functools
 import math
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from depute.engine.arguments import Surroundings
 from depute.engine.awaiting import Future
 from depute.engine.branches import Branch, Branches
 from depute.engine.calls import Call
 from depute.engine.code_version import Code
+from depute.engine.inner_order import InnerOrder
 from depute.engine.journal import Journal
-from depute.engine.log import Entry, Event, Finding, Mark, Pause, Record
+from depute.engine.log import Entry, Event, Family, Finding, Mark, Pause, Record
 from depute.engine.matching import Matcher
 from depute.engine.output import Output
 from depute.engine.past import Past
 from depute.engine.replay import Replay
+from depute.engine.trials import Trial
 from depute.engine.wakes import Wakes
 
 # A branch that sets a future wakes its waiter in the next turn of the loop, and each callback in
@@ -59,16 +63,19 @@ class Order:
         past: Past,
         output: Output,
         code: Code,
+        skill: Callable[..., Any],
         surroundings: Surroundings,
     ) -> None:
         self.branches = Branches(self, code.is_own, surroundings)
-        self.matcher = Matcher(past, code.version)
+        self.matcher = Matcher(past, code.version, skill)
         self.wakes = Wakes(self.branches, self.poke_in)
         # The calls that are being awaited, outside steps.
         self.calls: dict[Call, Branch] = {}
         # Those that wait to be identified, or to go beyond their records.
         self.held: dict[Call, asyncio.Future[None]] = {}
         self.replay = Replay(self, past, output, code.version) if past.order else None
+        # For each family of calls, a value that one has given. A trial makes do with these.
+        self.samples: dict[Family, Any] = {}
         # Calls may not begin, since the run is about to leave or its skill to be cancelled.
         self.is_stopping = False
         self._owner = owner
@@ -88,15 +95,15 @@ class Order:
 
     @property
     def is_replaying(self) -> bool:
-        return self.replay is not None or self.matcher.is_trial
+        return self.replay is not None or self.matcher.trial is not None
 
     # Calls.
 
     def identify(self, call: Call) -> "asyncio.Future[None] | None":
         """For a call that has found no record. Gives what to wait for, if it may yet get one."""
         if call.is_inner:
-            if pause := self.matcher.place_inner(call):
-                self._owner.on_divergence(pause, at_once=True)
+            if divergence := self.matcher.place_inner(call):
+                self._owner.on_divergence(divergence, at_once=True)
                 raise asyncio.CancelledError
         elif self.is_replaying or not self.matcher.is_plainly_new(call):
             return self._hold(call)
@@ -157,36 +164,48 @@ class Order:
 
     def place_held(self) -> bool:
         """Identify the held calls that can be. False if all are new, or there are none."""
-        next_up = self.replay.next_call if self.replay else None
+        matcher, next_up = self.matcher, self.replay.next_call if self.replay else None
         is_placed = False
         for call, released in list(self.held.items()):
             if call.is_identified or released.done():
                 continue
-            if pause := self.matcher.place(call, next_up, self.branches.may_yet_make):
-                self._owner.on_divergence(pause)
+            if divergence := matcher.place(call, next_up, self.branches.may_yet_make):
+                self._owner.on_divergence(divergence)
                 return True
             if call.is_identified:
                 self.release(call, admit=False)
                 is_placed = True
                 if next_up and next_up.claimant:
                     break
-        if self.matcher.is_trial:
+        if matcher.trial:
             self._output.hold_all()
-        return is_placed
+        return is_placed or (matcher.trial is not None and self._stand_in())
+
+    def _stand_in(self) -> bool:
+        """Take a trial past one held call, if that may lead to a record's owner."""
+        for call, released in self.held.items():
+            is_to_be_cancelled = call.is_unwinding or (call.logged and call.logged.was_cancelled)
+            if not (released.done() or is_to_be_cancelled) and self.matcher.stand_in(call):
+                call.is_stand_in = True
+                self.release(call, admit=False)
+                return True
+        return False
 
     def end(self, call: Call, event: Event) -> "asyncio.Future[None] | None":
         """Log how a call has ended. Gives what to wait for before the skill may be told."""
-        if call.is_stand_in or (call.is_inner and (event == "cancelled" or call.has_result)):
-            return None
         logged, call.turn = call.logged, None
+        if call.is_stand_in:
+            return None
+        if call.is_inner and logged and logged.end:
+            return self._inner.turn(logged.end.number, None)
         if logged and logged.end and logged.end.event == event and not call.is_admitted:
             return self._end_again(call)
-        if self.matcher.is_trial and not call.is_admitted:
+        if self.matcher.trial and not call.is_admitted:
             return None
         self.log(event, call, call.record)
         call.record, committed = None, self._journal.flush()
         if call.is_inner:
-            return committed
+            return self._inner.turn(math.inf, committed)
         outcome = _Outcome(call, committed)
         if self.branches.is_concurrent or self._outcomes or self.wakes:
             call.turn = outcome.turn = self._loop.create_future()
@@ -199,7 +218,7 @@ class Order:
     def hold_unlogged_cancel(self, call: Call) -> "asyncio.Future[None] | None":
         """A cancel that a crash kept out of the log came after all that is in it."""
         is_logged = call.logged is not None and call.logged.was_cancelled
-        if self.replay is None or is_logged or call.is_admitted or self.matcher.is_trial:
+        if self.replay is None or is_logged or call.is_admitted or self.matcher.trial:
             return None
         return self._hold(call)
 
@@ -238,6 +257,10 @@ class Order:
             mark.place = self.replay.insert() if self.replay else None
             mark.busy = record is not None and self.is_busy
         self._journal.append(Entry(record=record, mark=mark))
+
+    @functools.cached_property
+    def _inner(self) -> InnerOrder:
+        return InnerOrder()
 
     def _describe(self, call: Call, mark: Mark, record: Record | None) -> None:
         if record is None or record.key != call.key:
@@ -317,6 +340,9 @@ class Order:
         self.poke()
         return self.wakes.hold(branch)
 
+    def expired_alone(self, branch: Branch, timeout: asyncio.Timeout) -> None:
+        self.wakes.note(branch, timeout)
+
     def expire(self, branch: Branch, timeout: asyncio.Timeout) -> None:
         self.wakes.hold_timeout(branch, timeout)
         self.poke()
@@ -376,8 +402,10 @@ class Order:
             return False
         if self.place_held():
             return True
-        if self.matcher.is_trial:
-            return self._await_trial() or self.end_trial()
+        if self.matcher.trial:
+            if not self._await_trial(self.matcher.trial):
+                self._owner.on_divergence(self.matcher.trial.conclude())
+            return True
         if self._overdue and not (self._overdue.is_over or self._overdue.is_idle):
             return True
         if self._is_interrupt_owed:
@@ -396,22 +424,21 @@ class Order:
             self.release(call)
         return True
 
-    def _await_trial(self) -> bool:
+    def _await_trial(self, trial: Trial) -> bool:
         """Whether a branch of a trial is on its way to a call that may prove something."""
-        if self.held or not self.matcher.has_time or not self.branches.is_any_at_work:
+        if self.held or not trial.is_open or not self.branches.is_any_at_work:
             return False
         self.wakes.release_next()
         self.poke_in(0.1)
         return True
 
-    def end_trial(self) -> bool:
-        self._owner.on_divergence(self.matcher.conclude())
-        return True
+    def start_over(self, finding: Finding) -> None:
+        self._owner.on_divergence(finding)
 
     def caught_up(self) -> None:
         """The last logged event has been dealt with."""
         self.replay = None
-        if not self.matcher.is_trial:
+        if not self.matcher.trial:
             self._output.caught_up()
         self.poke()
 

@@ -53,7 +53,7 @@ def check_no_deadline(wait: Wait, order: Order, past: Past) -> bool:
         return True
     wait.over.set_exception(
         SetupError(
-            f"ctx.{call.key.kind}({call.name!r}) is inside asyncio.timeout or wait_for, whose "
+            f"ctx.{call.key.kind}({call.name!r}) is inside a time-out of asyncio's, whose "
             f"timer would not outlive a restart. Use ctx.{call.key.kind}(..., timeout=...)."
         )
     )

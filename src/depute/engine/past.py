@@ -2,11 +2,12 @@
 
 import re
 from collections import defaultdict
+from dataclasses import dataclass, field
 from typing import Any
 
-from depute.engine.calls import LoggedCall, Slot
+from depute.engine.calls import LoggedCall, Slot, differing
 from depute.engine.chunks import Chunks, Remainder
-from depute.engine.log import Entry, Finding, Input, Key, Mark, Origin, Record, read_log
+from depute.engine.log import Entry, Family, Finding, Input, Key, Mark, Origin, Record, read_log
 from depute.engine.pause_history import PauseHistory
 from depute.engine.questions import QuestionTracker
 from depute.protocol.model import Message
@@ -21,6 +22,16 @@ _INNER_NAME = re.compile(r".*#\d+/", re.DOTALL)
 _CALL_KINDS = {"expiry": "ask", "link": "authorize"}
 
 
+@dataclass(slots=True)
+class Findings:
+    """All that trials have found under one version of the code."""
+
+    new: set[str] = field(default_factory=set)
+    # Each is a set of arguments that the version has changed in some call.
+    changes: set[frozenset[str]] = field(default_factory=set)
+    unordered: dict[Family, set[frozenset[str]]] = field(default_factory=dict)
+
+
 class Past:
     def __init__(self, message: Message, origin: Origin | None = None) -> None:
         self.message = message
@@ -30,8 +41,8 @@ class Past:
         self.calls: dict[Key, LoggedCall] = {}
         # What the skill has seen, in the order in which it did.
         self.order: list[Slot] = []
-        # By the version of the code: the calls that are known to have no record.
-        self.new_calls: dict[str, set[str]] = {}
+        # By the version of the code.
+        self.findings: dict[str, Findings] = defaultdict(Findings)
         # How many trial replays there have been since a call last ended, or the task paused.
         self.trials = 0
         # By the message id of the question.
@@ -53,6 +64,11 @@ class Past:
         self.pauses = PauseHistory()
         # Whether the operator has ever said to take the record as it is.
         self.is_accepted = False
+
+    @property
+    def has_final_chunks(self) -> bool:
+        """Whether a replay would leave out anything that was emitted outside steps."""
+        return not self.sent.keys().isdisjoint(self.updates)
 
     def note(self, entry: Entry) -> None:
         """Take in an entry that others than the run may write."""
@@ -141,7 +157,9 @@ class _Reader:
     def _mark(self, mark: Mark, record: Record | None) -> None:
         past, call = self._past, None
         self._code = mark.code or self._code
-        slot = Slot(mark.event, None, mark.wakes, None, mark.thread, mark.took)
+        slot = Slot(
+            mark.event, None, mark.wakes, None, mark.thread, mark.took, number=len(past.records)
+        )
         if mark.event in ("begun", "ended", "cancelled"):
             key = mark.key or (record and record.key)
             assert key
@@ -163,9 +181,21 @@ class _Reader:
     def _finding(self, finding: Finding) -> None:
         past = self._past
         past.trials += 1
-        past.new_calls.setdefault(finding.code, set()).update(finding.new)
+        known = past.findings[finding.code]
+        known.new.update(finding.new)
         for key, args in finding.changed:
-            past.calls[key].args, past.calls[key].code = args, finding.code
+            call = past.calls[key]
+            if args is not None:
+                known.changes.add(differing(call.args or {}, args))
+            call.args, call.code = args, finding.code
+        for family, labels in finding.unordered:
+            known.unordered.setdefault(family, set()).add(frozenset(labels))
+        if finding.resend:
+            for chunks in self._chunks.values():
+                chunks.undo_final()
+            for sent in filter(None, (past.sent, self._sent, *(it.sent for it in past.order))):
+                for artifact_id in sent.keys() & self._chunks.keys():
+                    del sent[artifact_id]
 
     def _unmarked(self, record: Record) -> None:
         """The first format has only records. Its log holds the order of steps, but not of waits."""

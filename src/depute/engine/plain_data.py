@@ -16,6 +16,8 @@ from pathlib import PurePath
 from types import MappingProxyType, SimpleNamespace
 from typing import Any, NamedTuple
 
+from msgspec import UnsetType
+
 from depute.net.file import File
 
 SCALARS = frozenset({str, int, float, bool, type(None)})
@@ -187,6 +189,7 @@ def _value_writer(kind: Any) -> Callable[[Any], str] | None:
         ((PurePath, *_ADDRESSES), lambda value: ascii(str(value))),
         (re.Pattern, lambda value: ascii((value.pattern, value.flags))),
         (File, _file),
+        (UnsetType, repr),
     ]
     for base, write in writers:
         if issubclass(kind, base):

@@ -1,6 +1,7 @@
 """Takes a skill through the events that its earlier runs saw, and decides what to do when stuck."""
 
 import math
+import random
 import time
 from collections import deque
 from typing import TYPE_CHECKING
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING
 from depute.engine.awaiting import Kind
 from depute.engine.branches import Branch
 from depute.engine.calls import Call, LoggedCall, Slot
+from depute.engine.log import Finding, Wake
 from depute.engine.output import Output
 from depute.engine.past import Past
 
@@ -16,9 +18,11 @@ if TYPE_CHECKING:
 
 # How long the other branches wait for one that is in a plain await of which the log says nothing,
 # or that waits for a lock which other tasks share.
-_AT_WORK_SECONDS, _SHARED_SECONDS = 10.0, 2.0
+_AT_WORK_SECONDS, _SHARED_SECONDS = 10.0, 1.0
 # The longest wait for a cancel that came from a timer other than asyncio's.
 _MAX_CANCEL_SECONDS = 60.0
+# How often a replay starts over to get out of a deadlock with others over a shared lock.
+_MAX_BACKOFFS = 5
 
 
 class Replay:
@@ -33,6 +37,8 @@ class Replay:
         self._since: float | None = None
         # Branches that have been waited for in vain, such as a ticker.
         self._given_up: set[Branch] = set()
+        self._backoffs = past.trials
+        self._shared_seconds = _SHARED_SECONDS * 2**past.trials * random.uniform(1, 2)
 
     @property
     def next_call(self) -> LoggedCall | None:
@@ -48,7 +54,8 @@ class Replay:
         while self._slots:
             slot = self._slots[0]
             is_own = slot.call is call.logged
-            if slot.wakes or not (is_own or slot.event == "other"):
+            is_before_wakes = len(self._slots) > 1 and self._slots[1].wakes
+            if slot.wakes or is_before_wakes or not (is_own or slot.event == "other"):
                 return False
             self._pass()
             if is_own and slot.call and slot is slot.call.end:
@@ -62,7 +69,7 @@ class Replay:
             return False
         while self._slots:
             slot = self._slots[0]
-            if slot.wakes and (self._is_alone_at_work or order.wakes.follow(slot.wakes)):
+            if slot.wakes and self._follow(slot.wakes):
                 return True
             if slot.at is not None and self._end_earlier_wait(slot.at):
                 return True
@@ -71,11 +78,11 @@ class Replay:
                 return is_going
         return False
 
-    @property
-    def _is_alone_at_work(self) -> bool:
-        """The plain awaits of a lone branch are not logged, so this comes before any that is."""
+    def _follow(self, wakes: list[Wake]) -> bool:
+        # The plain awaits of a lone branch are not logged, so this one comes before any that is.
         branches = self._order.branches
-        return not branches.is_concurrent and branches.is_any_at_work
+        is_alone_at_work = not branches.is_concurrent and branches.is_any_at_work
+        return is_alone_at_work or self._order.wakes.follow(wakes)
 
     def _take(self, slot: Slot) -> bool | None:
         """As `advance`, but `None` if the slot has been passed without anything going on."""
@@ -91,6 +98,9 @@ class Replay:
         if logged and call and slot is logged.end and not (call.is_over or is_superseded):
             if call.turn and not call.turn.done() and not call.is_admitted:
                 self._pass()
+                if self._slots and (wakes := self._slots[0].wakes) and wakes[0].is_alone:
+                    # The call takes no time now, so that time-out would not run out by itself.
+                    self._order.calls[call].time_out_after_call(wakes.pop(0).timeout or 0)
                 call.turn.set_result(None)
                 self._order.stir()
                 return True
@@ -125,7 +135,7 @@ class Replay:
     def _end_earlier_wait(self, at: float) -> bool:
         """The first format has no event for the end of a wait, so that goes by the clock."""
         first = min(self._order.held, key=lambda call: call.over_at, default=None)
-        if first is None or first.over_at > at or self._order.matcher.is_trial:
+        if first is None or first.over_at > at or self._order.matcher.trial:
             return False
         self._order.release(first)
         return True
@@ -135,12 +145,12 @@ class Replay:
         order = self._order
         # A cancel that the log does not have may be what the next call follows from.
         unwinding = next((call for call in order.held if call.is_unwinding), None)
-        if unwinding and not order.matcher.is_trial:
+        if unwinding and not order.matcher.trial:
             order.release(unwinding)
             return True
         if self._waits_for_work(logged) or order.place_held():
             return True
-        is_trial = order.matcher.is_trial
+        is_trial = order.matcher.trial
         if not is_trial:
             if order.is_interrupt_owed and slot.is_cleanup:
                 order.log_interrupt()
@@ -183,7 +193,13 @@ class Replay:
         if owner and owner.label == logged.branch and owner.call and not owner.call.is_identified:
             return False
         if owner and owner not in self._given_up and branches.is_shared(owner):
-            if self._has_patience(_SHARED_SECONDS):
+            may_back_off = is_same_code and self._backoffs < _MAX_BACKOFFS
+            seconds = self._shared_seconds if may_back_off else _SHARED_SECONDS
+            if self._has_patience(seconds if order.calls else math.inf):
+                return True
+            if may_back_off and owner.awaited.kind is Kind.LOCK:
+                # Its other branches may hold what another replay needs, and that one what it does.
+                order.start_over(Finding(code=self._code))
                 return True
             self._given_up.add(owner)
         working = {each for each in branches if each.is_at_work} - self._given_up

@@ -63,7 +63,7 @@ class Run:
         self.output = Output(journal, past)
         self.activity = Activity()
         self.surroundings = Surroundings(fn, host.state, journal.subject.task_id)
-        self.order = Order(self, journal, past, self.output, host.code, self.surroundings)
+        self.order = Order(self, journal, past, self.output, host.code, fn, self.surroundings)
         # The first commit, for whoever made the task; `None` if the message had been taken.
         self.created: asyncio.Future[Segment | None] | None = None
         # The record of the input, which a task that ends in its first commit has no use for.
@@ -247,8 +247,10 @@ class Run:
 
     def _divergence_at_end(self, error: BaseException | None) -> Finding | Pause | None:
         matcher = self.order.matcher
-        if self._divergence or matcher.is_trial:
-            return self._divergence or matcher.conclude()
+        if self._divergence:
+            return self._divergence
+        if matcher.trial:
+            return matcher.trial.conclude()
         return None if self.journal.ended else matcher.skipped(error)
 
     def _clean_up_branches(self) -> None:
@@ -318,7 +320,7 @@ class Run:
     def pause(self, reason: str, call: str = "", line: str = "") -> NoReturn:
         """Leave, and keep the task until it is resumed."""
         matcher = self.order.matcher
-        why = matcher.conclude() if matcher.is_trial else Pause(reason, call, line)
+        why = matcher.trial.conclude() if matcher.trial else Pause(reason, call, line)
         self.on_divergence(why, at_once=True)
         raise asyncio.CancelledError
 
@@ -382,7 +384,7 @@ class Run:
     def _leave(self, state: RunState) -> None:
         if not self._enter(state):
             return
-        if state is not RunState.FINISHING and not self.order.matcher.is_trial:
+        if state is not RunState.FINISHING and not self.order.matcher.trial:
             self.order.log_the_rest()
         self.order.close()
         if self._has_returned:
@@ -463,7 +465,7 @@ class Run:
 
     def withdraw(self, question: Message) -> None:
         """Close a question that has expired or is no longer needed, if it is the open one."""
-        may_write = not (self.is_leaving or self._divergence or self.order.matcher.is_trial)
+        may_write = not (self.is_leaving or self._divergence or self.order.matcher.trial)
         if may_write and self.journal.is_asking(question):
             self.journal.set_state(TaskState.WORKING)
 

@@ -111,6 +111,12 @@ class Surroundings:
         # A coroutine that is not on this stack may be waiting for the branch that it started.
         return Owner.RUN if is_branch and scope.co_flags & inspect.CO_COROUTINE else Owner.FACTORY
 
+    def is_own_instance(self, value: Any) -> bool:
+        """Whether a value keeps its state in a `__dict__`, and its class is all the user's own."""
+        *classes, _ = type(value).__mro__
+        is_plain = bool(classes) and all(map(self._skill.is_own_class, classes))
+        return is_plain and type(getattr(value, "__dict__", None)) is dict
+
     def is_local(self, value: Any) -> bool:
         """Whether a function of the run, among those now being called, has it in a variable."""
         return self.name_of(value) is None and any(
@@ -214,10 +220,10 @@ class _Skill:
                 return [(None, value.cell_contents)]
             return []
         if kind not in self._classes:
-            self._classes[kind] = kind.__name__ == "SimpleNamespace" or self._is_own_class(kind)
+            self._classes[kind] = kind.__name__ == "SimpleNamespace" or self.is_own_class(kind)
         return _attributes(value) if is_open or self._classes[kind] else []
 
-    def _is_own_class(self, kind: type) -> bool:
+    def is_own_class(self, kind: type) -> bool:
         return self.is_own(filename_of(kind))
 
     def _is_own_module(self, module: Any) -> bool:
@@ -248,7 +254,7 @@ class _Skill:
         elif kind is property:
             yield value.fget
         elif issubclass(kind, type):
-            if self._is_own_class(value):
+            if self.is_own_class(value):
                 members = [each for each in vars(value).items() if not each[0].startswith("__")]
                 self._bind(each for each in members if not callable(each[1]))
                 yield from (*vars(value).values(), *value.__bases__)

@@ -96,6 +96,7 @@ class Wakes:
             if timeout not in (timeouts := branch.timeouts()):
                 return
             wake.timeout = timeouts.index(timeout)
+            wake.is_alone = not (branch.call or self._branches.is_concurrent)
         elif branch.awaited.timer:
             wake.timeout = _TIMED_WAIT
         else:
@@ -188,7 +189,7 @@ class Wakes:
             branch.end_timed_wait()
         else:
             timeout = dict(enumerate(branch.timeouts())).get(hint.timeout or 0)
-            if timeout is None:
+            if timeout is None or hint.is_alone:
                 return False
             self._waiting[branch, timeout] = None
         self._owed = 0

@@ -2,6 +2,7 @@
 
 import re
 
+from depute.engine.authorizing import EXPIRY
 from depute.engine.grants import DECISION, REQUEST
 from depute.engine.log import Entry, Key, Pause, Record, Resume
 from depute.engine.veil import MASK
@@ -42,7 +43,7 @@ class Reading:
         self._ended_at: float | None = None
         # The question that the status puts: its message id, its row and its bar.
         self._question: tuple[str, Row, Bar] | None = None
-        self._questions: dict[Key, tuple[Row, Bar]] = {}
+        self._last_put: dict[tuple[str, str, int], tuple[Row, Bar]] = {}
         self._delegations: dict[tuple[str, int], Bar] = {}
         self._timers: list[Bar] = []
         self._pause: tuple[Row, Bar] | None = None
@@ -157,8 +158,10 @@ class Reading:
             self._call("sleep", record, "wait").bars.append(self._timers[-1])
         elif kind in ("ask", REQUEST) or kind.startswith("delegate question"):
             self._ask(record)
-        elif kind == "expiry":
-            if asked := self._questions.get(record.key._replace(kind="ask")):
+        elif kind in ("expiry", EXPIRY):
+            if asked := self._last_put.get(
+                ("ask" if kind == "expiry" else REQUEST, *record.key[1:3])
+            ):
                 row, bar = asked
                 row.note = bar.label = "Timed out"
                 row.tone = bar.tone = "warn"
@@ -199,7 +202,7 @@ class Reading:
             _, _, earlier = self._question
             earlier.end, earlier.open, earlier.label = record.at, False, "Withdrawn"
         self._question = (record.value, row, bar)
-        self._questions[record.key] = (row, bar)
+        self._last_put[record.key[:3]] = (row, bar)
 
     def _decision(self, key: Key, is_granted: bool) -> None:
         if self._question and self._question[1].id == key.name:
