@@ -18,8 +18,12 @@ agent = Agent("Merchant", "Sells coffee", extensions=[ap2.extension("merchant", 
 @agent.skill
 async def offer(item: Literal["beans"], quantity: int, ctx: Context) -> str:
     """Make a signed offer."""
-    checkout = ap2.Checkout.of(ctx.task_id, SHOP, {BEANS: quantity}, "EUR")
-    return await ctx.step("sign", ap2.sign_offer, checkout, me)
+
+    def sign() -> str:
+        # In the step, since a checkout holds the time at which it expires.
+        return ap2.sign_offer(ap2.Checkout.of(ctx.task_id, SHOP, {BEANS: quantity}, "EUR"), me)
+
+    return await ctx.step("sign", sign)
 
 
 @agent.skill

@@ -39,9 +39,9 @@ def as_skill(agent: SupportsAgentRun, **options: Any) -> SkillFunction:
 
     async def reply(turn: Turn) -> None:
         earlier = [] if _keeps_history(agent) else await turn.earlier()
-        shown: set[str] = set()
 
         async def run(state: Any, answers: Answers) -> Pause | None:
+            shown: set[str] = set()
             if state:
                 session, given = AgentSession.from_dict(state["session"]), _answers(state, answers)
             else:
