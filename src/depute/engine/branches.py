@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 _current: contextvars.ContextVar["Branch | None"] = contextvars.ContextVar(
     "depute.branch", default=None
 )
+# The label of the skill's own task.
+MAIN = ""
 _PLAIN = Awaited(Kind.PLAIN)
 _RUNNING = Awaited(Kind.TASKS)
 _cancel = asyncio.Task.cancel
@@ -32,6 +34,9 @@ class Watcher(Protocol):
 
     def stir(self, relays: int = 0) -> None:
         """The skill's own code has run, and may have woken other branches."""
+
+    def poke_in(self, seconds: float) -> None:
+        """Look again after a while, even if nothing has happened."""
 
     def unsettle(self) -> None:
         """A branch has been let go on, and is about to."""
@@ -126,6 +131,7 @@ class Branch:
             coroutine = self._coroutine
             future = coroutine.send(None) if error is None else coroutine.throw(error)
         except BaseException:
+            _current.set(None)
             self.finish()
             raise
         finally:
@@ -252,10 +258,15 @@ class _Watched(collections.abc.Coroutine[Any, Any, Any]):
         self._resume = resume
 
     def send(self, value: None) -> Any:
-        return self._resume(None)
+        return self.throw(None)
 
     def throw(self, error: Any, *_: Any) -> Any:
-        return self._resume(error)
+        try:
+            return self._resume(error)
+        except BaseException:
+            # The task keeps this object, and the branch keeps the task.
+            del self._resume, error
+            raise
 
     def close(self) -> None:
         self._coroutine.close()
@@ -269,8 +280,6 @@ class _Watched(collections.abc.Coroutine[Any, Any, Any]):
 
 class Branches:
     """The live branches of a run, without its libraries' tasks, by label."""
-
-    main: Branch
 
     def __init__(
         self, watcher: Watcher, is_own: Callable[[str], bool], surroundings: Surroundings
@@ -317,10 +326,10 @@ class Branches:
         factory = loop.get_task_factory()
         if not isinstance(factory, _Factory):
             loop.set_task_factory(_Factory(factory))
-        self.main = self.live[""] = Branch(self, coroutine, "", is_library=False)
-        self.main.task = task = loop.create_task(_Watched(coroutine, self.main.resume))
-        self._by_task[task] = self.main
-        self._between_calls.add(self.main)
+        main = self.live[MAIN] = Branch(self, coroutine, MAIN, is_library=False)
+        main.task = task = loop.create_task(_Watched(coroutine, main.resume))
+        self._by_task[task] = main
+        self._between_calls.add(main)
         return task
 
     def spawn(
@@ -360,7 +369,8 @@ class Branches:
         for _, gate in sorted(starting, key=lambda each: each[0]):
             if not gate.done():
                 gate.set_result(None)
-        self.watcher.unsettle()
+        if not self.is_closed:
+            self.watcher.unsettle()
 
     def _label(self, parent: str, coroutine: Any) -> str:
         """By what it is called with, since `as_completed` starts its tasks in any order."""
@@ -385,10 +395,11 @@ class Branches:
         branch.is_library = False
         self.live[branch.label] = branch
         self._between_calls.add(branch)
-        self.is_concurrent = len(self.live) > 1 or branch is not self.main
-        if not self.main.task.done():
-            self.main.take_cancels()
-        self.watcher.stir()
+        if main := self.live.get(MAIN):
+            main.take_cancels()
+        if not self.is_closed:
+            self.is_concurrent = True
+            self.watcher.stir()
 
     def running(self) -> Branch | None:
         """The branch of the running task, if that is one."""
@@ -408,7 +419,7 @@ class Branches:
 
     def _adopt(self, task: "asyncio.Task[Any]") -> Branch:
         """For a task that no branch has started. Only its calls and its end can be seen."""
-        branch = Branch(self, None, self._label("", None), is_library=True)
+        branch = Branch(self, None, self._label(MAIN, None), is_library=True)
         branch.task, self._by_task[task] = task, branch
         task.add_done_callback(branch.finish)
         return branch
@@ -418,7 +429,7 @@ class Branches:
         self._between_calls.discard(branch)
         if self.live.pop(branch.label, None) and self.is_concurrent:
             self.watcher.stir(awaiting.relays(branch.task))
-            self.is_concurrent = len(self.live) != 1 or "" not in self.live
+            self.is_concurrent = len(self.live) != 1 or MAIN not in self.live
 
     def inspect(self, coroutine: Any, future: Future | None) -> Awaited:
         awaited = awaiting.awaited_by(coroutine, future, self._is_own, self._by_task)
@@ -465,6 +476,7 @@ class Branches:
     def close(self) -> None:
         """From now on the branches are ordinary tasks."""
         self.is_closed, self.is_concurrent = True, False
+        del self.watcher
 
 
 class _Factory:

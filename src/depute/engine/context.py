@@ -154,7 +154,7 @@ class Context:
         step = Step(fn=fn, args=args, retries=retries, timeout=limit, into=into)
         if (run := self._run) is None:
             return self._unrecorded("step", name, step)
-        step.arguments = Arguments(fn, args, run.surroundings)
+        step.arguments = Arguments(fn, args, run.order.surroundings)
         call = self._call(run, "step", name, step.arguments.digests)
         return perform_call(run, call, partial(steps.perform, run, step))
 

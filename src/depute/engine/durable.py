@@ -14,6 +14,7 @@ from typing import TypeVar, cast
 
 from depute.engine.activity import Wait
 from depute.engine.awaiting import has_anyio_deadline
+from depute.engine.branches import MAIN
 from depute.engine.calls import Call, Digests
 from depute.engine.log import Key, Record
 from depute.engine.parking import is_over
@@ -90,7 +91,7 @@ async def perform_call(run: Run, call: Call, work: Callable[[Call], Awaitable[T]
             branch.is_shielded = False
         if branch and not call.is_inner:
             order.branches.set_call(branch, None)
-            if branch is not order.branches.main:
+            if branch.label != MAIN:
                 run.output.branch_passes(call.key)
 
 

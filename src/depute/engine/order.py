@@ -66,9 +66,10 @@ class Order:
         skill: Callable[..., Any],
         surroundings: Surroundings,
     ) -> None:
+        self.surroundings = surroundings
         self.branches = Branches(self, code.is_own, surroundings)
         self.matcher = Matcher(past, code.version, skill)
-        self.wakes = Wakes(self.branches, self.poke_in)
+        self.wakes = Wakes(self.branches)
         # The calls that are being awaited, outside steps.
         self.calls: dict[Call, Branch] = {}
         # Those that wait to be identified, or to go beyond their records.
@@ -87,6 +88,7 @@ class Order:
         self._unlogged: dict[Call, None] = {}
         self._is_interrupt_owed = self.was_interrupted = False
         self._overdue: Call | None = None
+        self._closed_at: int | None = None
         self._unsettled = 0
         self._has_just_woken = False
         self._is_poked = False
@@ -289,7 +291,7 @@ class Order:
 
     def mark_of_question(self) -> Mark:
         """For the record of a question that is put as the run leaves."""
-        return Mark("other", place=self.replay.position if self.replay else None)
+        return Mark("other", place=self._closed_at)
 
     @property
     def is_busy(self) -> bool:
@@ -449,7 +451,13 @@ class Order:
 
     def close(self) -> None:
         """Nothing more is handed over, or held back."""
-        self.branches.close()
+        if self.branches.is_closed:
+            return
         self.wakes.release_all()
+        self.branches.close()
         if self._timer:
             self._timer.cancel()
+        self._closed_at = self.replay.position if self.replay else None
+        # So that the run is freed as it ends, and not by the collector.
+        self.replay = None
+        del self._owner

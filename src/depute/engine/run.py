@@ -4,14 +4,14 @@ import asyncio
 import math
 import time
 from collections.abc import Awaitable, Callable
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from msgspec.structs import replace
 
 from depute.engine import parking, pausing, standing
 from depute.engine.activity import Activity, Wait
 from depute.engine.arguments import Surroundings
-from depute.engine.branches import Branch
+from depute.engine.branches import MAIN, Branch
 from depute.engine.host import Host
 from depute.engine.journal import Journal, LeaseLost
 from depute.engine.log import Entry, Finding, Pause, Record
@@ -27,6 +27,9 @@ from depute.protocol.model import Message, Part
 from depute.protocol.states import TaskState
 from depute.store.interface import Segment
 from depute.store.secrets import Secret
+
+if TYPE_CHECKING:
+    from depute.engine.skills import Skill
 
 # How long a cancelled coroutine gets before its run goes on without it: to unwind, when nothing
 # more is recorded, and to run its cleanup steps, when the task has ended.
@@ -48,7 +51,7 @@ class Run:
         host: Host,
         journal: Journal,
         past: Past,
-        fn: Callable[..., Any],
+        skill: "Skill",
         *,
         resume: bool,
         timeout: float | None,
@@ -56,14 +59,15 @@ class Run:
         self.host = host
         self.journal = journal
         self.past = past
-        self.fn = fn
+        self.fn = skill.fn
+        # Only a skill with a `Context` can make durable calls. Most others never need an order.
+        self._takes_context = skill.context_parameter is not None
+        self._order: Order | None = None
         self.state = RunState.RUNNING
         # Whether the state is one that none follows.
         self.is_leaving = False
         self.output = Output(journal, past)
         self.activity = Activity()
-        self.surroundings = Surroundings(fn, host.state, journal.subject.task_id)
-        self.order = Order(self, journal, past, self.output, host.code, fn, self.surroundings)
         # The first commit, for whoever made the task; `None` if the message had been taken.
         self.created: asyncio.Future[Segment | None] | None = None
         # The record of the input, which a task that ends in its first commit has no use for.
@@ -88,6 +92,14 @@ class Run:
         self._outputs = 0
         self._deadline: asyncio.TimerHandle | None = None
 
+    @property
+    def order(self) -> Order:
+        if self._order is None:
+            surroundings = Surroundings(self.fn, self.host.state, self.journal.subject.task_id)
+            parts = (self.journal, self.past, self.output, self.host.code)
+            self._order = Order(self, *parts, self.fn, surroundings)
+        return self._order
+
     def _enter(self, state: RunState) -> bool:
         """Go to a state, if the table lets it follow the present one."""
         if state not in TRANSITIONS[self.state]:
@@ -100,7 +112,8 @@ class Run:
     async def execute(self, skill: Callable[[], Awaitable[None]]) -> None:
         """Run until the lease is released. Raises if it is lost, or the store fails."""
         watching = await self._hold_to(self.authority) if self.authority else []
-        self._main = main = self.order.branches.start(self._work(skill))
+        start = self.order.branches.start if self._takes_context else asyncio.create_task
+        self._main = main = start(self._work(skill))
         try:
             # A skill that never waits is over after this turn, and costs a single commit.
             await asyncio.sleep(0)
@@ -111,8 +124,10 @@ class Run:
             if self._deadline:
                 self._deadline.cancel()
             self.journal.abandon()
-            self.order.close()
-            for task in (main, *watching, *(each.task for each in self.order.calls.values())):
+            if self._order:
+                self.order.close()
+                watching += [each.task for each in self.order.calls.values()]
+            for task in (main, *watching):
                 task.cancel()
 
     async def _hold_to(self, authority: Authority) -> list[asyncio.Task[None]]:
@@ -139,7 +154,7 @@ class Run:
             entry, journal.secret = self.input
             journal.append(entry)
         self.input = None
-        if not self.is_leaving:
+        if self._order and not self.is_leaving:
             self.order.log_begun()
         closing = self._closing() if self._has_unwound else None
         # The lease is kept until the end has its receipt, so that a crash leaves the task due.
@@ -240,7 +255,7 @@ class Run:
         else:
             self._report(error)
             del error  # whose traceback holds this frame
-        if self._left is None and not self.order.calls:
+        if self._left is None and not (self._order and self.order.calls):
             self._leave(RunState.FINISHING)
         elif not self.is_leaving:
             self._clean_up_branches()
@@ -305,7 +320,7 @@ class Run:
     def _begin_cleanup(self) -> None:
         if self._enter(RunState.CLEANING_UP):
             branches = self.order.branches
-            self._left = [each for each in branches if each.call and each is not branches.main]
+            self._left = [each for each in branches if each.call and each.label != MAIN]
             self._limit_cleanup()
 
     def _limit_cleanup(self, periods: int = _THREAD_PERIODS) -> None:
@@ -384,9 +399,10 @@ class Run:
     def _leave(self, state: RunState) -> None:
         if not self._enter(state):
             return
-        if state is not RunState.FINISHING and not self.order.matcher.trial:
-            self.order.log_the_rest()
-        self.order.close()
+        if self._order:
+            if state is not RunState.FINISHING and not self.order.matcher.trial:
+                self.order.log_the_rest()
+            self.order.close()
         if self._has_returned:
             self._conclude()
         elif self._main and self._has_started:

@@ -114,7 +114,7 @@ class Runner:
         if journal.size > SMALL_BYTES:  # a run keeps its message after the request has ended
             self._bodies.hold(task.id, journal.size)
         past = Past(task.history[0], opening[-1].origin)
-        run = Run(host, journal, past, skill.fn, resume=skill.resume, timeout=skill.timeout)
+        run = Run(host, journal, past, skill, resume=skill.resume, timeout=skill.timeout)
         run.input = (parsed[0], secret) if parsed else None
         run.created = asyncio.get_running_loop().create_future()
         self.held[task.id] = run
@@ -277,12 +277,12 @@ class Runner:
         is_over = journal.ended and (not past.calls or FINISHED in past.notes)
         if failure or self.draining or is_over:
             no_past = Past(past.message, past.origin)
-            run = Run(host, journal, no_past, skill.fn, resume=True, timeout=None)
+            run = Run(host, journal, no_past, skill, resume=True, timeout=None)
             if self.draining:
                 run.stop()
             await _carry_out(run, skill, lambda: _fail(failure))
             return
-        run = Run(host, journal, past, skill.fn, resume=skill.resume, timeout=skill.timeout)
+        run = Run(host, journal, past, skill, resume=skill.resume, timeout=skill.timeout)
         self.held[row.id] = run
         # Whatever was written between the claim and now found no run to tell.
         run.notice()

@@ -25,9 +25,8 @@ Waker = tuple[Branch, asyncio.Timeout | None]
 
 
 class Wakes:
-    def __init__(self, branches: Branches, poke_in: Callable[[float], None]) -> None:
+    def __init__(self, branches: Branches) -> None:
         self._branches = branches
-        self._poke_in = poke_in
         self._waiting: dict[Waker, Future | None] = {}
         self._log: list[Wake] = []
         # The last one logged, until its effects are known: its branch's rests, and the stirs since.
@@ -200,5 +199,5 @@ class Wakes:
 
     def _has_patience(self) -> bool:
         left = self._give_up_at - time.monotonic()
-        self._poke_in(left)
+        self._branches.watcher.poke_in(left)
         return left > 0
