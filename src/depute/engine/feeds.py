@@ -19,10 +19,12 @@ class Feeds:
         # Called after every commit to any log.
         self.on_commit: Callable[[], None] | None = None
 
-    def publish(self, task_id: str, segment: Segment, count: int) -> None:
+    def publish(
+        self, task_id: str, segment: Segment, count: int, *, is_private: bool = False
+    ) -> None:
         """Announce a segment of `count` entries that this process has committed."""
         for follower in self.followers.get(task_id, ()):
-            follower.offer(segment, segment.seq - count)
+            follower.offer(segment, segment.seq - count, is_private)
         if self.on_commit:
             self.on_commit()
 
@@ -77,12 +79,14 @@ class Follower:
         if not followers:
             del self._feeds.followers[self._task_id]
 
-    def offer(self, segment: Segment, after: int) -> None:
-        if after == self.position and not self._behind:
+    def offer(self, segment: Segment, after: int, is_private: bool) -> None:
+        if after != self.position or self._behind:
+            self.look_again()
+        elif is_private:  # such as a step's record, which is not worth waking for
+            self.position = segment.seq
+        else:
             self._next = segment
             self._wake()
-        else:
-            self.look_again()
 
     def look_again(self) -> None:
         self._behind = True

@@ -4,7 +4,7 @@ import asyncio
 import time
 
 from depute.engine.host import Host
-from depute.engine.log import Entry, Subject, change_of, read_log
+from depute.engine.log import PRIVATE, Entry, Subject, change_of, read_log
 from depute.engine.outages import patiently, write_again
 from depute.engine.veil import Veil
 from depute.protocol.model import Message, TaskStatus
@@ -140,7 +140,11 @@ class Journal:
             self.fence = Fence(self.fence.epoch, seq)
             segment = Segment(seq, change.entries)
             if entries:
-                self._host.feeds.publish(self.subject.task_id, segment, len(entries))
+                # A pause, of which readers must learn, comes with a release.
+                is_private = change.kinds == PRIVATE and not change.release
+                self._host.feeds.publish(
+                    change.task_id, segment, change.count, is_private=is_private
+                )
         else:
             segment = Segment(self.fence.seq, b"")
         for flushed in self._flushes[:flushes]:
