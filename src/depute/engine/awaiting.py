@@ -90,7 +90,7 @@ def awaited_by(
     chain = list(_chain(coroutine))
     frame = chain[-1][1]
     name = frame.f_code.co_qualname
-    if name == "TaskGroup.__aexit__":  # anyio's too
+    if name in ("TaskGroup.__aexit__", "TaskGroup._aexit"):  # anyio's too
         return Awaited(Kind.TASKS, getattr(frame.f_locals["self"], "_tasks", ()), cancels=True)
     if frame.f_code.co_filename in _PRIMITIVES:
         return _on_primitive(chain, is_own, tasks)

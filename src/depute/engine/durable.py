@@ -30,10 +30,11 @@ class _StandIn(BaseException):
 
 def make_call(run: Run, kind: str, name: str, args: Digests, *, is_inner: bool = False) -> Call:
     """Come here as the skill makes a call, since the order of that decides between twins."""
-    run.check()
     name = run.journal.veil.in_name(name)
     call, branches = Call(Key(kind, name, 0), name, args, is_inner=is_inner), run.order.branches
     call.is_cleanup = run.state is RunState.CLEANING_UP
+    if run.is_leaving:
+        return call  # which raises when awaited, so that those made beside it are awaited too
     if not is_inner:
         call.branch = branches.current().label
     run.order.matcher.claim(call)
