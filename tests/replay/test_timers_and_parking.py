@@ -129,6 +129,10 @@ async def by_fail_after(call, seconds):
         return await call
 
 
+async def by_next_of_as_completed(call, seconds):
+    return await next(iter(asyncio.as_completed([call], timeout=seconds)))
+
+
 LIMITS = [
     by_timeout,
     by_wait_for,
@@ -140,7 +144,7 @@ LIMITS = [
 
 
 @pytest.mark.parametrize("wait", ["ask", "authorize"])
-@pytest.mark.parametrize("limit", LIMITS)
+@pytest.mark.parametrize("limit", [*LIMITS, by_fail_after, by_next_of_as_completed])
 async def test_a_time_limit_around_a_wait_fires_or_is_an_error_that_names_timeout(limit, wait):
     async def skill(text: str, ctx: Context):
         try:
@@ -161,7 +165,7 @@ async def test_a_time_limit_around_a_wait_fires_or_is_an_error_that_names_timeou
     assert outcome == "fired" or "timeout=" in outcome
 
 
-@pytest.mark.parametrize("limit", LIMITS)
+@pytest.mark.parametrize("limit", [*LIMITS, by_fail_after, by_next_of_as_completed])
 async def test_a_time_limit_around_a_long_sleep_fires_or_is_an_error(limit):
     async def skill(text: str, ctx: Context):
         outcome = "slept"
@@ -554,53 +558,6 @@ async def test_a_loop_of_steps_under_one_time_limit_stops_at_the_same_step(repla
         task = await remote.send("go")
         await remote.restart()
         assert result(await answer(remote, task)) == question(task)
-
-
-async def by_next_of_as_completed(call, seconds):
-    return await next(iter(asyncio.as_completed([call], timeout=seconds)))
-
-
-@pytest.mark.parametrize("wait", ["ask", "authorize"])
-@pytest.mark.parametrize("limit", [by_fail_after, by_next_of_as_completed])
-async def test_another_kind_of_time_limit_around_a_wait_fires_or_is_an_error_that_names_timeout(
-    limit, wait
-):
-    async def skill(text: str, ctx: Context):
-        try:
-            outcome = await limit(getattr(ctx, wait)("Approve?"), 0.5)
-        except* SetupError as errors:
-            outcome = str(errors.exceptions[0])
-        except* TimeoutError:
-            outcome = "fired"
-        return outcome
-
-    async def has_ended():
-        return (await remote.get(task)).state.terminal
-
-    async with serving(skill) as remote:
-        task = await remote.send("go")
-        await until(has_ended, 5)
-        outcome = result(await remote.get(task))
-    assert outcome == "fired" or "timeout=" in outcome
-
-
-@pytest.mark.parametrize("limit", [by_fail_after, by_next_of_as_completed])
-async def test_another_kind_of_time_limit_around_a_long_sleep_fires_or_is_an_error(limit):
-    async def skill(text: str, ctx: Context):
-        outcome = "slept"
-        try:
-            await limit(ctx.sleep(DAY), 0.2)
-        except* (SetupError, TimeoutError):
-            outcome = "stopped"
-        return outcome
-
-    async def has_ended():
-        return (await remote.get(task)).state.terminal
-
-    async with serving(skill) as remote:
-        task = await remote.send("go", wait=False)
-        await until(has_ended, 5)
-        assert result(await remote.get(task)) == "stopped"
 
 
 @also_with_forced_replays

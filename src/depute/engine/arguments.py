@@ -271,7 +271,7 @@ class Arguments:
     def _add(self, label: str, text: str) -> str:
         while label in self.digests:
             label += "'"
-        self.digests[label] = digest(text, self._surroundings.salt)
+        self.digests[label] = self._surroundings.digest(text)
         return label
 
     def _encode(self, value: Any) -> Encoding:

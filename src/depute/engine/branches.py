@@ -12,9 +12,9 @@ from collections.abc import Callable, Coroutine, Generator, Iterator
 from typing import TYPE_CHECKING, Any, Protocol
 
 from depute.engine import awaiting
-from depute.engine.arguments import Surroundings, digest_of
+from depute.engine.arguments import Surroundings
 from depute.engine.awaiting import Awaited, Future, Kind
-from depute.engine.plain_data import SCALARS
+from depute.engine.plain_data import SCALARS, encode
 
 if TYPE_CHECKING:
     from depute.engine.calls import Call, LoggedCall
@@ -386,7 +386,7 @@ class Branches:
                 code.co_name,
                 [each for each in values if type(each) in SCALARS or not outside.name_of(each)],
             ]
-        label = f"{parent}/{digest_of(what, '')[:8]}"
+        label = f"{parent}/{self._surroundings.digest(encode(what).text or '')[:8]}"
         self._labels = labels = self._labels or Counter()
         labels[label] += 1
         return label if labels[label] == 1 else f"{label}.{labels[label]}"
@@ -432,7 +432,10 @@ class Branches:
             self.is_concurrent = len(self.live) != 1 or MAIN not in self.live
 
     def inspect(self, coroutine: Any, future: Future | None) -> Awaited:
-        awaited = awaiting.awaited_by(coroutine, future, self._is_own, self._by_task)
+        try:
+            awaited = awaiting.awaited_by(coroutine, future, self._is_own, self._by_task)
+        except (AttributeError, LookupError):  # a later Python's asyncio is made in another way
+            return _PLAIN
         for each in awaited.futures:
             if branch := self._by_task.get(each):
                 if branch.is_library:

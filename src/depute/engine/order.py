@@ -21,7 +21,9 @@ from depute.engine.code_version import Code
 from depute.engine.inner_order import InnerOrder
 from depute.engine.journal import Journal
 from depute.engine.log import Entry, Event, Family, Finding, Mark, Pause, Record
+from depute.engine.marks import Marks
 from depute.engine.matching import Matcher
+from depute.engine.outcomes import conceal
 from depute.engine.output import Output
 from depute.engine.past import Past
 from depute.engine.replay import Replay
@@ -48,9 +50,8 @@ class Owner(Protocol):
 
 @dataclass(slots=True)
 class _Outcome:
-    """One of this run's own. It is the task's end if it has no call."""
+    """One of this run's own. It is the task's end if it has no turn."""
 
-    call: Call | None
     committed: "asyncio.Future[None] | None"
     turn: "asyncio.Future[None] | None" = None
 
@@ -82,13 +83,14 @@ class Order:
         self._owner = owner
         self._journal = journal
         self._output = output
-        self._unlogged_code = code.version
+        self._marks = Marks(code.version)
         self._outcomes: deque[_Outcome] = deque()
-        # Admitted calls of which the log does not know yet. Most end before it has to.
-        self._unlogged: dict[Call, None] = {}
         self._is_interrupt_owed = self.was_interrupted = False
+        # The wait that ended while the task was parked, and is now on its way to its turn.
         self._overdue: Call | None = None
+        # Where in the logged order the run left, if that was before its end.
         self._closed_at: int | None = None
+        # Turns of the loop until the branches count as settled.
         self._unsettled = 0
         self._has_just_woken = False
         self._is_poked = False
@@ -133,9 +135,8 @@ class Order:
         return released
 
     def _admit(self, call: Call) -> None:
-        call.is_admitted, call.began = True, self._loop.time()
-        if not call.is_in_log:
-            self._unlogged[call] = None
+        call.is_admitted = True
+        self._marks.begin(call)
 
     def release(self, call: Call, *, admit: bool = True) -> None:
         """Let a held call go on."""
@@ -208,7 +209,7 @@ class Order:
         call.record, committed = None, self._journal.flush()
         if call.is_inner:
             return self._inner.turn(math.inf, committed)
-        outcome = _Outcome(call, committed)
+        outcome = _Outcome(committed)
         if self.branches.is_concurrent or self._outcomes or self.wakes:
             call.turn = outcome.turn = self._loop.create_future()
             committed.add_done_callback(self.poke)
@@ -216,6 +217,10 @@ class Order:
             return call.turn
         # Nothing can come before a lone branch's outcome, so its commit is its turn.
         return committed
+
+    @functools.cached_property
+    def _inner(self) -> InnerOrder:
+        return InnerOrder()
 
     def hold_unlogged_cancel(self, call: Call) -> "asyncio.Future[None] | None":
         """A cancel that a crash kept out of the log came after all that is in it."""
@@ -230,7 +235,7 @@ class Order:
             return None
         call.turn = self._loop.create_future()
         if logged and logged.end and logged.end.is_passed:
-            self._outcomes.append(_Outcome(call, None, call.turn))
+            self._outcomes.append(_Outcome(None, call.turn))
         self.poke()
         return call.turn
 
@@ -238,50 +243,29 @@ class Order:
         """The skill has a call's outcome, or the run is leaving."""
         call.is_over = True
         self.calls.pop(call, None)
-        self._unlogged.pop(call, None)
+        self._marks.forget(call)
         if self.replay or self.is_stopping or self._is_interrupt_owed or self.held or self.wakes:
             self.poke()
 
     # The log.
 
     def log(self, event: Event, call: Call | None, record: Record | None = None) -> None:
-        if self._unlogged and event != "begun":
-            if call and event != "other":
-                self._unlogged.pop(call, None)
-            self.log_begun()
-        mark = Mark(event)
-        if call and event != "other":
-            self._describe(call, mark, record)
-        if call and call.is_inner:
-            mark.inner = True
-        else:
+        """Queue an event, after the beginnings of the calls that are under way."""
+        if call:
+            self._marks.forget(call)
+        self.log_begun()
+        self._append(self._marks.of(call, event, record) if call else Mark(event), record)
+
+    def log_begun(self) -> None:
+        for call in self._marks.take_begun():
+            self._append(self._marks.of(call, "begun", None), None)
+
+    def _append(self, mark: Mark, record: Record | None) -> None:
+        if not mark.inner:
             mark.wakes = self.wakes.take()
             mark.place = self.replay.insert() if self.replay else None
             mark.busy = record is not None and self.is_busy
         self._journal.append(Entry(record=record, mark=mark))
-
-    @functools.cached_property
-    def _inner(self) -> InnerOrder:
-        return InnerOrder()
-
-    def _describe(self, call: Call, mark: Mark, record: Record | None) -> None:
-        if record is None or record.key != call.key:
-            mark.key = call.key
-        if not call.is_in_log:
-            call.is_in_log = True
-            mark.args, mark.branch = call.args or None, call.branch
-            mark.code, self._unlogged_code = self._unlogged_code, ""
-        if mark.event == "cancelled" and call.is_admitted:
-            mark.took = round(self._loop.time() - call.began, 3)
-        if mark.event != "begun":
-            mark.thread, mark.output = call.is_from_thread, call.output
-
-    def log_begun(self) -> None:
-        """Before a commit: have the log know of the calls that are under way."""
-        if self._unlogged:
-            calls, self._unlogged = self._unlogged, {}
-            for call in calls:
-                self.log("begun", call)
 
     def log_the_rest(self) -> None:
         """As the run leaves: all that a replay needs in order to get this far."""
@@ -319,7 +303,7 @@ class Order:
         self.log("interrupted", None)
         committed = self._journal.flush()
         committed.add_done_callback(self.poke)
-        self._outcomes.append(_Outcome(None, committed))
+        self._outcomes.append(_Outcome(committed))
 
     def cancel_interrupt(self) -> None:
         """The skill has ended by itself."""
@@ -370,6 +354,13 @@ class Order:
             self._unsettled -= 1
             self.poke()
             return
+        try:
+            self._decide()
+        except Exception as error:  # which the loop would only log, leaving the task to hang
+            if not self.branches.is_closed:
+                self._owner.on_divergence(Pause(conceal(error, "Ordering a run")), at_once=True)
+
+    def _decide(self) -> None:
         self.wakes.settled()
         if self.wakes and self.wakes.release_needless():
             return
@@ -401,7 +392,10 @@ class Order:
     def _go_on(self) -> bool:
         """Past the last logged event: let go whatever has been kept waiting."""
         if self.is_stopping:
-            return False
+            is_owed = self._is_interrupt_owed and not self.matcher.trial
+            if is_owed:
+                self.log_interrupt()
+            return is_owed
         if self.place_held():
             return True
         if self.matcher.trial:

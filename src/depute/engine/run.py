@@ -95,7 +95,9 @@ class Run:
     @property
     def order(self) -> Order:
         if self._order is None:
-            surroundings = Surroundings(self.fn, self.host.state, self.journal.subject.task_id)
+            surroundings = Surroundings(
+                self.fn, self.host.state, self.journal.subject.task_id, self.journal.veil.in_name
+            )
             parts = (self.journal, self.past, self.output, self.host.code)
             self._order = Order(self, *parts, self.fn, surroundings)
         return self._order

@@ -9,7 +9,7 @@ import inspect
 import itertools
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import CellType, CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -56,8 +56,11 @@ class Function(NamedTuple):
 class Surroundings:
     """What outlives one run: globals, the variables around the skill, and the agent's state."""
 
-    def __init__(self, skill_fn: Any, state: Any, salt: str) -> None:
+    def __init__(
+        self, skill_fn: Any, state: Any, salt: str, mask: Callable[[str], str] = str
+    ) -> None:
         self.salt = salt
+        self._mask = mask
         self._state = state
         self._skill = _SKILLS.get(id(skill_fn)) or _remember(skill_fn)
         # An object keeps the verdict of its first sight. A step may put a list of the run's into
@@ -65,6 +68,10 @@ class Surroundings:
         self._verdicts: dict[int, tuple[Any, str | None]] = {}
         self._first_texts: dict[tuple[int, str], tuple[Any, Any, str]] = {}
         self._found: dict[int, Any] | None = None
+
+    def digest(self, text: str) -> str:
+        """Of a value's text without the task's credentials, which a digest would let one guess."""
+        return plain_data.digest(self._mask(text), self.salt)
 
     def function(self, fn: FunctionType) -> Function:
         return self._skill.functions.get(id(fn.__code__)) or self._skill.study(fn)
