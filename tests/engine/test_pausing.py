@@ -5,6 +5,7 @@ import uuid
 import pytest
 
 from depute import (
+    Agent,
     Client,
     Context,
     Message,
@@ -190,6 +191,28 @@ async def test_a_cancelled_task_whose_cleanup_pauses_is_kept_with_its_secrets():
         await remote.restart(payroll("fixed"))
         await remote.skip(0)
         assert await found(remote, task) is None
+
+
+@pytest.mark.every_store(restarts=True)
+@pytest.mark.parametrize("cause", ["misfit", "no skill"])
+async def test_accepting_an_ended_task_gives_up_a_cleanup_that_cannot_run(cause):
+    emptied = Agent("Payroll", "Has another skill")
+    emptied.skill(lambda text: text, id="other", description="Repeats.")
+
+    async with connect(payroll("old")) as remote:
+        task = await remote.send(Order("answer"))
+        await remote.restart(payroll("broken") if cause == "misfit" else emptied)
+        await remote.cancel(task)
+
+        async def is_paused(expected):
+            stored = await found(remote, task)
+            return bool(stored.is_paused or stored.lacks_skill) == expected and not stored.is_held
+
+        await eventually(lambda: is_paused(True))
+        await remote.resume(task.id, accept=True)
+        await remote.skip(0)
+        await eventually(lambda: is_paused(False))
+        assert (await found(remote, task)).due is None
 
 
 async def test_a_task_cancelled_while_paused_is_cleaned_up_by_the_fix():

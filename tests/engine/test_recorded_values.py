@@ -388,7 +388,7 @@ def test_a_record_cannot_name_a_class_to_call_or_a_module_to_import():
     for module, name in (("subprocess", "Popen"), ("this", "Anything")):
         for kind in ("record", "scalar", None):
             entry = {"module": module, "name": name, "kind": kind}
-            with pytest.raises(UnreadableError, match="no such class"):
+            with pytest.raises(UnreadableError, match="none is loaded"):
                 load({"value": {"$": 0, "v": ["true"]}, "classes": [entry]}, True, [], ())
     assert "this" not in sys.modules
 
@@ -528,7 +528,7 @@ def test_another_process_finds_a_moved_or_renamed_class_by_its_annotation(python
     """
     output = python(replay)
     assert output.startswith("[Refused(why='late')] [Declined(why='late')] set()")
-    assert "UnreadableError: The record holds a Refused of the module old" in output
+    assert "UnreadableError: The record needs the class Refused of the module old" in output
 
 
 class Scaled(BaseModel):

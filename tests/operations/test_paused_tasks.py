@@ -36,7 +36,7 @@ async def test_an_operator_finds_a_paused_task_sees_why_and_resumes_it(
 
     await broken.stop()
     done = await depute("store", "tasks", "resume", paused.id, asking.id, "--accept")
-    assert done.fields(paused.id) == ["Resumed."]
+    assert done.fields(paused.id) == ["Resumed. It pauses again if the cause remains."]
     assert "not paused" in done.fields(asking.id)[0]
     shown = (await depute("store", "tasks", "show", paused.id, "--log", "-o", "json")).json
     assert (shown["paused"], shown["log"][-2]["entry"]["resumed"]["accept"]) == (None, True)

@@ -464,3 +464,29 @@ async def test_an_unnamed_question_that_holds_the_time_pauses_until_it_is_accept
             await answer(remote, task)
         await remote.resume(task, accept=True)
         assert result(await remote.wait(task)) == "yes"
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [(["sum up"], ["classify", "sum up briefly"]), (["classify", "sum up"], ["sum up briefly"])],
+    ids=["added", "removed"],
+)
+async def test_a_deploy_that_edits_a_prompt_and_adds_or_removes_a_namesake_pauses(
+    before, after, do, done
+):
+    def version(*prompts):
+        async def skill(text: str, ctx: Context):
+            replies = [await ctx.step("model", do, prompt) for prompt in prompts]
+            await ctx.ask("Send?")
+            return replies
+
+        return skill
+
+    async with serving(version(*before)) as remote:
+        task = await remote.send("go")
+        await remote.restart(agent_of(version(*after)))
+        with pytest.raises(PausedError, match="which record is whose"):
+            await answer(remote, task)
+        assert done == before
+        await remote.resume(task, accept=True)
+        assert result(await remote.wait(task))[0] == before[0]

@@ -8,6 +8,7 @@ import time
 import pytest
 
 from depute import Context, StepError, TaskState
+from depute.engine import intake
 from tests.replay.agents import (
     PATIENCE,
     also_with_forced_replays,
@@ -241,3 +242,78 @@ async def test_a_plain_step_sees_the_context_variables_of_its_branch():
 
     async with serving(skill, replay=True) as remote:
         assert result(await answer(remote, await remote.send("go"))) == ["fr", "de"]
+
+
+TILL = """
+    import asyncio
+    import os
+    import signal
+    import time
+    from pathlib import Path
+
+    from depute import Agent, Context
+
+    agent = Agent("Till", "Takes payments")
+
+
+    def note(line: str) -> str:
+        with open("ledger", "a") as ledger:
+            ledger.write(f"{line}\\n")
+        if not Path("killed").exists():
+            Path("killed").touch()
+            time.sleep(0.2)
+            os.kill(os.getpid(), signal.SIGKILL)
+        return "receipt"
+
+
+    @agent.skill
+    async def buy(text: str, ctx: Context) -> None:
+        '''Pay, and refund if cancelled.'''
+        receipt = await ctx.step("pay", note, "paid")
+        try:
+            await ctx.ask("Ship?")
+        except asyncio.CancelledError:
+            await ctx.step("refund", note, f"refunded {receipt}")
+            raise
+"""
+
+
+async def test_a_plain_step_cut_by_a_kill_is_seen_through_before_a_cancel(processes):
+    target = processes.write("till.py", TILL)
+    first = await processes.start(target, "--lease", 3)
+    task = await first.send("go", "buy", wait=False)
+    assert await first.exit_code() == -9
+    second = await processes.start(target)
+    await second.rpc("CancelTask", {"id": task["id"]})
+    ledger = processes.folder / "ledger"
+    await until(lambda: "refunded" in ledger.read_text(), PATIENCE)
+    assert ledger.read_text().splitlines() == ["paid", "paid", "refunded receipt"]
+
+
+@pytest.mark.sqlite_file
+@pytest.mark.parametrize("where", ["skill", "gather"])
+async def test_a_cancel_that_is_stored_before_a_sleep_ends_comes_at_that_sleep(where, do, done):
+    is_asleep = asyncio.Event()
+
+    async def hold(ctx):
+        await ctx.step("reserve", do, "reserved")
+        try:
+            asyncio.get_running_loop().call_later(0.1, is_asleep.set)
+            await ctx.sleep(0.5)
+        except asyncio.CancelledError:
+            await ctx.step("release", do, "released")
+            raise
+
+    async def skill(text: str, ctx: Context):
+        await (hold(ctx) if where == "skill" else asyncio.gather(hold(ctx)))
+
+    async with serving(skill) as remote:
+        task = await remote.send("go", wait=False)
+        await happened(is_asleep)
+        engine = remote._server.app._engine
+        # As from another replica, of which this one hears only when its next commit fails.
+        engine.runner.held[task.id].notice = lambda: None
+        store = engine.host.store
+        await intake.cancel(store, await store.row(task.id), engine.host.clock, store.write)
+        await until(lambda: len(done) == 2, 10)
+    assert done == ["reserved", "released"]

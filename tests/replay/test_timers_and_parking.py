@@ -595,3 +595,21 @@ async def test_a_time_limit_over_a_step_and_a_plain_await_runs_out_on_replay_too
         return outcome
 
     assert await across_a_restart(skill) == "late"
+
+
+@pytest.mark.parametrize("is_plain", [False, True], ids=["ctx.sleep", "asyncio.sleep"])
+async def test_forced_replays_let_a_question_be_put_beside_a_fast_heartbeat(is_plain, do):
+    async def skill(text: str, ctx: Context):
+        async def beat():
+            while True:
+                await (asyncio.sleep if is_plain else ctx.sleep)(0.05)
+                await ctx.step("beat", do, "beat")
+
+        heart = asyncio.create_task(beat())
+        try:
+            return await ctx.ask("Go on?")
+        finally:
+            heart.cancel()
+
+    async with serving(skill, replay=True) as remote:
+        assert result(await answer(remote, await remote.send("go"))) == "yes"

@@ -6,6 +6,7 @@ It also notices a step that changes the run's data, since a replay would not rep
 import copy
 import dataclasses
 import functools
+import io
 from collections.abc import Callable
 from types import (
     BuiltinMethodType,
@@ -21,10 +22,12 @@ from typing import Any
 from depute.engine import bytecode, closures
 from depute.engine.plain_data import SCALARS, Encoding, digest, encode, scalar_text
 from depute.engine.surroundings import Function, Owner, Surroundings
+from depute.engine.traits import traits_of
 
 __all__ = ["Arguments", "Surroundings", "digest_of"]
 
 _UNSET = object()
+_BUFFERS = (io.BytesIO, io.StringIO)
 
 
 def digest_of(value: Any, salt: str) -> str:
@@ -57,6 +60,7 @@ class Arguments:
         "_tried",
         "_watched",
         "digests",
+        "used_iterator",
     )
 
     def __init__(
@@ -70,6 +74,8 @@ class Arguments:
         # The labels of captured variables that nothing but the step reads.
         self._private: tuple[str, ...] = ()
         self.digests: dict[str, str] = {}
+        # The label of an iterator that an earlier step has been given too.
+        self.used_iterator: str | None = None
         surroundings.refresh()
         functions = self._add_call(fn, args)
         if functions:
@@ -86,7 +92,7 @@ class Arguments:
             return self._fn, self._args
         if is_first:
             for each in self._watched:
-                each.text = self._encode(each.value).text
+                each.text = self._state_of(each.value)
         if not concurrent:
             self._tried = self._watched
             return self._fn, self._args
@@ -102,7 +108,8 @@ class Arguments:
         """
         for each in self._watched if self._tried is None else self._tried:
             is_counter = has_retried and each.label in self._private
-            if not is_counter and self._encode(each.value).text != each.text:
+            is_closed = isinstance(each.value, _BUFFERS) and each.value.closed
+            if not (is_counter or is_closed) and self._state_of(each.value) != each.text:
                 return each.label
         for label, cell, before in self._rebound:
             if (now := _content(cell)) is not before and not (may_retry and label in self._private):
@@ -155,6 +162,9 @@ class Arguments:
         instance = fn.__self__
         if instance is None or isinstance(instance, ModuleType):
             return
+        if isinstance(instance, _BUFFERS) or _is_iterator(instance):
+            self._watch_live("self", instance)
+            return
         encoding = self._encode(instance)
         # A list that is in none of the run's variables may be part of any object at all.
         if encoding.text and (not encoding.is_mutable or self._surroundings.is_local(instance)):
@@ -173,15 +183,28 @@ class Arguments:
             if encoding.is_mutable:
                 self._watched.append(_Watched(label, value, encoding.text, True))
         else:
-            self._watch_attributes(label, value)
+            self._add_traits(value)
+            self._watch_live(label, value)
 
-    def _watch_attributes(self, label: str, value: Any) -> None:
-        """An object of the skill's own class may be a client, so it is no part of the identity.
+    def _add_traits(self, value: Any) -> None:
+        known = self._surroundings.traits
+        if id(value) not in known:
+            known[id(value)] = value, traits_of(value, self._surroundings)
+        for label, text in known[id(value)][1]:
+            self._add(label, text)
 
-        But if the run has made it and it holds only data, a change to that would be lost.
-        """
+    def _watch_live(self, label: str, value: Any) -> None:
+        """If the run has made an object that holds only data, a change to that would be lost."""
         surroundings = self._surroundings
-        if surroundings.is_own_instance(value) and surroundings.is_local(value):
+        if isinstance(value, _BUFFERS):
+            if surroundings.name_of(value) is None:
+                self._watched.append(_Watched(label, value, None, False, True))
+        elif _is_iterator(value):
+            if surroundings.name_of(value) is None:
+                if id(value) in surroundings.iterators:
+                    self.used_iterator = label
+                surroundings.iterators[id(value)] = value
+        elif surroundings.is_own_instance(value) and surroundings.is_local(value):
             encoding = self._encode(vars(value))
             if not encoding.shared:
                 self._watched.append(_Watched(label, vars(value), encoding.text, False))
@@ -240,7 +263,9 @@ class Arguments:
         name, value = variable.name, _content(cell)
         encoding = self._encode(value)
         if owner is Owner.FACTORY:
-            if encoding.text and not (encoding.is_mutable or variable.is_rebound_anywhere):
+            if encoding.text is None:
+                self._add_traits(value)
+            elif not (encoding.is_mutable or variable.is_rebound_anywhere):
                 self._add(name, encoding.text)
             return
         is_shared = bool(variable.readers.difference(*(each.places for each in reached)))
@@ -252,8 +277,9 @@ class Arguments:
             if encoding.is_mutable:  # `results += [x]` assigns the same list
                 self._watched.append(_Watched(name, value, encoding.text, False, True))
         elif encoding.text is None:
-            if is_shared:
-                self._watch_attributes(name, value)
+            self._add_traits(value)
+            if is_shared or _is_iterator(value):
+                self._watch_live(name, value)
         elif not encoding.is_mutable:
             self._add(name, encoding.text)
         elif is_shared or variable.is_alias:
@@ -273,6 +299,11 @@ class Arguments:
             label += "'"
         self.digests[label] = self._surroundings.digest(text)
         return label
+
+    def _state_of(self, value: Any) -> str | None:
+        if isinstance(value, _BUFFERS):
+            return None if value.closed else self._encode(value.getvalue()).text
+        return self._encode(value).text
 
     def _encode(self, value: Any) -> Encoding:
         return encode(value, self._surroundings.name_of)
@@ -306,6 +337,13 @@ def _with_copies(fn: Any, copies: dict[int, Any]) -> Any:
     if type(fn) is MethodType:
         return MethodType(fn.__func__, copies.get(id(fn.__self__), fn.__self__))
     return copies.get(id(fn), fn)
+
+
+def _is_iterator(value: Any) -> bool:
+    """One of Python's own, which is used up by being read. A file or a cursor is not meant."""
+    kind = type(value)
+    is_builtin = kind.__module__ in ("builtins", "itertools")
+    return is_builtin and (hasattr(kind, "__next__") or hasattr(kind, "__anext__"))
 
 
 def _content(cell: CellType) -> Any:

@@ -7,8 +7,10 @@ run knows whether its branches have settled, and can keep one from going on befo
 import asyncio
 import collections.abc
 import contextvars
-from collections import Counter
+import zlib
+from collections import Counter, defaultdict
 from collections.abc import Callable, Coroutine, Generator, Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
 
 from depute.engine import awaiting
@@ -296,7 +298,7 @@ class Branches:
         self._between_calls: set[Branch] = set()
         # What `as_completed` was last given, with the index of each item by its id.
         self._batch: tuple[Any, dict[int, int]] = (None, {})
-        self._starting: list[tuple[tuple[int, str], Future]] = []
+        self._starting: list[tuple[Branch, Future]] = []
         self._labels: Counter[str] | None = None
 
     def __iter__(self) -> Iterator[Branch]:
@@ -333,7 +335,7 @@ class Branches:
         return task
 
     def spawn(
-        self, parent: Branch, coroutine: Any, make: Callable[[Any], "asyncio.Task[Any]"]
+        self, parent: Branch, coroutine: Any, make: Callable[[Any, str], "asyncio.Task[Any]"]
     ) -> "asyncio.Task[Any]":
         """Start a task that a branch has asked for."""
         code = getattr(coroutine, "cr_code", None)
@@ -347,7 +349,7 @@ class Branches:
                 listed = batch if isinstance(batch, list | tuple) else ()
                 self._batch = batch, {id(each): index for index, each in enumerate(listed)}
             branch.rank = self._batch[1].get(id(coroutine), 0), branch.label
-        branch.task = task = make(_Watched(coroutine, branch.resume))
+        branch.task = task = make(_Watched(coroutine, branch.resume), branch.label)
         if not task.done():  # which an eager one may be
             self._by_task[task] = branch
             if not branch.is_library:
@@ -361,16 +363,30 @@ class Branches:
         loop = asyncio.get_running_loop()
         if not self._starting:
             loop.call_soon(self._start_in_order)
-        self._starting.append((branch.rank, gate := loop.create_future()))
+        self._starting.append((branch, gate := loop.create_future()))
         return gate
 
     def _start_in_order(self) -> None:
         starting, self._starting = self._starting, []
-        for _, gate in sorted(starting, key=lambda each: each[0]):
+        starting.sort(key=lambda each: each[0].rank or ())
+        self._number_twins([branch for branch, _ in starting])
+        for _, gate in starting:
             if not gate.done():
                 gate.set_result(None)
         if not self.is_closed:
             self.watcher.unsettle()
+
+    def _number_twins(self, ranked: list[Branch]) -> None:
+        """Those that only live objects tell apart have been numbered in the order of a set."""
+        twins: dict[tuple[str, str], list[Branch]] = defaultdict(list)
+        for branch in ranked:
+            if self.live.get(branch.label) is branch:
+                parent, _, name = branch.label.rpartition("/")
+                twins[parent, name.partition(".")[0]].append(branch)
+        for group in twins.values():
+            labels = sorted((each.label for each in group), key=lambda it: (len(it), it))
+            for branch, label in zip(group, labels, strict=True):
+                branch.label, self.live[label] = label, branch
 
     def _label(self, parent: str, coroutine: Any) -> str:
         """By what it is called with, since `as_completed` starts its tasks in any order."""
@@ -482,6 +498,17 @@ class Branches:
         del self.watcher
 
 
+class _Task(asyncio.Task[Any]):
+    """In a set, such as `asyncio.wait` gives, these stand in the same order on replay."""
+
+    def __init__(self, label: str, coroutine: Any, **options: Any) -> None:
+        self._hash = zlib.crc32(label.encode())
+        super().__init__(coroutine, **options)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+
 class _Factory:
     """A loop's task factory. Tasks that no branch starts are made as they were before."""
 
@@ -493,12 +520,14 @@ class _Factory:
         if parent and parent.call is None and parent.task is asyncio.current_task(loop):
             branches = parent._branches
             if not (branches.is_closed or isinstance(coroutine, _Watched)):
-                return branches.spawn(parent, coroutine, lambda it: self._make(loop, it, options))
+                return branches.spawn(parent, coroutine, partial(self._make, loop, options))
         if self._before is None:
             return asyncio.Task(coroutine, loop=loop, **options)
         return self._before(loop, coroutine, **options)
 
-    def _make(self, loop: asyncio.AbstractEventLoop, coroutine: Any, options: Any) -> Any:
+    def _make(
+        self, loop: asyncio.AbstractEventLoop, options: Any, coroutine: Any, label: str
+    ) -> Any:
         if self._before is None:
-            return asyncio.Task(coroutine, loop=loop, **options)
+            return _Task(label, coroutine, loop=loop, **options)
         return self._before(loop, coroutine, **options)

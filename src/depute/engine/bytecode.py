@@ -41,6 +41,15 @@ def uses(code: CodeType) -> Uses:
     return Uses(frozenset(read), frozenset(rebound), free, frozenset(names))
 
 
+@functools.lru_cache(maxsize=4096)
+def makes_set(code: CodeType) -> bool:
+    return (
+        not {"set", "frozenset"}.isdisjoint(code.co_names)
+        or any(each.opname == "BUILD_SET" for each in dis.get_instructions(code))
+        or any(each.co_name == "<setcomp>" for each in children(code))
+    )
+
+
 def enclosing(outer: CodeType, code: CodeType) -> list[CodeType]:
     """The scopes from `code`'s parent out to `outer`. Empty if it is not defined in there."""
     for child in children(outer):

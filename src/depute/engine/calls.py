@@ -21,6 +21,11 @@ def differing(logged: Digests, given: Digests) -> frozenset[str]:
     return frozenset(label for label, _ in logged.items() ^ given.items())
 
 
+def distance(changed: frozenset[str]) -> tuple[int, int]:
+    """How far apart two calls are that differ in these arguments."""
+    return FUNCTION in changed, len(changed)
+
+
 def describe(key: Key) -> str:
     """A call, for an operator: `step 'pay'`."""
     name = key.name if len(key.name) <= 120 else f"{key.name[:120]}..."
@@ -38,6 +43,8 @@ class LoggedCall:
     branch: str = ""
     code: str = ""
     is_inner: bool = False
+    # It began in a thread.
+    is_in_thread: bool = False
     # The operator has said to take it as it is.
     is_accepted: bool = False
     # How it ended, if it has.
@@ -50,6 +57,11 @@ class LoggedCall:
     @property
     def has_result(self) -> bool:
         return self.end is not None and self.end.event == "ended"
+
+    @property
+    def outlasts_cancel(self) -> bool:
+        """Whether it gave a result from a thread, or would have but for a crash."""
+        return self.has_result and self.end.is_from_thread if self.end else self.is_in_thread
 
     @property
     def was_cancelled(self) -> bool:
@@ -115,6 +127,8 @@ class Call:
     over_at: float = math.inf
     # It has been cancelled, and has work to do before the skill is told.
     is_unwinding: bool = False
+    # It is a wait whose end came too late: the task had been cancelled.
+    is_overtaken: bool = False
     is_in_log: bool = False
     is_over: bool = False
     # Done when the skill may have its outcome.

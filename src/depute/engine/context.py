@@ -155,6 +155,11 @@ class Context:
         if (run := self._run) is None:
             return self._unrecorded("step", name, step)
         step.arguments = Arguments(fn, args, run.order.surroundings)
+        if label := step.arguments.used_iterator:
+            raise SetupError(
+                f"The step {name!r} is given an iterator, {label!r}, that an earlier step had. A "
+                "replay would not move it on. Loop over it outside the steps, or make it a list."
+            )
         call = self._call(run, "step", name, step.arguments.digests)
         return perform_call(run, call, partial(steps.perform, run, step))
 

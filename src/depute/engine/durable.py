@@ -68,8 +68,8 @@ async def perform_call(run: Run, call: Call, work: Callable[[Call], Awaitable[T]
             await asyncio.sleep(0)
         if not call.is_identified and (identified := order.identify(call)):
             await _idle(run, call, identified)
-        if branch and call.logged and call.logged.end and call.logged.end.is_from_thread:
-            branch.is_shielded = call.has_result
+        if branch and call.logged and call.logged.outlasts_cancel:
+            branch.is_shielded = True
         try:
             value = await work(call)
         except Exception:
@@ -108,7 +108,10 @@ async def _end(run: Run, call: Call) -> None:
     if turn := run.order.end(call, "ended"):
         call.is_idle = True
         await turn
-    if run.host.replay and call.is_admitted and not call.is_inner:
+    if call.is_overtaken:
+        call.is_overtaken = call.is_admitted = False
+        await _end(run, call)
+    elif run.host.replay and call.is_admitted and not call.is_inner:
         await run.force_replay()
 
 

@@ -2,9 +2,10 @@
 
 import asyncio
 import time
+from collections.abc import Collection
 
 from depute.engine.host import Host
-from depute.engine.log import PRIVATE, Entry, Subject, change_of, read_log
+from depute.engine.log import PRIVATE, Entry, Key, Subject, change_of, read_log
 from depute.engine.outages import patiently, write_again
 from depute.engine.veil import Veil
 from depute.protocol.model import Message, TaskStatus
@@ -82,6 +83,18 @@ class Journal:
     def rewrite_last(self) -> None:
         """Take up a change to `last_queued`."""
         self._lines[-1] = encode(self._entries[-1])
+
+    def take_back_ends(self, keys: Collection[Key]) -> set[Key]:
+        """Have the queued ends of some calls say only that they have begun. Gives those found."""
+        found = set()
+        for index, entry in enumerate(self._entries):
+            mark = entry.mark
+            key = mark and (mark.key or (entry.record and entry.record.key))
+            if mark and key and mark.event == "ended" and key in keys:
+                mark.event = "begun"
+                self._lines[index] = encode(entry)
+                found.add(key)
+        return found
 
     def set_state(self, state: TaskState, message: Message | None = None) -> None:
         """Queue a new status, if the table of states lets it follow the present one."""

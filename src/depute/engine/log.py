@@ -112,6 +112,7 @@ class Mark(Struct, omit_defaults=True):
     wakes: list[Wake] | None = None
     # Other branches were on the move, so `Record.sent` is not where the skill stood at its turn.
     busy: bool = False
+    # The call runs in a thread, which no cancel stops.
     thread: bool = False
     # Seconds that a cancelled call had run.
     took: float = 0
@@ -133,6 +134,8 @@ class Finding(Struct, kw_only=True, omit_defaults=True):
     changed: list[tuple[Key, dict[str, str] | None]] = field(default_factory=list)
     # Calls whose order varies, as over a set, with the arguments that a deploy has changed in them.
     unordered: list[tuple[Family, list[str]]] = field(default_factory=list)
+    # The labels of live objects' traits that are not the same in every run.
+    unstable: list[str] = field(default_factory=list)
     # What was emitted outside steps may now come in another order, so all of it starts over.
     resend: bool = False
 

@@ -36,6 +36,7 @@ class Marks:
             mark.code, self._code = self._code, ""
         if event == "cancelled" and call.is_admitted:
             mark.took = round(time.monotonic() - call.began, 3)
+        mark.thread = call.is_from_thread
         if event != "begun":
-            mark.thread, mark.output = call.is_from_thread, call.output
+            mark.output = call.output
         return mark

@@ -9,9 +9,10 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from depute.engine.calls import FUNCTION, Call, LoggedCall, describe, differing
+from depute.engine.calls import Call, Digests, LoggedCall, describe, differing, distance
 from depute.engine.log import Finding, Key, Pause
 from depute.engine.past import Past
+from depute.engine.traits import is_trait
 from depute.engine.trials import ADVICE, Loan, Trial, explain
 
 Name = tuple[str, str]
@@ -49,8 +50,13 @@ class Matcher:
             self._highest[kind, name] = occurrence
             self._unclaimed.setdefault((kind, name), {})[logged] = None
             if logged.args is not None:
+                logged.args = self._stable(logged.args)
                 alike = self._alike.setdefault((kind, name, frozenset(logged.args.items())), {})
                 alike.setdefault(logged.branch, deque()).append(logged)
+
+    def _stable(self, args: Digests) -> Digests:
+        unstable = self._past.unstable
+        return {k: v for k, v in args.items() if k not in unstable} if unstable else args
 
     def claim(self, call: Call) -> None:
         """Give a call that has just been made its logged call, or else a key of its own."""
@@ -59,6 +65,7 @@ class Matcher:
         call.key = key = Key(kind, name, use)
         if not self._past.calls:
             return
+        call.args = self._stable(call.args)
         in_place = self._past.calls.get(key)
         logged = self._take_alike(call, call.branch)
         if logged and logged not in self._inner_loans:
@@ -157,6 +164,8 @@ class Matcher:
         elif logged := self._closest(call, is_expected):
             self._lend(logged, call)
         else:
+            if self.trial and next_up:
+                self.trial.note_added(call)
             return self._in_another_way(call, next_up, is_expected)
         return None
 
@@ -187,7 +196,8 @@ class Matcher:
                 return Finding(code=self._code, new=[borrower.identity])
         in_place = self._past.calls.get(call.key._replace(occurrence=self._uses[call.key[:2]]))
         if in_place and in_place.claimant is None and call.identity not in self._known.new:
-            if in_place.code == self._code and not in_place.is_accepted:
+            is_other = not all(map(is_trait, differing(in_place.args or {}, call.args)))
+            if is_other and in_place.code == self._code and not in_place.is_accepted:
                 return explain(call, in_place)
             self._give(in_place, call)
             self._inner_loans[in_place] = call
@@ -222,7 +232,7 @@ class Matcher:
         self, call: Call, is_expected: Expected, only: set[frozenset[str]] | None = None
     ) -> LoggedCall | None:
         """The logged call of the same name whose arguments are most like this one's."""
-        best, best_distance = None, (2, 0, True)
+        best, best_rank = None, (2, 0, True)
         for logged in self._unclaimed.get((call.key.kind, call.name), ()):
             if logged.args is None or (logged.branch != call.branch and is_expected(logged)):
                 continue
@@ -230,17 +240,17 @@ class Matcher:
             is_in_place = not logged.is_passed_over or logged.code == self._code
             if changed not in only if only else not (is_in_place or changed in self._changes):
                 continue
-            distance = (*_distance(changed), logged.branch != call.branch)
-            if distance < best_distance:
-                best, best_distance = logged, distance
-                if distance == (0, 1, False):
+            rank = (*distance(changed), logged.branch != call.branch)
+            if rank < best_rank:
+                best, best_rank = logged, rank
+                if rank == (0, 1, False):
                     return best
         for loan in self.trial.loans.values() if self.trial and not only else ():
             is_rival = loan.logged.key[:2] == call.key[:2] and loan.owner_differs is None
-            if is_rival and _distance(loan.differing) > (0, 1):
-                closeness = _distance(differing(loan.logged.args or {}, call.args))
-                if closeness < min(_distance(loan.differing), best_distance[:2]):
-                    best, best_distance = loan.logged, (*closeness, False)
+            if is_rival and distance(loan.differing) > (0, 1):
+                closeness = distance(differing(loan.logged.args or {}, call.args))
+                if closeness < min(distance(loan.differing), best_rank[:2]):
+                    best, best_rank = loan.logged, (*closeness, False)
         return best
 
     def _lend(self, logged: LoggedCall, call: Call) -> None:
@@ -280,7 +290,3 @@ class Matcher:
             reason = f"The skill {how} without coming to the {call}, as it had before. {ADVICE}"
             return Pause(reason=reason, call=call)
         return None
-
-
-def _distance(changed: frozenset[str]) -> tuple[int, int]:
-    return FUNCTION in changed, len(changed)

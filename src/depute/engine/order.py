@@ -33,6 +33,7 @@ from depute.engine.wakes import Wakes
 # A branch that sets a future wakes its waiter in the next turn of the loop, and each callback in
 # between, as in `gather` or `wait`, adds one. Longer chains of them are counted where they begin.
 _SETTLING_TURNS = 4
+_WAITS = ("ask", "authorize", "sleep")
 
 
 class Owner(Protocol):
@@ -151,10 +152,12 @@ class Order:
 
     def releasable(self) -> list[Call]:
         """Once the skill has been told of its task's end, only cleanup may begin."""
+        if not self.was_interrupted:
+            return list(self.held)
         return [
             call
             for call in self.held
-            if not self.was_interrupted or call.is_cleanup or self.calls[call].task.cancelling()
+            if call.is_cleanup or self.calls[call].task.cancelling() or self.calls[call].is_shielded
         ]
 
     def give_up_waiting(self, waits: list["asyncio.Future[None]"]) -> None:
@@ -289,6 +292,12 @@ class Order:
         """The task has ended. From now on no call begins until the skill has been told."""
         self._is_interrupt_owed = True
         self.poke()
+
+    def overtake_waits(self) -> None:
+        """A wait whose end is not committed when the task's is gets the cancel instead."""
+        waits = {it.key: it for it in self.calls if it.key.kind in _WAITS and not it.is_unwinding}
+        for key in self._journal.take_back_ends(waits):
+            waits[key].is_overtaken = True
 
     @property
     def is_interrupt_owed(self) -> bool:

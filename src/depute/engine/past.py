@@ -43,6 +43,8 @@ class Past:
         self.order: list[Slot] = []
         # By the version of the code.
         self.findings: dict[str, Findings] = defaultdict(Findings)
+        # The traits that trials have found to differ from run to run.
+        self.unstable: set[str] = set()
         # How many trial replays there have been since a call last ended, or the task paused.
         self.trials = 0
         # By the message id of the question.
@@ -62,8 +64,8 @@ class Past:
         # Artifacts with chunks that nothing made final.
         self.unfinished: dict[str, Remainder] = {}
         self.pauses = PauseHistory()
-        # Whether the operator has ever said to take the record as it is.
-        self.is_accepted = False
+        # Whether the operator has ever said to take the record as it is, and after the task's end.
+        self.is_accepted = self.is_cleanup_accepted = False
 
     @property
     def has_final_chunks(self) -> bool:
@@ -134,6 +136,7 @@ class _Reader:
             elif entry.resumed:
                 past.trials = 0
                 past.is_accepted |= entry.resumed.accept
+                past.is_cleanup_accepted = entry.resumed.accept and self._has_ended
                 for call in past.calls.values() if entry.resumed.accept else ():
                     call.is_accepted = True
 
@@ -166,7 +169,9 @@ class _Reader:
             if (call := past.calls.get(key)) is None:
                 call = LoggedCall(key, mark.args or {}, mark.branch, self._code, mark.inner)
                 past.calls[key] = call
-            if mark.event != "begun":
+            if mark.event == "begun":
+                call.is_in_thread = mark.thread
+            else:
                 # A call may be cancelled between the commit of its result and its turn.
                 call.end, call.record, past.trials = slot, record or call.record, 0
                 self._kept.add(mark.output)
@@ -183,6 +188,7 @@ class _Reader:
         past.trials += 1
         known = past.findings[finding.code]
         known.new.update(finding.new)
+        past.unstable.update(finding.unstable)
         for key, args in finding.changed:
             call = past.calls[key]
             if args is not None:

@@ -414,8 +414,8 @@ class _Reader:
         layout = cls and layout_of(cls)
         if cls is None or not layout:
             raise UnreadableError(
-                f"The record holds a {entry['name']} of the module {entry['module']}, and no such "
-                "class is loaded; define or import it at the top level of the skill's module."
+                f"The record needs the class {entry['name']} of the module {entry['module']}, and "
+                "none is loaded; define or import it at the top level of the skill's module."
             )
         required = {name: default is None for name, default in layout.fields.items()}
         recorded = entry.get("fields", [])

@@ -6,7 +6,7 @@ from depute.engine.log import Entry, Pause, Resume, Subject, change_of, not_foun
 from depute.engine.pause_history import read_pauses
 from depute.protocol.errors import UnsupportedOperationError
 from depute.protocol.states import TaskState
-from depute.store.interface import Fence, Store
+from depute.store.interface import Change, Fence, Store
 from depute.store.sql.search import Found, find
 from depute.store.sql.store import SqlStore
 
@@ -23,6 +23,12 @@ async def resume(store: Store, task_id: str, clock: Callable[[], float], *, acce
     assert isinstance(store, SqlStore)
     while found := await find(store, task_id):
         row, now = found.row, clock()
+        if found.lacks_skill and accept and row.status.state.terminal:
+            # Its cleanup is given up.
+            fence = Fence(row.epoch, row.seq)
+            if await store.write(Change(task_id=task_id, fence=fence, release=True)) is not None:
+                return
+            continue
         if found.lacks_skill:
             raise UnsupportedOperationError(_missing_skill(found))
         if (await read_pauses(store, task_id)).current is None:

@@ -17,7 +17,7 @@ from depute.engine.journal import Journal, LeaseLost
 from depute.engine.log import Entry, Finding, Pause, Record
 from depute.engine.order import Order
 from depute.engine.outages import patiently
-from depute.engine.outcomes import conceal, printable, verdict_in
+from depute.engine.outcomes import conceal, log, printable, verdict_in
 from depute.engine.output import Output
 from depute.engine.past import FINISHED, Past
 from depute.engine.run_states import TRANSITIONS, RunState
@@ -192,6 +192,8 @@ class Run:
         if was_open and self.journal.ended:
             # The replay for its cleanup comes first.
             self._divergence = None if self.is_leaving else self._divergence
+            if self._order and not self._has_returned:
+                self.order.overtake_waits()
             self._interrupt()
         return bool(news)
 
@@ -353,7 +355,13 @@ class Run:
     def _leave_diverged(self) -> None:
         if isinstance(self._divergence, Finding):
             self.journal.append(Entry(finding=self._divergence))
-        self._leave(RunState.PAUSING if isinstance(self._divergence, Pause) else RunState.RELEASING)
+            self._leave(RunState.RELEASING)
+        elif self._divergence and self.past.is_cleanup_accepted:
+            task_id, why = self.journal.subject.task_id, self._divergence.describe()
+            log.warning("Task %s has ended, and its cleanup is given up. %s", task_id, why)
+            self._leave(RunState.FINISHING)
+        else:
+            self._leave(RunState.PAUSING)
 
     def on_idle(self) -> None:
         order = self.order
@@ -475,8 +483,10 @@ class Run:
 
     async def force_replay(self) -> None:
         """For tests: give way to a replay, unless that would cut something short."""
-        is_at_work = self.order.branches.is_any_at_work
-        if self._resume and not (self.activity.steps or is_at_work):
+        order = self.order
+        is_at_work = order.branches.is_any_at_work or order.held or order.wakes
+        is_asking = parking.next_question(self.activity.waits, self.journal)
+        if self._resume and not (self.activity.steps or is_at_work or is_asking):
             self._leave(RunState.RELEASING)
             await asyncio.sleep(0)
             self.check()

@@ -1,12 +1,14 @@
 """Steps: calls whose results are recorded, so that a replay does not make them again."""
 
 import inspect
+import traceback
 import uuid
 from collections.abc import Awaitable, Coroutine
 from typing import Any, get_args, get_origin
 
 from depute import tracing
 from depute.engine import durable, results, traced
+from depute.engine.calling import is_async
 from depute.engine.calls import Call, describe
 from depute.engine.conversion import convert
 from depute.engine.host import Host
@@ -40,14 +42,17 @@ def stable_id(task_id: str, key: Key) -> str:
 async def perform(run: Run, step: Step, call: Call) -> Any:
     """A user's step: its value from its record, or from running it."""
     if not call.has_result:
+        call.is_from_thread = not is_async(step.fn)
         await durable.admit(run, call)
     # One that was cancelled after its commit has a record too, should it be wanted after all.
     if call.logged and call.logged.record:
         return await _recorded(run, step, call)
-    if run.host.code.uses_idempotency_keys and (
+    # A key must stay with its arguments, in whatever order a replay makes the calls. And a thread
+    # that a crash cuts short must be seen through, even if its task has been cancelled by then.
+    has_key = run.host.code.uses_idempotency_keys and (
         len(call.args) > 1 or run.order.branches.is_concurrent
-    ):
-        # Its key must stay with these arguments, in whatever order a replay makes the calls.
+    )
+    if has_key or (call.is_from_thread and not call.is_inner):
         run.order.log_begun()
         await run.journal.flush()
     run.activity.count_step(1)
@@ -63,7 +68,7 @@ async def perform(run: Run, step: Step, call: Call) -> Any:
             return await _keep(run, step, record, value)
     finally:
         run.activity.count_step(-1)
-    raise _error_of(record) from failure
+    raise _error_of(record, failure)
 
 
 def _check_unchanged(label: str | None, record: Record) -> None:
@@ -148,7 +153,7 @@ async def perform_own(run: Run, step: Step, call: Call, key: Key | None = None) 
         else:
             call.record = record
     if record.error:
-        raise _error_of(record) from failure
+        raise _error_of(record, failure)
     return codec(step.into).read(record.value)
 
 
@@ -172,9 +177,12 @@ async def _attempt(step: Step, key: Key, host: Host, run: Run | None, call: Call
     return tried
 
 
-def _error_of(record: Record) -> Exception:
+def _error_of(record: Record, failure: BaseException | None = None) -> Exception:
+    """A replay has no `__cause__` to give, so the first run has the failure only as a note."""
     assert record.error
     kind, detail = record.error
-    if kind in _RAISED_AS_THEY_ARE:
-        return _RAISED_AS_THEY_ARE[kind](detail)
-    return StepError(record.key.name, kind, detail)
+    as_it_is = _RAISED_AS_THEY_ARE.get(kind)
+    error = as_it_is(detail) if as_it_is else StepError(record.key.name, kind, detail)
+    if failure and not verdict_in(failure):
+        error.add_note(f"In the step:\n{''.join(traceback.format_exception(failure)).rstrip()}")
+    return error

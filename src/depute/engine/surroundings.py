@@ -29,7 +29,8 @@ _LOOP_FILES = frozenset(
     for name in ("events.py", "base_events.py", "runners.py")
 )
 _LEAVES = plain_data.SCALARS | {bytes, type, ModuleType}
-_SEQUENCES = (list, tuple, collections.deque)
+_SETS = (set, frozenset)
+_SEQUENCES = (list, tuple, collections.deque, *_SETS)
 _CONTAINERS = (dict, *_SEQUENCES)
 
 
@@ -68,6 +69,11 @@ class Surroundings:
         self._verdicts: dict[int, tuple[Any, str | None]] = {}
         self._first_texts: dict[tuple[int, str], tuple[Any, Any, str]] = {}
         self._found: dict[int, Any] | None = None
+        self._in_sets: set[int] = set()
+        # By the id of a live object: the object, and its traits when it was first seen.
+        self.traits: dict[int, tuple[Any, list[tuple[str, str]]]] = {}
+        # By id, the run's iterators that a step has been given.
+        self.iterators: dict[int, Any] = {}
 
     def digest(self, text: str) -> str:
         """Of a value's text without the task's credentials, which a digest would let one guess."""
@@ -85,7 +91,7 @@ class Surroundings:
         verdict = self._verdicts.get(id(value))
         if verdict is None:
             if self._found is None:
-                self._found = self._skill.search(self._state)
+                self._found = self._skill.search(self._state, self._in_sets)
             path = self._found.get(id(value))
             verdict = self._verdicts[id(value)] = (value, path and _dotted(path))
         return verdict[1]
@@ -118,6 +124,9 @@ class Surroundings:
         # A coroutine that is not on this stack may be waiting for the branch that it started.
         return Owner.RUN if is_branch and scope.co_flags & inspect.CO_COROUTINE else Owner.FACTORY
 
+    def is_own_class(self, kind: type) -> bool:
+        return self._skill.is_own_class(kind)
+
     def is_own_instance(self, value: Any) -> bool:
         """Whether a value keeps its state in a `__dict__`, and its class is all the user's own."""
         *classes, _ = type(value).__mro__
@@ -126,12 +135,22 @@ class Surroundings:
 
     def is_local(self, value: Any) -> bool:
         """Whether a function of the run, among those now being called, has it in a variable."""
-        return self.name_of(value) is None and any(
-            each is value
-            for frame in _frames()
-            if self._skill.is_own(frame.f_code.co_filename)
-            for each in frame.f_locals.values()
+        return self.name_of(value) is None and any(each is value for each in self._locals())
+
+    def may_be_from_set(self, value: Any) -> bool:
+        """Whether it is in a set that the run reaches, or the calling code makes sets."""
+        if self.name_of(value) is not None and id(value) in self._in_sets:
+            return True
+        return any(bytecode.makes_set(frame.f_code) for frame in self._own_frames()) or any(
+            isinstance(each, _SETS) and len(each) < _MAX_ITEMS and id(value) in map(id, each)
+            for each in self._locals()
         )
+
+    def _own_frames(self) -> Iterator[FrameType]:
+        return (each for each in _frames() if self._skill.is_own(each.f_code.co_filename))
+
+    def _locals(self) -> Iterator[Any]:
+        return (each for frame in self._own_frames() for each in list(frame.f_locals.values()))
 
 
 class _Skill:
@@ -176,8 +195,11 @@ class _Skill:
             return Owner.RUN
         return Owner.OUTSIDE if closures.is_inside(self.code, scope, filename) else None
 
-    def search(self, state: Any) -> dict[int, Any]:
-        """By id, the shortest path to each object that outlives the run: (parent's path, key)."""
+    def search(self, state: Any, in_sets: set[int]) -> dict[int, Any]:
+        """By id, the shortest path to each object that outlives the run: (parent's path, key).
+
+        The ids of those that are in sets are added to `in_sets`.
+        """
         level = [((None, "state"), state), *self._roots()]
         # The skill's other globals, which it can reach only in roundabout ways, count least.
         unopened: dict[int, Any] = _paths(None, self._globals.copy())
@@ -189,6 +211,8 @@ class _Skill:
                 if kind in _LEAVES or id(value) in found:
                     continue
                 found[id(value)] = path
+                if issubclass(kind, _SETS):
+                    in_sets.update(map(id, itertools.islice(value, _MAX_ITEMS)))
                 if issubclass(kind, _CONTAINERS) and len(value) > _MAX_OPENED:
                     unopened |= _paths(path, value) if len(unopened) < _MAX_ITEMS else {}
                 elif len(found) + len(inner) < _MAX_OBJECTS:
@@ -228,7 +252,7 @@ class _Skill:
             return []
         if kind not in self._classes:
             self._classes[kind] = kind.__name__ == "SimpleNamespace" or self.is_own_class(kind)
-        return _attributes(value) if is_open or self._classes[kind] else []
+        return attributes(value) if is_open or self._classes[kind] else []
 
     def is_own_class(self, kind: type) -> bool:
         return self.is_own(filename_of(kind))
@@ -318,7 +342,7 @@ def _frames() -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-def _attributes(value: Any) -> list[tuple[Any, Any]]:
+def attributes(value: Any) -> list[tuple[Any, Any]]:
     found = list(getattr(value, "__dict__", {}).items())
     for base in type(value).__mro__:
         slots = vars(base).get("__slots__", ())

@@ -10,17 +10,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from depute.engine import bytecode
-from depute.engine.calls import FUNCTION, Call, Digests, LoggedCall, describe, differing
+from depute.engine.calls import FUNCTION, Call, Digests, LoggedCall, describe, differing, distance
 from depute.engine.code_version import definition
 from depute.engine.log import Family, Finding, Key, Pause
 from depute.engine.past import Past
+from depute.engine.traits import is_trait
 
 # A trial gets past calls that have no result by making one up. This often and this long, at most.
 _MAX_STAND_INS, _STAND_IN_SECONDS = 10_000, 5.0
 _MAX_TRIALS = 10
 ADVICE = (
-    "The agent's code is the same, so something outside a step has changed, such as the time, a "
-    "random id or a setting. Get that value in a step."
+    "Two runs of the same code differ here, so something outside a step has changed, such as the "
+    "time, a random id or a setting. Get that value in a step."
 )
 
 
@@ -33,6 +34,13 @@ class Loan:
     is_doubtful: bool
     # The arguments in which a later, closer call differs from the record.
     owner_differs: frozenset[str] | None = None
+    # A call that a deploy has added is just as like the record.
+    has_rival: bool = False
+
+    def is_as_close(self, key: Key, args: Digests, other: Digests) -> bool:
+        """Whether a namesake's arguments are no further from `other` than the loan's are."""
+        is_namesake = key[:2] == self.logged.key[:2]
+        return is_namesake and distance(differing(args, other)) <= distance(self.differing)
 
     @property
     def family(self) -> Family:
@@ -82,6 +90,23 @@ class Trial:
         self._doubtful.pop(loan, None)
         self._proven_stand_ins = len(self._stand_ins)
 
+    def note_added(self, call: Call) -> None:
+        """A call has no record, though the first run had got past its place."""
+        for loan in self._doubtful:
+            if call.args != loan.call.args:
+                loan.has_rival |= loan.is_as_close(call.key, call.args, loan.logged.args or {})
+
+    def _is_ambiguous(self, loan: Loan) -> bool:
+        """Whether a deploy has both changed a call, and added or removed one just like it."""
+        return loan.has_rival or any(
+            it.claimant is None
+            and it.has_result
+            and it.args is not None
+            and it.args != loan.logged.args
+            and loan.is_as_close(it.key, it.args, loan.call.args)
+            for it in self._past.calls.values()
+        )
+
     def stand_in(self, call: Call, unclaimed: Iterable[LoggedCall]) -> bool:
         """Whether to take the skill past a call that has no result, since an owner may follow.
 
@@ -113,16 +138,25 @@ class Trial:
             # The other calls may have had other arguments only because of these. They wait.
             return self._new_calls(disproved)
         changed: list[tuple[Key, Digests | None]] = []
+        unstable: set[str] = set()
         for loan in loans:
             call, logged = loan.call, loan.logged
-            if logged.code != self._code:
+            if (
+                call.name == logged.key.name
+                and loan.differing
+                and all(map(is_trait, loan.differing))
+            ):
+                unstable |= loan.differing
+            elif logged.code != self._code:
+                if loan.is_doubtful and not logged.is_accepted and self._is_ambiguous(loan):
+                    return _ambiguous(call)
                 # The next replay holds the call to these, which shows up a random argument.
                 changed.append((logged.key, call.args))
             elif logged.is_accepted or (call.may_differ and call.name == logged.key.name):
                 changed.append((logged.key, None))
             else:
                 return explain(call, logged)
-        return Finding(code=self._code, changed=changed)
+        return Finding(code=self._code, changed=changed, unstable=sorted(unstable))
 
     def _disprove_outliers(self) -> None:
         """If a call's namesakes differ only in a prompt, and it in its item too, it is new."""
@@ -140,8 +174,19 @@ class Trial:
             if loan.logged.code == self._code or loan.owner_differs or loan.family in seen:
                 finding.unordered.append((loan.family, sorted(loan.owner_differs or ())))
             seen.add(loan.family)
+            finding.unstable += filter(is_trait, sorted(loan.owner_differs or ()))
         finding.resend = bool(finding.unordered)
         return finding
+
+
+def _ambiguous(call: Call) -> Pause:
+    now = describe(Key(call.key.kind, call.name, 1))
+    reason = (
+        f"A deploy has changed what the {now} is given, and has added or removed another of that "
+        "name, so it is not clear which record is whose. Give the added one a name of its own, or "
+        "keep the other until the task has ended. With --accept, records go to calls in order."
+    )
+    return Pause(reason=reason, call=now, line=call.line)
 
 
 def explain(call: Call, logged: LoggedCall) -> Pause:
@@ -149,7 +194,8 @@ def explain(call: Call, logged: LoggedCall) -> Pause:
     now, before = describe(Key(call.key.kind, call.name, 1)), describe(logged.key)
     is_same_kind = call.key.kind == logged.key.kind
     if is_same_kind and call.name == logged.key.name:
-        labels = sorted(differing(logged.args or {}, call.args) - {FUNCTION})
+        changed = differing(logged.args or {}, call.args) - {FUNCTION}
+        labels = sorted(each for each in changed if not is_trait(each))
         named = ", ".join(f"argument {it}" if it.isdecimal() else repr(it) for it in labels)
         what = f"another value for {named}" if named else "another function"
         reason = f"The {now} is given {what} than when it was recorded. {ADVICE}"

@@ -152,7 +152,7 @@ def resume(ids: tuple[str, ...], accept: bool, **given: Any) -> None:
             for row in [(await _found(store, each)).row for each in ids]:
                 try:
                     await resuming.resume(store, row.id, time.time, accept=accept)
-                    page.field(row.id, "Resumed.")
+                    page.field(row.id, "Resumed. It pauses again if the cause remains.")
                 except UnsupportedOperationError as error:
                     page.field(row.id, error.message)
 
