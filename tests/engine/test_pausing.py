@@ -197,7 +197,10 @@ async def test_a_cancelled_task_whose_cleanup_pauses_is_kept_with_its_secrets():
 @pytest.mark.parametrize("cause", ["misfit", "no skill"])
 async def test_accepting_an_ended_task_gives_up_a_cleanup_that_cannot_run(cause):
     emptied = Agent("Payroll", "Has another skill")
-    emptied.skill(lambda text: text, id="other", description="Repeats.")
+
+    @emptied.skill(description="Repeats.")
+    async def other(text: str) -> str:
+        return text
 
     async with connect(payroll("old")) as remote:
         task = await remote.send(Order("answer"))
