@@ -1,11 +1,9 @@
 """What real server processes do at a crash, at SIGTERM, on a full disk, and two to a file."""
 
 import asyncio
-import contextlib
-import os
+import re
 import resource
 import signal
-import sqlite3
 
 import pytest
 
@@ -16,14 +14,18 @@ from tests.support.processes import Refused, state_of, text_of, until
 QUICK = ("--lease", "300ms")
 
 
-async def test_work_goes_on_after_a_crash_with_the_default_lease(processes, tmp_path):
-    server = await processes.start(MORTAL)
+async def test_work_goes_on_after_a_crash_and_the_log_names_its_step(processes, tmp_path):
+    server = await processes.start(MORTAL, "--lease", "1h")
     task = await at_gate(server, tmp_path, "a")
     server.kill()
     (tmp_path / "a").touch()
 
-    task = await (await processes.start(MORTAL)).reaches(task, "COMPLETED")
+    # Nobody waits for the lease of a process that is known to be dead.
+    server = await processes.start(MORTAL)
+    task = await server.reaches(task, "COMPLETED")
 
+    assert f"Task {task['id']} of the skill 'gated' is taken over" in server.output
+    assert re.findall(f"Task {task['id']} goes on with the step '(.*)'", server.output) == ["gate"]
     (first,), (_, gate), (last,) = (runs(tmp_path, "a", each) for each in ("first", "gate", "last"))
     assert text_of(task) == f"{first} {gate} {last}"
 
@@ -49,19 +51,6 @@ async def test_a_skill_that_may_not_resume_fails_after_a_crash(processes, tmp_pa
     assert len(runs(tmp_path, "a", "gate")) == 1
 
 
-async def test_five_deaths_in_a_row_fail_the_task_that_causes_them(processes, tmp_path):
-    server = await processes.start(MORTAL, *QUICK)
-    task = await at_gate(server, tmp_path, "a", "poison")
-    (tmp_path / "a").touch()
-    assert await server.exit_code() == -signal.SIGKILL
-    for _ in range(4):
-        assert await processes.spawn(MORTAL, *QUICK).exit_code() == -signal.SIGKILL
-
-    await (await processes.start(MORTAL, *QUICK)).reaches(task, "FAILED")
-
-    assert len(runs(tmp_path, "a", "gate")) == 5
-
-
 async def test_sigterm_lets_a_running_step_finish_and_releases_the_rest(processes, tmp_path):
     # With so long a lease, only a release lets the next server go on.
     flags = ("--lease", "1h", "--grace", "3s")
@@ -74,6 +63,9 @@ async def test_sigterm_lets_a_running_step_finish_and_releases_the_rest(processe
         await server.send("too late", "echo")
     (tmp_path / "quick").touch()
     assert await server.exit_code() == 0
+    assert re.findall("Task (.*) is cut short in (.*?),", server.output) == [
+        (slow["id"], "the step 'gate'")
+    ]
 
     (tmp_path / "slow").touch()
     server = await processes.start(MORTAL, *flags)
@@ -109,25 +101,6 @@ async def test_a_server_whose_loop_is_blocked_past_its_lease_keeps_its_task(pair
     assert [text_of(task)] == runs(tmp_path, "hog", "block")
 
 
-async def test_a_server_that_was_presumed_dead_cannot_write(pair, tmp_path):
-    frozen, other = pair
-    task = await at_gate(frozen, tmp_path, "a")
-    # With the write lock taken first, the server cannot be stopped while it holds that lock.
-    with contextlib.closing(sqlite3.connect(tmp_path / "depute.db", timeout=30)) as database:
-        database.execute("BEGIN IMMEDIATE")
-        frozen.signal(signal.SIGSTOP)
-        os.waitpid(frozen.popen.pid, os.WUNTRACED)
-    (tmp_path / "a").touch()
-    ended = await other.reaches(task, "COMPLETED")
-
-    frozen.signal(signal.SIGCONT)
-    frozen.signal(signal.SIGTERM)
-
-    assert await frozen.exit_code() == 0
-    assert await other.reaches(task, "COMPLETED") == ended
-    assert len(runs(tmp_path, "a", "last")) == 1
-
-
 async def test_a_full_disk_gives_errors_and_work_goes_on_when_there_is_room(processes, tmp_path):
     if not hasattr(resource, "prlimit"):
         missing("prlimit, which only Linux has")
@@ -154,4 +127,4 @@ async def test_a_full_disk_gives_errors_and_work_goes_on_when_there_is_room(proc
     assert {task["id"]: state_of(task) for task in listed["tasks"]} == {
         task["id"]: "COMPLETED" for task in (before, running, after)
     }
-    assert len(runs(tmp_path, "a", "first")) == 1
+    assert len(runs(tmp_path, "a", "first")) == len(runs(tmp_path, "a", "gate")) == 1

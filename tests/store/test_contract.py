@@ -55,6 +55,10 @@ def claim(store, limit=100, skills=("s",)):
     return store.claim(SCOPE.agent, skills, limit)
 
 
+def orphans(store):
+    return store.orphans(SCOPE.agent, ["s"])
+
+
 def hook(task_id, id="h", slot=0, *, key=None, origin="http://127.0.0.1:1", sealed="sealed"):
     return Registration(key or f"{task_id}-{slot}", task_id, id, slot, "1.0", origin, sealed)
 
@@ -275,9 +279,11 @@ async def test_a_lease_lasts_while_it_is_renewed_and_then_its_holder_is_fenced_o
     first = await holder(lease=1, held=held)
     await create(first, id="kept")
     await create(first, id="dropped")
-    assert await claim(store) == []
+    assert await orphans(store) == []
     for task in "dropped", "kept":
-        (row,) = await until(lambda: claim(store))
+        found = await until(lambda: orphans(store))
+        assert (found, await claim(store)) == ([(task, "s", first.holder.id, 1)], [])
+        (row,) = await store.claim_orphans(found)
         assert (row.id, row.epoch, row.deaths) == (task, 2, 1)
         assert await first.write(entry(task, fence=Fence(1, 1))) is None
         held.clear()
@@ -287,10 +293,31 @@ async def test_a_lease_lasts_while_it_is_renewed_and_then_its_holder_is_fenced_o
 
 
 @shared
+async def test_a_dead_holders_leases_end_at_once_and_one_rival_gets_each(store, holder):
+    dead, alive, rivals = await holder(), await holder(), [await holder() for _ in range(3)]
+    ids = {await create(dead) for _ in range(20)}
+    await create(alive)
+    await store.end_leases(SCOPE.agent, dead.holder.id)
+    found = await orphans(store)
+    claims = await asyncio.gather(*(each.claim_orphans(found) for each in rivals))
+    assert sorted(row.id for rows in claims for row in rows) == sorted(ids)
+    assert await orphans(store) == []
+
+
+async def test_what_is_due_before_a_time_is_brought_forward(store):
+    now = time.time()
+    soon = await create(store, release=True, due=now + HOUR - 60)
+    await create(store, release=True, due=now + 2 * HOUR)
+    await store.bring_forward(SCOPE.agent, now + HOUR, HOUR)
+    assert [row.id for row in await claim(store)] == [soon]
+    assert await store.next_due(SCOPE.agent) == pytest.approx(now + 2 * HOUR, abs=0.5)
+
+
+@shared
 async def test_a_lease_outlives_a_blocked_event_loop(store, holder):
     await create(await holder(lease=1, held=["t"]), id="t")
     time.sleep(1.3)
-    assert await claim(store) == []
+    assert await orphans(store) == []
 
 
 async def test_a_listing_is_newest_first_filtered_and_counted(store):

@@ -102,4 +102,49 @@ async def test_the_wal_shrinks_again_after_a_large_commit(tmp_path):
     async with opened(f"sqlite:///{tmp_path}/store.db") as store:
         await store.shelf.put(Item("large", bytes(40 * 2**20)))
         await store.shelf.put(Item("small", b""))
-        assert (tmp_path / "store.db-wal").stat().st_size <= 16 * 2**20
+        assert (tmp_path / "store.db-wal").stat().st_size <= 4 * 2**20
+
+
+@pytest.fixture
+def connections(monkeypatch):
+    """Every SQLite connection that is opened from now on."""
+    made, connect = [], sqlite3.connect
+
+    def noting(*arguments, **options):
+        made.append(connect(*arguments, **options))
+        return made[-1]
+
+    monkeypatch.setattr(sqlite3, "connect", noting)
+    return made
+
+
+async def test_every_connection_asks_for_a_full_sync(tmp_path, connections):
+    async with opened(f"sqlite:///{tmp_path}/store.db"):
+        assert {each.execute("PRAGMA fullfsync").fetchone() for each in connections} == {(1,)}
+
+
+async def test_no_checkpoint_runs_while_another_process_could_commit(tmp_path, connections):
+    """That is the race of the WAL-reset bug."""
+    path, could_commit = tmp_path / "store.db", []
+
+    def on_statement(statement):
+        if "wal_checkpoint" in statement:
+            try:
+                rival.execute("BEGIN IMMEDIATE").execute("ROLLBACK")
+                could_commit.append(True)
+            except sqlite3.OperationalError:
+                could_commit.append(False)
+
+    async with opened(f"sqlite:///{path}") as store:
+        for each in connections:
+            assert each.execute("PRAGMA wal_autocheckpoint").fetchone() == (0,)
+            each.set_trace_callback(on_statement)
+        with contextlib.closing(sqlite3.connect(path, 0, check_same_thread=False)) as rival:
+            for number in range(20):
+                await store.shelf.put(Item(f"item/{number}", bytes(2**20)))
+            assert path.stat().st_size > 15 * 2**20
+            assert (tmp_path / "store.db-wal").stat().st_size < 6 * 2**20
+            await store.shelf.delete(*(f"item/{number}" for number in range(20)))
+            await store.remove_ended("agent", 0, 0)
+            assert sum(each.stat().st_size for each in tmp_path.iterdir()) < 2**20
+    assert set(could_commit) == {False}

@@ -1,6 +1,7 @@
 """An agent for tests that kill its server. Each step notes its runs in a file that outlives it."""
 
 import asyncio
+import ctypes
 import os
 import signal
 import time
@@ -94,6 +95,31 @@ async def hog(text: str, ctx: Context) -> str:
         return result
 
     return await ctx.step("block", block)
+
+
+@agent.skill
+async def either(text: str, ctx: Context) -> str:
+    """Wait at the gate in a step. If the gate's name says so, kill the server there."""
+
+    async def wait() -> str:
+        result = await gate(text, "gate")
+        if text.startswith("poison"):
+            os._exit(1)
+        return result
+
+    return await ctx.step("wait", wait)
+
+
+@agent.skill
+async def crunch(text: str, ctx: Context) -> str:
+    """Hold the interpreter's lock for the seconds given, as a C extension may."""
+
+    def compute() -> str:
+        note("crunch", "compute=started")
+        ctypes.PyDLL(None).sleep(int(text))
+        return "crunched"
+
+    return await ctx.step("compute", compute)
 
 
 @agent.skill

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import time
 from collections import Counter
 
 from depute import tracing
@@ -10,14 +11,14 @@ from depute.engine import traced
 from depute.engine.concern import concern
 from depute.engine.deliveries import deliveries
 from depute.engine.host import Host
-from depute.engine.outages import RETRY_SECONDS, patiently
+from depute.engine.outages import patiently
 from depute.engine.outcomes import conceal
+from depute.engine.polling import Poller
 from depute.protocol.errors import DeputeError, SetupError, quoted
 from depute.protocol.extensions import SEALED
 from depute.push import attempts
 from depute.push.posting import Outcome, Poster
 from depute.push.sealing import unseal
-from depute.store.interface import OutageError
 from depute.store.keys import WrongKeyError
 from depute.store.webhooks import Progress, Webhook
 
@@ -40,44 +41,33 @@ class Courier:
         self._poster = Poster(host.settings.allow_outbound, host.signer)
         self._origins: Counter[str] = Counter()
         self._claiming = asyncio.Lock()
-        self._woken = asyncio.Event()
-        self._polling: asyncio.Task[None] | None = None
+        self._renew_every = host.settings.lease / 4
+        self._renewed_at = 0.0
+        interval = min(_POLL_SECONDS, self._renew_every)
+        self._poller = Poller("webhook", self._poll, interval, host.failing_pollers)
 
     def start(self) -> None:
-        self._polling = asyncio.create_task(self._poll())
+        self._poller.start()
 
     def wake(self) -> None:
-        self._woken.set()
+        self._poller.wake()
 
     async def _poll(self) -> None:
-        loop = asyncio.get_running_loop()
-        renew_every = self._host.settings.lease / 4
-        renewed = loop.time()
-        while True:
-            self._woken.clear()
-            try:
-                if not self.held:
-                    renewed = loop.time()
-                elif loop.time() - renewed >= renew_every:
-                    renewed = loop.time()
-                    await self._store.renew(list(self.held))
-                await self.take_up()
-            except OutageError:
-                # The runner reports it.
-                await asyncio.sleep(RETRY_SECONDS)
-            except DeputeError as error:
-                log.warning("%s", error)
-                await asyncio.sleep(1)
-            timer = loop.call_later(min(_POLL_SECONDS, renew_every), self.wake)
-            await self._woken.wait()
-            timer.cancel()
+        now = time.monotonic()
+        if not self.held:
+            self._renewed_at = now
+        elif now - self._renewed_at >= self._renew_every:
+            self._renewed_at = now
+            await self._store.renew(list(self.held))
+        await self.take_up()
 
     async def take_up(self) -> None:
         """Start the deliveries that are due, as far as there are places."""
         async with self._claiming:
             places = min(MOST_AT_ONCE - len(self.held), 2 * MOST_PER_ORIGIN)
             busy = [origin for origin, n in self._origins.items() if n >= MOST_PER_ORIGIN]
-            due = await self._store.due(self._host.agent_id, list(self.held), busy, places)
+            agent, alive = self._host.agent_id, self._host.liveness.alive
+            due = await self._store.due(agent, list(self.held), busy, places, alive)
             if not due:
                 return
             # Only from now on, so that an agent without webhooks pays nothing for each commit.
@@ -151,7 +141,7 @@ class Courier:
 
     async def drain(self) -> None:
         """Give what is due a moment to arrive, and release the rest."""
-        if self._polling is None:
+        if not self._poller.has_started:
             return
         with contextlib.suppress(TimeoutError, DeputeError):
             async with asyncio.timeout(min(self._host.settings.grace, _LONGEST_DRAIN)):
@@ -159,10 +149,11 @@ class Courier:
                 while self.held:
                     await asyncio.wait(self.held.values())
         async with self._claiming:
-            left = [self._polling, *self.held.values()]
+            await self._poller.stop()
+            left = list(self.held.values())
             for task in left:
                 task.cancel()
-        await asyncio.wait(left)
+        await asyncio.gather(*left, return_exceptions=True)
         await self._poster.close()
         # The next server need not wait for the leases to run out.
         with contextlib.suppress(TimeoutError, DeputeError):

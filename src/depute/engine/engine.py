@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from depute.auth.scheme import Auth
@@ -30,9 +31,10 @@ from depute.protocol.card import AgentExtension
 from depute.protocol.ids import new_id
 from depute.push.sealing import check_keys
 from depute.settings import Settings
-from depute.store import kind_of, open_store, sealing
+from depute.store import kind_of, open_store, sealing, sqlite_path
 from depute.store.interface import Holder
 from depute.store.keys import Keyring
+from depute.store.liveness import Liveness
 
 if TYPE_CHECKING:
     from depute.trust import Trust
@@ -78,8 +80,12 @@ async def running(
     replay: bool = False,
     local_url: Callable[[], str] = str,
     tally: Tally | None = None,
+    workers_folder: Path | None = None,
 ) -> AsyncIterator[Engine]:
-    """An engine that has yet to take tasks from the store: `runner.start()` begins that."""
+    """An engine that has yet to take tasks from the store: `runner.start()` begins that.
+
+    The workers of one server share a `workers_folder`, where they can tell which of them live.
+    """
     async with contextlib.AsyncExitStack() as stack:
         outbound = Outbound(settings.allow_outbound, settings.max_file)
         stack.push_async_callback(outbound.close)
@@ -96,6 +102,10 @@ async def running(
         holder = Holder(new_id(), settings.lease, lambda: list(held), clock)
         store = await open_store(settings.store, holder)
         stack.push_async_callback(store.close)
+        file = sqlite_path(settings.store)
+        stem = file.resolve() if file else workers_folder and workers_folder / "worker"
+        liveness = Liveness(stem, agent.id, holder.id)
+        stack.callback(liveness.close)
         remotes.shelf = store.shelf
         keys = Keyring(settings)
         await check_keys(keys, store.webhooks)
@@ -124,6 +134,7 @@ async def running(
             settings=settings,
             local_url=local_url,
             store=store,
+            liveness=liveness,
             keys=keys,
             feeds=Feeds(store),
             outbound=outbound,
@@ -131,12 +142,13 @@ async def running(
             signer=signer,
             tally=tally or Tally(),
             pace=Pace(),
+            failing_pollers=set(),
             threads=threads,
             clock=clock,
             replay=replay,
             receipts=receipts,
         )
-        await stack.enter_async_context(host.missing_skills.announcing())
+        await stack.enter_async_context(host.missing_skills.announcing(host.failing_pollers))
         await stack.enter_async_context(sweeping(host))
         stack.enter_context(watching(agent.skills.values()))
         stack.enter_context(host.pace.beating())

@@ -16,6 +16,7 @@ from depute.protocol.model import Message
 from depute.settings import Settings
 from depute.store.interface import Store
 from depute.store.keys import Keyring
+from depute.store.liveness import Liveness
 
 if TYPE_CHECKING:
     from depute.engine.receipts import Receipts
@@ -39,6 +40,7 @@ class Host:
     # The agent's address on loopback, for when the settings have no `url`; empty if it has none.
     local_url: Callable[[], str]
     store: Store
+    liveness: Liveness
     keys: Keyring
     feeds: Feeds
     outbound: Outbound
@@ -47,6 +49,8 @@ class Host:
     signer: "Signer | None" = None
     tally: Tally
     pace: Pace
+    # The names of the pollers whose last poll met an unexpected error.
+    failing_pollers: set[str]
     # Where plain functions run.
     threads: Executor
     clock: Callable[[], float]

@@ -36,6 +36,8 @@ class Journal:
         self.message_key: bytes | None = None
         self.secret: Secret | None = None
         self.veil = veil
+        # Whether it has committed a record, which starts the task's count of crashes afresh.
+        self.has_progressed = False
         self._host = host
         self._entries: list[Entry] = []
         self._lines: list[bytes] = []
@@ -150,6 +152,7 @@ class Journal:
             if change.status:
                 self._host.tally.reached(change.status.state)
             self.new = self.message_key = self.secret = None
+            self.has_progressed |= change.progress
             self.fence = Fence(self.fence.epoch, seq)
             segment = Segment(seq, change.entries)
             if entries:

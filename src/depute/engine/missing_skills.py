@@ -5,6 +5,7 @@ import contextlib
 import time
 from collections.abc import AsyncIterator, Collection
 
+from depute.engine.polling import Poller
 from depute.protocol.errors import UnavailableError
 from depute.store.census import count_without_skill
 from depute.store.interface import Store
@@ -55,23 +56,18 @@ class MissingSkills:
                     self._count_again_at = began + 100 * took
 
     @contextlib.asynccontextmanager
-    async def announcing(self) -> AsyncIterator[None]:
+    async def announcing(self, failing_pollers: set[str]) -> AsyncIterator[None]:
         """Tell the store of this replica's skills, and hear of others', while the block lasts."""
         await self._announce()
-        announcer = asyncio.create_task(self._keep_announcing())
         try:
-            yield
+            async with Poller("skill", self._announce, ANNOUNCE_SECONDS, failing_pollers).running():
+                yield
         finally:
-            for task in filter(None, (announcer, self._counting)):
+            if task := self._counting:
                 task.cancel()
                 await asyncio.wait([task])
                 if not task.cancelled():
                     task.result()
-
-    async def _keep_announcing(self) -> None:
-        while True:
-            await asyncio.sleep(ANNOUNCE_SECONDS)
-            await self._announce()
 
     async def _announce(self) -> None:
         try:

@@ -37,6 +37,8 @@ class Past:
         self.message = message
         self.origin = origin or _NO_ORIGIN
         self.input: Input | None = None
+        # Whether the last run ended in a crash, and so may have begun steps that have no record.
+        self.has_crashed = False
         self.records: dict[Key, Record] = {}
         self.calls: dict[Key, LoggedCall] = {}
         # What the skill has seen, in the order in which it did.

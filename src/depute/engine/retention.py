@@ -1,12 +1,11 @@
 """Retention: removes the tasks that ended long enough ago."""
 
-import asyncio
-import contextlib
-from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, nullcontext
 
 from depute.engine.host import Host
 from depute.engine.outcomes import log
-from depute.protocol.errors import UnavailableError
+from depute.engine.polling import Poller
+from depute.store.interface import OutageError
 
 # How much longer a task stays for a parent that has not come for its result, or for webhooks
 # that were given up and may yet be sent again. Neither can keep it for ever.
@@ -20,23 +19,16 @@ async def sweep(host: Host) -> None:
         await host.store.remove_ended(host.agent_id, before, before - WANTED_SECONDS)
 
 
-@contextlib.asynccontextmanager
-async def sweeping(host: Host) -> AsyncIterator[None]:
+def sweeping(host: Host) -> AbstractAsyncContextManager[None]:
     """Sweep now and then for as long as the block lasts."""
-    sweeper = asyncio.create_task(_keep_sweeping(host))
-    try:
-        yield
-    finally:
-        sweeper.cancel()
-        await asyncio.wait([sweeper])
-        if not sweeper.cancelled():
-            sweeper.result()
+    if host.settings.retention is None:
+        return nullcontext()
 
-
-async def _keep_sweeping(host: Host) -> None:
-    while host.settings.retention is not None:
+    async def poll() -> None:
         try:
             await sweep(host)
-        except UnavailableError as error:
+        except OutageError as error:
             log.warning("Ended tasks were not removed, and will be tried again. %s", error)
-        await asyncio.sleep(min(host.settings.retention / 10, _LONGEST_PAUSE_SECONDS))
+
+    interval = min(host.settings.retention / 10, _LONGEST_PAUSE_SECONDS)
+    return Poller("retention", poll, interval, host.failing_pollers).running()

@@ -12,6 +12,7 @@ from depute.engine import parking, pausing, standing
 from depute.engine.activity import Activity, Wait
 from depute.engine.arguments import Surroundings
 from depute.engine.branches import MAIN, Branch
+from depute.engine.calls import describe
 from depute.engine.host import Host
 from depute.engine.journal import Journal, LeaseLost
 from depute.engine.log import Entry, Finding, Pause, Record
@@ -211,15 +212,26 @@ class Run:
         """Stop, as the lease may be another's by now. What is finished is still to be recorded."""
         # Nobody else will run a skill that is never run twice, so it may as well go on.
         if self._resume:
+            self._log_cut("the task store is away")
             self._leave(RunState.RELEASING)
 
     def stop(self) -> None:
         """Leave now, for the server is stopping."""
+        self._log_cut("the server's --grace is over")
         if self._resume or (not self.activity.steps and self.activity.waits):
             self._leave(RunState.RELEASING)
         else:
             self.end(TaskState.FAILED, "The server stopped, and this skill is never run twice.")
             self._leave(RunState.FINISHING)
+
+    def _log_cut(self, why: str) -> None:
+        if self.is_leaving or not self._has_started or self._has_unwound or self.is_resting:
+            return
+        steps = [each for each in self.order.calls if each.key.kind == "step" and not each.is_idle]
+        where = ", ".join(f"the {describe(each.key)}" for each in steps) or "code outside steps"
+        fate = "That runs again when the task goes on" if self._resume else "It is never run twice"
+        task_id = self.journal.subject.task_id
+        log.warning("Task %s is cut short in %s, as %s. %s.", task_id, where, why, fate)
 
     @property
     def is_resting(self) -> bool:

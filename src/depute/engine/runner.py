@@ -10,6 +10,7 @@ from typing import Any
 from depute import tracing
 from depute.engine import results, traced
 from depute.engine.bodies import SMALL_BYTES, Bodies
+from depute.engine.calls import describe
 from depute.engine.concern import concern
 from depute.engine.grants import veil_for
 from depute.engine.host import Host
@@ -20,10 +21,13 @@ from depute.engine.outages import RETRY_SECONDS
 from depute.engine.outcomes import Fail, conceal, log
 from depute.engine.past import FINISHED, Past, read_past
 from depute.engine.pausing import PausedTasks, stays_paused
+from depute.engine.polling import Poller
 from depute.engine.recorded_input import record_input, restore_input
 from depute.engine.recorded_values import UnreadableError
+from depute.engine.recovery import LOOK_SECONDS, Recovery
 from depute.engine.run import UNWIND_SECONDS, Run
 from depute.engine.skills import Skill
+from depute.engine.suspects import MAX_CRASHES, Suspects
 from depute.engine.tries import current_try
 from depute.engine.veil import Veil, current_veil
 from depute.protocol.errors import InternalError, InvalidParamsError, UnavailableError
@@ -42,7 +46,6 @@ from depute.store.interface import (
 )
 from depute.store.secrets import Secret
 
-MOST_DEATHS = 5
 _POLL_SECONDS = 0.1
 _MOST_CLAIMS = 100
 # After an outage every lease may have lapsed. Their holders get this long to renew them.
@@ -65,8 +68,12 @@ class Runner:
         self._reserved = 0
         self._claiming = asyncio.Lock()
         self._joining_queue = 0
-        self._woken = asyncio.Event()
-        self._polling: asyncio.Task[None] | None = None
+        failing = host.failing_pollers
+        self._poller = Poller("task", self._poll, _POLL_SECONDS, failing)
+        self._suspects = Suspects(host, self._is_unproven)
+        self._recovery = Recovery(host, self._suspects, self._poller.wake)
+        self._recovery_poller = Poller("recovery", self._recovery.look, LOOK_SECONDS, failing)
+        self._heard_at = time.monotonic()
         # During an outage: goes off when the leases can no longer be counted on.
         self._lapse: asyncio.TimerHandle | None = None
         self._no_takeover_until = 0.0
@@ -81,7 +88,15 @@ class Runner:
             whose = f"the skill {skill!r}" if skill else f"an agent with the id {agent!r}"
             log.warning("%d stored task(s) wait for %s, which this is not serving.", count, whose)
         host.store.listen(self._hear)
-        self._polling = asyncio.create_task(self._poll())
+        # First, so that a task which may have killed the last server gets to run by itself.
+        with contextlib.suppress(UnavailableError):
+            await self._recovery.look()
+        self._poller.start()
+        self._recovery_poller.start()
+
+    def _is_unproven(self, task_id: str) -> bool:
+        run = self.held.get(task_id)
+        return task_id in self.held and not (run and run.journal.has_progressed)
 
     async def create(
         self,
@@ -103,8 +118,11 @@ class Runner:
             # A place that the claim leaves free must not be missed.
             async with self._claiming:
                 pass
+        if self._suspects.has_isolated and not self._suspects.blocks_others:
+            async with self._claiming:
+                await self._suspects.end_isolation()
         full = len(self.held) + self._reserved >= settings.max_running
-        if full or (self._backlog and settings.max_queued):
+        if full or self._suspects.has_isolated or (self._backlog and settings.max_queued):
             return await self._queue(task.id, new, opening + parsed, message_key, secret)
         subject = Subject(task.id, task.context_id)
         journal = Journal(host, subject, task.status, Fence(FIRST_EPOCH, 0), Veil())
@@ -141,7 +159,7 @@ class Runner:
         finally:
             self._joining_queue -= 1
         self._backlog = True
-        self._woken.set()
+        self._poller.wake()
         return None if seq is None else Segment(seq, change.entries)
 
     def busy(self) -> UnavailableError:
@@ -155,7 +173,7 @@ class Runner:
         """This process has written to a task from outside its run."""
         if run := self.held.get(task_id):
             run.notice()
-        self._woken.set()
+        self._poller.wake()
 
     def _hear(self, grown: list[str], is_due: bool) -> None:
         for task_id in grown:
@@ -163,41 +181,33 @@ class Runner:
             if run := self.held.get(task_id):
                 run.notice()
         if is_due:
-            self._woken.set()
+            self._poller.wake()
 
     async def _poll(self) -> None:
-        loop = asyncio.get_running_loop()
-        heard = loop.time()
-        while True:
-            self._woken.clear()
-            try:
-                await self.take_up()
-                await self._hear_others()
-                heard = loop.time()
-                self._end_outage()
-            except OutageError:
-                self._note_outage(heard)
-                await asyncio.sleep(RETRY_SECONDS)
-            except UnavailableError as error:
-                log.warning("%s", error)
-                await asyncio.sleep(1)
-            timer = loop.call_later(_POLL_SECONDS, self._woken.set)
-            await self._woken.wait()
-            timer.cancel()
+        try:
+            await self.take_up()
+            await self._hear_others()
+        except OutageError:
+            self._note_outage()
+            raise
+        self._heard_at = time.monotonic()
+        self._end_outage()
 
-    def _note_outage(self, since: float) -> None:
-        lease = self._host.settings.lease
+    def _note_outage(self) -> None:
         self._has_strays = True
         self._no_takeover_until = math.inf
         if self._lapse is None:
             log.warning("Tasks wait until the store is back.")
             # Leases are renewed when a quarter has run.
-            loop = asyncio.get_running_loop()
-            self._lapse = loop.call_at(since + lease * 3 / 4, self._give_way)
+            left = self._heard_at + self._host.settings.lease * 3 / 4 - time.monotonic()
+            # A query also times out if this process was held up, so it gets another try.
+            left = max(left, 2 * RETRY_SECONDS)
+            self._lapse = asyncio.get_running_loop().call_later(left, self._give_way)
 
     def _give_way(self) -> None:
-        for run in filter(None, self.held.values()):
-            run.yield_lease()
+        if not self._host.store.is_local:
+            for run in filter(None, self.held.values()):
+                run.yield_lease()
         self._host.feeds.fail_all("The task store is away")
 
     def _end_outage(self) -> None:
@@ -230,21 +240,24 @@ class Runner:
     async def _claim(self) -> None:
         host = self._host
         places = min(host.settings.max_running - len(self.held), _MOST_CLAIMS)
-        if places <= 0 or self.draining:
+        if places <= 0 or self.draining or self._suspects.blocks_others:
             # An answer or a timer may have made a task due, which only a claim can tell.
             self._backlog = True
             return
         self._reserved = places
-        takeover = time.monotonic() >= self._no_takeover_until
         try:
-            rows = await self._paused.claim(places) or await host.store.claim(
-                host.agent_id, host.skills, places, takeover=takeover
-            )
+            may_take_over = time.monotonic() >= self._no_takeover_until
+            rows = await self._recovery.claim(places) if may_take_over else []
+            has_taken_over = bool(rows)
+            rows = rows or await self._paused.claim(places)
+            rows = rows or await host.store.claim(host.agent_id, host.skills, places)
+            if rows and self._suspects.has_isolated:
+                await self._suspects.end_isolation()
         finally:
             self._reserved = 0
-        self._backlog = len(rows) == places
+        self._backlog = has_taken_over or len(rows) == places
         if self._backlog:
-            self._woken.set()
+            self._poller.wake()
         for row in rows:
             self.held[row.id] = None
             self._dropped.discard(row.id)
@@ -263,16 +276,18 @@ class Runner:
     async def _resume(self, row: Row) -> None:
         host = self._host
         concern.set((host.agent_id, row.id, row.context_id))
+        skill = host.skills[row.skill]
+        failure = _reason_not_to_run(row, skill, self._suspects.is_guilty(row.id))
+        past = await read_past(host.store, row.id, row.seq)
         if row.deaths:
             host.tally.takeover()
-        skill = host.skills[row.skill]
-        past = await read_past(host.store, row.id, row.seq)
+            past.has_crashed = True
+            _log_takeover(row, past, failure)
         status = decode(row.status.json, TaskStatus)
         subject, veil = Subject(row.id, row.context_id), await veil_for(host, row.id, past)
         journal = Journal(host, subject, status, Fence(row.epoch, row.seq), veil)
         if await stays_paused(host, journal, past.pauses):
             return
-        failure = _reason_not_to_run(row, skill)
         # Only what has been recorded can need cleaning up after.
         is_over = journal.ended and (not past.calls or FINISHED in past.notes)
         if failure or self.draining or is_over:
@@ -286,6 +301,9 @@ class Runner:
         self.held[row.id] = run
         # Whatever was written between the claim and now found no run to tell.
         run.notice()
+        if row.deaths >= MAX_CRASHES:
+            await _carry_out(run, skill, lambda: _pause_unproven(run, row.deaths))
+            return
         await self._execute(run, skill, row.scope, row.created_at, None)
 
     async def _execute(
@@ -304,7 +322,7 @@ class Runner:
 
         await _carry_out(run, skill, call_skill)
         if run.due is not None:
-            self._woken.set()
+            self._poller.wake()
 
     def _supervise(self, task_id: str, work: Coroutine[Any, Any, None]) -> None:
         self._supervisors.add(asyncio.create_task(self._hold(task_id, work)))
@@ -331,7 +349,7 @@ class Runner:
             self._bodies.release(task_id)
             self._supervisors.discard(asyncio.current_task())
             if self._backlog:
-                self._woken.set()
+                self._poller.wake()
 
     async def drain(self) -> None:
         """Take no more work, give what is running its grace period, and release the rest."""
@@ -346,7 +364,9 @@ class Runner:
         await self._wait_for_runs(UNWIND_SECONDS + 1)
         if self._lapse:
             self._lapse.cancel()
-        left = [*self._supervisors, *filter(None, [self._polling])]
+        await self._poller.stop()
+        await self._recovery_poller.stop()
+        left = list(self._supervisors)
         for task in left:
             task.cancel()
         for task in left:
@@ -365,8 +385,18 @@ def _carry_out(run: Run, skill: Skill, work: Callable[[], Awaitable[None]]) -> A
     return traced.execute(tracer, run, skill.id, work) if tracer else run.execute(work)
 
 
-def _reason_not_to_run(row: Row, skill: Skill) -> str:
-    if row.deaths >= MOST_DEATHS:
+def _log_takeover(row: Row, past: Past, failure: str) -> None:
+    last = next(reversed(past.records), None)
+    log.warning(
+        "Task %s of the skill %r is taken over after a crash (%d in a row), %s.%s",
+        *(row.id, row.skill, row.deaths),
+        f"with its last record that of the {describe(last)}" if last else "before its first record",
+        failure and f" It fails: {failure}",
+    )
+
+
+def _reason_not_to_run(row: Row, skill: Skill, is_guilty: bool) -> str:
+    if is_guilty:
         return f"The server died {row.deaths} times in a row while running this task."
     if row.deaths and not skill.resume and row.status.state is not TaskState.SUBMITTED:
         return "The server died while running this task, and this skill is never run twice."
@@ -375,6 +405,10 @@ def _reason_not_to_run(row: Row, skill: Skill) -> str:
 
 async def _fail(reason: str) -> None:
     raise Fail(reason)
+
+
+async def _pause_unproven(run: Run, crashes: int) -> None:
+    run.pause(f"The server has died {crashes} times in a row, which may be this task's doing.")
 
 
 async def _input_of(run: Run, skill: Skill) -> Arguments:

@@ -169,6 +169,11 @@ async def perform_unrecorded(step: Step, key: Key, host: Host) -> Any:
 
 
 async def _attempt(step: Step, key: Key, host: Host, run: Run | None, call: Call | None) -> Tried:
+    if run and run.past.has_crashed and not run.journal.has_progressed:
+        log.warning(
+            "Task %s goes on with the %s, which the crash may have cut short.",
+            *(run.journal.subject.task_id, describe(key)),
+        )
     tries = Tries(step, key, host, run, call).make()
     tried = await (traced.attempt(tracing.tracer, key.name, tries) if tracing.tracer else tries)
     if host.replay and tried.failure and not verdict_in(tried.failure):

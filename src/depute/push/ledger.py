@@ -57,7 +57,7 @@ class Ledger:
     """Each method blocks until the disk has what it wrote."""
 
     def __init__(self, path: Path | None) -> None:
-        self._database = Connection(prepare(path, _MIGRATIONS, _APPLICATION_ID))
+        self._database = Connection(prepare(path, _MIGRATIONS, _APPLICATION_ID), path)
 
     def issue(self, token: str, task_id: str | None) -> None:
         self._database.write(_issue, _digest(token), task_id)

@@ -1,4 +1,4 @@
-"""Whether an agent should be sent requests: it is not stopping, and its store answers."""
+"""Whether an agent should be sent requests: it is not stopping, and its store and pollers work."""
 
 import asyncio
 import time
@@ -28,7 +28,10 @@ class Readiness:
             if time.monotonic() >= self._stale_at:
                 self._answers = await self._ping()
                 self._stale_at = time.monotonic() + _FRESH_SECONDS
-        return READY if self._answers else "store unavailable"
+        if not self._answers:
+            return "store unavailable"
+        failing = self._engine.host.failing_pollers
+        return f"{min(failing)} poller failing" if failing else READY
 
     async def _ping(self) -> bool:
         try:

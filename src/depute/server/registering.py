@@ -52,6 +52,9 @@ async def _keep_listed(
                 log.warning("Not registered at %s yet, and trying again: %s", shown(url), error)
             await asyncio.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE)
+        except Exception:
+            log.exception("Registering at %s has failed, and is tried again.", shown(url))
+            await asyncio.sleep(_LONGEST_PAUSE)
         else:
             if last != (last := added.identifier):
                 log.info("Registered at %s as %r", shown(url), added.identifier)

@@ -57,6 +57,15 @@ class Row(NamedTuple):
     created_at: float
 
 
+class Orphan(NamedTuple):
+    """A task whose lease has run out. `crashes` counts this one, and those in a row before it."""
+
+    id: str
+    skill: str
+    runner: str
+    crashes: int
+
+
 class Segment(NamedTuple):
     """The entries that one commit added to a log, a line each. `seq` is the last one's position."""
 
@@ -149,6 +158,10 @@ class Store(Protocol):
 
     # Held while a log of many pages is gathered in memory, so that few are at once.
     long_reads: asyncio.Semaphore
+    # Whether all its servers are on this machine, so that none takes the tasks of one that lives.
+    is_local: bool
+    # By this machine's clock, when it was last written before it was opened; 0 if not known.
+    written_at: float
 
     @property
     def webhooks(self) -> Webhooks:
@@ -195,10 +208,20 @@ class Store(Protocol):
     async def under_way(self, scope: Scope) -> int:
         """How many of a caller's tasks are submitted or working."""
 
-    async def claim(
-        self, agent: str, skills: Collection[str], limit: int, *, takeover: bool = True
-    ) -> list[Row]:
-        """Lease tasks that are due, at a new epoch. A `takeover` of a lapsed lease is a death."""
+    async def claim(self, agent: str, skills: Collection[str], limit: int) -> list[Row]:
+        """Lease tasks that are due and that no runner holds, at a new epoch."""
+
+    async def orphans(self, agent: str, skills: Collection[str]) -> list[Orphan]:
+        """The tasks whose leases have run out, but for those that this process runs."""
+
+    async def claim_orphans(self, orphans: list[Orphan]) -> list[Row]:
+        """Lease those that are orphans still, at a new epoch. Each counts as a death."""
+
+    async def end_leases(self, agent: str, runner: str) -> None:
+        """Have a dead runner's leases on tasks and webhooks run out now."""
+
+    async def bring_forward(self, agent: str, until: float, seconds: float) -> None:
+        """Make the tasks and webhooks that come due before a time that many seconds earlier."""
 
     async def paused_by_others(
         self, agent: str, skills: Collection[str], code_version: str

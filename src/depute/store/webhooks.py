@@ -71,9 +71,17 @@ class Webhooks(Protocol):
         """Configurations by key: all, or those whose last attempt failed."""
 
     async def due(
-        self, agent: str, held: Collection[str], busy: Collection[str], limit: int
+        self,
+        agent: str,
+        held: Collection[str],
+        busy: Collection[str],
+        limit: int,
+        alive: Collection[str] = (),
     ) -> list[tuple[str, str]]:
-        """The keys and origins of those due, but for the `held` keys and the `busy` origins."""
+        """The keys and origins of those due, but for the `held` keys and the `busy` origins.
+
+        A lease that has run out stays with its runner, if that is `alive`.
+        """
 
     async def next_due(self, agent: str) -> float | None:
         """When the next retry comes due, of those that are not yet."""

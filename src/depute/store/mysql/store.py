@@ -81,6 +81,8 @@ class MySqlStore(SqlStore):
                     await self.database.transact(None, lambda _: [(RENEW, self._leases())])
                 except UnavailableError as error:
                     log.warning("Leases were not renewed. %s", error)
+                except Exception:
+                    log.exception("Leases were not renewed.")
 
     async def _claim(self, values: Values) -> list[Row]:
         def plan(locked: Rows) -> list[Statement]:

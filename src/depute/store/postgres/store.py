@@ -187,6 +187,8 @@ class PostgresStore(SqlStore):
                     if pause == usual:
                         log.warning("Leases were not renewed. %s", error)
                     pause = min(_RETRY_SECONDS, usual / 2)
+                except Exception:
+                    log.exception("Leases were not renewed.")
             loop.run(close())
 
     def listen(self, hear: Callable[[list[str], bool], None]) -> None:

@@ -15,6 +15,7 @@ from depute.store.interface import (
     Change,
     Fence,
     Holder,
+    Orphan,
     Place,
     Query,
     Row,
@@ -65,10 +66,18 @@ _STRANDED = f"""
 
 CLAIMABLE = """
     SELECT id FROM $tasks $by_due
-    WHERE agent = :agent AND $is_due AND skill IN :skills AND id NOT IN :held
-        AND (runner IS NULL OR :takeover)
+    WHERE agent = :agent AND due <= :now AND runner IS NULL
+        AND skill IN :skills AND id NOT IN :held
     ORDER BY due LIMIT :limit
 """
+
+_LAPSED = "due <= $clock AND runner IS NOT NULL AND id NOT IN :held"
+_ORPHANS = f"""
+    SELECT id, skill, runner, deaths + 1 FROM $tasks $by_due
+    WHERE agent = :agent AND {_LAPSED} AND skill IN :skills ORDER BY due
+"""
+_LOCK = "SELECT id FROM $tasks $by_id WHERE id IN :ids ORDER BY id $for_update"
+_CHANGED_AT_ONCE = 500
 
 # What a claim sets. Taking a task from a runner that did not release it is a death.
 LEASED = """
@@ -112,6 +121,9 @@ class SqlStore(abc.ABC):
 
     The table `counts` may have several rows for one scope and state; their sum is what holds.
     """
+
+    is_local = False
+    written_at = 0.0
 
     def __init__(self, database: Database, holder: Holder) -> None:
         self.long_reads = asyncio.Semaphore(_MOST_LONG_READS)
@@ -198,15 +210,40 @@ class SqlStore(abc.ABC):
         found = await self.database.read(f"SELECT sum(n) FROM $counts WHERE {condition}", values)
         return int(found[0][0] or 0)
 
-    async def claim(
-        self, agent: str, skills: Collection[str], limit: int, *, takeover: bool = True
-    ) -> list[Row]:
+    async def claim(self, agent: str, skills: Collection[str], limit: int) -> list[Row]:
         values = self._leases() | {"agent": agent, "skills": list(skills), "limit": limit}
-        values["takeover"] = takeover
         # Only read at first, so that an idle server never writes.
         if not await self.database.read(CLAIMABLE, values | {"limit": 1}):
             return []
         return await self._claim(values)
+
+    async def orphans(self, agent: str, skills: Collection[str]) -> list[Orphan]:
+        values = self._leases() | {"agent": agent, "skills": list(skills)}
+        return [Orphan(*columns) for columns in await self.database.scan(_ORPHANS, values)]
+
+    async def claim_orphans(self, orphans: list[Orphan]) -> list[Row]:
+        ids, dead = [each.id for each in orphans], list({each.runner for each in orphans})
+        return await self._claim_chosen(f"{_LAPSED} AND runner IN :dead", ids=ids, dead=dead)
+
+    async def end_leases(self, agent: str, runner: str) -> None:
+        values = {"agent": agent, "now": self.holder.clock(), "dead": runner}
+        await self._move_due("runner = :dead AND due > $clock", "$clock", values)
+
+    async def bring_forward(self, agent: str, until: float, seconds: float) -> None:
+        values = {"agent": agent, "now": self.holder.clock(), "until": until, "seconds": seconds}
+        # A database server's leases run by its own clock.
+        whose = "TRUE" if self.is_local else "runner IS NULL"
+        await self._move_due(f"due > :now AND due <= :until AND {whose}", "due - :seconds", values)
+
+    async def _move_due(self, condition: str, due: str, values: Values) -> None:
+        """The search may be long, so it is made before anything is locked."""
+        chosen = f"agent = :agent AND due IS NOT NULL AND {condition}"
+        found = await self.database.scan(f"SELECT id FROM $tasks $by_due WHERE {chosen}", values)
+        move = f"UPDATE $tasks $by_id SET due = {due} WHERE id IN :ids AND {condition}"
+        for start in range(0, len(found), _CHANGED_AT_ONCE):
+            some = {**values, "ids": [id for (id,) in found[start : start + _CHANGED_AT_ONCE]]}
+            await self.database.write((_LOCK, some), (move, some))
+        await self.webhooks.move_due(chosen, due, values)
 
     async def paused_by_others(
         self, agent: str, skills: Collection[str], code_version: str
@@ -215,10 +252,14 @@ class SqlStore(abc.ABC):
         return [(id, seq) for id, seq in await self.database.read(_PAUSED_BY_OTHERS, values)]
 
     async def claim_paused(self, task_ids: list[str]) -> list[Row]:
-        values = self._leases() | {"ids": task_ids}
+        return await self._claim_chosen(PAUSED, ids=task_ids)
+
+    async def _claim_chosen(self, condition: str, **more: Any) -> list[Row]:
+        values = self._leases() | more
         chosen = "id IN :ids AND id NOT IN :held"
         claimed = await self.database.write(
-            (f"UPDATE $tasks $by_id SET {LEASED} WHERE {chosen} AND {PAUSED}", values),
+            (_LOCK, values),
+            (f"UPDATE $tasks $by_id SET {LEASED} WHERE {chosen} AND {condition}", values),
             (f"SELECT {ROW} FROM $tasks $by_id WHERE {chosen} AND runner = :runner", values),
         )
         return [to_row(columns) for columns in claimed]

@@ -9,7 +9,7 @@ from typing import Any
 
 from depute.store.batching import Batcher
 from depute.store.interface import Holder
-from depute.store.sql.database import Database, Rows, Statement, TakenError
+from depute.store.sql.database import Database, Rows, Statement, TakenError, Values
 from depute.store.webhooks import Progress, Registration, Webhook
 
 _SELECT = f"SELECT ${', '.join(Webhook._fields)} FROM $webhooks"
@@ -97,13 +97,20 @@ class SqlWebhooks:
         return _webhooks(await self._database.scan(statement, values))
 
     async def due(
-        self, agent: str, held: Collection[str], busy: Collection[str], limit: int
+        self,
+        agent: str,
+        held: Collection[str],
+        busy: Collection[str],
+        limit: int,
+        alive: Collection[str] = (),
     ) -> list[tuple[str, str]]:
         statement = (
             "SELECT $key, origin FROM $webhooks WHERE agent = :agent AND $is_due"
+            " AND (runner IS NULL OR runner NOT IN :alive)"
             " AND origin NOT IN :busy AND $key NOT IN :held ORDER BY due LIMIT :limit"
         )
         values = self._values(agent=agent, busy=list(busy), held=list(held), limit=limit)
+        values["alive"] = list(alive)
         # A busy origin's backlog has to be passed over, and may be long.
         run = self._database.scan if busy else self._database.read
         return [(key, origin) for key, origin in await run(statement, values)]
@@ -139,6 +146,13 @@ class SqlWebhooks:
                 [key for (key,) in found],
                 f"UPDATE $webhooks SET runner = NULL, due = :now WHERE $key IN :keys AND {ours}",
             )
+
+    async def move_due(self, condition: str, due: str, values: Values) -> None:
+        """Set `due` to an expression, where a condition holds."""
+        found = await self._database.scan(f"SELECT $key FROM $webhooks WHERE {condition}", values)
+        if keys := [key for (key,) in found]:
+            move = f"UPDATE $webhooks SET due = {due} WHERE $key IN :keys AND {condition}"
+            await self._write(await self._tasks_of(keys), (move, {**values, "keys": keys}))
 
     def advance(self, progress: Progress) -> Awaitable[Webhook | None]:
         return self.batcher.write(progress)

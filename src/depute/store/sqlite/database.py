@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import logging
 import re
 import sqlite3
 import threading
@@ -14,9 +15,13 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 import msgspec
 
 from depute.protocol.errors import UnavailableError
+from depute.store.interface import OutageError
 from depute.store.sql.database import Dialect, Rows, Statement, TakenError, Values
 from depute.store.sqlite import schema
 from depute.store.sqlite.room import Room
+from depute.store.sqlite.wal import Wal
+
+log = logging.getLogger("depute.store")
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -34,10 +39,16 @@ _LIST = re.compile(r"IN :(\w+)")
 
 
 class Connection:
-    """A connection that one thread uses at a time, and whose failures are `UnavailableError`."""
+    """A connection that one thread uses at a time, and whose failures are `UnavailableError`.
 
-    def __init__(self, connection: sqlite3.Connection, room: Room | None = None) -> None:
+    One that writes to a file is given its `path`, and makes the checkpoints.
+    """
+
+    def __init__(
+        self, connection: sqlite3.Connection, path: Path | None = None, room: Room | None = None
+    ) -> None:
         self._connection = connection
+        self._wal = Wal(path) if path else None
         self._room = room
         self._lock = threading.Lock()
 
@@ -50,17 +61,33 @@ class Connection:
 
     def write(self, statements: Statements[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         try:
-            with self._lock, self._connection:
-                self._connection.execute("BEGIN IMMEDIATE")
-                return statements(self._connection, *args, **kwargs)
+            with self._lock:
+                with self._connection:
+                    self._connection.execute("BEGIN IMMEDIATE")
+                    result = statements(self._connection, *args, **kwargs)
+                if self._wal and self._wal.is_long:
+                    # The commit holds whatever comes of this, and the next one tries again.
+                    with contextlib.suppress(sqlite3.Error):
+                        self._wal.checkpoint(self._connection)
+                return result
         except sqlite3.Error as error:
             if self._room:
                 self._room.raise_if_cause(error)
+            if is_locked(error):
+                # As by a server whose skill holds the interpreter's lock in mid-commit.
+                log.warning("Another process has kept the task store locked for seconds.")
+                raise OutageError(f"The task store cannot be written: {error}") from error
             kind = TakenError if isinstance(error, sqlite3.IntegrityError) else UnavailableError
             raise kind(f"The task store cannot be written: {error}") from error
 
+    def give_back_space(self) -> None:
+        if self._wal:
+            self.read(self._wal.give_back)
+
     def close(self) -> None:
         with self._lock:
+            if self._wal:
+                self._wal.close()
             self._connection.close()
 
 
@@ -71,7 +98,8 @@ class SqliteDatabase:
 
     def __init__(self, path: Path | None) -> None:
         self.room = Room(path)
-        self.writer = self.reader = self._scanner = Connection(schema.prepare(path), self.room)
+        self.writer = Connection(schema.prepare(path), path, self.room)
+        self.reader = self._scanner = self.writer
         if path is not None:
             self.reader = Connection(schema.connect(path))
             self._scanner = Connection(schema.connect(path))
@@ -126,6 +154,10 @@ class _Transaction:
             return function(*args)
         except sqlite3.Error as error:
             raise UnavailableError(f"The task store has failed: {error}") from error
+
+
+def is_locked(error: BaseException | None) -> bool:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
 
 
 def execute(connection: sqlite3.Connection, statement: str, values: Values) -> Rows:

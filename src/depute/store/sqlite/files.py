@@ -30,6 +30,7 @@ def back_up(path: Path, to: Path) -> int:
             if source.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
                 raise SetupError(f"{path} is not a store of depute's; give the server's --store.")
             with contextlib.closing(sqlite3.connect(to)) as backup:
+                backup.execute("PRAGMA fullfsync = ON")
                 # In one step, and so from one snapshot. Writers do not wait for it.
                 source.backup(backup)
                 return int(backup.execute("SELECT count(*) FROM tasks").fetchone()[0])

@@ -8,7 +8,6 @@ from sqlite3 import Connection
 from depute.store.sql.database import Values
 from depute.store.sql.store import EXPIRED
 from depute.store.sqlite.database import execute
-from depute.store.sqlite.schema import BUSY_SECONDS
 
 # Fewer free pages than this are left for new tasks to use.
 SPARE_PAGES = 64
@@ -55,12 +54,3 @@ def shrink(connection: Connection) -> bool:
     # The pragma frees one page a step, and only a script is stepped to its end.
     connection.executescript(f"PRAGMA incremental_vacuum({_MOST_PAGES})")
     return 0 < free_pages(connection) < before
-
-
-def checkpoint(connection: Connection) -> None:
-    """The file shrinks only once the WAL has been copied into it. This waits for no reader."""
-    connection.execute("PRAGMA busy_timeout = 0")
-    try:
-        connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
-    finally:
-        connection.execute(f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000:.0f}")

@@ -10,7 +10,8 @@ from depute.protocol.errors import SetupError
 # "dput", in the header of the file.
 APPLICATION_ID = 0x64707574
 BUSY_SECONDS = 3.0
-_KEPT_WAL_BYTES = 16 * 2**20
+# A WAL that is longer is copied into the file, and cut back to this when it restarts.
+WAL_BYTES = 4 * 2**20
 
 # A file's `user_version` is the number of these that it has had. Add to the list; never edit it.
 MIGRATIONS: list[list[str]] = [
@@ -138,6 +139,16 @@ MIGRATIONS: list[list[str]] = [
     ],
     # The tables stay, but the log has marks and typed values, which an older depute would misread.
     [],
+    [
+        # The last status may be from before the clock went back.
+        "DROP TRIGGER webhooks_owed",
+        """CREATE TRIGGER webhooks_owed AFTER INSERT ON log WHEN new.kinds & 6 BEGIN
+            UPDATE webhooks SET due = min(
+                (SELECT status_at FROM tasks WHERE id = new.task_id),
+                (julianday('now') - 2440587.5) * 86400
+            ) WHERE task_id = new.task_id AND due IS NULL AND given_up IS NULL;
+        END""",
+    ],
 ]
 
 
@@ -150,8 +161,11 @@ def connect(path: Path | None) -> sqlite3.Connection:
         cached_statements=1024,
     )
     connection.execute("PRAGMA synchronous = FULL")
-    # Or the WAL would keep the size that one large commit, or one long reader, had given it.
-    connection.execute(f"PRAGMA journal_size_limit = {_KEPT_WAL_BYTES}")
+    # On macOS a plain fsync leaves the data in the drive's cache. This covers checkpoints too.
+    connection.execute("PRAGMA fullfsync = ON")
+    # `wal.py` says why.
+    connection.execute("PRAGMA wal_autocheckpoint = 0")
+    connection.execute(f"PRAGMA journal_size_limit = {WAL_BYTES}")
     return connection
 
 

@@ -15,7 +15,7 @@ from depute.store.sql.database import Rows, TakenError, Values
 from depute.store.sql.rows import ROW, to_row
 from depute.store.sql.store import CLAIMABLE, LEASED, PAGE_BYTES, PAGE_SEGMENTS, RENEW, SqlStore
 from depute.store.sqlite import removal, writes
-from depute.store.sqlite.database import SqliteDatabase, execute
+from depute.store.sqlite.database import SqliteDatabase, execute, is_locked
 
 log = logging.getLogger("depute.store")
 
@@ -24,9 +24,12 @@ _CLAIM = f"UPDATE $tasks SET {LEASED} WHERE id IN ({CLAIMABLE}) RETURNING {ROW}"
 
 class SqliteStore(SqlStore):
     database: SqliteDatabase
+    is_local = True
 
     def __init__(self, path: Path | None, holder: Holder) -> None:
+        written_at = _last_write(path) if path else 0.0
         super().__init__(SqliteDatabase(path), holder)
+        self.written_at = written_at
         self._reader, self._writer = self.database.reader, self.database.writer
         self._in_turn = self.database.in_turn
         self._data_version = 0
@@ -42,8 +45,7 @@ class SqliteStore(SqlStore):
         try:
             return [*self._writer.write(writes.apply, changes, self.holder)]
         except UnavailableError as error:
-            locked = getattr(error.__cause__, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
-            if len(changes) > 1 and not locked:
+            if len(changes) > 1 and not is_locked(error.__cause__):
                 # One change's fault must not fail the others that shared its commit.
                 middle = len(changes) // 2
                 return self._apply(changes[:middle]) + self._apply(changes[middle:])
@@ -63,6 +65,8 @@ class SqliteStore(SqlStore):
                     pass  # which has been logged once
                 except UnavailableError as error:
                     log.warning("Leases were not renewed. %s", error)
+                except Exception:
+                    log.exception("Leases were not renewed.")
 
     async def ping(self) -> None:
         await self._check_room()
@@ -105,12 +109,20 @@ class SqliteStore(SqlStore):
         if self._reader.read(removal.free_pages) >= removal.SPARE_PAGES:
             while await self._in_turn(self._writer.read, removal.shrink):
                 pass
-            await self._in_turn(self._writer.read, removal.checkpoint)
+            await self._in_turn(self._writer.give_back_space)
 
     async def _disconnect(self) -> None:
         self._closed.set()
         await asyncio.to_thread(self._renewer.join)
         await asyncio.to_thread(self.database.close)
+
+
+def _last_write(path: Path) -> float:
+    times = [0.0]
+    for file in (path, Path(f"{path}-wal")):
+        with contextlib.suppress(OSError):
+            times.append(file.stat().st_mtime)
+    return max(times)
 
 
 def _log(
