@@ -7,6 +7,8 @@ import time
 import uuid
 
 from depute import Client, DeputeError, TaskState
+from depute.engine.log import read_log
+from depute.protocol.protojson import encode
 from depute.testing import connect
 from tests.replay import oracle
 from tests.replay.interpreter import ARTIFACT, NOTES, PROGRAMS, agent
@@ -28,6 +30,8 @@ class Trial:
         self.task = None
         self.faults = []
         self.refusal = None
+        # The marks in the log of a task that went wrong.
+        self.marks = []
         self._id = str(uuid.uuid4())
         self._answers = itertools.count(1)
         PROGRAMS[self._id] = program
@@ -81,6 +85,13 @@ class Trial:
         elif not (task.state is TaskState.CANCELED and self.notes.is_cancelled):
             self.faults.append(Fault("the task failed", status))
         self.faults += oracle.faults(self.notes, chunks)
+        if self.faults:
+            async for page in read_log(remote._server.app._engine.host.store, task.id):
+                self.marks += [
+                    encode([entry.record and entry.record.key, entry.mark]).decode()
+                    for _, entry in page
+                    if entry.mark
+                ]
 
     async def _why_not_over(self, remote, status):
         try:

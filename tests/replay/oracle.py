@@ -125,7 +125,8 @@ def _misplaced_results(notes):
 
 
 def _wrong_chunks(notes, chunks):
-    last = notes.runs[-1]
+    # A replay that sees a thread through may still be under way when the task has completed.
+    last = next((run for run in reversed(notes.runs) if run.ended), notes.runs[-1])
     emitters = {each.value: each for each in notes.executions if each.emits}
     results = [each.value for each in last.seen if each.kind == "got" and each.value in emitters]
     required = Counter(last.chunks + results)

@@ -426,3 +426,16 @@ async def test_tasks_that_share_a_semaphore_do_each_item_once_across_a_restart(r
     assert sorted(each[:2] for each in set(done)) == [
         (owner, item) for owner in "abc" for item in range(5)
     ]
+
+
+async def test_a_call_that_was_never_awaited_takes_no_record_of_its_twins():
+    seen = []
+
+    async def skill(text: str, ctx: Context) -> str:
+        ctx.step("id", uuid4).close()
+        first, second = await ctx.step("id", uuid4), await ctx.step("id", uuid4)
+        seen.append((first, second))
+        return await ctx.ask("Go on?")
+
+    await across_a_restart(skill)
+    assert seen == [seen[0]] * 2

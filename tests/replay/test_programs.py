@@ -36,6 +36,7 @@ def report(trial, logged):
     if trial.notes.runs:
         seen = ", ".join(map(str, trial.notes.runs[-1].seen))
         lines.append(f"\nThe last of {len(trial.notes.runs)} runs saw: {seen}")
+    lines += [f"Mark: {mark}" for mark in trial.marks]
     lines += [f"Logged: {line}" for line in logged if trial.task and trial.task.id in line]
     return "\n".join(lines)
 
