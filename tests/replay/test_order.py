@@ -428,7 +428,8 @@ async def test_tasks_that_share_a_semaphore_do_each_item_once_across_a_restart(r
     ]
 
 
-async def test_a_call_that_was_never_awaited_takes_no_record_of_its_twins():
+@pytest.mark.parametrize("deploys", [False, True])
+async def test_a_call_that_was_never_awaited_takes_no_record_of_its_twins(deploys):
     seen = []
 
     async def skill(text: str, ctx: Context) -> str:
@@ -437,5 +438,8 @@ async def test_a_call_that_was_never_awaited_takes_no_record_of_its_twins():
         seen.append((first, second))
         return await ctx.ask("Go on?")
 
-    await across_a_restart(skill)
+    async def deployed(text: str, ctx: Context) -> str:
+        return await skill(text, ctx)
+
+    await across_a_restart(skill, deployed if deploys else None)
     assert seen == [seen[0]] * 2

@@ -345,10 +345,7 @@ async def test_a_commit_whose_reply_is_lost_holds_once(wire, serve, marker):
     assert (await server.rpc("ListTasks"))["totalSize"] == 1
 
 
-async def test_a_task_made_as_the_database_goes_is_run_once_and_is_no_death(
-    wire, serve, monkeypatch
-):
-    monkeypatch.setattr(runner, "MOST_DEATHS", 1)
+async def test_a_task_made_as_the_database_goes_is_run_once_and_is_no_death(wire, serve, caplog):
     worker = Worker()
     worker.gate.set()
     server = await serve(worker.agent, store=wire.store, secret_key=KEY, lease=600)
@@ -362,6 +359,7 @@ async def test_a_task_made_as_the_database_goes_is_run_once_and_is_no_death(
 
     assert (texts(task), worker.runs) == (WHOLE, ONCE_EACH)
     assert (await server.rpc("ListTasks"))["totalSize"] == 1
+    assert "taken over" not in caplog.text
 
 
 async def test_a_step_that_ends_in_an_outage_is_kept_and_its_stream_goes_on(wire, serve, caplog):
@@ -381,8 +379,7 @@ async def test_a_step_that_ends_in_an_outage_is_kept_and_its_stream_goes_on(wire
     assert PASSWORD not in caplog.text
 
 
-async def test_an_outage_past_the_lease_stops_steps_and_is_no_death(wire, serve, monkeypatch):
-    monkeypatch.setattr(runner, "MOST_DEATHS", 1)
+async def test_an_outage_past_the_lease_stops_steps_and_is_no_death(wire, serve, caplog):
     worker = Worker()
     server, _ = [await serve(worker.agent, store=wire.store, lease=2) for _ in range(2)]
     task = await worker.at_gate(server)
@@ -400,6 +397,8 @@ async def test_an_outage_past_the_lease_stops_steps_and_is_no_death(wire, serve,
 
     assert texts(await comes_back(server, task)) == WHOLE
     assert worker.runs == ONCE_EACH | {"middle": 2, "interrupted": 1}
+    assert f"Task {task['id']} is cut short in the step 'middle'" in caplog.text
+    assert "taken over" not in caplog.text
 
 
 async def test_a_skill_that_never_runs_twice_outlasts_an_outage(wire, serve):

@@ -43,6 +43,8 @@ class LoggedCall:
     branch: str = ""
     code: str = ""
     is_inner: bool = False
+    # A trial has given it the arguments and the version of later code, which may have added calls.
+    is_from_older_code: bool = False
     # It began in a thread.
     is_in_thread: bool = False
     # The operator has said to take it as it is.

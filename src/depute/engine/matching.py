@@ -35,8 +35,8 @@ class Matcher:
         self._known = past.findings[code]
         self._uses: dict[Name, int] = {}
         self._highest: dict[Name, int] = {}
-        # The highest number of each name, among the calls that this very code has made.
-        self._last_own: dict[Name, int] = {}
+        # The highest number of each name in the log, outside steps.
+        self._last_logged: dict[Name, int] = {}
         self._new_keys: set[Key] = set()
         # By signature, and then by the branch that made them.
         self._alike: dict[Signature, dict[str, deque[LoggedCall]]] = {}
@@ -50,8 +50,8 @@ class Matcher:
         for logged in sorted(past.calls.values(), key=lambda each: each.key.occurrence):
             kind, name, occurrence, _ = logged.key
             self._highest[kind, name] = occurrence
-            if logged.code == code and not logged.is_inner:
-                self._last_own[kind, name] = occurrence
+            if not logged.is_inner:
+                self._last_logged[kind, name] = occurrence
             self._unclaimed.setdefault((kind, name), {})[logged] = None
             if logged.args is not None:
                 logged.args = self._stable(logged.args)
@@ -72,7 +72,7 @@ class Matcher:
         call.args = self._stable(call.args)
         in_place = self._past.calls.get(key)
         # A call that was made and never awaited has left a gap, and must not take a twin's record.
-        is_in_gap = in_place is None and use < self._last_own.get((kind, name), 0)
+        is_in_gap = in_place is None and use < self._last_logged.get((kind, name), 0)
         logged = None if is_in_gap else self._take_alike(call, call.branch)
         if logged and logged not in self._inner_loans:
             self._give(logged, call)
@@ -182,7 +182,8 @@ class Matcher:
         owed = [
             each
             for each in (*self._missed, *filter(None, [next_up]))
-            if self._is_owed(each, even_accepted=True) and not is_expected(each)
+            if self._is_owed(each, even_accepted=True)
+            and not (each.is_from_older_code or is_expected(each))
         ]
         # The skill may be going through a set, with a name for each item. Once the operator has
         # accepted the record, only a call that differs in nothing but its name is taken for it.

@@ -195,6 +195,7 @@ class _Reader:
             call = past.calls[key]
             if args is not None:
                 known.changes.add(differing(call.args or {}, args))
+            call.is_from_older_code |= call.code != finding.code
             call.args, call.code = args, finding.code
         for family, labels in finding.unordered:
             known.unordered.setdefault(family, set()).add(frozenset(labels))
