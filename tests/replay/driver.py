@@ -15,7 +15,7 @@ from tests.replay.interpreter import ARTIFACT, NOTES, PROGRAMS, agent
 from tests.replay.oracle import Fault, TaskNotes
 from tests.support.killing import Kill, jump
 
-# Five crashes in a row without progress rightly fail a task.
+# Five crashes in a row without progress may rightly fail a task.
 CRASHES, STOPS = 4, 3
 # A batch in which no skill has seen anything new for this long has hung.
 STALL_SECONDS = 10
