@@ -124,19 +124,22 @@ async def test_a_copy_from_a_database_in_use_leaves_nothing(
     served, copy_rows = await serve(make_agent([]), store=postgres_url), copying.copy_rows
     async with Client(served.url, token="a") as remote:
         await remote.send("before")
-
-        async def with_a_request_meanwhile(*arguments):
-            await remote.send("meanwhile")
-            await copy_rows(*arguments)
-
-        monkeypatch.setattr(copying, "copy_rows", with_a_request_meanwhile)
-        with pytest.raises(SetupError, match="changed meanwhile, so nothing was copied"):
+        with pytest.raises(SetupError, match="A server is running"):
             await copy(origin, target, is_move=True)
-        await remote.send("hold", wait=False)
-        with pytest.raises(SetupError, match="are running"):
-            await copy(origin, target, is_move=True)
-    assert rows(tmp_path / "to.db", "SELECT * FROM tasks") == []
     await served.stop()
+
+    async def with_a_request_meanwhile(*arguments):
+        served = await serve(make_agent([]), store=postgres_url)
+        async with Client(served.url, token="a") as remote:
+            await remote.send("hold", wait=False)
+        await copy_rows(*arguments)
+
+    monkeypatch.setattr(copying, "copy_rows", with_a_request_meanwhile)
+    with pytest.raises(SetupError, match="changed meanwhile, so nothing was copied"):
+        await copy(origin, target, is_move=True)
+    with pytest.raises(SetupError, match="are running"):
+        await copy(origin, target, is_move=True)
+    assert rows(tmp_path / "to.db", "SELECT * FROM tasks") == []
 
 
 def rows(path, query):

@@ -7,6 +7,7 @@ import time
 
 import pytest
 
+from depute import Client, Context, TaskPausedError
 from depute.protocol.errors import SetupError
 from depute.store.interface import Fence, OutageError, Query
 from depute.store.mysql import schema
@@ -14,6 +15,7 @@ from tests.support.databases import PASSWORD, USER, MariaDB, name_of
 from tests.support.holders import SCOPE, create, creation, entry, opened, whole_log
 from tests.support.processes import until
 from tests.support.proxy import CuttingProxy
+from tests.support.skills import agent_of
 
 
 async def refusal(url):
@@ -131,6 +133,26 @@ async def test_a_servers_own_settings_change_nothing_but_the_largest_value():
             assert [*first, last] == list(range(2, 15))
             assert "max_allowed_packet, which is 2,097,152" in str(refused)
             assert len((await whole_log(store, task))[-1].entries) == 2_000_000
+
+
+async def test_a_result_that_is_too_large_pauses_its_task_after_one_run(serve, caplog):
+    runs = []
+
+    def make() -> str:
+        runs.append("made")
+        return "x" * 3 * 2**20
+
+    async def skill(text: str, ctx: Context) -> int:
+        return len(await ctx.step("make", make))
+
+    with MariaDB("--max-allowed-packet=2M") as server:
+        served = await serve(agent_of(skill), store=server.database())
+        async with Client(served.url) as remote:
+            with pytest.raises(TaskPausedError):
+                await remote.send("go")
+        await served.stop()
+    assert runs == ["made"]
+    assert "is paused. The task store cannot take" in caplog.text
 
 
 async def test_a_commit_that_loses_a_deadlock_is_tried_again(mysql_url, mysql_server):

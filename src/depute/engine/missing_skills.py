@@ -9,9 +9,8 @@ from depute.engine.polling import Poller
 from depute.protocol.errors import UnavailableError
 from depute.store.census import count_without_skill
 from depute.store.interface import Store
-from depute.store.served_skills import announce
+from depute.store.served_skills import ANNOUNCE_SECONDS, announce
 
-ANNOUNCE_SECONDS = 0.5
 # How long a replica that has a skill gets to say so, after one without it has started.
 _GRACE_SECONDS = 4 * ANNOUNCE_SECONDS
 # No index has the skill, so a count reads every waiting task. One that is slow is seldom repeated.

@@ -11,9 +11,10 @@ from depute.engine.outcomes import log
 from depute.engine.pause_history import PauseHistory, read_pauses
 from depute.protocol.errors import TaskNotFoundError
 from depute.protocol.extensions import PAUSED
-from depute.protocol.model import Part
+from depute.protocol.model import Part, TaskStatus
+from depute.protocol.protojson import decode
 from depute.protocol.states import TaskState
-from depute.store.interface import Row, paused_due
+from depute.store.interface import Fence, Row, paused_due
 
 _STATUS_TEXT = "The task is paused. It is kept, and goes on when the agent's operator resumes it."
 _SEARCH_SECONDS = 1.0
@@ -32,6 +33,16 @@ def pause(journal: Journal, why: Pause, now: float) -> tuple[list[Entry], float]
         notice = subject.say([Part(text=_STATUS_TEXT)], {PAUSED: True})
         entries.append(subject.update(TaskState.WORKING, now, notice))
     return entries, paused_due(why.code)
+
+
+async def pause_unwritable(host: Host, failed: Journal, reason: str) -> None:
+    """For a run whose commit the store will never take. Another run would only repeat its step."""
+    why = Pause(reason, code=host.code.version)
+    while (row := await host.store.row(failed.subject.task_id)) and row.epoch == failed.fence.epoch:
+        status, fence = decode(row.status.json, TaskStatus), Fence(row.epoch, row.seq)
+        journal = Journal(host, failed.subject, status, fence, failed.veil)
+        if await journal.commit(*pause(journal, why, host.clock())):
+            return
 
 
 async def stays_paused(host: Host, journal: Journal, history: PauseHistory) -> bool:

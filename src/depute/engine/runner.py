@@ -20,7 +20,7 @@ from depute.engine.log import Entry, Subject, change_of
 from depute.engine.outages import RETRY_SECONDS
 from depute.engine.outcomes import Fail, conceal, log
 from depute.engine.past import FINISHED, Past, read_past
-from depute.engine.pausing import PausedTasks, stays_paused
+from depute.engine.pausing import PausedTasks, pause_unwritable, stays_paused
 from depute.engine.polling import Poller
 from depute.engine.recorded_input import record_input, restore_input
 from depute.engine.recorded_values import UnreadableError
@@ -40,6 +40,7 @@ from depute.store.interface import (
     Fence,
     NewTask,
     OutageError,
+    RefusedError,
     Row,
     Scope,
     Segment,
@@ -320,7 +321,12 @@ class Runner:
             context = (host, scope, past.message, past.origin, created_at, run)
             await invoke(run, skill, with_context(skill, given, *context))
 
-        await _carry_out(run, skill, call_skill)
+        try:
+            await _carry_out(run, skill, call_skill)
+        except RefusedError as error:
+            if run.journal.new:
+                raise
+            await pause_unwritable(host, run.journal, error.message)
         if run.due is not None:
             self._poller.wake()
 

@@ -18,6 +18,10 @@ class OutageError(UnavailableError):
     """A database is away, or its disk full. A write that raises this may have been committed."""
 
 
+class RefusedError(UnavailableError):
+    """A write holds a value that the database cannot take. Nothing was committed."""
+
+
 class Scope(NamedTuple):
     """Whose a task is. Every query on a caller's behalf names all three."""
 

@@ -5,6 +5,7 @@ shelf, with each set of skills that is being served. While there is one set, it 
 nothing is written. While there are several, as in a rolling deploy, each has to be renewed.
 """
 
+import asyncio
 import hashlib
 from collections.abc import Collection
 
@@ -13,8 +14,9 @@ import msgspec
 from depute.store.shelf import Item, Shelf
 
 PREFIX = "skills/"
+ANNOUNCE_SECONDS = 0.5
 _RENEWED_SECONDS = 10.0
-_FOR_GOOD = 0.0
+_FOR_GOOD, _LONG_AGO = 0.0, 1.0
 
 _Sets = dict[frozenset[str], float]
 
@@ -50,6 +52,21 @@ async def announce(
         if not await shelf.put(Item(name, msgspec.json.encode(stored), item.stamp if item else "")):
             return None
     return frozenset[str]().union(*after)
+
+
+async def is_served(shelf: Shelf) -> bool:
+    """Whether any server is running, even an idle one, which renews a set that has run out."""
+    stamps = {}
+    for item in await shelf.scan(PREFIX):
+        agent, sets = _decode(item)
+        latest = [(sorted(each), _LONG_AGO) for each in sets if sets[each] == max(sets.values())]
+        stored = await shelf.put(item._replace(value=msgspec.json.encode(_Stored(agent, latest))))
+        if not stored:
+            return True
+        stamps[item.name] = stored[0].stamp
+    if stamps:
+        await asyncio.sleep(3 * ANNOUNCE_SECONDS)
+    return stamps != {item.name: item.stamp for item in await shelf.scan(PREFIX)}
 
 
 def _with_own(sets: _Sets, own: frozenset[str], now: float, is_starting: bool) -> _Sets:

@@ -10,6 +10,7 @@ from depute.cli.stored import opened
 from depute.protocol.errors import SetupError
 from depute.settings import Settings
 from depute.store import shown, sqlite_path
+from depute.store.served_skills import is_served
 from depute.store.sql import copying
 from depute.store.sqlite.files import is_open_elsewhere
 
@@ -58,6 +59,8 @@ async def copy(origin: Settings, target: Settings, *, is_move: bool) -> dict[str
             raise SetupError(
                 f"Tasks in {name} are running, or were until a moment ago (--lease). {_STOP_FIRST}"
             )
+        if is_move and not source.is_local and await is_served(source.shelf):
+            raise SetupError(f"A server is running on {name}. {_STOP_FIRST}")
         sizes = await copying.sizes(snapshot)
         with click.progressbar(
             length=sum(sizes.values()),

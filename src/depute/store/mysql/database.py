@@ -12,10 +12,10 @@ from asyncmy.constants import ER
 from asyncmy.errors import MySQLError
 
 from depute.protocol.errors import SetupError, UnavailableError
-from depute.store.interface import OutageError
+from depute.store.interface import OutageError, RefusedError
 from depute.store.mysql import schema
 from depute.store.mysql.address import read_address
-from depute.store.mysql.session import PATIENCE, RefusedError, Session, code_of
+from depute.store.mysql.session import PATIENCE, Session, code_of
 from depute.store.mysql.transaction import transaction
 from depute.store.sql.database import Rows, Statement, TakenError, Transaction, Values
 from depute.store.urls import shown

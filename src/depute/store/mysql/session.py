@@ -8,7 +8,7 @@ from asyncmy.connection import Connection
 from asyncmy.constants import CLIENT
 from asyncmy.errors import MySQLError
 
-from depute.protocol.errors import UnavailableError
+from depute.store.interface import RefusedError
 from depute.store.mysql.address import Address
 from depute.store.sql.database import Dialect, Rows, Statement
 
@@ -52,10 +52,6 @@ DIALECT = Dialect(
     in_scope=f"scope = {scope_hash(':agent', ':tenant', ':caller')}",
     in_scopes=f"scope = {scope_hash(':agent', 'its_tenant', 'its_caller')}",
 )
-
-
-class RefusedError(UnavailableError):
-    """A statement holds a value that the server cannot take. Nothing was committed."""
 
 
 class Session:

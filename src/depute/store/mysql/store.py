@@ -6,10 +6,9 @@ from collections import Counter
 
 from depute.protocol.errors import UnavailableError
 from depute.store.batching import Outcome
-from depute.store.interface import Change, Holder, Row, Scope
+from depute.store.interface import Change, Holder, RefusedError, Row, Scope
 from depute.store.mysql import writes
 from depute.store.mysql.database import MySqlDatabase
-from depute.store.mysql.session import RefusedError
 from depute.store.sql.database import Rows, Statement, TakenError, Values
 from depute.store.sql.rows import ROW, to_row
 from depute.store.sql.store import CLAIMABLE, EXPIRED, LEASED, RENEW, SqlStore
