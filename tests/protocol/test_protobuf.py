@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from depute.protocol import protobuf, protojson
+from depute.protocol.card import AgentExtension
 from depute.protocol.errors import InvalidParamsError, ParseError
 from depute.protocol.model import Message, Part, Role
 from depute.protocol.requests import GetTaskRequest, ListTasksRequest, SendMessageRequest
@@ -61,9 +62,9 @@ def test_an_explicit_zero_differs_from_an_absent_field():
 
 def test_whole_doubles_become_integers():
     part = a2a_pb2.Part()
-    part.data.list_value.extend([1, -7.0, 2**53, 0.5, 1e300])
+    part.data.list_value.extend([1, -7.0, 2**53 - 1, 2**53, 0.5])
     read = protobuf.decode(part.SerializeToString(), Part)
-    assert repr(read.data) == "[1, -7, 9007199254740992, 0.5, 1e+300]"
+    assert repr(read.data) == "[1, -7, 9007199254740991, 9007199254740992.0, 0.5]"
 
 
 def test_python_values_are_written_as_they_are_in_json():
@@ -71,8 +72,15 @@ def test_python_values_are_written_as_they_are_in_json():
     assert protobuf.decode(protobuf.encode(part), Part).data == {"1": ["2026-01-02", None]}
 
 
-def test_an_integer_beyond_any_double_is_written_as_its_digits():
-    assert protobuf.decode(protobuf.encode(Part(data=10**400)), Part).data == str(10**400)
+@pytest.mark.parametrize("number", [2**53, -(2**63), 10**400])
+def test_an_integer_that_a_double_may_round_is_written_as_its_digits(number):
+    assert protobuf.decode(protobuf.encode(Part(data=number)), Part).data == str(number)
+
+
+def test_a_cards_numbers_stay_the_doubles_that_its_signature_covers():
+    sent = AgentExtension(uri="u", params={"maximum": 2**63 - 1, "minimum": 1})
+    read = protobuf.decode(protobuf.encode(sent), AgentExtension)
+    assert read.params == {"maximum": 2.0**63, "minimum": 1}
 
 
 def test_unknown_fields_are_ignored():

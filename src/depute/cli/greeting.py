@@ -45,7 +45,7 @@ def greeting(agent: "Agent", app: "App", bound: str, port: int, path: str, worke
     elif skill := next(iter(agent.skills.values()), None):
         required = [each.uri for each in agent._extensions if each.required]
         outbound = Outbound(app.settings.allow_outbound, app.settings.max_file)
-        message = _message(skill, outbound, is_alone=len(agent.skills) == 1)
+        message = _message(skill, outbound, is_alone=len(agent.skills) == 1 and skill.is_routed)
         credentials = credential_options(app._door.auth)
         lines += ["Try it:", f"  {_curl(url, message, required, credentials)}"]
     return "\n".join(lines)

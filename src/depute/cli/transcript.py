@@ -14,6 +14,7 @@ from depute.protocol.model import (
     TaskArtifactUpdateEvent,
     TaskStatus,
     TaskStatusUpdateEvent,
+    has_separate_texts,
 )
 from depute.protocol.structured_input import content_of, errors_in, question_in
 
@@ -103,7 +104,10 @@ class Transcript:
                 self._page.field("Artifact ID", artifact.artifact_id)
                 self._page.field("Description", artifact.description)
             self._metadata(artifact.metadata)
-        for part in artifact.parts:
+        is_separate = has_separate_texts(artifact)
+        for index, part in enumerate(artifact.parts):
+            if index and is_separate:
+                self._page.close()
             self.has_files |= part.raw is not None or part.url is not None
             # An empty text only carries the mark of the last chunk.
             if not (append and part.text == ""):

@@ -13,6 +13,7 @@ from depute.protocol.model import (
     TaskArtifactUpdateEvent,
     TaskStatus,
     TaskStatusUpdateEvent,
+    has_separate_texts,
 )
 from depute.protocol.snapshot import Snapshot
 from depute.protocol.states import SETTLED
@@ -68,6 +69,8 @@ def _same(one: TaskStatus, other: TaskStatus) -> bool:
 def _chunks(had: Artifact | None, has: Artifact, is_final: bool) -> list[tuple[Artifact, bool]]:
     """The updates that turn one artifact into another, each with whether it appends."""
     rest = _remainder(had.parts, has.parts) if had else has.parts
+    if not had and has_separate_texts(has):  # as chunks, they would run on
+        return [(has, False)]
     if rest is not None:
         return [(replace(has, parts=[part]), bool(had or n)) for n, part in enumerate(rest)]
     assert had

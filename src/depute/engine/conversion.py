@@ -39,7 +39,7 @@ def convert(value: Any, into: Any, *, is_new: bool = False) -> Any:
         # On a failure, the JSON form gives the usual error, or the reading that only JSON allows.
         with contextlib.suppress(ValueError, TypeError, msgspec.ValidationError):
             return _convert_around(mixed, into, kept)
-    return codec(into).read(plain)
+    return codec(into).read(plain, strict=True)
 
 
 def misfits(value: Any, annotation: Any, place: str) -> list[str]:

@@ -5,17 +5,19 @@ import enum
 import functools
 import re
 from collections.abc import Callable
+from decimal import Decimal
 from typing import Any, Literal, get_args, get_origin
 
 from msgspec import UNSET
 
 from depute.engine.annotations import core, is_optional, item_of, members
+from depute.engine.unknown_fields import SpellingCheck
 from depute.net.file import File
 from depute.net.outbound import Outbound
 from depute.protocol import protojson
-from depute.protocol.errors import InvalidParamsError, ParseError
+from depute.protocol.errors import InvalidParamsError, ParseError, quoted
 from depute.protocol.model import JsonObject, Message
-from depute.protocol.structured_input import YES_OR_NO
+from depute.protocol.structured_input import YES_OR_NO, ambiguous_number
 from depute.protocol.values import codec, is_record
 
 Reader = Callable[[Message, Outbound], Any]
@@ -23,15 +25,35 @@ Reader = Callable[[Message, Outbound], Any]
 _MAX_DEPTH = 64
 _MAX_ITEMS = 1000
 _FENCE = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}\.000")
 
 
-def reader(annotation: Any) -> Reader:
-    """A function that reads a message as this type, or raises `InvalidParamsError`."""
+def reader(annotation: Any, *, strict: bool = True) -> Reader:
+    """A function that reads a message as this type, or raises `InvalidParamsError`.
+
+    `strict` refuses what can be read but may be meant otherwise. It is off for a message that has
+    been accepted already.
+    """
     try:
         hash(annotation)
     except TypeError:
-        return _reader(annotation)
-    return _cached_reader(annotation)
+        return _reader(annotation, strict)
+    return _cached_reader(annotation, strict)
+
+
+def json_reader(annotation: Any, *, strict: bool = True) -> Callable[[Any, str], Any]:
+    """As `reader`, for a JSON value and the name of the field that held it."""
+    read = codec(annotation).read
+    if not strict:
+        return read
+    check_spelling = SpellingCheck(annotation)
+
+    def read_strictly(value: Any, within: str) -> Any:
+        parsed = read(value, within, strict=True)
+        check_spelling(value, parsed, within)
+        return parsed
+
+    return read_strictly
 
 
 def schema_of(annotation: Any) -> JsonObject | None:
@@ -86,15 +108,15 @@ def lacking(problem: str) -> InvalidParamsError:
     return InvalidParamsError(f"message.parts: {problem}", field="message.parts")
 
 
-def _reader(annotation: Any) -> Reader:
+def _reader(annotation: Any, strict: bool) -> Reader:
     kind = core(annotation)
     if kind is Message:
         return lambda message, outbound: message
     if is_files(annotation):
-        return _read_file if kind is File and not is_optional(annotation) else _files(annotation)
+        return _files(annotation, strict)
     if annotation is str:
         return _read_text
-    return _constrained_text(annotation) if kind is str else _value(annotation)
+    return _constrained_text(annotation) if kind is str else _value(annotation, strict)
 
 
 _cached_reader = functools.lru_cache(maxsize=1024)(_reader)
@@ -116,27 +138,23 @@ def _constrained_text(annotation: Any) -> Reader:
     )
 
 
-def _read_file(message: Message, outbound: Outbound) -> File:
-    if files := files_in(message, outbound):
-        return files[0]
-    raise lacking("Expected a file part")
-
-
-def _files(annotation: Any) -> Reader:
+def _files(annotation: Any, strict: bool) -> Reader:
     optional, single = is_optional(annotation), core(annotation) is File
 
     def read(message: Message, outbound: Outbound) -> Any:
         if files := files_in(message, outbound):
+            if strict and single and len(files) > 1:
+                raise lacking(f"Expected one file part, not {len(files)}")
             return files[0] if single else files
         if optional:
             return None
-        raise lacking("Expected one or more file parts")
+        raise lacking("Expected a file part" if single else "Expected one or more file parts")
 
     return read
 
 
-def _value(annotation: Any) -> Reader:
-    read_json = codec(annotation).read
+def _value(annotation: Any, strict: bool) -> Reader:
+    read_json = json_reader(annotation, strict=strict)
     kind = core(annotation)
     choices = _choices(annotation)
 
@@ -145,15 +163,17 @@ def _value(annotation: Any) -> Reader:
         if is_record(kind):
             if value is UNSET:
                 raise not_json(message, describe(codec(annotation).schema()))
-            return read_json(value)
+            return read_json(value, "")
         if any(part.data is not UNSET for part in message.parts):
-            return read_json(value)
+            return read_json(value, "")
         text = _read_text(message, outbound).strip()
+        if strict and not isinstance(value, list):
+            _refuse_ambiguous(text, kind)
         guesses = ([] if value is UNSET else [value]) + _meanings(text, kind)
         errors = []
         for guess in guesses:
             try:
-                return read_json(guess)
+                return read_json(guess, "")
             except InvalidParamsError as error:
                 errors.append(error)
         if choices:
@@ -162,6 +182,21 @@ def _value(annotation: Any) -> Reader:
         raise errors[0]
 
     return read
+
+
+def _refuse_ambiguous(text: str, kind: Any) -> None:
+    """People write numbers with commas and points that mean one thing here and another there."""
+    item = item_of(kind)
+    kinds = members(item or kind)
+    has_fractions = float in kinds or Decimal in kinds
+    is_numbers = item and (has_fractions or int in kinds)
+    if is_numbers and (word := ambiguous_number(text, has_fractions=has_fractions)):
+        raise InvalidParamsError(
+            f"{quoted(word)} is ambiguous: it may be one number or several. Put a space after "
+            "a comma between numbers, and write each without commas, as in 1200.50, 7"
+        )
+    if int in kinds and not has_fractions and _THOUSANDS.fullmatch(text):
+        raise InvalidParamsError(f"{quoted(text)} is ambiguous; write the number without a point")
 
 
 def _meanings(text: str, kind: Any) -> list[Any]:

@@ -20,7 +20,8 @@ from depute.engine.journal import Journal
 from depute.engine.log import ARTIFACT, Entry, Key, Redo, read_log
 from depute.engine.outages import patiently
 from depute.engine.past import Past
-from depute.protocol.model import Artifact, Part, TaskArtifactUpdateEvent
+from depute.protocol.extensions import SEPARATE_TEXTS
+from depute.protocol.model import Artifact, Part, TaskArtifactUpdateEvent, seems_cut
 from depute.protocol.snapshot import join_chunks
 from depute.protocol.states import INTERRUPTED, TaskState
 from depute.protocol.values import checked, to_parts
@@ -90,6 +91,7 @@ class Output:
         else:
             artifact_id = f"name:{name}" if name else self._unnamed_id(append, within)
             artifact = Artifact(artifact_id=artifact_id, name=name or "", parts=to_parts(value))
+            artifact = _marked(artifact)
         self._emit(artifact, append, last, within)
 
     def result(self, value: Any, *, append: bool, last: bool) -> None:
@@ -99,7 +101,7 @@ class Output:
         else:
             name = "" if append else RESULT
             artifact = Artifact(artifact_id=RESULT, name=name, parts=to_parts(value))
-            self._emit(artifact, append, last, None)
+            self._emit(_marked(artifact), append, last, None)
 
     def end_result(self) -> None:
         """Mark the generator's last chunk, or send an empty one if that has left already."""
@@ -276,7 +278,16 @@ class Output:
 def _own(artifact: Artifact) -> Artifact:
     if not (artifact.artifact_id and artifact.parts):
         raise TypeError("An Artifact needs an artifact_id, and at least one part")
-    return checked(artifact)
+    artifact = checked(artifact)
+    # It may be another agent's, with a part for each chunk that was streamed.
+    return artifact if seems_cut(artifact) else _marked(artifact)
+
+
+def _marked(artifact: Artifact) -> Artifact:
+    """Says that texts which are sent together are not chunks of one."""
+    if len(artifact.parts) < 2 or sum(bool(part.text) for part in artifact.parts) < 2:
+        return artifact
+    return replace(artifact, metadata={SEPARATE_TEXTS: True} | (artifact.metadata or {}))
 
 
 def _label(key: Key) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import UNSET
 
 from depute.engine.annotations import core
-from depute.engine.inputs import is_files, reader, schema_of
+from depute.engine.inputs import is_files, json_reader, reader, schema_of
 from depute.engine.log import Entry, Subject
 from depute.net.outbound import Outbound
 from depute.protocol import structured_input as wire
@@ -131,18 +131,20 @@ class OwnQuestion:
     ) -> Any:
         """The value of the answer to `put`. Raises `AnswerRefused`."""
         tracker.check(put)
-        given = None
-        if tracker.has_judged(put):
+        given, read = None, self._read
+        if not tracker.has_judged(put):
+            read = reader(self._into, strict=False)
+        else:
             given = next(iter(wire.answers_in(answer.parts)), None)
             answer = wire.plain(answer)
         try:
             if given and not (given.is_derived or self._is_whole):
-                return codec(self._into).read(given.data)
+                return json_reader(self._into)(given.data, "")
             if given and self._question.answer_from and core(self._into) is Message:
                 # Who answered stays with the message, for a skill that sends it on.
                 unnamed = self._question._replace(id="")
                 answer.parts = wire.answering(unnamed, answer.parts, given.answered_by)
-            return self._read(answer, outbound)
+            return read(answer, outbound)
         except (InvalidParamsError, ContentTypeNotSupportedError) as misfit:
             why = f"That answer does not fit. {misfit}"
             has_data = given or any(part.data is not UNSET for part in answer.parts)

@@ -2,7 +2,7 @@
 
 The record has an entry for each parameter but the files and the message: its dumped value, or
 `{"default": true}` if the function's own default fills it, or `{}` if the message is to be read
-again.
+again. Under `/files` it says which file each `File` parameter took; without that, they go by order.
 """
 
 import contextlib
@@ -17,7 +17,7 @@ from uuid import UUID
 from depute.engine import inputs
 from depute.engine.annotations import classes_in, field_annotations
 from depute.engine.conversion import convert, misfits
-from depute.engine.parameters import absent, is_required
+from depute.engine.parameters import ArgumentsWithFiles, absent, is_required
 from depute.engine.recorded_values import Dumped, UnreadableError, check_fields, dump, load
 from depute.engine.skills import Skill
 from depute.net.outbound import Outbound
@@ -26,15 +26,20 @@ from depute.protocol.model import JsonObject, Message
 
 # Any other default may be a sentinel or a shared object, of which a copy would not do.
 _IMMUTABLE = (str, int, float, type(None), Decimal, UUID, dt.date, dt.time, dt.timedelta, enum.Enum)
+_FILES = "/files"
 
 
 def record_input(skill: Skill, arguments: dict[str, Any]) -> Dumped | None:
     """The record of a skill's parsed arguments, or `None` if the message is record enough."""
     parameters = skill.parameters
-    if parameters.is_bare_text or not parameters.fields:
+    files = arguments.indexes if isinstance(arguments, ArgumentsWithFiles) else {}
+    has_choice = len(files) > 1 or any(index != 0 for index in files.values())
+    if parameters.is_bare_text or not (parameters.fields or has_choice):
         return None
     secrets: list[str] = []
     entries = {field.name: _entry(field, arguments, secrets) for field in parameters.fields}
+    if has_choice:
+        entries[_FILES] = {"indexes": dict(files)}
     return Dumped(entries, False, secrets)
 
 
@@ -50,10 +55,11 @@ def restore_input(
 
     With `accept`, what still has a place is kept, and the rest gets its default.
     """
-    parameters = skill.parameters
+    parameters = skill.lenient_parameters
     if recorded is None:
         return _parse(skill, message, outbound, accept)
-    entries = recorded.json
+    entries = dict(recorded.json)
+    files = entries.pop(_FILES, {}).get("indexes")
     if len(entries) == len(parameters.fields) == 1:
         [(name, entry)] = entries.items()
         if not parameters.is_named_in(message, name):
@@ -61,7 +67,7 @@ def restore_input(
     required = {field.name: is_required(field) for field in parameters.fields}
     check_fields(f"The skill {skill.id!r}", "parameter", entries, required, accept=accept)
     try:
-        arguments = parameters.read_parts(message, outbound)
+        arguments = parameters.read_parts(message, outbound, files)
     except A2AError as error:
         raise UnreadableError(
             f"The skill {skill.id!r} now needs a file that the task lacks ({error})."
@@ -134,7 +140,7 @@ def _read_again(
     skill: Skill, field: Parameter, message: Message, outbound: Outbound, accept: bool
 ) -> dict[str, Any]:
     try:
-        return skill.parameters.read_field(field, message, outbound)
+        return skill.lenient_parameters.read_field(field, message, outbound)
     except Exception as error:  # validators may raise anything
         if accept and not is_required(field):
             return absent(field)
@@ -142,9 +148,9 @@ def _read_again(
 
 
 def _parse(skill: Skill, message: Message, outbound: Outbound, accept: bool) -> dict[str, Any]:
-    parameters = skill.parameters
+    parameters = skill.lenient_parameters
     try:
-        return skill.arguments(message, outbound)
+        return skill.arguments(message, outbound, is_new=False)
     except Exception as error:  # validators may raise anything
         unfit = _unfit(skill, parameters.fields, error)
     arguments: dict[str, Any] = {}

@@ -38,14 +38,16 @@ async def restore(host: Host, record: Record, hints: Sequence[Any], *, accept: b
 
 def keep_input(
     host: Host, task_id: str, dumped: Dumped, message: Message
-) -> tuple[Input | None, Secret | None]:
+) -> tuple[Input, Secret | None]:
     """The entry for a task's input, and the secret to commit with it."""
     sent = encode(message) if dumped.secrets else b""
     # The task's history shows what its caller sent in any case.
     if all(text.isprintable() and encode(text)[1:-1] in sent for text in dumped.secrets):
         return Input(dumped.json, dumped.typed, texts=dumped.secrets), None
     if host.keys.is_missing:
-        return None, None
+        # The parameters that hold a secret are read from the message again.
+        entries = {name: {} if "secrets" in each else each for name, each in dumped.json.items()}
+        return Input(entries, dumped.typed), None
     secret = _sealed(host, task_id, dumped)
     return Input(dumped.json, dumped.typed, secret.name), secret
 

@@ -1,13 +1,15 @@
 """Chooses the skill that a message is for."""
 
 import inspect
+import itertools
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from depute.auth.caller import Caller
 from depute.engine.entitlement import check_scopes, may_call, visible_skills
 from depute.engine.inputs import json_in
 from depute.engine.skills import Skill
+from depute.engine.unknown_fields import MAX_COMPARED, UnknownFieldError, meant_by
 from depute.net.outbound import Outbound
 from depute.protocol.errors import (
     A2AError,
@@ -32,18 +34,31 @@ async def choose(
     outbound: Outbound,
     caller: Caller | None = None,
 ) -> tuple[Skill, dict[str, Any]]:
-    """The skill and its arguments: the one named, else the router's, else the first that fits."""
+    """The skill and its arguments: the one named, else the router's, else the best that fits."""
     declared, skills = skills, visible_skills(skills, caller)
     skill = _named(skills, request) if request.message.metadata or request.metadata else None
     if skill is None and router is not None:
         routed = await _routed(declared, router, request.message)
-        skill = routed and skills.get(routed.id)
+        skill = skills.get(routed.id) if routed and routed.is_routed else None
     if skill is not None:
         check_scopes(skill.id, skill.scopes, caller)
         return skill, _fit(skill, request, outbound)
+    candidates = [each for each in skills.values() if each.is_routed]
+    if skills and not candidates:
+        raise InvalidParamsError(
+            f"message.metadata.skillId: This field is required; the skills are {', '.join(skills)}",
+            field="message.metadata.skillId",
+        )
+    uses = _uses(candidates, request.message) if len(candidates) > 1 else {}
+    if uses:
+        # What a chain does not allow is tried late, only so that the refusal can name it.
+        candidates.sort(
+            key=lambda it: (uses[it.id].fields, may_call(it.id, caller), uses[it.id]), reverse=True
+        )
     misfits: dict[str, A2AError] = {}
-    # What a chain does not allow is tried last, only so that the refusal can name it.
-    for skill in sorted(skills.values(), key=lambda each: not may_call(each.id, caller)):
+    for skill in candidates:
+        if misfits and _is_meant_for_another(uses[skill.id], uses, misfits):
+            continue
         try:
             arguments = _fit(skill, request, outbound)
         except (InvalidParamsError, ContentTypeNotSupportedError) as error:
@@ -51,7 +66,46 @@ async def choose(
         else:
             check_scopes(skill.id, skill.scopes, caller)
             return skill, arguments
-    raise _most_helpful(skills, misfits, request.message)
+    raise _most_helpful([id for id in skills if skills[id].is_routed], misfits, uses)
+
+
+class _Use(NamedTuple):
+    """How much of a message a skill would use."""
+
+    # How many fields of its JSON object the skill has, or has but for their spelling.
+    fields: int
+    # Whether the skill has no fields of its own, but is given the whole object.
+    whole: bool
+    files: bool
+
+
+def _uses(skills: list[Skill], message: Message) -> dict[str, _Use]:
+    sent = json_in(message)
+    keys = list(itertools.islice(sent, MAX_COMPARED)) if isinstance(sent, dict) else []
+    has_files = any(part.raw is not None or part.url is not None for part in message.parts)
+
+    def use(skill: Skill) -> _Use:
+        names = skill.field_names() if keys else ()
+        return _Use(
+            sum(key in names or meant_by(key, names) is not None for key in keys) if names else 0,
+            bool(keys) and not names and skill.parameters.takes_any_object(message),
+            has_files and skill.parameters.takes_files,
+        )
+
+    return {skill.id: use(skill) for skill in skills}
+
+
+def _is_meant_for_another(use: _Use, uses: dict[str, _Use], misfits: dict[str, A2AError]) -> bool:
+    """Whether a skill that knows more of the fields has refused them, and so has the last word.
+
+    A catch-all still gets what is incomplete or mistyped, but not what has a field too many.
+    """
+    return any(
+        uses[id].fields > use.fields
+        and error.field != _ACCEPTED
+        and (not use.whole or isinstance(error, UnknownFieldError))
+        for id, error in misfits.items()
+    )
 
 
 def _named(skills: Mapping[str, Skill], request: SendMessageRequest) -> Skill | None:
@@ -93,29 +147,25 @@ def _fit(skill: Skill, request: SendMessageRequest, outbound: Outbound) -> dict[
     return arguments
 
 
-def _most_helpful(
-    skills: Mapping[str, Skill], misfits: dict[str, A2AError], message: Message
-) -> A2AError:
+def _most_helpful(ids: list[str], misfits: dict[str, A2AError], uses: dict[str, _Use]) -> A2AError:
     """The error of the skill that came closest to fitting."""
     if not misfits:
         return UnsupportedOperationError("This agent has no skills")
-    sent = json_in(message)
+    if len(ids) == 1:
+        return misfits[ids[0]]
 
     def closeness(id: str) -> tuple[bool, int, bool, bool]:
         error = misfits[id]
-        fields = (skills[id].input_schema or {}).get("properties", {})
         return (
             error.field == _ACCEPTED,
-            sum(name in sent for name in fields) if isinstance(sent, dict) else 0,
+            uses[id].fields,
             isinstance(error, InvalidParamsError),
             error.field != "message.parts",
         )
 
     closest = max(misfits, key=closeness)
     error = misfits[closest]
-    if len(misfits) == 1:
-        return error
     return type(error)(
-        f"{error.message} (no skill fits; of {', '.join(skills)}, the closest is {closest})",
+        f"{error.message} (no skill fits; of {', '.join(ids)}, the closest is {closest})",
         field=error.field,
     )

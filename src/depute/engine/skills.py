@@ -13,8 +13,11 @@ from depute.auth.caller import SCOPE
 from depute.engine import modes
 from depute.engine.annotations import core, item_of, members
 from depute.engine.context import Context
+from depute.engine.injection import refuse_injection
+from depute.engine.inputs import is_files
 from depute.engine.modes import ANY, JSON, TEXT
 from depute.engine.parameters import Parameters
+from depute.engine.unknown_fields import refuse_unknown
 from depute.net.file import File
 from depute.net.outbound import Outbound
 from depute.protocol.durations import Duration, seconds
@@ -25,6 +28,7 @@ from depute.protocol.errors import (
     quoted,
 )
 from depute.protocol.model import Artifact, JsonObject, Message, Part
+from depute.protocol.schemas import properties
 from depute.protocol.values import codec, embed
 
 _MEDIA_TYPE = re.compile(r"[\w.+*-]+/[\w.+*-]+\s*(;.*)?")
@@ -72,18 +76,31 @@ class Skill:
         except SetupError as error:
             raise SetupError(f"Skill {id or own_name!r}: {error}") from None
 
-    def arguments(self, message: Message, outbound: Outbound) -> dict[str, Any]:
+    def arguments(
+        self, message: Message, outbound: Outbound, *, is_new: bool = True
+    ) -> dict[str, Any]:
         """The keyword arguments for `fn`, without the context. Raises if the input does not fit."""
         if self._checks_every_part:
             for index in range(len(message.parts)):
                 self._check_part(message, index, outbound)
+        if self._sees_no_data and is_new and isinstance(message.data, dict):
+            refuse_unknown(message.data, ())
         try:
-            return self.parameters.read(message, outbound)
+            return (self.parameters if is_new else self.lenient_parameters).read(message, outbound)
         except InvalidParamsError:
             # Derived modes let a stray part pass, but not a message that holds nothing else.
             if all(self._cannot_use(part) for part in message.parts) and message.parts:
                 raise self._unsupported(message, 0, outbound) from None
             raise
+
+    @property
+    def is_routed(self) -> bool:
+        """Whether a message that names no skill may get it. Being unlisted keeps no caller out."""
+        return self.public or bool(self.scopes)
+
+    def field_names(self) -> set[str]:
+        """The fields of the JSON object that it takes."""
+        return properties(self.input_schema or {}) | self.parameters.bare_field_names
 
     def can_produce(self, accepted: list[str]) -> bool:
         """Whether a caller that accepts only these media types can use the output."""
@@ -110,7 +127,10 @@ class Skill:
         self.fn: Callable[..., Any] = _ByKeyword.of(fn, positional) if positional else fn
         self.is_async = inspect.iscoroutinefunction(self.fn)
 
-        self.parameters = Parameters([each for each in parameters if each not in contexts])
+        filled = [each for each in parameters if each not in contexts]
+        self.parameters = Parameters(filled, strict=True)
+        self.lenient_parameters = Parameters(filled, strict=False)
+        self._sees_no_data = not contexts and all(is_files(each.annotation) for each in filled)
         self.input_schema = self.parameters.schema()
         declared = _media_types("input_modes", input_modes)
         self._checks_every_part = bool(declared)
@@ -221,6 +241,7 @@ def _open_parameters(
             )
         annotation = _resolve(f"the annotation of {name!r}", each.annotation, namespace)
         parameters.append(each.replace(annotation=annotation))
+        refuse_injection(parameters[-1])
     return parameters
 
 

@@ -22,6 +22,7 @@ from depute import (
     TaskState,
     UnreachableError,
 )
+from depute.protocol.model import Artifact, has_separate_texts
 from depute.protocol.structured_input import content_of, errors_in, open_question
 
 T = TypeVar("T")
@@ -170,12 +171,14 @@ async def _answer(client: Client, message: str, task_id: str, question_id: str) 
 
 def _outcome(result: Task | Message) -> str:
     if isinstance(result, Message):
-        return _shown([result.parts])
+        return _shown([[part] for part in result.parts])
     said = ""
     if message := result.status.message:
-        said = "\n".join([_shown([content_of(message.parts)]), *errors_in(message)])
+        said = "\n".join(
+            [_shown([[part] for part in content_of(message.parts)]), *errors_in(message)]
+        )
     if result.state is TaskState.COMPLETED:
-        made = _shown([artifact.parts for artifact in result.artifacts])
+        made = _shown([group for artifact in result.artifacts for group in _groups(artifact)])
         return made or said or "The agent finished, with no output."
     if result.state is TaskState.INPUT_REQUIRED:
         return f"The agent asks: {quoted(said, 4000)}\n{_how_to_answer(result)}"
@@ -193,6 +196,11 @@ def _how_to_answer(task: Task) -> str:
     if question and question.fields:
         shape = f" as JSON with {quoted(', '.join(question.fields), 400)}"
     return f"To answer{shape}, call this tool again with task_id={json.dumps(handle)}."
+
+
+def _groups(artifact: Artifact) -> list[list[Part]]:
+    """An artifact's parts, with those together whose text runs on."""
+    return [[part] for part in artifact.parts] if has_separate_texts(artifact) else [artifact.parts]
 
 
 def _shown(groups: list[list[Part]]) -> str:

@@ -9,13 +9,14 @@ ProtoJSON reader and the protobuf descriptors are both derived:
 """
 
 import enum
+import itertools
 from datetime import datetime
 from typing import Annotated, Any, ClassVar
 
 import msgspec
 from msgspec import UNSET, field
 
-from depute.protocol.extensions import SCHEMAS, STRUCTURED_INPUT
+from depute.protocol.extensions import SCHEMAS, SEPARATE_TEXTS, STRUCTURED_INPUT
 from depute.protocol.states import TaskState
 
 Timestamp = Annotated[datetime, msgspec.Meta(tz=True)]
@@ -121,13 +122,33 @@ class Artifact(Model, kw_only=True):
 
     @property
     def text(self) -> str:
-        """The text parts, joined with nothing between them, as chunks are."""
-        return "".join([part.text for part in self.parts if part.text is not None])
+        """The text parts, one to a line; those that are chunks of a stream, as one text."""
+        texts = [part.text for part in self.parts if part.text]
+        return ("\n" if len(texts) > 1 and has_separate_texts(self) else "").join(texts)
 
     @property
     def data(self) -> Any:
         """The value of the first data part, or `None`."""
         return _first_data(self.parts)
+
+
+def has_separate_texts(artifact: Artifact) -> bool:
+    """Whether an artifact's text parts stand alone, rather than being the chunks of one text.
+
+    A2A does not say, and the official SDKs store each chunk as a part. So depute marks its own
+    artifacts, and any other has separate texts if most are phrases and none seems cut from another.
+    """
+    if artifact.metadata and artifact.metadata.get(SEPARATE_TEXTS) is True:
+        return True
+    texts = [part.text for part in artifact.parts if part.text]
+    phrases = sum(" " in text for text in texts)
+    return len(texts) > 1 and 2 * phrases > len(texts) and not seems_cut(artifact)
+
+
+def seems_cut(artifact: Artifact) -> bool:
+    """Whether one of an artifact's texts has white space where it meets the next."""
+    texts = [part.text for part in artifact.parts if part.text]
+    return any(a[-1].isspace() or b[0].isspace() for a, b in itertools.pairwise(texts))
 
 
 class TaskStatus(Model, kw_only=True):

@@ -9,6 +9,7 @@ and spends three on an object, which would halve the nesting that the JSON bindi
 import enum
 import functools
 import itertools
+import json
 import math
 import sys
 from collections.abc import Callable, Iterable
@@ -20,8 +21,10 @@ from google.protobuf import descriptor_pool, message_factory
 from google.protobuf.descriptor_pb2 import FileDescriptorProto
 from google.protobuf.message import DecodeError
 
+from depute.protocol.card import AgentExtension
 from depute.protocol.descriptors import Field, fields
 from depute.protocol.errors import InvalidParamsError, ParseError
+from depute.protocol.integers import MAX_SAFE_INTEGER
 from depute.protocol.model import Model
 
 M = TypeVar("M", bound=Model)
@@ -123,6 +126,8 @@ def _field_codec(field: Field) -> _Codec:
 
 def _message_codec(model: type[Model]) -> _Codec:
     codecs = {field: _field_codec(field) for field in fields(model)}
+    if model is AgentExtension:
+        codecs |= {f: codecs[f]._replace(write=_write_params) for f in codecs if f.kind is dict}
     readers = {f.number: (f.name, f".{f.json_name}", codec.read) for f, codec in codecs.items()}
     writers = [(f.name, _unwritten(f), codec.write) for f, codec in codecs.items()]
     required = [(f, _zero(f)) for f in codecs if f.required]
@@ -300,7 +305,8 @@ def _open(value: Any, depth: int, unread: _Unread) -> Any:
             if not math.isfinite(number):
                 raise _Fault("NaN and Infinity are not JSON numbers")
             # Protobuf has only doubles, and a whole one must still fit an `int` field.
-            return int(number) if number.is_integer() and abs(number) <= 2**64 else number
+            is_exact = number.is_integer() and abs(number) <= MAX_SAFE_INTEGER
+            return int(number) if is_exact else number
         case "bool":
             return value.bool
         case "object" | "list":
@@ -315,15 +321,21 @@ def _write_json(value: Any) -> dict[str, Any]:
     return _write_value(msgspec.json.decode(msgspec.json.encode(value)))
 
 
+def _write_params(params: dict[str, Any]) -> Any:
+    """A card's numbers are signed as doubles (RFC 8785), and a schema's bounds are numbers."""
+    return _write_value(json.loads(msgspec.json.encode(params), parse_int=float))["object"]
+
+
 def _write_value(value: Any) -> dict[str, Any]:
     match value:
         case str():
             return {"string": value.encode()}
         case bool():
             return {"bool": value}
+        case int() if abs(value) > MAX_SAFE_INTEGER:
+            return {"string": b"%d" % value}
         case int() | float():
-            fits = abs(value) <= sys.float_info.max
-            return {"number": float(value)} if fits else {"string": b"%d" % value}
+            return {"number": float(value)}
         case dict():
             entries = [{"key": key.encode(), "value": _write_value(v)} for key, v in value.items()]
             return {"object": _opaque(_Struct(fields=entries))}

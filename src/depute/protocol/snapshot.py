@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from depute.protocol.extensions import SEPARATE_TEXTS
 from depute.protocol.model import Artifact, Message, Part, Task, TaskStatus
 from depute.protocol.states import SETTLED
 
@@ -67,9 +68,11 @@ def join_chunks(chunks: list[Artifact]) -> Artifact:
     for chunk in rest:
         if chunk.metadata:
             metadata.update(chunk.metadata)
-        for part in chunk.parts:
-            if part.text is not None and parts and _continues(parts[-1], part):
-                runs_on.append(part.text)
+        is_separate = SEPARATE_TEXTS in (chunk.metadata or ())
+        for index, part in enumerate(chunk.parts):
+            may_run_on = part.text is not None and not (index and is_separate)
+            if may_run_on and parts and _continues(parts[-1], part):
+                runs_on.append(part.text or "")
             # An empty text only carries the mark of the last chunk.
             elif part.text != "" or part.metadata:
                 close_run()

@@ -24,6 +24,8 @@ YES_OR_NO = dict.fromkeys(["yes", "y", "true", "ok", "1"], True) | dict.fromkeys
 )
 _MAX_DEPTH = 64
 _MAX_ERRORS = 20
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
+_DECIMAL_COMMA = re.compile(r"[-+]?(\d+|\d{1,3}(\.\d{3})+),\d+")
 
 
 class Question(NamedTuple):
@@ -125,6 +127,15 @@ def answering(question: Question, parts: list[Part], answered_by: str = "") -> l
     return [*parts, Part(data=meant, metadata=tag | {SCHEMAS: {"derived": True}})]
 
 
+def ambiguous_number(text: str, *, has_fractions: bool) -> str | None:
+    """A piece of a typed list that may be one number or several, as `12,50` and `1,000` may."""
+    for word in text.split():
+        word = word.strip(",;")
+        if _GROUPED.fullmatch(word) or (has_fractions and _DECIMAL_COMMA.fullmatch(word)):
+            return word
+    return None
+
+
 def validation_error(error: InvalidParamsError, schema: Any) -> Part:
     """Why data does not fit a schema, in JSON Schema's Basic output format (4)."""
     path = [name or index for name, index in re.findall(r"([^.\[\]]+)|\[(\d+)\]", error.field)]
@@ -212,6 +223,10 @@ def _meaning(text: str, schema: Any, root: Any, depth: int = 0) -> Any:
             if not isinstance(value, dict):
                 return {name: _meaning(text, each, root, 1) for name, each in fields.items()}
         case {"type": "array"} as array if depth < 2 and not isinstance(value, list | dict):
+            kinds = _types(array.get("items"), root)
+            is_numeric = "integer" in kinds or "number" in kinds
+            if is_numeric and ambiguous_number(text, has_fractions="number" in kinds):
+                return text
             words = filter(None, map(str.strip, re.split(r"[,\n]", text)))
             return [_meaning(each, array.get("items"), root, 2) for each in words]
     return value

@@ -18,6 +18,7 @@ from msgspec import inspect
 
 from depute.protocol import protojson
 from depute.protocol.errors import SetupError
+from depute.protocol.integers import may_have_large_numbers, restore_integers
 from depute.protocol.model import Artifact, JsonObject, Message, Model, Part
 
 _DEFINITIONS = "#/$defs/"
@@ -107,9 +108,17 @@ class Codec:
                 f"{type_name(annotation)} cannot be read from JSON: {reason}"
             ) from error
 
-    def read(self, value: Any, within: str = "") -> Any:
-        """A fresh typed value. `within` is the field that held it, for the error."""
+    def read(self, value: Any, within: str = "", *, strict: bool = False) -> Any:
+        """A fresh typed value. `within` is the field that held it, for the error.
+
+        With `strict`, a double that is too large to be exact is no integer.
+        """
         document = protojson.encode(value)
+        if may_have_large_numbers(document):
+            value = msgspec.json.decode(document)
+            for schema in self._input_schemas:
+                value = restore_integers(value, schema, within, strict=strict)
+            document = protojson.encode(value)
         with contextlib.suppress(msgspec.ValidationError):
             return self._decode(document)
         try:
@@ -120,6 +129,15 @@ class Codec:
             path = "".join(place.removesuffix("`") for place in reversed(places))
             located = msgspec.ValidationError(f"{problem} - at `${path}`")
             raise protojson.invalid_params(located, within) from None
+
+    @functools.cached_property
+    def _input_schemas(self) -> list[JsonObject]:
+        """A model may take its fields by their names as well as by their aliases."""
+        try:
+            by_name = [self._adapter.json_schema(by_alias=False)] if self._adapter else []
+            return [self.schema(), *by_name]
+        except (TypeError, RuntimeError):  # a step's result may be of a type that has no schema
+            return []
 
     def read_objects(self, value: Any) -> Any:
         """`read` for JSON that holds instances, which are kept. Raises the library's own error."""

@@ -17,7 +17,7 @@ from depute.cli.page import json_text
 from depute.cli.transcript import size
 from depute.net.file import File
 from depute.protocol.errors import DeputeError
-from depute.protocol.model import Artifact, Task
+from depute.protocol.model import Artifact, Task, has_separate_texts
 
 if TYPE_CHECKING:
     from depute import Client
@@ -88,8 +88,9 @@ def _files(remote: "Client", task: Task, artifact: Artifact) -> Iterator[File]:
     for part in artifact.parts:
         if part.text:
             texts.setdefault(part.filename, []).append(part.text)
+    separator = "\n" if has_separate_texts(artifact) else ""
     for name, pieces in texts.items():
-        yield File("".join(pieces).encode(), named(name, ".txt"))
+        yield File(separator.join(pieces).encode(), named(name, ".txt"))
     for part in artifact.parts:
         if part.data is not UNSET:
             yield File(f"{json_text(part.data)}\n".encode(), named(part.filename, ".json"))

@@ -21,6 +21,7 @@ from depute import (
 )
 from depute.integrations._remote import quoted
 from depute.integrations.mcp.content import as_content
+from depute.protocol.model import Artifact, has_separate_texts
 from depute.protocol.structured_input import AnsweredBy
 
 _CANCEL_SECONDS = 5
@@ -103,7 +104,7 @@ def outcome(result: Task | Message) -> types.CallToolResult:
         if result.state is not TaskState.COMPLETED:
             reason = f": {quoted(said.text, 4000)}" if said else "."
             return failure(f"The agent's task ended as {result.state.name}{reason}")
-        parts = [part for artifact in result.artifacts for part in _joined(artifact.parts)]
+        parts = [part for artifact in result.artifacts for part in _joined(artifact)]
         parts = parts or (said.parts if said else [])
     data = result.data
     structured = data if data is None or isinstance(data, dict) else {"result": data}
@@ -114,10 +115,11 @@ def failure(text: str) -> types.CallToolResult:
     return types.CallToolResult(content=[types.TextContent(text=text)], is_error=True)
 
 
-def _joined(parts: list[Part]) -> Iterator[Part]:
+def _joined(artifact: Artifact) -> Iterator[Part]:
     """An artifact's parts, with its chunks of text made one."""
-    for is_text, run in itertools.groupby(parts, lambda part: part.text is not None):
-        if is_text:
+    are_chunks = not has_separate_texts(artifact)
+    for is_text, run in itertools.groupby(artifact.parts, lambda part: part.text is not None):
+        if is_text and are_chunks:
             yield Part(text="".join(part.text or "" for part in run))
         else:
             yield from run

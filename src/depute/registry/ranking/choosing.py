@@ -28,7 +28,7 @@ def router(
 
     def choose(message: Message) -> str | None:
         with lock:
-            for id in agent.skills.keys() - indexed:
+            for id in {id for id, skill in agent.skills.items() if skill.is_routed} - indexed:
                 card = _card(agent.skills[id])
                 index.put(id, card, ranker.embed(card))
                 indexed.add(id)

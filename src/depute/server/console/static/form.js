@@ -1,6 +1,7 @@
 // Makes a form from a stranger's JSON Schema. What it cannot draw is typed as JSON.
 
 import { button, h } from "./dom.js";
+import { parseExactly } from "./json.js";
 import { questionIn } from "./questions.js";
 
 const SCHEMAS = "urn:depute:schemas:v1";
@@ -63,6 +64,7 @@ function drawn(schema, at) {
   return { node, read: () => (input.value === "" ? undefined : read(input.value)) };
 }
 
+const number = (text) => (/^-?[1-9]\d*$/.test(text) ? parseExactly(text) : Number(text));
 const hint = (schema) => textOr(schema.description) && h("small", schema.description);
 
 function control(schema, required) {
@@ -70,7 +72,7 @@ function control(schema, required) {
   if (choices) return choice(choices, schema, required);
   if (schema.type === "integer" || schema.type === "number") {
     const limits = { min: numberOr(schema.minimum), max: numberOr(schema.maximum), value: numberOr(schema.default) };
-    return { input: h("input", { type: "number", step: schema.type === "number" ? "any" : 1, ...limits }), read: Number };
+    return { input: h("input", { type: "number", step: schema.type === "number" ? "any" : 1, ...limits }), read: number };
   }
   if (schema.type !== "string") return json(schema);
   if (schema.format === "date-time") {
@@ -97,7 +99,7 @@ function json(schema) {
       input.setCustomValidity("This must be JSON. Put text in double quotes.");
     }
   });
-  return { input, read: JSON.parse };
+  return { input, read: parseExactly };
 }
 
 function record(schema, properties, at) {

@@ -7,6 +7,11 @@ const LONGEST_COLOURED = 100_000;
 
 export const jsonOf = (value) => jsonText(JSON.stringify(value));
 
+// Keeps the digits of an integer that no double holds, for `JSON.stringify` to write again.
+export const parseExactly = (text) =>
+  JSON.parse(text, (key, value, found) =>
+    typeof value === "number" && Math.abs(value) > Number.MAX_SAFE_INTEGER && /^-?\d+$/.test(found?.source) ? JSON.rawJSON(found.source) : value);
+
 export function jsonText(text) {
   const block = h("pre.json", { tabindex: 0 });
   if (text.length > LONGEST_COLOURED || !isJson(text)) {

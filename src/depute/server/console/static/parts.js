@@ -18,14 +18,24 @@ export function artifactView(artifact) {
   const body = h("div.parts");
   const title = [artifact.name, artifact.description].filter(Boolean).join(" · ");
   // The chunks of a text are one text.
-  const append = (parts) => {
-    for (const part of parts) {
-      if ("text" in part && body.lastChild?.matches("p.text")) body.lastChild.append(part.text);
+  const append = (chunk) => {
+    const isSeparate = hasSeparateTexts(chunk);
+    chunk.parts.forEach((part, index) => {
+      const runsOn = "text" in part && !(index && isSeparate) && body.lastChild?.matches("p.text");
+      if (runsOn) body.lastChild.append(part.text);
       else body.append(partView(part));
-    }
+    });
   };
-  append(artifact.parts);
+  append(artifact);
   return { node: h("div.artifact", title && h("div.caption", title), body), append };
+}
+
+// The same rule as `has_separate_texts` in protocol/model.py.
+function hasSeparateTexts({ parts, metadata }) {
+  if (metadata?.["urn:depute:separate-texts:v1"] === true) return true;
+  const texts = parts.map((part) => part.text).filter(Boolean);
+  const seemsCut = texts.some((text, at) => at && /\s/.test(texts[at - 1].at(-1) + text[0]));
+  return 2 * texts.filter((text) => text.includes(" ")).length > texts.length && !seemsCut;
 }
 
 function partView(part) {

@@ -29,7 +29,7 @@ export function agentTurn(shown, { onAnswer, onCancel }) {
 
   function artifact(given, isChunk) {
     const had = shown.get(key("artifact", given.artifactId));
-    if (had && isChunk) return had.append(given.parts);
+    if (had && isChunk) return had.append(given);
     const view = artifactView(given);
     shown.set(key("artifact", given.artifactId), view);
     if (had) had.node.replaceWith(view.node);
