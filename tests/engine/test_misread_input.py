@@ -340,6 +340,40 @@ async def test_a_double_that_may_be_rounded_is_no_integer(binding, kind):
         assert (await remote.send([Part(data={"id": 42.0, "weight": float(BIG)})])).data == 42
 
 
+# Constraints
+
+
+@dataclass
+class Payment:
+    euros: Annotated[int, pydantic.Field(gt=0)]
+
+
+class Refund(pydantic.BaseModel):
+    euros: Annotated[int, msgspec.Meta(gt=0)]
+
+
+class Batch(pydantic.BaseModel):
+    payments: list[Payment]
+
+
+@dataclass
+class Described:
+    batch: Batch
+    note: Annotated[str, pydantic.Field(description="Why")]
+
+
+@pytest.mark.parametrize(
+    "kind", [Payment, list[Refund], Annotated[list[File], msgspec.Meta(max_length=2)]]
+)
+def test_a_constraint_that_would_be_ignored_is_a_setup_error(kind):
+    def pay(what: kind): ...
+    def enforced(what: Described): ...
+
+    with pytest.raises(SetupError, match="would be ignored"):
+        agent_of(pay)
+    agent_of(enforced)
+
+
 # Injection
 
 
@@ -385,11 +419,11 @@ def test_a_field_object_is_no_default():
         agent_of(run)
 
 
-def test_a_constraint_a_bound_dependency_and_a_namesake_are_no_injection():
+def test_a_description_a_bound_dependency_and_a_namesake_are_no_injection():
     @dataclass(frozen=True)
     class Header:
         title: str
 
-    def page(size: Annotated[int, Query(gt=0)], header: Header = Header("")): ...
+    def page(size: Annotated[int, Query(title="Size")], header: Header = Header("")): ...
 
     agent_of(page, functools.partial(annotated, user="ada"))

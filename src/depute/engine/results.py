@@ -46,7 +46,9 @@ def keep_input(
         return Input(dumped.json, dumped.typed, texts=dumped.secrets), None
     if host.keys.is_missing:
         # The parameters that hold a secret are read from the message again.
-        entries = {name: {} if "secrets" in each else each for name, each in dumped.json.items()}
+        entries: dict[str, Any] = {
+            name: {} if "secrets" in each else each for name, each in dumped.json.items()
+        }
         return Input(entries, dumped.typed), None
     secret = _sealed(host, task_id, dumped)
     return Input(dumped.json, dumped.typed, secret.name), secret

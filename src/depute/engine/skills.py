@@ -12,12 +12,13 @@ from typing import Any, get_args, get_origin
 from depute.auth.caller import SCOPE
 from depute.engine import modes
 from depute.engine.annotations import core, item_of, members
+from depute.engine.constraints import refuse_unenforced
 from depute.engine.context import Context
 from depute.engine.injection import refuse_injection
-from depute.engine.inputs import is_files
+from depute.engine.inputs import is_files, json_in
 from depute.engine.modes import ANY, JSON, TEXT
 from depute.engine.parameters import Parameters
-from depute.engine.unknown_fields import refuse_unknown
+from depute.engine.unknown_fields import refuse_misspelt, refuse_unknown
 from depute.net.file import File
 from depute.net.outbound import Outbound
 from depute.protocol.durations import Duration, seconds
@@ -27,6 +28,7 @@ from depute.protocol.errors import (
     SetupError,
     quoted,
 )
+from depute.protocol.integers import restore_integers
 from depute.protocol.model import Artifact, JsonObject, Message, Part
 from depute.protocol.schemas import properties
 from depute.protocol.values import codec, embed
@@ -85,6 +87,9 @@ class Skill:
                 self._check_part(message, index, outbound)
         if self._sees_no_data and is_new and isinstance(message.data, dict):
             refuse_unknown(message.data, ())
+        if self._foreign_schema and is_new and isinstance(sent := json_in(message), dict):
+            refuse_misspelt(sent, properties(self._foreign_schema))
+            restore_integers(sent, self._foreign_schema, strict=True)
         try:
             return (self.parameters if is_new else self.lenient_parameters).read(message, outbound)
         except InvalidParamsError:
@@ -97,6 +102,10 @@ class Skill:
     def is_routed(self) -> bool:
         """Whether a message that names no skill may get it. Being unlisted keeps no caller out."""
         return self.public or bool(self.scopes)
+
+    def describe_input(self, schema: JsonObject) -> None:
+        """Give the fields of a skill that takes a plain object, and passes it on."""
+        self.input_schema = self._foreign_schema = schema
 
     def field_names(self) -> set[str]:
         """The fields of the JSON object that it takes."""
@@ -132,6 +141,7 @@ class Skill:
         self.lenient_parameters = Parameters(filled, strict=False)
         self._sees_no_data = not contexts and all(is_files(each.annotation) for each in filled)
         self.input_schema = self.parameters.schema()
+        self._foreign_schema: JsonObject | None = None
         declared = _media_types("input_modes", input_modes)
         self._checks_every_part = bool(declared)
         self.input_modes = declared or self.parameters.modes()
@@ -242,6 +252,7 @@ def _open_parameters(
         annotation = _resolve(f"the annotation of {name!r}", each.annotation, namespace)
         parameters.append(each.replace(annotation=annotation))
         refuse_injection(parameters[-1])
+        refuse_unenforced(parameters[-1])
     return parameters
 
 

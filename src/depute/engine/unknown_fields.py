@@ -38,6 +38,14 @@ def refuse_unknown(sent: JsonObject, names: Collection[str]) -> None:
             raise UnknownFieldError.at(key, f"did you mean {meant}?" if meant else listed)
 
 
+def refuse_misspelt(sent: JsonObject, names: Collection[str]) -> None:
+    """Raise `UnknownFieldError` if an object has a near spelling in place of one of these."""
+    absent = [name for name in names if name not in sent]
+    for key in itertools.islice(sent, MAX_COMPARED):
+        if key not in names and (meant := meant_by(key, absent)):
+            raise UnknownFieldError.at(key, f"did you mean {meant}?")
+
+
 def meant_by(key: str, names: Iterable[str]) -> str | None:
     """The name that a key spells but for case, separators or one slip of the finger."""
     letters = _letters(key)

@@ -85,7 +85,7 @@ class Codec:
         self._adapter: Any = None
         self._decode: Callable[[bytes], Any]
         try:
-            if _names_pydantic(annotation):
+            if names_pydantic(annotation):
                 self._adapter = _adapter(annotation)
                 self._decode = functools.partial(_validate, self._adapter)
             elif isinstance(annotation, type) and issubclass(annotation, Model):
@@ -97,7 +97,7 @@ class Codec:
                     decode = self._decode
                     self._decode = lambda document: _own_defaults(decode(document))
                 for kind in (each.cls for each in within if isinstance(each, inspect.CustomType)):
-                    if kind is not object and not _is_pydantic_model(kind):
+                    if kind is not object and not is_pydantic_model(kind):
                         raise SetupError(
                             f"{type_name(kind)} has no JSON form; use str, a number, a list, a "
                             "dict, a dataclass, a TypedDict, a Struct or a pydantic model"
@@ -206,7 +206,7 @@ def is_record(kind: Any) -> bool:
         issubclass(kind, typing.Mapping | msgspec.Struct)
         or dataclasses.is_dataclass(kind)
         or hasattr(kind, "__attrs_attrs__")
-        or _is_pydantic_model(kind)
+        or is_pydantic_model(kind)
     )
 
 
@@ -263,12 +263,12 @@ def _own_defaults(value: Any) -> Any:
     return value
 
 
-def _is_pydantic_model(kind: Any) -> bool:
+def is_pydantic_model(kind: Any) -> bool:
     pydantic = sys.modules.get("pydantic")
     return bool(pydantic and isinstance(kind, type) and issubclass(kind, pydantic.BaseModel))
 
 
-def _names_pydantic(annotation: Any) -> bool:
+def names_pydantic(annotation: Any) -> bool:
     """Whether an annotation holds a model, type or constraint that only pydantic enforces."""
     if "pydantic" not in sys.modules:
         return False
@@ -276,7 +276,7 @@ def _names_pydantic(annotation: Any) -> bool:
     return (
         hasattr(kind, "__pydantic_validator__")
         or kind.__module__.startswith(("pydantic", "annotated_types"))
-        or any(map(_names_pydantic, typing.get_args(annotation)))
+        or any(map(names_pydantic, typing.get_args(annotation)))
     )
 
 
@@ -303,7 +303,7 @@ def _load(kind: type, value: Any) -> Any:
 
 
 def _dump(value: Any) -> Any:
-    if _is_pydantic_model(type(value)):
+    if is_pydantic_model(type(value)):
         try:
             return value.model_dump(mode="json", by_alias=True)
         except ValueError as error:

@@ -12,6 +12,7 @@ from mcp import types
 
 from depute import Agent, Context, Fail, Part, SetupError
 from depute.integrations.mcp.tools import ToolError, Tools
+from depute.protocol.integers import restore_integers
 
 
 def as_agent(
@@ -32,7 +33,7 @@ def as_agent(
         title = (tool.title or "").strip() or tool.name
         summary = (tool.description or "").strip() or title
         agent.skill(_skill(tools, tool), id=tool.name, name=title, description=summary)
-        agent.skills[tool.name].input_schema = tool.input_schema
+        agent.skills[tool.name].describe_input(tool.input_schema)
         agent.skills[tool.name].output_schema = tool.output_schema
     return agent
 
@@ -50,6 +51,7 @@ def _skill(tools: Tools, tool: types.Tool) -> Callable[..., Any]:
     class Arguments(pydantic.RootModel[dict[str, Any]]):
         @pydantic.model_validator(mode="after")
         def fits(self) -> "Arguments":
+            self.root = restore_integers(self.root, tool.input_schema, strict=False)
             if misfit := jsonschema.exceptions.best_match(validator.iter_errors(self.root)):
                 raise ValueError(f"{misfit.json_path}: {misfit.message[:200]}")
             return self
