@@ -63,6 +63,7 @@ class Skill:
             )
         named = innermost(fn)
         own_name = getattr(named, "__name__", type(named).__name__)
+        self._foreign_schema: JsonObject | None = None
         try:
             self.id = _text("id", id, own_name)
             self.name = _text("name", name, self.id.replace("_", " ").strip().capitalize())
@@ -105,7 +106,8 @@ class Skill:
 
     def describe_input(self, schema: JsonObject) -> None:
         """Give the fields of a skill that takes a plain object, and passes it on."""
-        self.input_schema = self._foreign_schema = schema
+        self.input_schema: JsonObject | None = schema
+        self._foreign_schema = schema
 
     def field_names(self) -> set[str]:
         """The fields of the JSON object that it takes."""
@@ -141,7 +143,6 @@ class Skill:
         self.lenient_parameters = Parameters(filled, strict=False)
         self._sees_no_data = not contexts and all(is_files(each.annotation) for each in filled)
         self.input_schema = self.parameters.schema()
-        self._foreign_schema: JsonObject | None = None
         declared = _media_types("input_modes", input_modes)
         self._checks_every_part = bool(declared)
         self.input_modes = declared or self.parameters.modes()

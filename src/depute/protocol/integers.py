@@ -16,13 +16,16 @@ MAX_SAFE_INTEGER = 2**53 - 1
 
 # Python reads no integer of over 4,300 digits.
 _DIGITS = re.compile(r"-?[1-9][0-9]{15,4000}")
-_LARGE = re.compile(rb'"-?[0-9]{16,4001}"|[0-9]e\+?[0-9]{2}|(?<![0-9.])[0-9]{16}\.')
+_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
+# With every digit as a zero: the end of a string of digits, and the forms of a large double.
+_LARGE = (b"0" * 16 + b'"', b"0" * 16 + b".", b"e00", b"e+00")
 _JSON_TYPES = {str: "string", int: "integer", float: "number"}
 
 
 def may_have_large_numbers(document: bytes) -> bool:
     """Whether `restore_integers` could find anything in a document that msgspec has written."""
-    return _LARGE.search(document) is not None
+    shape = document.translate(_AS_ZEROS)
+    return any(each in shape for each in _LARGE)
 
 
 def restore_integers(value: Any, schema: JsonObject, place: str = "", *, strict: bool) -> Any:
