@@ -18,6 +18,7 @@ from msgspec import inspect
 
 from depute.protocol import protojson
 from depute.protocol.errors import SetupError
+from depute.protocol.integers import may_have_large_numbers, restore_integers
 from depute.protocol.model import Artifact, JsonObject, Message, Model, Part
 
 _DEFINITIONS = "#/$defs/"
@@ -84,7 +85,7 @@ class Codec:
         self._adapter: Any = None
         self._decode: Callable[[bytes], Any]
         try:
-            if _names_pydantic(annotation):
+            if names_pydantic(annotation):
                 self._adapter = _adapter(annotation)
                 self._decode = functools.partial(_validate, self._adapter)
             elif isinstance(annotation, type) and issubclass(annotation, Model):
@@ -96,7 +97,7 @@ class Codec:
                     decode = self._decode
                     self._decode = lambda document: _own_defaults(decode(document))
                 for kind in (each.cls for each in within if isinstance(each, inspect.CustomType)):
-                    if kind is not object and not _is_pydantic_model(kind):
+                    if kind is not object and not is_pydantic_model(kind):
                         raise SetupError(
                             f"{type_name(kind)} has no JSON form; use str, a number, a list, a "
                             "dict, a dataclass, a TypedDict, a Struct or a pydantic model"
@@ -107,9 +108,17 @@ class Codec:
                 f"{type_name(annotation)} cannot be read from JSON: {reason}"
             ) from error
 
-    def read(self, value: Any, within: str = "") -> Any:
-        """A fresh typed value. `within` is the field that held it, for the error."""
+    def read(self, value: Any, within: str = "", *, strict: bool = False) -> Any:
+        """A fresh typed value. `within` is the field that held it, for the error.
+
+        With `strict`, a double that is too large to be exact is no integer.
+        """
         document = protojson.encode(value)
+        if may_have_large_numbers(document):
+            value = msgspec.json.decode(document)
+            for schema in self._input_schemas:
+                value = restore_integers(value, schema, within, strict=strict)
+            document = protojson.encode(value)
         with contextlib.suppress(msgspec.ValidationError):
             return self._decode(document)
         try:
@@ -120,6 +129,15 @@ class Codec:
             path = "".join(place.removesuffix("`") for place in reversed(places))
             located = msgspec.ValidationError(f"{problem} - at `${path}`")
             raise protojson.invalid_params(located, within) from None
+
+    @functools.cached_property
+    def _input_schemas(self) -> list[JsonObject]:
+        """A model may take its fields by their names as well as by their aliases."""
+        try:
+            by_name = [self._adapter.json_schema(by_alias=False)] if self._adapter else []
+            return [self.schema(), *by_name]
+        except (TypeError, RuntimeError):  # a step's result may be of a type that has no schema
+            return []
 
     def read_objects(self, value: Any) -> Any:
         """`read` for JSON that holds instances, which are kept. Raises the library's own error."""
@@ -188,7 +206,7 @@ def is_record(kind: Any) -> bool:
         issubclass(kind, typing.Mapping | msgspec.Struct)
         or dataclasses.is_dataclass(kind)
         or hasattr(kind, "__attrs_attrs__")
-        or _is_pydantic_model(kind)
+        or is_pydantic_model(kind)
     )
 
 
@@ -245,12 +263,12 @@ def _own_defaults(value: Any) -> Any:
     return value
 
 
-def _is_pydantic_model(kind: Any) -> bool:
+def is_pydantic_model(kind: Any) -> bool:
     pydantic = sys.modules.get("pydantic")
     return bool(pydantic and isinstance(kind, type) and issubclass(kind, pydantic.BaseModel))
 
 
-def _names_pydantic(annotation: Any) -> bool:
+def names_pydantic(annotation: Any) -> bool:
     """Whether an annotation holds a model, type or constraint that only pydantic enforces."""
     if "pydantic" not in sys.modules:
         return False
@@ -258,7 +276,7 @@ def _names_pydantic(annotation: Any) -> bool:
     return (
         hasattr(kind, "__pydantic_validator__")
         or kind.__module__.startswith(("pydantic", "annotated_types"))
-        or any(map(_names_pydantic, typing.get_args(annotation)))
+        or any(map(names_pydantic, typing.get_args(annotation)))
     )
 
 
@@ -285,7 +303,7 @@ def _load(kind: type, value: Any) -> Any:
 
 
 def _dump(value: Any) -> Any:
-    if _is_pydantic_model(type(value)):
+    if is_pydantic_model(type(value)):
         try:
             return value.model_dump(mode="json", by_alias=True)
         except ValueError as error:
