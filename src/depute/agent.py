@@ -46,7 +46,7 @@ class Agent:
 
     Stored tasks belong to the agent's `id`, which is its name unless given: set `id` to the old
     name when you rename an agent. `lifespan` makes a context manager, entered once for each
-    server, whose value is `ctx.state`. `tenants` are open to every caller that `auth` ties to none.
+    server, whose value is `ctx.state`. `tenants` get cards, and `auth` says who may name each.
 
     `auth` is a scheme from `depute.auth`; without it, only this machine is answered. `receipts`
     signs a receipt for each ended task, and `sealed` demands end-to-end encryption. The other

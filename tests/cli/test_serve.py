@@ -193,10 +193,11 @@ async def test_flags_win_over_variables_and_both_reach_the_server(processes, tmp
 
 
 async def test_a_forwarding_header_does_not_change_the_peer(processes):
-    server = await processes.start(HELLO)
-    headers = {"X-Forwarded-For": "203.0.113.9", "A2A-Version": "1.0"}
-    async with aiohttp.request("GET", f"{server.url}/tasks", headers=headers) as response:
-        assert response.status == 200
+    server = await processes.start(HELLO, "--allow-anonymous", "--rate-limit", "1/h")
+    for address, status in (("203.0.113.9", 404), ("203.0.113.10", 429)):
+        headers = {"X-Forwarded-For": address, "A2A-Version": "1.0"}
+        async with aiohttp.request("GET", f"{server.url}/tasks/1", headers=headers) as response:
+            assert response.status == status
     assert "/tasks" not in server.output
 
 

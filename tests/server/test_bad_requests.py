@@ -159,6 +159,6 @@ async def test_a_foreign_page_is_refused_unless_anonymous_callers_are_allowed(se
 
 
 def test_another_machine_is_refused_whatever_host_it_names():
-    check_address("[::1]:8000", "http://localhost:8000", "::ffff:127.0.0.1", Settings())
+    check_address("[::1]:8000", "http://localhost:8000", "::ffff:127.0.0.1", "", Settings())
     with pytest.raises(PermissionDeniedError):
-        check_address("localhost", None, "192.0.2.1", Settings())
+        check_address("localhost", None, "192.0.2.1", "", Settings())

@@ -14,6 +14,7 @@ CALLERS = {
     "bob": "bob",
     "tied": Caller("carol", tenants=("acme",)),
     "roaming": Caller("dave", tenants=("acme", "initech")),
+    "anywhere": Caller("erin", tenants="*"),
 }
 agent = Agent("Guarded", "Knows its callers", auth=Bearer(CALLERS), tenants=["acme", "globex"])
 
@@ -85,26 +86,56 @@ async def test_contexts_references_cursors_and_retries_are_each_callers_own(clie
 
 
 @pytest.mark.parametrize("binding", ["jsonrpc", "rest", "grpc"])
-async def test_a_caller_names_only_the_tenants_that_auth_or_the_card_gives_it(client_of, binding):
+async def test_a_caller_names_only_the_tenants_that_auth_gives_it(client_of, binding):
     async def said(token, tenant):
         return (await client_of(token, tenant=tenant, binding=binding).send("x")).text
 
-    assert await said("bob", "globex") == "bob@globex"
+    assert await said("anywhere", "globex") == "erin@globex"
+    assert (await said("anywhere", None), await said("bob", None)) == ("erin@", "bob@")
     assert await said("tied", None) == "carol@acme"
     assert await said("roaming", "initech") == "dave@initech"
-    for token, tenant in (("bob", "initech"), ("tied", "globex")):
+    for token, tenant in (("anywhere", "initech"), ("anywhere", "*"), ("tied", "globex")):
         with pytest.raises(depute.PermissionDeniedError):
             await said(token, tenant)
+    with pytest.raises(depute.PermissionDeniedError, match="your credentials name none"):
+        await said("bob", "globex")
     with pytest.raises(depute.InvalidParamsError, match="several"):
         await said("roaming", None)
-    assert not await client_of("bob", tenant="acme", binding=binding).list()
+    assert not await client_of("anywhere", tenant="acme", binding=binding).list()
+
+
+@pytest.mark.parametrize("binding", ["jsonrpc", "rest", "grpc"])
+async def test_a_task_accepted_from_a_caller_without_tenants_can_be_finished(
+    client_of, binding, monkeypatch
+):
+    bob, alice = (client_of(each, tenant="acme", binding=binding) for each in ("bob", "alice"))
+    with monkeypatch.context() as earlier:
+        earlier.setattr("depute.engine.service.tenant_of", lambda named, *_: named)
+        task = await bob.send("ask")
+    for attempt in (alice.get(task), bob.list(), bob.send("x", context_id=task.context_id)):
+        with pytest.raises(depute.PermissionDeniedError):
+            await attempt
+    assert (await bob.get(task)).state is TaskState.INPUT_REQUIRED
+    assert [each async for each in bob.stream("yes", task_id=task.id)]
+    assert (await bob.get(task)).text == "bob@acme"
+
+
+async def test_a_caller_that_has_lost_its_tenant_has_lost_its_tasks_there(client_of, serve):
+    task = await client_of("tied").send("ask")
+    later = Agent("Guarded", "Has dismissed Carol", auth=Bearer({"t": "carol"}), tenants=["acme"])
+    later.skill(who)
+    async with Client((await serve(later)).url, token="t", tenant="acme") as carol:
+        with pytest.raises(depute.PermissionDeniedError):
+            await carol.get(task)
 
 
 @pytest.mark.parametrize("binding", ["jsonrpc", "rest"])
 @pytest.mark.parametrize("version", ["1.0", "0.3"])
 async def test_a_tenant_has_a_card_that_leads_to_it(client_of, binding, version):
-    remote = client_of("bob", "/globex", binding=binding, protocol_version=version)
-    assert (await remote.send("x")).text == "bob@globex"
+    remote = client_of("anywhere", "/globex", binding=binding, protocol_version=version)
+    assert (await remote.send("x")).text == "erin@globex"
+    with pytest.raises(depute.PermissionDeniedError):
+        await client_of("bob", "/globex", binding=binding, protocol_version=version).send("x")
 
 
 @pytest.mark.parametrize("binding", ["jsonrpc", "rest", "grpc"])

@@ -179,7 +179,7 @@ async def test_declared_extensions_are_listed_and_can_be_activated(serve, http):
 
 
 async def test_the_card_can_be_cached_and_revalidated(serve, http):
-    url = (await serve(agent_of(echo))).url.rstrip("/") + PATH
+    url = (await serve(agent_of(echo), allow_anonymous=True)).url.rstrip("/") + PATH
     headers = (await http.get(url)).headers
     assert "max-age=300" in headers["Cache-Control"]
     for condition, status in (
@@ -231,7 +231,8 @@ async def test_the_card_points_where_the_request_came_to(serve, http, headers, e
 
 async def test_a_given_url_overrides_every_header(serve, http):
     pytest.importorskip("grpc")
-    served = await serve(agent_of(echo), url="https://example.com:8443/a2a/", grpc_port=0)
+    url = "https://example.com:8443/a2a/"
+    served = await serve(agent_of(echo), url=url, grpc_port=0, allow_anonymous=True)
     assert addresses(await card_of(http, served, Forwarded="host=other.example")) == {
         "JSONRPC": "https://example.com:8443/a2a/",
         "HTTP+JSON": "https://example.com:8443/a2a",
@@ -253,7 +254,7 @@ async def hosted(host):
 
 @pytest.mark.parametrize("framework", [Starlette, FastAPI])
 async def test_a_mounted_agent_answers_at_the_addresses_on_its_card(http, framework):
-    app = agent_of(echo).app(store="memory")
+    app = agent_of(echo).app(store="memory", allow_anonymous=True)
     host = framework(lifespan=app.lifespan)
     host.mount("/agents/echo", app)
     async with hosted(host) as origin:

@@ -10,14 +10,17 @@ from depute.protocol.protojson import encode
 
 # RFC 6749, 3.3.
 SCOPE = re.compile(r"[!#-\[\]-~]+")
+# Among a caller's tenants, it stands for all those of `Agent(tenants=...)`.
+ANY_TENANT = "*"
 
 
 class Caller(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
     """An identity. It is stored with the caller's tasks, and so never holds a credential.
 
     Two callers are the same if `id` and `issuer` are. `issuer` is empty for the names that the
-    agent's own tables and functions give. `tenants` are those that the caller may name.
-    `authority` is the chain under which it acts for another, and from which its scopes then come.
+    agent's own tables and functions give. `tenants` are those that the caller may name, and `"*"`
+    is all of the agent's. `authority` is the chain under which it acts for another, and from which
+    its scopes then come.
     """
 
     id: str

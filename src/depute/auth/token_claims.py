@@ -68,7 +68,7 @@ class Expected(NamedTuple):
         scopes = frozenset(words(claims.scope or ()) + words(claims.scp or ()))
         tenants = _texts(given.get(self.tenant_claim)) if self.tenant_claim else ()
         if self.tenant_claim and not tenants:
-            # A caller that is tied to no tenant may name any on the card.
+            # Else the caller would act outside all tenants.
             raise invalid_token(f"it names no tenant ({self.tenant_claim})")
         kept = {each: given[each] for each in _HARMLESS + self.kept if each in given}
         return Caller(name, self.issuer, scopes, tenants, kept), expires_at

@@ -39,7 +39,7 @@ from depute.protocol.errors import (
     quoted,
 )
 from depute.protocol.extensions import DELEGATION
-from depute.protocol.ids import is_uuid, new_id
+from depute.protocol.ids import is_unguessable, is_uuid, new_id
 from depute.protocol.model import Message, Task, TaskStatus
 from depute.protocol.protojson import decode
 from depute.protocol.requests import SendMessageRequest
@@ -153,6 +153,8 @@ class Intake:
         host = self._host
         host.pace.admit()
         now, caller = host.clock(), origin.caller if origin else None
+        if request.message.context_id and host.settings.allow_anonymous and not caller:
+            check_anonymous_context(request.message.context_id, "message.contextId")
         context_id = request.message.context_id or new_id()
         skill, arguments = await choose(host.skills, host.router, request, host.outbound, caller)
         task_id = "" if skill.direct else new_id()
@@ -294,6 +296,17 @@ async def cancel(
             raise not_found(row.id)
         row = latest
     raise TaskNotCancelableError(f"The task has already ended ({row.status.state})")
+
+
+def check_anonymous_context(context_id: str, field: str) -> None:
+    """Anonymous callers are one identity, so only a context's id keeps it from the others."""
+    if not is_unguessable(context_id):
+        raise InvalidParamsError(
+            f"{field}: {quoted(context_id)} could be another caller's too, because anonymous "
+            "callers cannot be told apart. Use a random UUID (version 4 or 7), or the id that the "
+            "agent makes for a message that has none.",
+            field=field,
+        )
 
 
 def _is_same(first: Message, second: Message) -> bool:

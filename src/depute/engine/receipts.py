@@ -92,6 +92,7 @@ class Receipts:
                     if batch:  # Nothing follows the end.
                         batch[-1] = batch[-1][0], await self.added_to(batch[-1][1])
                     yield batch
+                    del batch  # or a silent stream would hold its last events
 
         return with_receipt
 

@@ -136,6 +136,7 @@ class SealedService(Service):
             ) as batches:
                 async for batch in batches:
                     yield [chunk(position, event) for position, event in batch]
+                    del batch  # or a silent stream would hold its last events
         except e.A2AError as error:
             last = f.Frame(error=f.Refusal.of(error))
         ended = status(TaskState.COMPLETED, opened.frames.seal(last))

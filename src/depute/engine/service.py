@@ -9,17 +9,17 @@ from msgspec.structs import replace
 
 from depute import tracing
 from depute.auth.caller import Caller, identity
-from depute.engine.entitlement import tenant_of
 from depute.engine.following import TaskFollower
 from depute.engine.grants import Grants
 from depute.engine.host import Host
-from depute.engine.intake import Accepted, Intake
+from depute.engine.intake import Accepted, Intake, check_anonymous_context
 from depute.engine.links import Redirects
 from depute.engine.listing import list_tasks
 from depute.engine.log import STATUS, Entry, Origin, apply, read_log, read_snapshot
 from depute.engine.outcomes import conceal
 from depute.engine.push_configs import PushConfigs, Wanted
 from depute.engine.runner import Runner
+from depute.engine.tenants import tenant_of, was_begun_without_tenants
 from depute.engine.waking import Waking
 from depute.protocol import requests as r
 from depute.protocol.card import AgentCard, AgentExtension
@@ -28,6 +28,7 @@ from depute.protocol.errors import (
     ExtensionSupportRequiredError,
     InternalError,
     InvalidParamsError,
+    PermissionDeniedError,
     UnsupportedOperationError,
 )
 from depute.protocol.model import Message, Model, StreamResponse, Task
@@ -127,7 +128,11 @@ class Service:
         if span := call.span:
             return await span.call(request, self.call(operation, request, replace(call, span=None)))
         try:
-            return await self._calls[operation.name](request, self._scope(request, call), call)
+            try:
+                scope = self._scope(request, call)
+            except PermissionDeniedError as refusal:
+                scope = await self._scope_of_task(request, call, refusal)
+            return await self._calls[operation.name](request, scope, call)
         except A2AError:
             raise
         except Exception as error:
@@ -140,7 +145,11 @@ class Service:
 
     async def _stream(self, operation: Operation, request: Model, call: Call) -> Stream:
         try:
-            batches = self._streams[operation.name](request, self._scope(request, call), call)
+            try:
+                scope = self._scope(request, call)
+            except PermissionDeniedError as refusal:
+                scope = await self._scope_of_task(request, call, refusal)
+            batches = self._streams[operation.name](request, scope, call)
             async with contextlib.aclosing(batches):
                 async for batch in batches:
                     yield batch
@@ -155,10 +164,16 @@ class Service:
         # The extended card is how a caller of several tenants may first learn of the agent.
         is_exempt = isinstance(request, r.GetExtendedAgentCardRequest) and not request.tenant
         tenant = "" if is_exempt else tenant_of(request.tenant, call.caller, host.tenants)
-        owner = identity(call.caller)
-        if call.sealed_by:  # so that a gateway, which sees the credentials, cannot ask for the task
-            owner = (owner or '["",""]')[:-1] + f',"sealed:{call.sealed_by}"]'
-        return Scope(host.agent_id, tenant, owner)
+        return Scope(host.agent_id, tenant, _owner(call))
+
+    async def _scope_of_task(self, request: Any, call: Call, refusal: A2AError) -> Scope:
+        """For a tenant that the caller may not name, in which one task may be its own even so."""
+        named = getattr(request, "message", request)
+        task_id = named.task_id if hasattr(named, "task_id") else getattr(named, "id", "")
+        scope = Scope(self._host.agent_id, request.tenant, _owner(call))
+        if not (task_id and await was_begun_without_tenants(self._host.store, task_id, scope)):
+            raise refusal
+        return scope
 
     def _accept(
         self, request: r.SendMessageRequest, scope: Scope, call: Call
@@ -281,11 +296,13 @@ class Service:
         self, request: r.ListTasksRequest, scope: Scope, call: Call
     ) -> r.ListTasksResponse:
         check_history_length(request.history_length)
-        if self._host.settings.allow_anonymous and not (scope.caller or request.context_id):
-            raise InvalidParamsError(
-                "contextId: Required, because anonymous callers cannot be told apart",
-                field="contextId",
-            )
+        if self._host.settings.allow_anonymous and not scope.caller:
+            if not request.context_id:
+                raise InvalidParamsError(
+                    "contextId: Required, because anonymous callers cannot be told apart",
+                    field="contextId",
+                )
+            check_anonymous_context(request.context_id, "contextId")
         return await list_tasks(self._host.store, scope, request)
 
     async def _cancel_task(self, request: r.CancelTaskRequest, scope: Scope, call: Call) -> Task:
@@ -325,6 +342,13 @@ class Service:
     async def _check_owner(self, task_id: str, scope: Scope) -> None:
         require(task_id, "taskId")
         await self._intake.own_row(task_id, scope)
+
+
+def _owner(call: Call) -> str:
+    owner = identity(call.caller)
+    if call.sealed_by:  # so that a gateway, which sees the credentials, cannot ask for the task
+        owner = (owner or '["",""]')[:-1] + f',"sealed:{call.sealed_by}"]'
+    return owner
 
 
 def _is_old(accepted: Accepted, request: r.SendMessageRequest) -> bool:

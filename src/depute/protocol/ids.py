@@ -5,6 +5,14 @@ import re
 import time
 
 _UUID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", re.IGNORECASE)
+# Versions 4 and 7. The others are made of a name, or of a clock and a network address.
+_RANDOM_UUID = re.compile(
+    r"[0-9a-f]{8}-[0-9a-f]{4}-[47][0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}"
+    r"|(?<![0-9a-f])[0-9a-f]{12}[47][0-9a-f]{3}[89ab][0-9a-f]{15}(?![0-9a-f])",
+    re.IGNORECASE,
+)
+# Fewer are a placeholder, such as 00000000-0000-4000-8000-000000000001.
+_MIN_DISTINCT_DIGITS = 6
 
 
 def new_id() -> str:
@@ -17,3 +25,9 @@ def new_id() -> str:
 
 def is_uuid(text: str) -> bool:
     return _UUID.fullmatch(text) is not None
+
+
+def is_unguessable(text: str) -> bool:
+    """Whether it holds a random UUID. Nothing else shows by its form how it was made."""
+    found = _RANDOM_UUID.search(text)
+    return found is not None and len(set(found[0]) - {"-"}) >= _MIN_DISTINCT_DIGITS

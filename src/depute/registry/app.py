@@ -87,13 +87,15 @@ class RegistryApp:
         host, route = exchange.header(b"host"), self._routes.get(path)
         if route and exchange.scope["method"] in route.verbs:
             if route.rule is not Rule.PROBE:
-                self._door.check_address(host, exchange.origin, exchange.peer)
+                self._door.check_address(
+                    host, exchange.origin, exchange.peer, exchange.proxy_sign()
+                )
             await route.handler(exchange)
         elif self._console and f"{path}/".startswith("/console/"):
             await self._console.answer(exchange)
         else:
             exchange.caller = await self._door.enter(
-                exchange.presented, host, exchange.origin, exchange.peer
+                exchange.presented, host, exchange.origin, exchange.peer, exchange.proxy_sign()
             )
             await self.running().answer(exchange, path.rstrip("/"))
 

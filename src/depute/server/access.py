@@ -8,12 +8,15 @@ from depute.protocol.errors import PermissionDeniedError, quoted
 from depute.settings import Settings
 
 _HOST = re.compile(r"(?:https?://)?(?:\[([^\]]*)\]|([^:]*))(?::\d*)?")
+_PROXY_HEADER = re.compile(rb"via|x-real-ip|forwarded.*|x-forwarded-.*")
 
 
-def check_address(host: str, origin: str | None, peer: str | None, settings: Settings) -> None:
-    """Refuse another machine, and a web page that has had a local browser make the request.
+def check_address(
+    host: str, origin: str | None, peer: str | None, proxy_sign: str, settings: Settings
+) -> None:
+    """Refuse another machine, also if a local proxy or a local browser makes the request for it.
 
-    Such a page shows in `Origin` or, if it has pointed its own name at loopback, in `Host`.
+    A web page shows in `Origin` or, if it has pointed its own name at loopback, in `Host`.
     """
     if settings.allow_anonymous:
         return
@@ -23,12 +26,23 @@ def check_address(host: str, origin: str | None, peer: str | None, settings: Set
         problem = f"to a loopback Host, not {quoted(host)}"
     elif origin is not None and not names_loopback(origin):
         problem = f"to pages from this machine, not from {quoted(origin)}"
+    elif proxy_sign:
+        problem = f"to this machine with no proxy in between, and {proxy_sign} suggests one"
     else:
         return
     raise PermissionDeniedError(
         f"This agent has no authentication, so it answers only {problem}. "
-        "Its owner can lift that with --allow-anonymous."
+        "Its owner can give it auth=, or lift that with --allow-anonymous."
     )
+
+
+@functools.lru_cache(maxsize=64)
+def sign_of_proxy(header_names: tuple[bytes, ...], http_version: str | None = None) -> str:
+    """What shows that a request has come through a proxy, or nothing."""
+    for name in filter(_PROXY_HEADER.fullmatch, header_names):
+        return f"the header {quoted(name.decode('latin-1'))}"
+    # A bare `proxy_pass` of nginx adds no header, but has long spoken HTTP/1.0.
+    return "HTTP/1.0" if http_version == "1.0" else ""
 
 
 def is_loopback(host: str) -> bool:

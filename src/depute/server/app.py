@@ -158,7 +158,10 @@ class App:
             if route and scope["method"] in route.verbs:
                 if route.rule is Rule.PUBLIC:
                     self._door.check_address(
-                        exchange.header(b"host"), exchange.origin, exchange.peer
+                        exchange.header(b"host"),
+                        exchange.origin,
+                        exchange.peer,
+                        exchange.proxy_sign(),
                     )
                 elif route.rule is Rule.OPERATOR:
                     check_operator(exchange, self.settings.metrics_token)
@@ -168,7 +171,11 @@ class App:
                 # Everything that is not one of `_routes` comes through the door.
                 exchange.binding = "JSONRPC" if path == "/" else "HTTP+JSON"
                 exchange.caller = await self._door.enter(
-                    exchange.presented, exchange.header(b"host"), exchange.origin, exchange.peer
+                    exchange.presented,
+                    exchange.header(b"host"),
+                    exchange.origin,
+                    exchange.peer,
+                    exchange.proxy_sign(),
                 )
                 await self._operate(exchange, path)
         except A2AError as error:

@@ -22,15 +22,22 @@ class Door:
         self._settings = settings
         self._rates = Rates(*settings.rate_limit) if settings.rate_limit else None
 
-    def check_address(self, host: str, origin: str | None, peer: str | None) -> None:
+    def check_address(
+        self, host: str, origin: str | None, peer: str | None, proxy_sign: str
+    ) -> None:
         """What even a public route asks. An agent with `auth` may be reached from anywhere."""
         if self.auth is None:
-            check_address(host, self._foreign(origin), peer, self._settings)
+            check_address(host, self._foreign(origin), peer, proxy_sign, self._settings)
 
     async def enter(
-        self, present: Callable[[], Presented], host: str, origin: str | None, peer: str | None
+        self,
+        present: Callable[[], Presented],
+        host: str,
+        origin: str | None,
+        peer: str | None,
+        proxy_sign: str,
     ) -> Caller | None:
-        self.check_address(host, origin, peer)
+        self.check_address(host, origin, peer, proxy_sign)
         caller = None
         if self.auth is not None:
             self._check_page(host, self._foreign(origin))

@@ -34,6 +34,7 @@ from depute.protocol.protojson import has_more_objects, nests_deeper
 from depute.protocol.versions import EXTENSION_HEADERS
 from depute.protocol.wires import Wire
 from depute.server import sse
+from depute.server.access import sign_of_proxy
 from depute.server.hangups import HangUps
 from depute.settings import Settings
 
@@ -72,6 +73,9 @@ class Exchange:
 
     def header(self, name: bytes) -> str:
         return self.headers.get(name, b"").decode("latin-1")
+
+    def proxy_sign(self) -> str:
+        return sign_of_proxy(tuple(self.headers), self.scope.get("http_version"))
 
     def query(self) -> dict[str, str]:
         return dict(parse_qsl(self.scope["query_string"].decode("latin-1")))

@@ -5,9 +5,11 @@ import copy
 import math
 import ssl
 import time
-from contextlib import aclosing
+from collections import deque
+from contextlib import aclosing, suppress
 from functools import partial
-from typing import Any, NoReturn
+from types import SimpleNamespace
+from typing import Any
 from urllib.parse import unquote
 
 import grpc
@@ -20,12 +22,13 @@ from depute import tracing
 from depute.auth.scheme import Presented, Sent
 from depute.engine.bodies import SMALL_BYTES, Bodies
 from depute.engine.outcomes import conceal
-from depute.engine.service import Call, Service
+from depute.engine.service import Batch, Call, Service
 from depute.engine.tally import HUNG_UP, OK, Tally
 from depute.protocol import descriptors
 from depute.protocol.errors import (
     A2AError,
     InternalError,
+    InvalidRequestError,
     SetupError,
     TooLargeError,
     UnavailableError,
@@ -34,8 +37,10 @@ from depute.protocol.extensions import RESUME
 from depute.protocol.model import Model
 from depute.protocol.versions import EXTENSION_HEADERS, VERSIONS
 from depute.protocol.wires import Wire, wires
+from depute.server.access import sign_of_proxy
 from depute.server.card import CardRoute
 from depute.server.door import Door
+from depute.server.grpc_stalls import Stalls
 from depute.settings import Settings
 
 _Context = grpc.aio.ServicerContext[bytes, bytes]
@@ -44,6 +49,8 @@ _Context = grpc.aio.ServicerContext[bytes, bytes]
 _OVERSIZE_MARGIN = 2**20
 # For replies that are being written when the server stops. Tasks have had their grace by then.
 _LAST_WRITES_SECONDS = 1.0
+# For the status of a call that has stalled.
+_LAST_STATUS_SECONDS = 0.05
 # By default gRPC may refuse metadata over 8 KiB. A token can be longer, and so can an error, whose
 # text goes once percent-encoded and twice in the details.
 _LARGEST_METADATA = 64 * 1024
@@ -73,7 +80,9 @@ class GrpcServer:
         self._door = door
         self._card = card
         self._settings = settings
-        self._health = health.aio.HealthServicer()
+        self._stalls = Stalls(settings)
+        self._sweeping: asyncio.Task[None] | None = None
+        self._health = _Health(self._stalls)
         self._draining: asyncio.Task[None] | None = None
         self._server: grpc.aio.Server | None = None
 
@@ -82,6 +91,7 @@ class GrpcServer:
         settings = self._settings
         server = grpc.aio.server(
             handlers=[self._handlers(version) for version in VERSIONS],
+            interceptors=[self._stalls],
             maximum_concurrent_rpcs=min(settings.max_connections + _CALLS_MARGIN, 2**31 - 1),
             options=[
                 ("grpc.max_allowed_incoming_connections", min(settings.max_connections, 2**31 - 1)),
@@ -127,6 +137,7 @@ class GrpcServer:
             ) from None
         await server.start()
         self._server = server
+        self._sweeping = asyncio.create_task(self._stalls.keep_sweeping())
         return port
 
     def drain(self) -> None:
@@ -140,13 +151,19 @@ class GrpcServer:
             await self._draining
         if self._server is not None:
             await self._server.stop(_LAST_WRITES_SECONDS)
+        if self._sweeping is not None:
+            self._sweeping.cancel()
+            await asyncio.wait([self._sweeping])
+            if not self._sweeping.cancelled():
+                self._sweeping.result()
 
     def _handlers(self, version: str) -> grpc.GenericRpcHandler:
+        # The same on the wire as a single request, which gRPC would wait for, and take, unasked.
         methods: dict[str, grpc.RpcMethodHandler[Any, Any]] = {
             wire.method.rpartition("/")[2]: (
-                grpc.unary_stream_rpc_method_handler(partial(self._stream, wire))
+                grpc.stream_stream_rpc_method_handler(partial(self._stream, wire))
                 if wire.operation.streams
-                else grpc.unary_unary_rpc_method_handler(partial(self._unary, wire))
+                else grpc.stream_unary_rpc_method_handler(partial(self._unary, wire))
             )
             for wire in wires("GRPC", version).values()
         }
@@ -154,46 +171,77 @@ class GrpcServer:
             descriptors.SERVICES[version].full_name, methods
         )
 
-    async def _unary(self, wire: Wire, body: bytes, context: _Context) -> bytes:
+    async def _unary(self, wire: Wire, _: object, context: _Context) -> bytes:
         began, outcome = time.monotonic(), HUNG_UP
         try:
-            request, call = await self._admit(wire, body, context)
+            request, call = await self._admit(wire, context)
             reply = wire.write_response(await self._service.call(wire.operation, request, call))
+            self._stalls.wait_for_caller(len(reply), len(reply))
             outcome = OK
             return reply
+        except asyncio.CancelledError:
+            await self._explain_stall(context, wire.version)
+            raise
+        except Exception as error:
+            outcome = _reason(error)
+            await _refuse(context, error, wire.version)
+            return b""
+        finally:
+            self._end(wire, context, outcome, began)
+
+    async def _stream(self, wire: Wire, _: object, context: _Context) -> None:
+        # Written, not yielded: gRPC does not close a generator whose caller has gone.
+        began, outcome = time.monotonic(), HUNG_UP
+        try:
+            request, call = await self._admit(wire, context)
+            has_begun = bool(call.extensions)
+            async with aclosing(self._service.stream(wire.operation, request, call)) as batches:
+                async for batch in batches:
+                    replies = _replies(batch, wire, call)
+                    del batch  # or a silent stream would hold its last events
+                    if replies and not has_begun:
+                        # Sent with the first reply, it would keep a status from following that.
+                        await context.send_initial_metadata(())
+                        has_begun = True
+                    await self._write(replies, context)
+            outcome = OK
+        except grpc.aio.InternalError:
+            return  # A write found that the caller has gone.
+        except asyncio.CancelledError:
+            await self._explain_stall(context, wire.version)
+            raise
         except Exception as error:
             outcome = _reason(error)
             await _refuse(context, error, wire.version)
         finally:
             self._end(wire, context, outcome, began)
 
-    async def _stream(self, wire: Wire, body: bytes, context: _Context) -> None:
-        # Written, not yielded: gRPC does not close a generator whose caller has gone.
-        began, outcome = time.monotonic(), HUNG_UP
-        try:
-            request, call = await self._admit(wire, body, context)
-            async with aclosing(self._service.stream(wire.operation, request, call)) as batches:
-                async for batch in batches:
-                    for position, event in batch:
-                        if call.last_event_id is not None and (inner := event.event):
-                            # gRPC has no ids for events, so they go in the metadata.
-                            inner.metadata = (inner.metadata or {}) | {RESUME: str(position)}
-                        await context.write(wire.write_response(event))
-            outcome = OK
-        except grpc.aio.InternalError:
-            return  # A write found that the caller has gone.
-        except Exception as error:
-            outcome = _reason(error)
-            await _refuse(context, error, wire.version)
-        finally:
-            self._end(wire, context, outcome, began)
+    async def _write(self, replies: deque[bytes], context: _Context) -> None:
+        unsent = sum(map(len, replies))
+        while replies:
+            self._stalls.wait_for_caller(len(replies[0]), unsent)
+            unsent -= len(replies[0])
+            await context.write(replies.popleft())
+        self._stalls.stop_waiting()
+
+    async def _explain_stall(self, context: _Context, version: str) -> None:
+        """Queue a status, which a caller gets if it reads on before the call is reset."""
+        if self._stalls.has_stalled():
+            error = UnavailableError(
+                "The request came too slowly, or the reply was not read (stall_timeout). A task "
+                "that has begun is kept and will go on: get it, or subscribe to it."
+            )
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_LAST_STATUS_SECONDS):
+                    await _refuse(context, error, version)
 
     def _end(self, wire: Wire, context: _Context, outcome: str, began: float) -> None:
         self._calls.discard(context)
         self._bodies.release(context)
         self._tally.request("GRPC", wire.operation.name, outcome, time.monotonic() - began)
 
-    async def _admit(self, wire: Wire, body: bytes, context: _Context) -> tuple[Model, Call]:
+    async def _admit(self, wire: Wire, context: _Context) -> tuple[Model, Call]:
+        self._stalls.stop_waiting()
         settings = self._settings
         if len(self._calls) >= settings.max_connections:
             raise UnavailableError(
@@ -208,15 +256,22 @@ class GrpcServer:
         def named(name: str) -> str:
             return metadata.get(name.lower(), "")
 
+        body: bytes | None = None
+
+        async def read() -> bytes:
+            """Kept, since the door may have had to read it."""
+            nonlocal body
+            if body is None:
+                body = await self._read(context)
+            return body
+
         peer = _peer_host(context.peer())
-        sent = partial(_sent, wire, body, self._card.grpc_port)
+        sent = partial(Sent, "POST", "grpc", "", self._card.grpc_port, "", wire.method, "", read)
         presented = Presented(named, named, peer, partial(_certificate, context), settings, sent)
         # A web page cannot speak gRPC, so there is no Host or Origin to distrust.
-        caller = await self._door.enter(lambda: presented, "localhost", None, peer)
-        if len(body) > settings.max_body:
-            raise TooLargeError(f"The request is larger than {settings.max_body} bytes (max_body)")
-        if len(body) > SMALL_BYTES:
-            self._bodies.hold(context, len(body))
+        proxy_sign = sign_of_proxy(tuple(map(str.encode, metadata)))
+        caller = await self._door.enter(lambda: presented, "localhost", None, peer, proxy_sign)
+        body = await read()
         extended_card = partial(self._card.extended, None) if self._card.has_extended else None
         known = Call((), metadata.get("last-event-id"), "", caller, extended_card)
         extensions = [named("a2a-extensions"), named("x-a2a-extensions")]
@@ -228,12 +283,41 @@ class GrpcServer:
             await context.send_initial_metadata([(name, active) for name in names])
         return wire.read_request(body, settings.max_depth, settings.max_parts), call
 
-
-def _sent(wire: Wire, body: bytes, port: int | None) -> Sent:
-    async def read() -> bytes:
+    async def _read(self, context: _Context) -> bytes:
+        self._stalls.wait_for_caller()
+        body = await context.read()
+        self._stalls.stop_waiting()
+        if not isinstance(body, bytes):
+            raise InvalidRequestError("The call has no request message")
+        if len(body) > (limit := self._settings.max_body):
+            raise TooLargeError(f"The request is larger than {limit} bytes (max_body)")
+        if len(body) > SMALL_BYTES:
+            self._bodies.hold(context, len(body))
         return body
 
-    return Sent("POST", "grpc", "", port, "", wire.method, "", read)
+
+class _Health(health.aio.HealthServicer):  # type: ignore[misc]
+    def __init__(self, stalls: Stalls) -> None:
+        super().__init__()
+        self._stalls = stalls
+
+    async def Watch(self, request: Any, context: _Context) -> None:
+        async def write(status: Any) -> None:
+            self._stalls.wait_for_caller()
+            await context.write(status)
+            self._stalls.idle()
+
+        self._stalls.idle()
+        await super().Watch(request, SimpleNamespace(write=write))
+
+
+def _replies(batch: Batch, wire: Wire, call: Call) -> deque[bytes]:
+    if call.last_event_id is not None:
+        for position, event in batch:
+            if inner := event.event:
+                # gRPC has no ids for events, so they go in the metadata.
+                inner.metadata = (inner.metadata or {}) | {RESUME: str(position)}
+    return deque(wire.write_response(event) for _, event in batch)
 
 
 def _tls(settings: Settings) -> grpc.ServerCredentials:
@@ -259,7 +343,7 @@ def _reason(error: Exception) -> str:
     return (error if isinstance(error, A2AError) else InternalError("")).codes.reason
 
 
-async def _refuse(context: _Context, error: Exception, version: str) -> NoReturn:
+async def _refuse(context: _Context, error: Exception, version: str) -> None:
     """End a call with the status and the details of specification 10.6."""
     if not isinstance(error, A2AError):
         # gRPC itself would show the caller the exception's text.
@@ -279,4 +363,5 @@ async def _refuse(context: _Context, error: Exception, version: str) -> NoReturn
     ]
     if isinstance(error, UnavailableError):
         trailers.append(("retry-after", str(math.ceil(error.retry_after or 1))))
-    await context.abort(code, message, tuple(trailers))
+    with suppress(grpc.aio.InternalError):  # the caller has gone, or gRPC has ended the call
+        await context.abort(code, message, tuple(trailers))

@@ -6,8 +6,6 @@ from depute.protocol.errors import PermissionDeniedError, UnauthenticatedError
 from depute.server.access import is_loopback, names_loopback
 from depute.server.exchange import Exchange
 
-_SIGNS_OF_A_GO_BETWEEN = (b"forwarded", b"x-forwarded-", b"x-real-ip", b"via")
-
 
 def check_operator(exchange: Exchange, token: str | None) -> None:
     """With a token set, loopback needs it too: not every proxy gives itself away."""
@@ -29,7 +27,5 @@ def is_direct_and_local(exchange: Exchange) -> bool:
         # What connects to a Unix socket has no address, and is most likely a proxy.
         is_loopback(exchange.peer or "")
         and names_loopback(exchange.header(b"host"))
-        and not any(name.startswith(_SIGNS_OF_A_GO_BETWEEN) for name in exchange.headers)
-        # A bare `proxy_pass` of nginx adds no header, but has long spoken HTTP/1.0.
-        and exchange.scope.get("http_version") != "1.0"
+        and not exchange.proxy_sign()
     )

@@ -134,7 +134,11 @@ class Settings:
     )
     grace: float = _setting(8.0, time_from(0), "How long running work may go on after SIGTERM.")
     lease: float = _setting(
-        4.0, time_from(0.05), "How long a dead server's tasks wait before another takes them."
+        4.0,
+        time_from(0.05),
+        "How long a server on PostgreSQL or MySQL may be silent before its tasks are taken over. "
+        "Servers on one SQLite file, and the workers of one server, take over as soon as a "
+        "process has died, and never before.",
     )
     retention: float | None = _setting(
         None, time_from(1), "Remove tasks this long after they end; without it, none is removed."

@@ -173,9 +173,9 @@ class OperationSpan:
                         batch: list[Any] | None = await anext(batches, None)
                     if batch is None:
                         return
-                    for _, event in batch:
-                        self._see(span, event)
+                    self._see_all(span, batch)
                     yield batch
+                    del batch  # or a silent stream would hold its last events
 
     @contextlib.contextmanager
     def _open(self, request: Model) -> Iterator[Span]:
@@ -195,6 +195,10 @@ class OperationSpan:
             raise
         finally:
             span.end()
+
+    def _see_all(self, span: Span, batch: list[Any]) -> None:
+        for _, event in batch:
+            self._see(span, event)
 
     def _see(self, span: Span, result: object) -> None:
         if isinstance(result, r.SendMessageResponse):
