@@ -11,7 +11,7 @@ from typing import Literal
 from urllib.parse import parse_qsl
 
 from depute import Context, File, Part
-from depute.auth import ApiKey
+from depute.auth import ApiKey, Caller
 from depute.protocol.wires import wires
 from tests.agents.sampler import sampler
 from tests.fuzz.cases import case
@@ -31,7 +31,9 @@ class Order:
 
 
 def _agent():
-    agent = sampler(auth=ApiKey({KEY: "ann"}), tenants=["acme"], extensions=["urn:e"])
+    agent = sampler(
+        auth=ApiKey({KEY: Caller("ann", tenants="*")}), tenants=["acme"], extensions=["urn:e"]
+    )
     del agent._skills["wait"]  # It never ends, which would look like a hang.
 
     @agent.skill(public=False)

@@ -11,7 +11,7 @@ from joserfc import jwt
 from joserfc.jwk import ECKey
 
 from depute import SetupError
-from depute.auth import OIDC, OAuth2, issuer_keys, token_check
+from depute.auth import OIDC, ApiKey, Bearer, OAuth2, issuer_keys, token_check
 from tests.support.bindings import Refusal, bindings_of, sending
 from tests.support.guarded import bearing, card_of, guarded, knock
 from tests.support.provider import Provider
@@ -223,6 +223,15 @@ async def test_an_opaque_token_is_introspected_once(behind, provider):
     assert [(await call(each)).name for each in wrong] == [401] * 4
     provider.down = True
     assert [(await call(each)).name for each in (token, provider.token())] == ["alice", 503]
+
+
+async def test_the_agents_own_tokens_are_not_shown_to_the_provider(serve, provider):
+    oidc = OIDC(provider.issuer, audience=provider.audience, **introspecting(provider))
+    served = await serve(guarded(oidc | ApiKey({"key": "app"}) | Bearer({"own": "bob"})))
+    assert (await knock(served, bearing("own"))).name == "bob"
+    assert provider.requests["/introspect"] == 0
+    assert (await knock(served, bearing(provider.token()) | {"X-API-Key": "key"})).name == "alice"
+    assert [(await knock(served, each)).name for each in (bearing("unknown"), {})] == [401, 401]
 
 
 async def test_a_jwt_can_be_introspected_so_that_revoking_it_counts(serve, provider, monkeypatch):

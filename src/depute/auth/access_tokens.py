@@ -86,6 +86,9 @@ class _AccessTokens(Scheme):
         error.challenges = (f'Bearer realm="a2a", error="insufficient_scope", scope="{scopes}"',)
         raise error
 
+    def introspects(self) -> bool:
+        return self._client is not None
+
     async def close(self) -> None:
         await self._tokens.close()
 

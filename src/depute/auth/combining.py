@@ -55,6 +55,14 @@ class Scheme(Auth):
                 requirements.append(requirement)
         return schemes, requirements
 
+    def introspects(self) -> bool:
+        """Whether it shows a bearer token that it cannot read to a provider."""
+        return False
+
+    async def knows_token(self, presented: Presented) -> bool:
+        """Whether the request's bearer token is a secret of the agent's own."""
+        return False
+
     def __or__(self, other: "Scheme") -> "Scheme":
         return _Either(self, other) if isinstance(other, Scheme) else NotImplemented
 
@@ -90,6 +98,13 @@ class _Pair(Scheme):
     def policies(self) -> list["Trust"]:
         return [each for part in self._parts for each in part.policies()]
 
+    def introspects(self) -> bool:
+        return any(part.introspects() for part in self._parts)
+
+    async def knows_token(self, presented: Presented) -> bool:
+        first, second = self._parts
+        return await first.knows_token(presented) or await second.knows_token(presented)
+
     async def close(self) -> None:
         for part in self._parts:
             await part.close()
@@ -101,12 +116,23 @@ class _Pair(Scheme):
 class _Either(_Pair):
     _sign = "|"
 
+    def __init__(self, first: Scheme, second: Scheme) -> None:
+        super().__init__(first, second)
+        self._choices: list[Scheme] = [
+            choice
+            for part in self._parts
+            for choice in (part._choices if isinstance(part, _Either) else [part])
+        ]
+
     def ways(self) -> list[list[Demand]]:
         return [way for part in self._parts for way in part.ways()]
 
     async def authenticate(self, presented: Presented) -> Caller:
         refusals: list[A2AError] = []
-        for part in self._parts:
+        for place, part in enumerate(self._choices, 1):
+            # The agent's own tokens are not for a provider to see.
+            if part.introspects() and await _is_known(presented, self._choices[place:]):
+                continue
             try:
                 caller = await part.authenticate(presented)
             except _REFUSALS as refusal:
@@ -151,6 +177,13 @@ class _Both(_Pair):
             return replace(first, scopes=acting.scopes, tenants=tenants, authority=acting.authority)
         tenants = tuple(dict.fromkeys(first.tenants + second.tenants))
         return replace(first, scopes=first.scopes | second.scopes, tenants=tenants)
+
+
+async def _is_known(presented: Presented, schemes: Sequence[Scheme]) -> bool:
+    for scheme in schemes:
+        if await scheme.knows_token(presented):
+            return True
+    return False
 
 
 def _joined(refusals: Sequence[A2AError], *kinds: type[A2AError]) -> A2AError:

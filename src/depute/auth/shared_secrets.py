@@ -9,7 +9,12 @@ from depute.auth.combining import Demand, Scheme, unauthenticated
 from depute.auth.lookup import Found, Lookup, by_function, in_table
 from depute.auth.scheme import Presented
 from depute.protocol.card import APIKeySecurityScheme, HTTPAuthSecurityScheme, SecurityScheme
-from depute.protocol.errors import SetupError, UnauthenticatedError
+from depute.protocol.errors import (
+    PermissionDeniedError,
+    SetupError,
+    UnauthenticatedError,
+    UnavailableError,
+)
 
 _Callers = Mapping[str, str | Caller] | Callable[[str], Found | Awaitable[Found]]
 
@@ -30,6 +35,16 @@ class Bearer(Scheme):
         if caller := await self._lookup(bearer_token(presented)):
             return caller
         raise invalid_token("it is not known here")
+
+    async def knows_token(self, presented: Presented) -> bool:
+        try:
+            await self.authenticate(presented)
+        except (UnauthenticatedError, UnavailableError):
+            # A function that is failing must not shut out the provider's callers too.
+            return False
+        except PermissionDeniedError:
+            pass
+        return True
 
 
 class ApiKey(Scheme):
