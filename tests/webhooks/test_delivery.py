@@ -191,9 +191,30 @@ async def test_what_fails_for_a_day_is_given_up_listed_and_sent_again(
     assert (await depute("webhooks", "list")).fields("Total") == ["0"]
 
 
+async def test_what_a_deploy_or_a_rotation_answers_is_tried_again(remote, inbox):
+    inbox.script = [404, 401, 403, 400, 405, 413, 421, (302, {"Location": "/maintenance"})]
+    await remote.send("hello", push=inbox.url)
+    await remote.skip(600)
+    await inbox.reaches("COMPLETED")
+    assert (inbox.states, inbox.text) == (WHOLE, "hello")
+
+
 @pytest.mark.every_store
-async def test_a_4xx_ends_delivery_until_the_credentials_are_replaced(remote, inbox):
-    inbox.script = [200, 401]
+async def test_replaced_credentials_are_tried_at_once(remote, inbox):
+    inbox.status = (401, {"Retry-After": "3600"})
+    task = await remote.send("hello", push=secret(inbox, id="mine"))
+    await inbox.has(1)
+    await remote.skip(1)
+    inbox.status, renewed = 200, secret(inbox, id="mine")
+    renewed.token = "renewed"
+    await remote.create_push_config(task, renewed)
+    await inbox.reaches("COMPLETED")
+    assert inbox.states == WHOLE
+
+
+@pytest.mark.every_store
+async def test_a_410_ends_delivery_until_the_configuration_is_replaced(remote, inbox):
+    inbox.script = [200, 410]
     task = await remote.send("hi", skill="ask", push=secret(inbox, id="mine"))
     await inbox.has(2)
     await remote.send("Ada", task_id=task.id)

@@ -14,8 +14,9 @@ if TYPE_CHECKING:
     from depute.trust import Signer
 
 TIMEOUT_SECONDS = 15.0
-# The 4xx statuses that ask for another try.
-_PASSING = (408, 425, 429)
+# The one status that says "never again". A deploy, a maintenance page or a rotation of keys may
+# give any other for a while.
+_GONE = 410
 
 
 class Outcome(NamedTuple):
@@ -96,10 +97,8 @@ def _headers(config: TaskPushNotificationConfig, version: str, id: str) -> dict[
 
 
 def _answered(status: int, retry_after: float) -> Outcome:
-    if 300 <= status < 400:
-        return Outcome(f"HTTP {status}, and redirects are not followed", status, is_final=True)
-    is_final = 400 <= status < 500 and status not in _PASSING
-    return Outcome(f"HTTP {status}", status, is_final, retry_after)
+    text = f"HTTP {status}" + ", and redirects are not followed" * (300 <= status < 400)
+    return Outcome(text, status, status == _GONE, retry_after)
 
 
 def _seconds(retry_after: str, now: float) -> float:
