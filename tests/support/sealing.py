@@ -118,6 +118,8 @@ async def gateway():
             reply = it.on_reply(reply) if it.on_reply else reply
         if reply is None:
             return web.Response(status=502)
+        if isinstance(reply, int):
+            return web.Response(status=reply)
         if isinstance(reply, dict):
             return web.json_response(reply | {"id": body["id"]})
         events = "".join(f"data: {json.dumps(each)}\n\n" for each in reply)

@@ -19,13 +19,14 @@ from depute.client.transport import Arrivals, Envelope, Transport
 from depute.protocol.card import AgentCard, AgentInterface
 from depute.protocol.errors import (
     DeputeError,
+    ExtensionSupportRequiredError,
     SetupError,
     TaskNotCancelableError,
     UnauthenticatedError,
     UnreachableError,
     UnsupportedOperationError,
 )
-from depute.protocol.extensions import DEDUPE, RESUME, STRUCTURED_INPUT
+from depute.protocol.extensions import DEDUPE, RESUME, SEALED, STRUCTURED_INPUT
 from depute.protocol.ids import is_uuid
 from depute.protocol.model import JsonObject, Model, Task
 from depute.protocol.requests import (
@@ -236,7 +237,11 @@ class Connection:
         """Make an attempt on each interface that has the operation, until one can be reached."""
         failures: list[UnreachableError] = []
         interfaces = await self._interfaces_for(request)
+        assert self.found
+        self._check_sealing(self.found.card)
         card, skill = await self._card_for(request)
+        if card is not self.found.card:
+            self._check_sealing(card)
         secrets = await self._credentials.secrets(card, skill)
         for interface in interfaces:
             try:
@@ -258,6 +263,11 @@ class Connection:
                     ):
                         break
                     raise self._explained(error, transport, card, skill) from None
+                except ExtensionSupportRequiredError:
+                    if self.sealer is None:
+                        # The card may be out of date, and what is now required may be sealing.
+                        self.forget_card()
+                    raise
                 self._has_authenticated |= transport.is_trusted and bool(self._credentials)
                 return result
             except UnreachableError as error:
@@ -272,6 +282,14 @@ class Connection:
             kind = type(next(filter(is_passing, failures), failures[0]))
             raise kind("; ".join(dict.fromkeys(map(str, failures))), sent=False)
         return await self._on_first_reached(name, request, attempt, may_renew=False)
+
+    def _check_sealing(self, card: AgentCard) -> None:
+        if self.sealer is None and requires_sealing(card):
+            raise ExtensionSupportRequiredError(
+                "The agent's card says that requests must be sealed, so nothing was sent. Use "
+                "Client(url, trust=..., sealed=True) or, to delegate, Agent(sealed=Trust(...)).",
+                metadata={"extension": SEALED},
+            )
 
     def _try_last(self, interface: AgentInterface) -> None:
         assert self._chosen
@@ -328,6 +346,10 @@ class Connection:
         for transport in transports.values():
             await transport.close()
         await self.reach.close()
+
+
+def requires_sealing(card: AgentCard) -> bool:
+    return any(each.required and each.uri == SEALED for each in card.capabilities.extensions)
 
 
 def has_work(error: Exception) -> bool:

@@ -88,7 +88,7 @@ class _SealedTransport:
 
     async def call(self, wire: Wire, request: m.Model, envelope: Envelope) -> m.Model:
         line, letter = await self._seal(wire, request, envelope)
-        with self._outside():
+        with self._outside(), self._sent(request):
             reply = await self._send(letter, request, envelope)
             frames = await self._reply_key(line, reply[: f.KEY_MESSAGE_BYTES])
             frame = frames.open(reply[f.KEY_MESSAGE_BYTES :])
@@ -106,7 +106,7 @@ class _SealedTransport:
         frames = None
         async with contextlib.aclosing(carried):
             while True:
-                with self._outside():
+                with self._outside(), self._sent(request):
                     if (batch := await anext(carried, None)) is None:
                         raise e.UnreachableError("The sealed stream was cut short", sent=True)
                     pieces = [_carried_by(event) for _, event in batch]
@@ -188,6 +188,20 @@ class _SealedTransport:
         self._sealer.idle.append(line._replace(used_at=time.time()))
         del self._sealer.idle[:-_MOST_IDLE]
         return f.Frames(key)
+
+    @contextlib.contextmanager
+    def _sent(self, request: m.Model) -> Iterator[None]:
+        """A 401 in clear text is no proof that nothing ran, so it must not lead to a repeat."""
+        try:
+            yield
+        except e.UnauthenticatedError as error:
+            if self._connection.may_repeat(request):
+                raise
+            # Such a request has a new session, whose opening has just passed with this credential.
+            raise e.UnreachableError(
+                f"A sealed request was turned away in clear text, and may have run: {error}",
+                sent=True,
+            ) from None
 
     @contextlib.contextmanager
     def _outside(self) -> Iterator[None]:

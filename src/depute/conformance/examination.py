@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 
-from depute.client.connection import Connection
+from depute.client.connection import Connection, requires_sealing
 from depute.client.interfaces import BINDINGS, SPOKEN
 from depute.client.reach import Reach
 from depute.conformance import access, card, listing, refusals, streams, tasks, webhooks
@@ -95,6 +95,8 @@ def _passed_over(interface: AgentInterface, connection: Connection, taken: int) 
     choices = connection.choices
     if binding not in BINDINGS or version is None:
         return "depute does not speak this binding or version."
+    if connection.found and requires_sealing(connection.found.card):
+        return "The card requires sealed messages, and the checks are in clear text."
     if binding not in (choices.bindings or BINDINGS) or choices.version not in (None, version):
         return "Left out by --transport or --a2a-version."
     if choices.tenant and (binding, version) == ("GRPC", "0.3"):

@@ -49,8 +49,11 @@ def flip(holder, at):
 
 async def test_a_clear_request_is_refused(behind_proxy, proxy):
     await behind_proxy(agent := vault())
+    async with Client(proxy.url) as reader:
+        card = await reader.card()
+    card.capabilities.extensions.clear()
     for extensions in ([], [SEALED]):
-        async with Client(proxy.url, extensions=extensions) as clear:
+        async with Client(card, extensions=extensions) as clear:
             stream = anext(clear.stream("x", skill="echo"))
             for attempt in (clear.send("x", skill="echo"), clear.get("id"), clear.list(), stream):
                 with pytest.raises(ExtensionSupportRequiredError, match="must be sealed"):
