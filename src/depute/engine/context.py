@@ -243,12 +243,14 @@ class Context:
         on_question: Callable[[Message], Any] | None = None,
         scopes: str | Iterable[str] | None = None,
         limits: Limits | None = None,
+        share_credentials: bool = False,
     ) -> Pending[Task | Message]:
         """Send a value to another agent, and give its completed task or its direct reply.
 
         Its progress and questions go to our caller, unless `on_question` gives an answer. Answers
         and a cancel go to it. Any other end raises `DelegationError`. With `scopes`, the other
-        agent is granted that much of this task's authority, within `limits`.
+        agent is granted that much of this task's authority, within `limits`. A credential from
+        `authorize` is refused in a value or an answer, unless `share_credentials` is true.
         """
         # Late, so that an agent which calls no other never loads the client.
         from depute.engine import delegation
@@ -273,6 +275,7 @@ class Context:
             on_question=on_question,
             scopes=None if scopes is None else [*scopes],
             limits=limits or {},
+            share_credentials=share_credentials,
         )
         return perform_call(run, call, lambda _: delegation.delegate(run, agent, errand))
 

@@ -19,9 +19,9 @@ from depute.engine.activity import Wait
 from depute.engine.calling import call
 from depute.engine.child import Child, mark_of
 from depute.engine.child_watch import PATIENCE, Watch
-from depute.engine.errand import Errand, Outcome, question_of, result_of
+from depute.engine.errand import Errand, Outcome, check_credentials, question_of, result_of
 from depute.engine.log import Key, Record
-from depute.engine.outcomes import log
+from depute.engine.outcomes import StepError, log
 from depute.engine.questions import AnswerRefused, RelayedQuestion, may_answer_automatically
 from depute.engine.run import Run
 from depute.engine.tries import Step
@@ -66,6 +66,10 @@ class _Delegation:
 
     async def _result(self) -> Task | Message:
         is_new = self._key("begun") not in self._run.past.records
+        if is_new:
+            message = self._errand.message
+            sent = [message.parts, message.metadata, message.context_id]
+            check_credentials(self._run, self._errand, "The value", sent)
         self._is_unsent = is_new or self._watch.seen.is_unsent
         await self._phase("begun", 1, _nothing)
         self._watch.began = self._run.past.records[self._key("begun")].at
@@ -75,6 +79,11 @@ class _Delegation:
             # Parking and shutting down unwind this too, but then the child is to go on.
             if not self._run.is_leaving:
                 self._errand.call.is_unwinding = True
+                await self._phase("dismissed", 1, self._dismiss)
+            raise
+        except StepError:
+            # `on_question` has failed, so nobody is going to answer the child.
+            if not self._errand.call.has_result:
                 await self._phase("dismissed", 1, self._dismiss)
             raise
         finally:
@@ -205,7 +214,9 @@ class _Delegation:
 
         async def answer() -> list[Part] | None:
             value = await call(threads, on_question, question_of(task))
-            return None if value is None else to_parts(value)
+            parts = None if value is None else to_parts(value)
+            check_credentials(self._run, self._errand, "An answer", parts)
+            return parts
 
         step, key = Step(fn=answer, into=list[Part] | None), self._key("answer", number)
         parts: list[Part] | None = await steps.perform_own(self._run, step, self._errand.call, key)

@@ -11,7 +11,7 @@ from depute.engine.log import Key
 from depute.engine.outcomes import TOO_DEEP, DelegationError, TooDeep
 from depute.engine.run import Run
 from depute.protocol.authority import Limits
-from depute.protocol.errors import quoted
+from depute.protocol.errors import SetupError, quoted
 from depute.protocol.extensions import DELEGATION
 from depute.protocol.model import Message, Part, Role, Task
 from depute.protocol.states import TaskState
@@ -27,6 +27,7 @@ class Errand:
     # What to grant the delegate, if anything.
     scopes: list[str] | None
     limits: Limits
+    share_credentials: bool
 
     @property
     def key(self) -> Key:
@@ -56,6 +57,19 @@ def first_message(run: Run, value: Any, skill: str | None, context_id: str | Non
         parts=to_parts(value),
         metadata=metadata,
     )
+
+
+def check_credentials(run: Run, errand: Errand, what: str, value: Any) -> None:
+    """Refuses to put a granted credential into another agent's history by accident."""
+    if errand.share_credentials or not run.journal.veil.is_in(value):
+        return
+    # A task that the first format began was accepted without this check, and must finish.
+    if all(call.code for call in run.past.calls.values()):
+        raise SetupError(
+            f"{what} of the delegation {errand.key.name!r} holds a credential from ctx.authorize, "
+            "which would stay in the other agent's history. To authenticate with it, delegate to "
+            "Client(url, token=...). If that agent is to read it, pass share_credentials=True."
+        )
 
 
 def _depth_of(message: Message) -> int:

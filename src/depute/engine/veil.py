@@ -70,6 +70,10 @@ class Veil:
         if self._marks:
             record.value, record.error = _rewritten((record.value, record.error), self._unmark)
 
+    def is_in(self, value: Any) -> bool:
+        """Whether a credential stands anywhere in a value."""
+        return bool(self._marks) and _rewritten(value, self.mask) != _rewritten(value, str)
+
     def mask(self, text: str) -> str:
         for secret, _ in self._marks:
             text = text.replace(secret, MASK)
