@@ -17,7 +17,7 @@ async def console(tmp_path):
         started.append(process)
         await until(lambda: "/console" in process.output or process.popen.poll() is not None)
         assert process.popen.poll() is None, process.output
-        return re.search(r"http://\S+/console", process.output)[0]
+        return re.search(r"http://\S+/console\S*", process.output)[0]
 
     yield console
     for process in started:
@@ -29,7 +29,10 @@ def ask():
     """Calls a console's backend as its page does, and gives the status and the lines by kind."""
 
     async def ask(url, action, headers=None, **given):
+        url, _, token = url.partition("?token=")
         headers = {"x-depute-console": "1", **(headers or {})}
+        if token:
+            headers["authorization"] = f"Bearer {token}"
         body = {"action": action, **given}
         async with aiohttp.request("POST", f"{url}/api", json=body, headers=headers) as reply:
             text = await reply.text()

@@ -112,7 +112,9 @@ async def test_another_origin_can_neither_drive_nor_frame_the_console(console, p
         const body = JSON.stringify({action: "send", message: {
             messageId: "1", role: "ROLE_USER", parts: [{text: "forged"}]}});
         const headers = {"content-type": "application/json", "x-depute-console": "1"};
-        const tried = (options) => fetch(url + "/api", {method: "POST", body, ...options})
+        const [page, token] = url.split("?token=");
+        headers.authorization = `Bearer ${token}`;
+        const tried = (options) => fetch(page + "/api", {method: "POST", body, ...options})
             .then((reply) => reply.text(), () => "blocked");
         return [await tried({headers}), await tried({mode: "no-cors"})];
     }"""

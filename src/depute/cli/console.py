@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import secrets
 
 import click
 import uvicorn
@@ -58,16 +59,18 @@ async def console(
     """Serve a web console for an agent, to this machine only, until Ctrl-C.
 
     The credentials that you give here go to the agent or, without -a, to the registry. The
-    browser never gets them.
+    browser never gets them. Whoever has the printed address can use them, so keep it private.
     """
     has_agent = call.options.agent_card or not registry
     actions = await _for_agent(call, jwks, certifier) if has_agent else {}
     if registry:
         actions["search"] = _for_registry(call, registry, registry_token)
     with listen_on("127.0.0.1", port, "--port") as listener:
-        click.echo(f"Console: http://127.0.0.1:{listener.getsockname()[1]}/console")
+        secret = secrets.token_urlsafe(32)
+        call.secrets.append(secret)
+        click.echo(f"Console: http://127.0.0.1:{listener.getsockname()[1]}/console?token={secret}")
         config = uvicorn.Config(
-            Console(actions, Settings()),
+            Console(actions, Settings(), secret=secret),
             lifespan="off",
             ws="none",
             log_config=None,

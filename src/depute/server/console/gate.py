@@ -31,7 +31,11 @@ def check_page(exchange: Exchange, settings: Settings) -> None:
         raise PermissionDeniedError("Only the console's own page may use the console.")
 
 
-def check_token(exchange: Exchange, token: str | None) -> None:
-    given = exchange.headers.get(b"authorization", b"")
+def check_token(exchange: Exchange, settings: Settings, secret: str | None) -> None:
+    given, token = exchange.headers.get(b"authorization", b""), secret or settings.console_token
     if token and not hmac.compare_digest(given, f"Bearer {token}".encode()):
-        raise UnauthenticatedError("This console needs the token of --console-token.")
+        raise UnauthenticatedError(
+            "Open the whole address that the command printed, or enter the token in it."
+            if secret
+            else "This console needs the token of --console-token."
+        )

@@ -40,8 +40,15 @@ class Console:
     """An ASGI app for the paths that begin with /console. Its actions decide its pages."""
 
     def __init__(
-        self, actions: Mapping[str, Action], settings: Settings, *, withholds: bool = False
+        self,
+        actions: Mapping[str, Action],
+        settings: Settings,
+        *,
+        withholds: bool = False,
+        secret: str | None = None,
     ) -> None:
+        # The token in the command's address. Unlike --console-token, it admits no other machine.
+        self._secret = secret
         self._actions = actions
         # Whether a token would show more, so that the page can say so.
         self._withholds = withholds
@@ -69,7 +76,7 @@ class Console:
         gate.check_reach(exchange, self._settings)
         if (scope["method"], path) == ("POST", "/console/api"):
             gate.check_page(exchange, self._settings)
-            gate.check_token(exchange, self._settings.console_token)
+            gate.check_token(exchange, self._settings, self._secret)
             return _LinesResponse(self._act(_read(await exchange.body()), scope))
         if scope["method"] in ("GET", "HEAD"):
             # Every address in the page is relative, so that it works under any prefix.

@@ -1,6 +1,6 @@
 // A caller's credential, the operator's token, and failures that say what to do next.
 
-import { session, TOKEN_KEY } from "./api.js";
+import { forgetToken, session, TOKEN_KEY } from "./api.js";
 import { button, empty, h } from "./dom.js";
 
 const ADVICE = {
@@ -62,9 +62,8 @@ export function askForLogin(then) {
   dialog.showModal();
 }
 
-export function lockPage(unlock) {
-  const wasWrong = sessionStorage.getItem(TOKEN_KEY) !== null;
-  sessionStorage.removeItem(TOKEN_KEY);
+export function lockPage(reason, unlock) {
+  const wasWrong = forgetToken();
   const input = h("input", { type: "password", required: true, pattern: "\\s*[!-~]+\\s*", "aria-label": "Operator's token" });
   const onsubmit = (event) => {
     event.preventDefault();
@@ -73,7 +72,7 @@ export function lockPage(unlock) {
   };
   queueMicrotask(() => input.focus());
   return empty("This console is locked",
-    h("p", "Enter the token that the server was given as ", h("code.flag", "--console-token"), "."),
+    h("p", reason),
     h("form.row", { onsubmit }, input, h("button.primary", "Unlock")),
     wasWrong && h("p.problem", { role: "alert" }, "That is not the token."));
 }

@@ -5,6 +5,24 @@ export const session = { actions: [], maxBody: 0, withholds: false, about: null,
 // Each console of an origin has a token of its own.
 export const TOKEN_KEY = `token:${location.pathname}`;
 
+// `depute console` prints its token in the address. That one dies with the command, so all tabs
+// may share it. It is no cookie, which would go to every port of this machine.
+export function takeTokenFromAddress() {
+  const token = new URLSearchParams(location.search).get("token");
+  if (!token) return;
+  if (/^[!-~]+$/.test(token)) localStorage.setItem(TOKEN_KEY, token);
+  history.replaceState(null, "", location.pathname + location.hash);
+}
+
+// Gives whether there was one.
+export function forgetToken() {
+  const had = keptToken() !== null;
+  for (const storage of [sessionStorage, localStorage]) storage.removeItem(TOKEN_KEY);
+  return had;
+}
+
+const keptToken = () => localStorage.getItem(TOKEN_KEY) ?? sessionStorage.getItem(TOKEN_KEY);
+
 export class Failure extends Error {
   constructor({ kind, message }) {
     super(message);
@@ -25,7 +43,7 @@ export async function call(action, given = {}, { onEvent, onFrame, signal } = {}
 }
 
 async function* lines(asked, signal) {
-  const token = sessionStorage.getItem(TOKEN_KEY);
+  const token = keptToken();
   const headers = { "content-type": "application/json", "x-depute-console": "1" };
   if (token) headers.authorization = `Bearer ${token}`;
   try {

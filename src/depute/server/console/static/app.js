@@ -1,7 +1,7 @@
 // The shell: loads the card, and shows the page that the address names.
 
 import { askForLogin, lockPage, problem } from "./access.js";
-import { call, session } from "./api.js";
+import { call, session, takeTokenFromAddress } from "./api.js";
 import { cardPage } from "./card.js";
 import { chatPage } from "./chat.js";
 import { badge, button, fill, h } from "./dom.js";
@@ -60,7 +60,7 @@ async function start() {
     if (session.actions.includes("card")) session.about = await call("card");
   } catch (error) {
     session.actions = [];
-    return fill(main, error.kind === "Locked" ? lockPage(start) : h("div.page", problem(error, start)));
+    return fill(main, error.kind === "Locked" ? lockPage(error.message, start) : h("div.page", problem(error, start)));
   }
   const name = session.about ? session.about.card.name || "Unnamed agent" : "Registry";
   document.getElementById("name").textContent = name;
@@ -72,5 +72,6 @@ async function start() {
 document.documentElement.dataset.theme = localStorage.getItem("theme") ?? "";
 addEventListener("hashchange", route);
 addEventListener("login", drawTools);
+takeTokenFromAddress();
 drawTools();
 start();
