@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
+import secrets
 import socket
 from typing import Any
+from urllib.parse import urlencode
 
 import click
 
@@ -36,19 +38,29 @@ _SHARED = (
     metavar="PORT",
     help="Serve streamable HTTP at http://127.0.0.1:PORT/mcp, and not stdio.",
 )
-def mcp(agents: tuple[str, ...], port: int | None, **flags: Any) -> None:
+@click.option(
+    "--http-token",
+    "token",
+    metavar="TOKEN",
+    envvar="DEPUTE_MCP_TOKEN",
+    help="The secret in that address; by default a new one if there are credentials.  "
+    "[DEPUTE_MCP_TOKEN]",
+)
+def mcp(agents: tuple[str, ...], port: int | None, token: str | None, **flags: Any) -> None:
     """Serve agents' skills as MCP tools, one tool to a skill."""
     named: list[str | None] = [*dict.fromkeys(agents)] or [None]
     calls = [Call(_configuration(flags | {"agent_card": agent})) for agent in named]
-    options = calls[0].options
-    if len(calls) > 1 and (options.bearer or options.api_key or options.svc_param):
+    holders = [c for c in calls if c.options.bearer or c.options.api_key or c.options.svc_param]
+    if len(holders) > 1:
         raise SetupError(
             "--bearer, --api-key and --svc-param would go to every agent. Run one `depute mcp` "
             "for each agent that needs them, or sign in to each with `depute auth login`."
         )
-    calls[0].begin()
+    # The first to begin redacts the log.
+    for call in dict.fromkeys([*holders, *calls]):
+        call.begin()
     with contextlib.suppress(KeyboardInterrupt), exporting("depute-mcp"):
-        asyncio.run(_serve(calls, port))
+        asyncio.run(_serve(calls, port, token))
 
 
 def _configuration(flags: dict[str, Any]) -> Configuration:
@@ -62,7 +74,7 @@ def _redacted(calls: list[Call], text: str) -> str:
     return text
 
 
-async def _serve(calls: list[Call], port: int | None) -> None:
+async def _serve(calls: list[Call], port: int | None, token: str | None) -> None:
     from depute.integrations.mcp.server import Gateway
 
     async with contextlib.AsyncExitStack() as stack:
@@ -81,5 +93,8 @@ async def _serve(calls: list[Call], port: int | None) -> None:
             listener = stack.enter_context(socket.create_server(("127.0.0.1", port)))
         except OSError as error:
             raise SetupError(f"Cannot listen on port {port} ({error}); choose another.") from None
-        click.echo(f"MCP at http://127.0.0.1:{listener.getsockname()[1]}/mcp", err=True)
-        await gateway.serve_http(listener)
+        if not token and any(call.has_credentials for call in calls):
+            token = secrets.token_urlsafe(32)
+        query = f"?{urlencode({'token': token})}" if token else ""
+        click.echo(f"MCP at http://127.0.0.1:{listener.getsockname()[1]}/mcp{query}", err=True)
+        await gateway.serve_http(listener, token)

@@ -99,6 +99,11 @@ class Call:
         authority = self.options.ca_cert
         return not self.options.insecure and (os.path.expanduser(authority) if authority else True)
 
+    @property
+    def has_credentials(self) -> bool:
+        """Whether the client of `connect` acts as somebody."""
+        return bool(self._auth or self._secrets() or self.options.signer_key)
+
     def _certificate(self) -> list["Credential"]:
         from depute.auth.credentials import WithCertificate
 

@@ -45,11 +45,15 @@ class CallingCommand(click.Command):
             refuse(error, ctx.meta["args"])
         return []
 
+    def called(self, own: dict[str, Any]) -> str:
+        """The address that the credentials go to, if that is not the agent."""
+        return ""
+
     def invoke(self, ctx: click.Context) -> None:
         own = dict(ctx.params)
         flags = {name: own.pop(name) for name in OPTIONS}
         try:
-            call = Call(configure(flags), stream=own.pop("stream"))
+            call = Call(configure(flags, called=self.called(own)), stream=own.pop("stream"))
         except SetupError as error:
             refuse(click.UsageError(str(error)), ctx.meta["args"])
         call.begin()

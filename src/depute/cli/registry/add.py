@@ -4,11 +4,10 @@ import click
 import msgspec
 
 from depute.cli.calling.call import Call
-from depute.cli.calling.command import CallingCommand
-from depute.cli.registry.calling import connect, registry_option, show
+from depute.cli.registry.calling import RegistryCommand, connect, registry_option, show
 
 
-@click.command("add", cls=CallingCommand)
+@click.command("add", cls=RegistryCommand)
 @click.argument("agent")
 @registry_option
 async def registry_add(call: Call, agent: str, url: str) -> None:

@@ -1,8 +1,11 @@
 """What the commands that call a registry share: its address, its client, and showing a match."""
 
+from typing import Any
+
 import click
 
 from depute.cli.calling.call import Call
+from depute.cli.calling.command import CallingCommand
 from depute.client.match import Match
 from depute.client.registry import Registry
 
@@ -15,6 +18,13 @@ registry_option = click.option(
     required=True,
     help="The registry's address.  [DEPUTE_REGISTRY]",
 )
+
+
+class RegistryCommand(CallingCommand):
+    """Calls the registry of `registry_option`, which is not to get an agent's credentials."""
+
+    def called(self, own: dict[str, Any]) -> str:
+        return str(own["url"])
 
 
 def connect(call: Call, url: str) -> Registry:

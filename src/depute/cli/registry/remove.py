@@ -3,11 +3,10 @@
 import click
 
 from depute.cli.calling.call import Call
-from depute.cli.calling.command import CallingCommand
-from depute.cli.registry.calling import connect, registry_option
+from depute.cli.registry.calling import RegistryCommand, connect, registry_option
 
 
-@click.command("remove", cls=CallingCommand)
+@click.command("remove", cls=RegistryCommand)
 @click.argument("agent")
 @registry_option
 async def registry_remove(call: Call, agent: str, url: str) -> None:

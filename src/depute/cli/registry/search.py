@@ -6,12 +6,11 @@ import click
 import msgspec
 
 from depute.cli.calling.call import Call
-from depute.cli.calling.command import CallingCommand
-from depute.cli.registry.calling import connect, registry_option, show
+from depute.cli.registry.calling import RegistryCommand, connect, registry_option, show
 from depute.protocol import ard
 
 
-@click.command("search", cls=CallingCommand)
+@click.command("search", cls=RegistryCommand)
 @click.argument("request", nargs=-1, required=True)
 @registry_option
 @click.option("--limit", type=click.IntRange(1), default=5, metavar="N", help="The most to show.")

@@ -1,5 +1,6 @@
 """The MCP server of `depute mcp`, whose tools are remote agents' skills."""
 
+import hmac
 import socket
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,6 +11,9 @@ from mcp import types
 from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+from starlette.datastructures import QueryParams
+from starlette.responses import PlainTextResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from depute import AgentCard, Client, DeputeError, InvalidParamsError, Message, Task
 from depute.integrations._remote import NEEDS_A_PERSON, quoted
@@ -54,9 +58,10 @@ class Gateway:
         async with mcp.stdio_server() as (incoming, outgoing):
             await self._server.run(incoming, outgoing, self._server.create_initialization_options())
 
-    async def serve_http(self, listener: socket.socket) -> None:
+    async def serve_http(self, listener: socket.socket, token: str | None) -> None:
         # With this host, the package refuses a Host or an Origin that is not loopback.
-        app = self._server.streamable_http_app(host="127.0.0.1")
+        app: ASGIApp = self._server.streamable_http_app(host="127.0.0.1")
+        app = _requiring(token, app) if token else app
         config = uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=2)
         await uvicorn.Server(config).serve([listener])
 
@@ -125,6 +130,21 @@ class Gateway:
             filled = await session.elicit_form(question.text, question.form, request.request_id)
             result = await _go_on(errand, question.mark, filled)
         return failure(f"The agent has asked {_MOST_QUESTIONS} questions in one call.")
+
+
+def _requiring(token: str, app: ASGIApp) -> ASGIApp:
+    """The token is in the address, which every MCP client can be given."""
+
+    async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
+        given = QueryParams(scope.get("query_string", b"")).get("token", "")
+        if scope["type"] == "lifespan" or hmac.compare_digest(given.encode(), token.encode()):
+            await app(scope, receive, send)
+        else:
+            # Not 401, at which a client would begin to look for an OAuth provider.
+            refusal = PlainTextResponse("Use the whole address that `depute mcp` printed.", 403)
+            await refusal(scope, receive, send)
+
+    return guarded
 
 
 async def _go_on(errand: Errand, mark: str, filled: object) -> Task | Message:
