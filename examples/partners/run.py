@@ -28,8 +28,8 @@ def depute(*arguments):
     return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
 
 
-def revoke(*ids):
-    depute("trust", "revoke", *ids, "--list=site/revoked.jwt", "--signing-key=buyer.jwk")
+def revoke(*words):
+    depute("trust", "revoke", *words, "--list=site/revoked.jwt", "--signing-key=buyer.jwk")
 
 
 def start(*command, **options):
@@ -63,7 +63,7 @@ with contextlib.ExitStack() as cleanup:
         depute("keys", "new", f"{name}.jwk", "--alg=Ed25519")
         Path(f"{name}.jwks").write_text(depute("keys", "public", f"{name}.jwk"))
     os.mkdir("site")
-    revoke()
+    revoke("--new")
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     start("http.server", ports["site"], "--bind=127.0.0.1", "--directory=site", **quiet)
     serve("buyer")

@@ -18,15 +18,20 @@ COMMANDS = {
 
 
 def expiry(_ctx: click.Context, _param: click.Parameter, text: str | None) -> int | None:
-    """Reads --expires, a time from now, as seconds since 1970."""
+    """The callback of --expires."""
     try:
-        seconds = Setting("expires", None, time_from(1), "").read(text, "It")
+        return time_ahead(text, "It")
     except SetupError as error:
         raise click.BadParameter(str(error)) from None
+
+
+def time_ahead(text: str | None, name: str = "--expires") -> int | None:
+    """Reads a time from now, as seconds since 1970."""
+    seconds = Setting("expires", None, time_from(1), "").read(text, name)
     if not isinstance(seconds, float):
         return None
     if seconds > 100 * 366 * 86400:
-        raise click.BadParameter("It must be within a hundred years.")
+        raise SetupError(f"{name} must be within a hundred years.")
     return int(time.time() + seconds)
 
 

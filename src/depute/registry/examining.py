@@ -163,8 +163,10 @@ def _digest(trust: Trust) -> str:
         else getattr(each, "__qualname__", type(each).__qualname__)
         for each in trust.verifiers
     ]
-    demands = [len(trust._certifiers), verifiers, trust.min_level, trust.min_grade]
+    demands: list[Any] = [len(trust._certifiers), verifiers, trust.min_level, trust.min_grade]
     rules = [sorted(trust.revoked), trust.require_expiry, trust.allow_card_keys]
+    if trust._organizations or trust._agent_ids:
+        demands += [trust._organizations, trust._agent_ids]
     return _hashed([parties, rules, demands])
 
 

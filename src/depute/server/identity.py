@@ -12,6 +12,7 @@ from depute.protocol.extensions import IDENTITY
 from depute.server.routes import Route, Rule, page
 from depute.settings import Settings
 from depute.trust import aps
+from depute.trust.encoding import text_of
 from depute.trust.identity.certificates import Certificate, check_time
 from depute.trust.identity.tokens import workload_token
 from depute.trust.keys import signing_keys
@@ -60,7 +61,7 @@ class Papers:
             raise SetupError(
                 f"The certificate in {certificate_file} {error}; `depute trust issue` makes one."
             ) from None
-        stated = certificate.repeated() | {"certificate": text}
+        stated = certificate.repeated() | {"certificate": certificate.statement.text}
         if token_file:
             stated["workloadToken"] = _text(token_file)
             try:
@@ -85,6 +86,6 @@ def aps_routes(file: str) -> dict[str, Route]:
 
 def _text(file: str) -> str:
     try:
-        return Path(file).expanduser().read_text("utf-8-sig", errors="replace").strip()
+        return text_of(Path(file).expanduser().read_bytes()).strip()
     except OSError as error:
         raise SetupError(f"Cannot read {file}: {error.strerror}.") from None

@@ -2,12 +2,15 @@
 
 import hashlib
 import json
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
 import msgspec
 import rfc8785
 from joserfc.util import urlsafe_b64decode, urlsafe_b64encode
+
+from depute.protocol.errors import quoted
 
 
 def base64url(content: bytes) -> str:
@@ -32,7 +35,7 @@ def from_segment(text: str, fraction: Callable[[str], Any] = float) -> Any:
     try:
         source = from_base64url(text).decode()
         value = json.loads(
-            source, parse_float=fraction, parse_constant=int, object_pairs_hook=_once
+            source, parse_float=fraction, parse_constant=int, object_pairs_hook=without_repeats
         )
         msgspec.json.encode(value)  # which refuses half a surrogate pair
     except (ArithmeticError, RecursionError, TypeError) as error:
@@ -40,7 +43,14 @@ def from_segment(text: str, fraction: Callable[[str], Any] = float) -> Any:
     return value
 
 
-def _once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """An `object_pairs_hook` that refuses what `json` would settle by taking the last."""
     if len(fields := dict(pairs)) < len(pairs):
-        raise ValueError("a name stands twice")
+        ((name, _),) = Counter(name for name, _ in pairs).most_common(1)
+        raise ValueError(f"the name {quoted(name)} stands twice")
     return fields
+
+
+def text_of(content: bytes) -> str:
+    """A file of JSON or of a JWS, which a shell on Windows may have written as UTF-16."""
+    return content.decode(json.detect_encoding(content), "replace")

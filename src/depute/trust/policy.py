@@ -36,15 +36,17 @@ class Trust:
 
     `keys` are pinned: files, JWKs, JWK Sets or PEM. `issuers` are origins, or the URLs of key
     sets. Each of `countersigners` is either, and must have endorsed a signature that counts.
-    `revoked` are key ids or thumbprints. `allow_card_keys` believes any key that a card names,
-    which shows that the card is intact, and not whose it is. `certifiers` are believed on whose
-    a key is, and `verifiers` on the rest, which must come to `min_level` and `min_grade`.
+    `revoked` are ids, or keys, certificates and chains. `allow_card_keys` believes any key that a
+    card names, which shows that the card is intact, and not whose it is. `certifiers` are believed
+    on whose a key is, and `verifiers` on the rest. That must come to `min_level` and `min_grade`,
+    and show an `organization` and an `agent_id` among those given.
     `revocations` are lists to consult, besides those that certificates name.
     """
 
     _signers: Party
     _countersigners: tuple[Party, ...]
     revoked: frozenset[str]
+    _revoked_folded: frozenset[str]
     require_expiry: bool
     allow_card_keys: bool
     _certifiers: tuple[Party, ...]
@@ -53,6 +55,8 @@ class Trust:
     verifiers: "tuple[Verifier, ...]"
     min_level: str
     min_grade: int
+    _organizations: tuple[str, ...]
+    _agent_ids: tuple[str, ...]
     _principals: "tuple[Principal, ...]" = ()
 
     def __init__(
@@ -61,13 +65,15 @@ class Trust:
         keys: Source | Iterable[Source] = (),
         issuers: str | Iterable[str] = (),
         countersigners: Source | Iterable[Source] = (),
-        revoked: str | Iterable[str] = (),
+        revoked: Source | Iterable[Source] = (),
         require_expiry: bool = False,
         allow_card_keys: bool = False,
         certifiers: Source | Iterable[Source] = (),
         verifiers: "Verifier | Iterable[Verifier]" = (),
         min_level: str = "self-asserted",
         min_grade: int = 0,
+        organization: str | Iterable[str] | None = None,
+        agent_id: str | Iterable[str] | None = None,
         revocations: Place | Iterable[Place] | Mapping[Any, Source] = (),
         if_unreachable: Literal["refuse", "allow"] = "refuse",
         principals: "Principal | Iterable[Principal]" = (),
@@ -77,6 +83,7 @@ class Trust:
             raise SetupError(
                 "This Trust would believe nobody; give it `keys` or `issuers`, or `certifiers`."
             )
+        ids = _revoked_ids(revoked)
         vars(self).update(
             _signers=signers,
             _countersigners=tuple(map(party_of, _several(countersigners))),
@@ -84,8 +91,11 @@ class Trust:
             verifiers=(verifiers,) if callable(verifiers) else tuple(verifiers),
             min_level=min_level,
             min_grade=min_grade,
+            _organizations=_names("organization", organization),
+            _agent_ids=_names("agent_id", agent_id),
             if_unreachable=if_unreachable,
-            revoked=frozenset(each.strip() for each in _several(revoked)),
+            revoked=ids,
+            _revoked_folded=frozenset(map(str.casefold, ids)),
             require_expiry=require_expiry,
             allow_card_keys=allow_card_keys,
         )
@@ -100,7 +110,12 @@ class Trust:
     def _needs_card(self) -> bool:
         """Whether it makes a demand that a bare signature cannot meet."""
         has_minimum = self.min_grade or self.min_level != LEVELS[0]
-        return bool(self._countersigners or self.verifiers or has_minimum)
+        has_names = self._organizations or self._agent_ids
+        return bool(self._countersigners or self.verifiers or has_minimum or has_names)
+
+    def _revokes(self, *ids: str) -> bool:
+        """Whether `revoked` has any of these, in any case of letters."""
+        return any(each.casefold() in self._revoked_folded for each in ids)
 
     async def check_card(
         self,
@@ -160,6 +175,28 @@ def _check_demands(trust: Trust) -> None:
         trust._certifiers or trust.verifiers
     ):
         raise SetupError("No card could reach that minimum; name the `certifiers` to believe.")
+    if (trust._organizations or trust._agent_ids) and not (trust._certifiers or trust.verifiers):
+        raise SetupError(
+            "Only a certificate shows an organization or an agent id; name the `certifiers` to "
+            "believe."
+        )
+
+
+def _names(argument: str, given: str | Iterable[str] | None) -> tuple[str, ...]:
+    if given is None:
+        return ()
+    names = _several(given) if isinstance(given, Iterable) else []
+    # An empty one, as from a setting that is missing, must not come to mean anyone.
+    if not (names and all(isinstance(each, str) and each.strip() for each in names)):
+        raise SetupError(f"`{argument}` is a name, or a list of names, and is not empty.")
+    return tuple(sorted({each.strip() for each in names}))
+
+
+def _revoked_ids(given: Source | Iterable[Source]) -> frozenset[str]:
+    from depute.trust.revocable import id_of, revocables
+
+    sources = [each for each in _several(given) if not isinstance(each, str) or each.strip()]
+    return frozenset(id_of(one) for each in sources for one in revocables(each))
 
 
 def is_url(source: Source) -> bool:

@@ -15,7 +15,7 @@ from depute.net.guard import OutboundError
 from depute.net.outbound import shown
 from depute.protocol.errors import DeputeError, UnavailableError, quoted
 from depute.store.shelf import Item, Shelf
-from depute.trust.encoding import sha256
+from depute.trust.encoding import sha256, text_of
 from depute.trust.issuers import KeySets
 from depute.trust.keys import Key
 from depute.trust.policy import Party, Trust
@@ -112,13 +112,13 @@ class Revocations:
 
         Without `doubts`, a list that could not be had is no reason.
         """
-        for each in self._trust.revoked.intersection(ids):
+        for each in filter(self._trust._revokes, ids):
             return f"{ids[each]} is revoked by the policy."
         doubt = ""
         for source in (*self._own, *lists):
             copy = self._copies.get(source) or _Copy()
             for each, name in ids.items():
-                if each in copy.ids or each in _seen.get(source, ()):
+                if (folded := each.casefold()) in copy.ids or folded in _seen.get(source, ()):
                     return f"{name} is revoked by the list {source}."
             if doubts and copy.failure and self._trust.if_unreachable == "refuse":
                 doubt = f"Revocations cannot be checked: the list {source} {copy.failure}."
@@ -152,7 +152,7 @@ class Revocations:
             async with asyncio.timeout(_PATIENCE_SECONDS):
                 body = await self._body(source)
                 if body != copy.body:
-                    statement = read(body.decode(errors="replace"))
+                    statement = read(text_of(body))
                     key = await statement.signer(source.signers, self._sets, began)
         except TimeoutError:
             return f"cannot be had: it took more than {_PATIENCE_SECONDS:g} s"
@@ -161,7 +161,7 @@ class Revocations:
         except ValueError as error:
             return str(error)
         if body != copy.body:
-            if self._trust.revoked & {key.kid, key.thumbprint}:
+            if self._trust._revokes(key.kid, key.thumbprint):
                 return "is signed by a revoked key"
             _remember(source, copy, statement.claims["revoked"])
             copy.body, copy.expires = body, statement.claims.get("exp", math.inf)
@@ -176,7 +176,8 @@ class Revocations:
 
 
 def _remember(source: RevocationList, copy: _Copy, ids: Iterable[str]) -> None:
-    copy.ids = copy.ids.union(ids, _seen.get(source, ()))
+    # Whoever revokes `Billing` means `billing`, and nothing would tell them of the miss.
+    copy.ids = copy.ids.union(map(str.casefold, ids), _seen.get(source, ()))
     if copy.ids and (source.is_named or source in _seen or len(_seen) < _MOST_LISTS):
         _seen[source] = copy.ids
 
@@ -200,7 +201,7 @@ async def _exchange(shelf: Shelf, name: str, source: RevocationList, copy: _Copy
         item = await shelf.get(name) or Item(name, b"[]")
         if copy.pooled.get(name) == (item.stamp, len(copy.ids)):
             return
-        _remember(source, copy, stored := json.loads(item.value))
+        _remember(source, copy, stored := set(map(str.casefold, json.loads(item.value))))
         copy.pooled[name] = item.stamp, len(stored)
         merged = item._replace(value=json.dumps(sorted(copy.ids)).encode())
         if len(stored) == len(copy.ids) or await shelf.put(merged):

@@ -29,8 +29,8 @@ class Statement(NamedTuple):
 
     @classmethod
     def read(cls, text: object, kind: str | None = None) -> "Statement":
-        """One that may have been through a file. `kind` is its due `typ`."""
-        statement = cls.parse(str(text).lstrip("\ufeff").strip(), kind)
+        """One that a file or a mail may have wrapped. `kind` is its due `typ`."""
+        statement = cls.parse("".join(str(text).lstrip("\ufeff").split()), kind)
         times_in(statement.claims)
         return statement
 

@@ -222,7 +222,7 @@ class _Check:
 
     def _expiry(self, signature: Signature, key: Key) -> float:
         """When a genuine signature stops counting, unless it does not count now."""
-        if self._trust.revoked & {key.kid, key.thumbprint, signature.header["kid"]}:
+        if self._trust._revokes(key.kid, key.thumbprint, signature.header["kid"]):
             raise _Rejected("is by a revoked key")
         now = time.time()
         stated = {name: each for name, each in signature.header.items() if name != "iat"}

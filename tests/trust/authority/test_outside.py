@@ -57,7 +57,9 @@ async def test_a_chain_is_granted_narrowed_used_and_revoked_from_a_shell(partner
     await p.serve(with_skills(p.agent("c")))
     send = ["send", "-a", p.urls["c"], "--signer-key=bob.jwk", "--signer-card", p.bob.card]
     assert '"acme"' in (await depute(*send, "--authority=bob.chain", "hi")).out
-    await depute("trust", "revoke", "ann.chain", "--list=revoked", "--signing-key=acme.jwk")
+    await depute(
+        "trust", "revoke", "ann.chain", "--new", "--list=revoked", "--signing-key=acme.jwk"
+    )
     p.site.pages[f"/{p.acme.key.thumbprint}.jwt"] = (depute.folder / "revoked").read_text()
     assert "link 1 is revoked" in (await depute(*send, "--authority=bob.chain", "hi")).err
 

@@ -20,13 +20,16 @@ from depute.trust.verifying import Proof, Verified, verify
 
 _UNTRUSTED = "DEPUTE_ERR_CARD_UNTRUSTED"
 _SOURCE: dict[str, Any] = {"metavar": "FILE_OR_URL", "multiple": True}
+_NAME: dict[str, Any] = {"metavar": "NAME", "multiple": True}
 
 
 @click.command("verify", cls=CallingCommand)
 @click.option("--jwks", **_SOURCE, help="Keys to trust, or their issuer's origin. Repeatable.")
 @click.option("--certifier", **_SOURCE, help="Keys whose certificates count. Repeatable.")
 @click.option("--countersigner", **_SOURCE, help="Keys that must have countersigned. Repeatable.")
-@click.option("--revoked", metavar="KID", multiple=True, help="A key to refuse. Repeatable.")
+@click.option("--organization", **_NAME, help="Only this certified organization. Repeatable.")
+@click.option("--agent-id", **_NAME, help="Only this certified agent. Repeatable.")
+@click.option("--revoked", metavar="ID_OR_FILE", multiple=True, help="What to refuse. Repeatable.")
 @click.option("--require-expiry", is_flag=True, help="Refuse a signature that never expires.")
 @click.option(
     "--allow-card-keys", is_flag=True, help="Accept a key that the card names, whoever's it is."
@@ -36,6 +39,8 @@ async def card_verify(
     jwks: tuple[str, ...],
     certifier: tuple[str, ...],
     countersigner: tuple[str, ...],
+    organization: tuple[str, ...],
+    agent_id: tuple[str, ...],
     **rules: Any,
 ) -> None:
     """Check a card's signatures. The exit status is 0 only if a key that you trust signed it."""
@@ -53,6 +58,8 @@ async def card_verify(
         issuers=list(filter(is_url, jwks)),
         certifiers=certifier,
         countersigners=countersigner,
+        organization=organization or None,
+        agent_id=agent_id or None,
         **rules,
     )
     sets = KeySets(call.options.allow_outbound, tls=not call.options.insecure)
@@ -89,6 +96,8 @@ def _show(call: Call, verified: Verified, unsigned: list[str]) -> None:
             call.page.field(label, "{kid} ({alg}, {source})".format_map(_described(proof)))
         call.page.field("Level", verified.identity.level)
         call.page.field("Grade", str(verified.identity.grade))
+        call.page.field("Organization", verified.identity.organization)
+        call.page.field("Agent id", verified.identity.agent_id)
         call.page.field("Form", form.name)
         call.page.field("Expires", expires or "never")
         call.page.field("Unsigned", ", ".join(unsigned))

@@ -42,6 +42,7 @@ _SHARED = {
     "cors_origin": "A web origin whose pages may call the registry, or *. Repeatable.",
 }
 _SERVING = [s._replace(help=_SHARED[s.name] or s.help) for s in SETTINGS if s.name in _SHARED]
+_NAME: dict[str, Any] = {"metavar": "NAME", "multiple": True}
 _OWN = (
     Setting(
         "owner", (), KEYS._replace(metavar="NAME=TOKEN"), "A caller and its token. Repeatable."
@@ -67,6 +68,9 @@ _OWN = (
 
 @click.command("serve", params=flags((*_SERVING, *_OWN, LOG_LEVEL, LOG_FORMAT)))
 @click.argument("source", metavar="[FILE.py[:name] | module[:name]]", required=False)
+# Not settings, whose lists are split at the spaces and commas that "Acme, Inc." has.
+@click.option("--organization", **_NAME, help="Only this certified organization. Repeatable.")
+@click.option("--agent-id", **_NAME, help="Only this certified agent. Repeatable.")
 def registry_serve(source: str | None, **given: Any) -> None:
     """Serve a registry that speaks Agentic Resource Discovery.
 
@@ -75,7 +79,8 @@ def registry_serve(source: str | None, **given: Any) -> None:
     declared = Target.parse(source).find(RegistryServer, "registry") if source else RegistryServer()
     level, style = (str(each.choose(given)) for each in (LOG_LEVEL, LOG_FORMAT))
     set_up_logging(level, style)
-    server = _amended(declared, {each.name: each.choose(given) for each in _OWN})
+    names = {name: given[name] for name in ("organization", "agent_id")}
+    server = _amended(declared, {each.name: each.choose(given) for each in _OWN} | names)
     app = server.app(**{name: given[name] for name in _SHARED})
     settings = app.settings
     if not (server.auth or is_loopback(settings.host) or settings.allow_anonymous):
@@ -109,7 +114,8 @@ def _amended(server: RegistryServer, chosen: dict[str, Any]) -> RegistryServer:
         if not all(name and token.strip("=") for name, token in pairs):
             raise SetupError("--owner must be NAME=TOKEN.")
         changes["auth"] = Bearer({token: name for name, token in pairs})
-    names = {"certifier": "certifiers"} | {n: n for n in ("revocations", "min_level", "min_grade")}
+    same = ("revocations", "min_level", "min_grade", "organization", "agent_id")
+    names = {"certifier": "certifiers"} | {name: name for name in same}
     rules = {names[name]: changes.pop(name) for name in names if name in changes}
     if (signers := changes.get("trust", ())) or rules:
         keys = [each for each in signers if not is_url(each)]

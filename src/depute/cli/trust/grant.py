@@ -9,6 +9,7 @@ import click
 from depute.cli.keys import expiry
 from depute.protocol.errors import SetupError
 from depute.trust.authority.granting import grant
+from depute.trust.encoding import text_of
 from depute.trust.keys import signing_keys
 from depute.trust.signatures import moment
 
@@ -57,10 +58,12 @@ def trust_grant(
     click.echo(made)
     ends = moment(made.last.expires)
     click.echo(f"Link {len(made.links)} has the id {made.last.id} and expires at {ends}.", err=True)
+    if not any(link.revocations for link in made.links):
+        click.echo("It names no list (--revocations), so only a verifier can revoke it.", err=True)
 
 
 def chain_in(path: str) -> str:
     try:
-        return Path(path).read_text("utf-8", errors="replace")
+        return text_of(Path(path).read_bytes())
     except OSError as error:
         raise SetupError(f"Cannot read {path}: {error.strerror}.") from None

@@ -14,6 +14,7 @@ from depute.net.guard import OutboundError
 from depute.protocol.errors import SetupError, UntrustedCardError, quoted
 from depute.trust import revocation
 from depute.trust.aps import ApsTxt, UntrustedApsError
+from depute.trust.encoding import text_of
 from depute.trust.identity import certificates
 from depute.trust.identity.claims import binding
 from depute.trust.identity.tokens import Person, Workload
@@ -25,6 +26,7 @@ from depute.trust.statements import Statement
 from depute.trust.verifying import verify
 
 _SOURCE: dict[str, Any] = {"metavar": "FILE_OR_URL", "multiple": True}
+_NAME: dict[str, Any] = {"metavar": "NAME", "multiple": True}
 _UNCHECKED = "Nothing here is verified: give --certifier the issuer's public key."
 _Facts = dict[str, Any]
 
@@ -43,6 +45,8 @@ _Facts = dict[str, Any]
     "--person", metavar="ISSUER", multiple=True, help="A provider to believe. Repeatable."
 )
 @click.option("--revocations", **_SOURCE, help="A further list to consult. Repeatable.")
+@click.option("--organization", **_NAME, help="Only this certified organization. Repeatable.")
+@click.option("--agent-id", **_NAME, help="Only this certified agent. Repeatable.")
 @click.option("--min-level", type=click.Choice(LEVELS), default=LEVELS[0], help="Fail below this.")
 @click.option("--min-grade", type=click.IntRange(0, 3), default=0, help="Fail below this.")
 async def trust_inspect(call: Call, source: str | None, **given: Any) -> None:
@@ -54,8 +58,8 @@ async def trust_inspect(call: Call, source: str | None, **given: Any) -> None:
     try:
         if source is None:
             facts = await _card(call, trust, sets)
-        elif given["min_grade"] or given["min_level"] != LEVELS[0]:
-            raise SetupError("Only a card has a level and a grade; name one with -a.")
+        elif trust._needs_card:
+            raise SetupError("Only a card has a level and a grade, or meets such a demand; use -a.")
         else:
             facts = await _document(source, trust, sets)
     except (UntrustedCardError, UntrustedApsError, revocation.RevokedError) as error:
@@ -73,6 +77,8 @@ def _policy(
     jwks: tuple[str, ...],
     workload: tuple[str, ...],
     person: tuple[str, ...],
+    organization: tuple[str, ...],
+    agent_id: tuple[str, ...],
     **rules: Any,
 ) -> Trust:
     runtimes = [each.partition("=")[::2] for each in workload]
@@ -83,6 +89,8 @@ def _policy(
         issuers=list(filter(is_url, jwks)),
         certifiers=certifier,
         verifiers=[*(Workload(*each) for each in runtimes), *map(Person, person)],
+        organization=organization or None,
+        agent_id=agent_id or None,
         allow_card_keys=not (jwks or certifier),
         **rules,
     )
@@ -102,11 +110,14 @@ async def _card(call: Call, trust: Trust, sets: KeySets) -> _Facts:
 
 
 async def _document(source: str, trust: Trust, sets: KeySets) -> _Facts:
-    text = (await _content(source, sets)).decode("utf-8-sig", "replace").strip()
+    text = text_of(await _content(source, sets)).strip()
     if '"ApsTxt"' in text:
         return await _aps(source, text, trust)
     if '"kty"' in text or "-----BEGIN" in text:
-        prints = [key.thumbprint for key in read_keys(text)]
+        keys = read_keys(text)
+        ids = {each: "The key" for key in keys for each in (key.kid, key.thumbprint)}
+        await revocation.Revocations(trust, sets).check(ids)
+        prints = [key.thumbprint for key in keys]
         return {"kind": "key", "thumbprint": prints, "binding": list(map(binding, prints))}
     try:
         kind = Statement.read(text).header.get("typ")
@@ -117,6 +128,8 @@ async def _document(source: str, trust: Trust, sets: KeySets) -> _Facts:
             f"{quoted(source)} is no certificate, list, aps.txt or key. For a card, use -a."
         )
     noun, shown = ("list", _list) if kind == revocation.KIND else ("certificate", _certificate)
+    if any(trust._signers) and not trust._certifiers:
+        raise SetupError(f"A {noun} is checked against --certifier; --jwks would check nothing.")
     try:
         facts = await shown(text, trust, sets)
     except ValueError as error:
@@ -170,6 +183,8 @@ async def _list(text: str, trust: Trust, sets: KeySets) -> _Facts:
     else:
         if failure:
             raise failure
+    if trust._certifiers and (ends := statement.claims.get("exp", math.inf)) <= time.time():
+        raise ValueError(f"expired at {moment(ends)}")
     times = {"signed": statement.claims.get("iat"), "expires": statement.claims.get("exp")}
     return {
         **{name: seconds and moment(seconds) for name, seconds in times.items()},

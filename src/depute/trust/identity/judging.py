@@ -59,10 +59,21 @@ def _demand(trust: Trust, identity: Identity) -> None:
         lack = f"has grade {identity.grade}, and the policy demands {trust.min_grade}"
     elif LEVELS.index(identity.level) < LEVELS.index(trust.min_level):
         lack = f"is {identity.level}, and the policy demands {trust.min_level}"
+    elif trust._organizations and identity.organization not in trust._organizations:
+        lack = _mismatch("organization", identity.organization)
+    elif trust._agent_ids and identity.agent_id not in trust._agent_ids:
+        lack = _mismatch("agent id", identity.agent_id)
     else:
         return
     why = "; ".join(identity.notes) or "it shows no more"
     raise UntrustedCardError(f"The card's identity {lack}: {why}.")
+
+
+def _mismatch(what: str, shown: str | None) -> str:
+    """Does not say which names would pass, since an untrusted caller reads it."""
+    if shown:
+        return f"has the {what} {quoted(shown)}, and the policy demands another"
+    return f"shows no {what}, and the policy demands one"
 
 
 def _vouched(claim: Claim, certified: Certified) -> Evidence:
