@@ -1,7 +1,6 @@
 """`depute trust audit`: checks an exported chain of receipts, offline."""
 
 import asyncio
-import contextlib
 import io
 import json
 from collections.abc import Iterator
@@ -10,7 +9,7 @@ from typing import Any, BinaryIO
 import click
 
 from depute.cli.page import Page
-from depute.protocol.extensions import RECEIPTS
+from depute.trust.encoding import without_repeats
 from depute.trust.policy import Trust, is_url
 from depute.trust.receipts.auditing import audit
 from depute.trust.receipts.format import Tally
@@ -40,9 +39,9 @@ _LABELS = {
     "held",
     type=_FILE,
     multiple=True,
-    help="A receipt, or a task with one, that must be in the chain. Repeatable.",
+    help="A receipt, or a task with one, that must agree with the chain. Repeatable.",
 )
-@click.option("--revoked", metavar="KID", multiple=True, help="A key to refuse. Repeatable.")
+@click.option("--revoked", metavar="ID_OR_FILE", multiple=True, help="What to refuse. Repeatable.")
 @click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text")
 def trust_audit(
     chain: BinaryIO,
@@ -59,7 +58,7 @@ def trust_audit(
     """
     keys = [each for each in jwks if not is_url(each)]
     trust = Trust(keys=keys, issuers=list(filter(is_url, jwks)), revoked=revoked)
-    receipts = [_receipt_in(_document(each)) for each in held]
+    receipts = [_document(each) for each in held]
 
     async def check() -> Tally:
         verified = await trust.check_card(_document(card)) if card else None
@@ -92,14 +91,10 @@ def _lines(file: BinaryIO) -> Iterator[Any]:
 
 
 def _document(file: BinaryIO) -> dict[str, Any]:
-    with contextlib.suppress(ValueError, RecursionError):
-        if isinstance(document := json.loads(file.read()), dict):
-            return document
-    raise click.UsageError(f"{file.name} does not hold a JSON object.")
-
-
-def _receipt_in(document: Any) -> Any:
-    for name in ("result", "task", "statusUpdate", "metadata", RECEIPTS):
-        if isinstance(document.get(name), dict):
-            document = document[name]
+    try:
+        document = json.loads(file.read(), object_pairs_hook=without_repeats)
+    except (ValueError, RecursionError) as error:
+        raise click.UsageError(f"{file.name} does not hold a JSON object: {error}.") from None
+    if not isinstance(document, dict):
+        raise click.UsageError(f"{file.name} does not hold a JSON object.")
     return document

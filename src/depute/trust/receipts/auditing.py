@@ -8,6 +8,7 @@ from depute.protocol.card import AgentCard
 from depute.trust.policy import Trust
 from depute.trust.receipts.checking import Signers, UntrustedReceiptError, params_of
 from depute.trust.receipts.format import Claims, Signed, Tally
+from depute.trust.receipts.held import receipt_in
 
 
 class BrokenChainError(UntrustedReceiptError):
@@ -18,7 +19,10 @@ class BrokenChainError(UntrustedReceiptError):
 async def audit(
     trust: Trust, documents: Iterable[Any], card: AgentCard | None, held: Iterable[Any]
 ) -> Tally:
-    """The figures of a sound chain. `card` has been verified; `held` are receipts from before."""
+    """The figures of a sound chain. `card` has been verified.
+
+    `held` are receipts from before, or tasks with them, which must be as their receipts say.
+    """
     signers, rest = Signers(trust, card), iter(documents)
     behavior = {} if card is None else _behavior(card)
     kept = sorted(map(_held, held), key=lambda each: each[0])
@@ -94,7 +98,7 @@ def _check_behavior(behavior: dict[str, Any], tally: Tally) -> None:
 
 def _held(document: Any) -> tuple[int, Signed]:
     try:
-        signed = Signed.read(document)
+        signed = receipt_in(document)
         return signed.claims().seq, signed
     except ValueError as error:
         raise UntrustedReceiptError(f"The receipt that you hold {error}.") from None

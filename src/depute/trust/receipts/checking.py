@@ -117,8 +117,9 @@ async def check(
     try:
         signed = Signed.read(document)
         claims, key = await signers.accept(signed)
-        opening = _opening(document, claims)
-        _check_task(claims, opening, task)
+        opening = opening_in(document, claims)
+        check_end(claims, task.id, task.state)
+        check_result(claims, opening, task)
         _check_sent(opening, sent)
         if caller is not None and caller != opening.caller:
             raise ValueError(f"is for the caller {quoted(opening.caller)}, not {quoted(caller)}")
@@ -147,7 +148,7 @@ def _declared(card: AgentCard) -> Party:
         raise UntrustedReceiptError(f"The card's key set for receipts is bad: {error}.") from None
 
 
-def _opening(document: Any, claims: Claims) -> Opening:
+def opening_in(document: Any, claims: Claims) -> Opening:
     try:
         opening = msgspec.convert(document.get("opening"), Opening)
     except msgspec.ValidationError:
@@ -159,11 +160,14 @@ def _opening(document: Any, claims: Claims) -> Opening:
     return opening
 
 
-def _check_task(claims: Claims, opening: Opening, task: Task) -> None:
-    if claims.task != sha256(task.id.encode()):
+def check_end(claims: Claims, task_id: str, state: TaskState) -> None:
+    if claims.task != sha256(task_id.encode()):
         raise ValueError("is for another task")
-    if claims.state is not task.state:
-        raise ValueError(f"says that the task ended {claims.state.name}, not {task.state.name}")
+    if claims.state is not state:
+        raise ValueError(f"says that the task ended {claims.state.name}, not {state.name}")
+
+
+def check_result(claims: Claims, opening: Opening, task: Task) -> None:
     if claims.result != result_digest(opening.salt, task):
         raise ValueError("is for another result: the artifacts, last words or context differ")
 
