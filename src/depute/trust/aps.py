@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
 import msgspec
 import rfc8785
@@ -16,6 +16,7 @@ from yarl import URL
 from depute.net.guard import OutboundError
 from depute.net.outbound import shown
 from depute.protocol.errors import DeputeError, SetupError, quoted
+from depute.trust.aps_declaration import check_declaration
 from depute.trust.encoding import base64url, from_base64url
 from depute.trust.issuers import KeySets, key_address
 from depute.trust.keys import Key, keys_in, read_keys
@@ -33,22 +34,10 @@ _ON_REVOCATION = {
     "fine_tune": "no_future_use",
     "synthetic": "compensation_only",
 }
-_Permission = Literal["permitted", "prohibited", "compensation_required", "attribution_required"]
 
 
 class UntrustedApsError(DeputeError):
     """An `aps.txt` cannot be had, is malformed, or is not signed by whom it should be."""
-
-
-class _Terms(msgspec.Struct, forbid_unknown_fields=True):
-    inference: _Permission | None = None
-    training: _Permission | None = None
-    redistribution: _Permission | None = None
-    derivative: _Permission | None = None
-    caching: _Permission | None = None
-    custom: dict[str, _Permission] = {}
-    license_url: str = ""
-    version: str = ""
 
 
 class _Override(msgspec.Struct):
@@ -116,7 +105,7 @@ class ApsTxt:
 
     @classmethod
     def sign(cls, declaration: Mapping[str, Any], key: Source) -> "ApsTxt":
-        """Signs `domain`, `publisher_name`, `default_terms` and any other fields of the format."""
+        """Signs `domain`, `publisher_name`, `default_terms` and the format's other fields, only."""
         usable = [k for k in read_keys(key) if "EdDSA" in k.algorithms and k.material.is_private]
         if not usable:
             raise SetupError(
@@ -131,13 +120,10 @@ class ApsTxt:
             "generated_at": datetime.now(UTC).isoformat("T", "milliseconds")[:-6] + "Z",
         }
         try:
+            check_declaration(document)
             document["signature"] = usable[0].sign(_payload(document)).hex()
-            shape = msgspec.convert(document, _Shape)
-            for terms in (shape.default_terms, *(each.terms for each in shape.path_overrides)):
-                msgspec.convert(terms, _Terms)
         except ValueError as error:
-            hint = f" The values are {', '.join(get_args(_Permission))}." * ("enum" in str(error))
-            raise SetupError(f"This declaration cannot be signed: {error}.{hint}") from None
+            raise SetupError(f"This declaration cannot be signed: {error}.") from None
         return cls.read(json.dumps(document))
 
     def terms(self, path: str = "/", agent: str | None = None) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import click
 
 from depute.protocol.errors import SetupError
 from depute.trust.aps import ApsTxt
+from depute.trust.encoding import without_repeats
 
 
 @click.command("aps")
@@ -15,9 +16,11 @@ from depute.trust.aps import ApsTxt
 def trust_aps(file: BinaryIO, signing_key: str) -> None:
     """Print a signed aps.txt. FILE is JSON with `domain`, `publisher_name` and `default_terms`."""
     try:
-        declaration = json.load(file)
+        declaration = json.load(file, object_pairs_hook=without_repeats)
+    except UnicodeDecodeError:
+        raise SetupError(f"{file.name} is not UTF-8 text; save it as that.") from None
     except (ValueError, RecursionError) as error:
-        raise SetupError(f"{file.name} is not JSON: {error}.") from None
+        raise SetupError(f"{file.name} cannot be read as JSON: {error}.") from None
     if not isinstance(declaration, dict):
         raise SetupError(f"{file.name} must hold a JSON object.")
     click.echo(str(ApsTxt.sign(declaration, signing_key)))
