@@ -12,7 +12,7 @@ async def approve(task: Task) -> None:
     if "offer" in asked:
         checkout = await ap2.verify_offer(asked["offer"], Trust(keys="merchant.jwks"))
         print(f"The person approves {checkout.total} to {checkout.merchant.name}.")
-        mandates = ap2.approve(asked["offer"], CARD, person)
+        mandates = ap2.approve(asked["offer"], CARD, person, processor="paper-money")
     else:
         print(f"The person allows {asked['item']}, for 30 EUR in all.")
         limits = [

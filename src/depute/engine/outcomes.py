@@ -5,27 +5,11 @@ import secrets
 
 from depute.protocol.errors import DeputeError
 from depute.protocol.model import Task
-from depute.protocol.states import TaskState
+from depute.protocol.verdicts import Fail as Fail
+from depute.protocol.verdicts import Reject as Reject
+from depute.protocol.verdicts import Verdict
 
 log = logging.getLogger("depute")
-
-
-class Verdict(Exception):
-    """A skill's deliberate end. Its text is for the caller."""
-
-    state: TaskState
-
-
-class Reject(Verdict):
-    """Raise this to end the task REJECTED, with this text for the caller."""
-
-    state = TaskState.REJECTED
-
-
-class Fail(Verdict):
-    """Raise this to end the task FAILED, with this text for the caller."""
-
-    state = TaskState.FAILED
 
 
 class StepError(DeputeError):

@@ -8,7 +8,7 @@ from typing import Any
 from depute.trust.keys import Key, is_time
 from depute.trust.signatures import moment
 
-_SKEW_SECONDS = 60
+SKEW_SECONDS = 60
 
 
 def times_in(claims: Mapping[str, Any]) -> dict[str, float]:
@@ -24,7 +24,7 @@ def in_force(claims: Mapping[str, Any], now: float) -> float:
     times = times_in(claims)
     if (ends := times.get("exp", math.inf)) <= now:
         raise ValueError(f"expired at {moment(ends)}")
-    if (begins := max(times.get("nbf", 0), times.get("iat", 0))) > now + _SKEW_SECONDS:
+    if (begins := max(times.get("nbf", 0), times.get("iat", 0))) > now + SKEW_SECONDS:
         raise ValueError(f"is not valid before {moment(begins)}")
     return ends
 

@@ -78,6 +78,13 @@ class Chain(NamedTuple):
     def opened(self) -> list[Link]:
         return [link for link in self.links[:-1] if link.content]
 
+    @property
+    def addressees(self) -> list[Any]:
+        """Each `aud` of the closed mandate. AP2 lets one that a person signs directly have none."""
+        claims, content = self.closed.token.claims, self.closed.content
+        named = [claims.get("aud")] if len(self.links) > 1 or "aud" in claims else []
+        return [*named, content["aud"]] if "aud" in content else named
+
     async def verify(
         self, trust: Trust, audience: str, nonce: str | None, now: float, shelf: Shelf | None = None
     ) -> None:
@@ -109,9 +116,7 @@ class Chain(NamedTuple):
 
     def _check_addressee(self, audience: str, nonce: str | None) -> None:
         claims = self.closed.token.claims
-        # What a person signs directly need not be addressed.
-        if len(self.links) > 1 or "aud" in claims:
-            named = claims.get("aud")
+        for named in self.addressees:
             if audience not in (named if isinstance(named, list) else [named]):
                 raise unsound(f"The mandate is for {quoted(named)}, and not {quoted(audience)}.")
         if nonce is not None and claims.get("nonce") != nonce:

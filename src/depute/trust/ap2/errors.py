@@ -1,10 +1,14 @@
 """`MandateError`, with the codes that AP2 defines for a refusal."""
 
 from depute.protocol.errors import DeputeError
+from depute.protocol.verdicts import Reject
 
 
-class MandateError(DeputeError):
-    """A mandate, checkout or receipt is refused. `code` is AP2's, and the text gives the reason."""
+class MandateError(DeputeError, Reject):
+    """A mandate, checkout or receipt is refused. `code` is AP2's, and the text gives the reason.
+
+    Uncaught, it ends the task REJECTED with that reason.
+    """
 
     def __init__(self, code: str, reason: str) -> None:
         super().__init__(code, reason)

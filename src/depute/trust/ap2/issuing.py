@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from depute.protocol.durations import Duration, seconds
-from depute.protocol.errors import SetupError
+from depute.protocol.errors import SetupError, quoted
 from depute.trust.ap2 import constraints as limits
 from depute.trust.ap2.chains import ALTERNATIVES, LAST_HOP, Chain
 from depute.trust.ap2.checkouts import checkout_in
@@ -20,6 +20,7 @@ from depute.trust.requests.signer import Signer
 from depute.trust.signatures import check_unexpired
 
 _ROOT = "dc+sd-jwt"
+_USUAL_SECONDS = 3600
 
 
 def approve(
@@ -27,13 +28,21 @@ def approve(
     instrument: Instrument,
     signer: Signer,
     *,
+    merchant: str | None = None,
+    processor: str | None = None,
     pisp: Pisp | None = None,
     execution_date: str | None = None,
-    expires_in: Duration = 3600,
+    expires_in: Duration | None = None,
 ) -> Mandates:
-    """A person's closed mandates for one offer, which they have been shown."""
-    checkout, payment = _closed(offer, instrument, pisp, execution_date, _lifetime(expires_in))
-    return Mandates(_token(checkout, signer, _ROOT, {}), _token(payment, signer, _ROOT, {}))
+    """A person's closed mandates for one offer, which they have been shown.
+
+    `merchant` and `processor` are their audiences. The first is by default the offer's merchant.
+    """
+    checkout, payment = _closed(offer, instrument, pisp, execution_date, expires_in)
+    return Mandates(
+        _token(checkout, signer, _ROOT, {} if merchant is None else {"aud": merchant}),
+        _token(payment, signer, _ROOT, {} if processor is None else {"aud": processor}),
+    )
 
 
 def allow(
@@ -90,7 +99,7 @@ def close(
     nonce: str | None = None,
     pisp: Pisp | None = None,
     execution_date: str | None = None,
-    expires_in: Duration = 3600,
+    expires_in: Duration | None = None,
 ) -> Mandates:
     """An agent's closing of open mandates, for the audiences `merchant` and `processor`.
 
@@ -98,7 +107,7 @@ def close(
     """
     for_checkout = Chain.read(opened.checkout, "checkout", is_closed=False)
     for_payment = Chain.read(opened.payment, "payment", is_closed=False)
-    checkout, payment = _closed(offer, instrument, pisp, execution_date, _lifetime(expires_in))
+    checkout, payment = _closed(offer, instrument, pisp, execution_date, expires_in)
     fixed = for_payment.links[-1]
     # Presets keep fields that our records lack, and what the offer says must still match them.
     payment |= {k: v for k, v in fixed.presets.items() if k != "transaction_id"}
@@ -119,13 +128,22 @@ def close(
 
 
 def _closed(
-    offer: str, instrument: Instrument, pisp: Pisp | None, date: str | None, times: dict[str, int]
+    offer: str, instrument: Instrument, pisp: Pisp | None, date: str | None, life: Duration | None
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     checkout, named = checkout_in(offer), digest(offer)
     payment = Payment(named, checkout.merchant, checkout.total, instrument, pisp, date)
+    times = _lifetime(_USUAL_SECONDS if life is None else life)
+    ends = times["exp"]
+    if date is not None:
+        try:
+            _, last = limits.span(date)
+        except (ValueError, TypeError):
+            raise SetupError(f"{quoted(date)} is no ISO 8601 text, as 2027-01-31 is.") from None
+        if life is None:  # It must still be in force on the day that it is due.
+            ends = max(ends, int(last) + _USUAL_SECONDS)
     return (
         {"vct": "mandate.checkout.1", "checkout_jwt": offer, "checkout_hash": named, **times},
-        {"vct": "mandate.payment.1", **written(payment), **times},
+        {"vct": "mandate.payment.1", **written(payment), **times, "exp": ends},
     )
 
 

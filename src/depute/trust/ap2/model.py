@@ -149,6 +149,8 @@ class Bill(Record, frozen=True):
     amount: Amount
     # The hashes by which a payment mandate may name the order's open checkout mandates.
     open_checkouts: tuple[str, ...] = ()
+    # The hash of the checkout's id, which all offers for one cart share.
+    cart: str | None = None
 
 
 class Order(Record, frozen=True):

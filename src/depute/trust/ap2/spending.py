@@ -14,8 +14,14 @@ from depute.trust.ap2.chains import Chain, Link
 from depute.trust.ap2.constraints import Reference, Spent, constraints_in
 from depute.trust.ap2.errors import MandateError, forbidden
 from depute.trust.ap2.jwts import digest, encoded
-from depute.trust.ap2.model import Bill, Order, Payment, Record
-from depute.trust.ap2.verifying import check_payment, checked_order, order_in, payment_in
+from depute.trust.ap2.model import Bill, Order, Payment, Pisp, Record
+from depute.trust.ap2.verifying import (
+    check_chargeable,
+    check_payment,
+    checked_order,
+    order_in,
+    payment_in,
+)
 from depute.trust.policy import Trust
 
 T = TypeVar("T")
@@ -48,6 +54,8 @@ class _Use(Record, frozen=True):
     # The tallies that this was added to, each with its `last` from before.
     tallies: dict[str, float | None] = msgspec.field(default_factory=dict)
     is_released: bool = False
+    # The name of the cart's mark, which holds a `_Use` too.
+    cart: str | None = None
 
 
 async def accept_order(
@@ -69,7 +77,7 @@ async def accept_order(
         if used and _decoded(used, _Use).by == by:
             return order
         await chain.verify(people, audience, nonce, now, shelf)
-        await checked_order(chain, merchants, now, shelf)
+        await checked_order(chain, merchants, audience, now, shelf)
         if used:
             raise forbidden("This checkout has been ordered already.")
         return order if await shelf.put(_item(name, _Use(by, ctx.task_id))) else None
@@ -85,28 +93,39 @@ async def accept_payment(
     bill: Bill,
     audience: str,
     nonce: str | None = None,
+    pisp: Pisp | None = None,
 ) -> Payment:
-    """`verify_payment`, as a step that succeeds once for each checkout and counts the spending."""
+    """`verify_payment`, as a step that succeeds once for each cart and counts the spending.
+
+    The payment must be due. A provider that it names must be `pisp`, or else be called `audience`.
+    """
     name = _name("payment", bill.transaction_id)
+    cart = _name("cart", bill.payee.id, bill.cart) if bill.cart else None
 
     async def take(shelf: Shelf, now: float) -> Payment | None:
         chain = Chain.read(mandate, "payment")
         payment = payment_in(chain)
-        # The tallies first: were a write of ours to land late, it would then show as our own.
+        # These before the use: were a write of ours to land late, it would then show as our own.
         tallies = [[await _tally(shelf, each) for each in _names(link)] for link in chain.opened]
+        mark = await shelf.get(cart) if cart else None
         by, used = digest(ctx.idempotency_key + mandate), await shelf.get(name)
         if used and _decoded(used, _Use).by == by:
             return payment
         await chain.verify(people, audience, nonce, now, shelf)
         if used:
             raise forbidden("A mandate has been used for this checkout already.")
+        if mark and not _decoded(mark, _Use).is_released:
+            raise forbidden("This checkout has been paid already, under another offer.")
         check_payment(chain, bill, now, [[_decoded(t, Spent) for t in each] for each in tallies])
+        check_chargeable(payment, audience, pisp, now)
         amount, lasts, added = payment.payment_amount.amount, {}, {}
         for item in (item for each in tallies for item in each):
             was = _decoded(item, Spent)
             lasts[item.name] = was.last
             added[item.name] = _item(item, Spent(was.count + 1, was.total + amount, now))
-        use = _item(name, _Use(by, ctx.task_id, now, amount, lasts))
+        if cart:
+            added[cart] = _item(mark or cart, _Use(by, ctx.task_id))
+        use = _item(name, _Use(by, ctx.task_id, now, amount, lasts, cart=cart))
         return payment if await shelf.put(use, *added.values()) else None
 
     return await _step(ctx, f"payment {_short(name)}", take, Payment)
@@ -115,7 +134,7 @@ async def accept_payment(
 async def release(ctx: Context, payment: Payment) -> None:
     """Give back to the open mandate what this task accepted and could not charge.
 
-    The checkout stays used.
+    That offer stays used, and another for the same cart can be paid.
     """
     name = _name("payment", payment.transaction_id)
 
@@ -126,6 +145,8 @@ async def release(ctx: Context, payment: Payment) -> None:
         if use.is_released:
             return True
         items = [_item(used, msgspec.structs.replace(use, is_released=True))]
+        if use.cart and (mark := await shelf.get(use.cart)):
+            items.append(_item(mark, _Use(use.by, use.task_id, is_released=True)))
         for each, before in use.tallies.items():
             was = _decoded(item := await _tally(shelf, each), Spent)
             last = before if was.last == use.at else was.last

@@ -9,9 +9,10 @@ from depute.trust.ap2.chains import Chain
 from depute.trust.ap2.checkouts import checked_offer, checkout_in
 from depute.trust.ap2.constraints import Attempt, Recurrence, Spent, constraints_in, span
 from depute.trust.ap2.errors import forbidden, unsound
-from depute.trust.ap2.jwts import HASHES, digest
-from depute.trust.ap2.model import Bill, Checkout, Order, Payment, is_same, read
+from depute.trust.ap2.jwts import HASHES, digest, encoded
+from depute.trust.ap2.model import Bill, Checkout, Order, Payment, Pisp, is_same, read
 from depute.trust.policy import Trust
+from depute.trust.times import SKEW_SECONDS
 
 
 async def verify_order(
@@ -27,7 +28,7 @@ async def verify_order(
     now = time.time() if at is None else at
     chain = Chain.read(mandate, "checkout")
     await chain.verify(people, audience, nonce, now)
-    return await checked_order(chain, merchants, now)
+    return await checked_order(chain, merchants, audience, now)
 
 
 async def verify_payment(
@@ -48,11 +49,16 @@ async def verify_payment(
 
 
 async def checked_order(
-    chain: Chain, merchants: Trust, now: float, shelf: Shelf | None = None
+    chain: Chain, merchants: Trust, audience: str, now: float, shelf: Shelf | None = None
 ) -> Order:
     """The order in a chain that has been verified, if its offer and its constraints hold."""
     order = order_in(chain)
     await checked_offer(chain.closed.content["checkout_jwt"], merchants, now, shelf)
+    seller = order.checkout.merchant
+    if not chain.addressees and audience not in (seller.id, seller.website):
+        raise unsound(
+            f"The mandate is for the merchant {quoted(seller.id)}, and not {quoted(audience)}."
+        )
     check_checkout(chain, order.checkout)
     return order
 
@@ -66,7 +72,8 @@ def order_in(chain: Chain) -> Order:
         raise unsound("The mandate's `checkout_hash` is not the hash of its checkout.")
     # A payment mandate refers to these by its own `_sd_alg`, which the merchant need not know.
     hashes = tuple(each for link in chain.opened for name in HASHES for each in link.hashes(name))
-    return Order(checkout, Bill(named, checkout.merchant, checkout.total, hashes))
+    cart = digest(encoded(checkout.id))
+    return Order(checkout, Bill(named, checkout.merchant, checkout.total, hashes, cart))
 
 
 def payment_in(chain: Chain) -> Payment:
@@ -77,6 +84,19 @@ def payment_in(chain: Chain) -> Payment:
     except ValueError:
         raise unsound("The payment's `execution_date` is not in ISO 8601.") from None
     return payment
+
+
+def check_chargeable(payment: Payment, audience: str, pisp: Pisp | None, now: float) -> None:
+    """Whether this processor may charge a payment, and now."""
+    if (date := payment.execution_date) and span(date)[0] > now + SKEW_SECONDS:
+        raise forbidden(f"The payment is not due before {quoted(date)}.")
+    if named := payment.pisp:
+        names = (named.domain_name, named.brand_name, named.legal_name)
+        if not (named == pisp if pisp else audience in names):
+            raise unsound(
+                f"The mandate is for the payment provider {quoted(named.domain_name)}, and not "
+                f"{quoted(pisp.domain_name if pisp else audience)}."
+            )
 
 
 def check_checkout(chain: Chain, checkout: Checkout) -> None:
