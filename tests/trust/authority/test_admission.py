@@ -27,7 +27,7 @@ pytestmark = pytest.mark.usefixtures("prompt_lists")
 
 
 def with_skills(agent):
-    @agent.skill
+    @agent.skill(scopes=[])
     async def who(text: str, ctx: Context) -> dict:
         chain = ctx.caller.authority
         return {

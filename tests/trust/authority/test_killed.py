@@ -24,7 +24,7 @@ def die_once():
         mark.touch()
         os.kill(os.getpid(), signal.SIGKILL)
 
-@agent.skill
+@agent.skill(scopes=[])
 async def forward(text: str, ctx: Context) -> str:
     first = await ctx.delegate("one", os.environ["NEXT"], "go", skill="who", scopes=["read"])
     await ctx.step("die", die_once)

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.usefixtures("prompt_lists")
 
 
 def relay(agent, target, **options):
-    @agent.skill
+    @agent.skill(scopes=[])
     async def forward(skill: str, ctx: Context) -> str:
         try:
             given = {"scopes": ["read"]} | options
@@ -43,7 +43,7 @@ def worker(agent, seen):
             raise
         return answer
 
-    @agent.skill
+    @agent.skill(scopes=[])
     async def toil(text: str, ctx: Context) -> str:
         try:
             while True:
@@ -52,7 +52,7 @@ def worker(agent, seen):
             await ctx.step("undo", seen.append, "undone")
             raise
 
-    @agent.skill
+    @agent.skill(scopes=[])
     async def nap(text: str, ctx: Context) -> str:
         await ctx.sleep(600)
         seen.append("woke")
