@@ -69,8 +69,12 @@ def jumpy(processes):
     return Jumpy(processes)
 
 
-async def test_a_step_that_holds_the_gil_runs_once_and_its_neighbours_live(processes, tmp_path):
-    server = await processes.start(MORTAL, "--workers", 2, *QUICK)
+@pytest.mark.parametrize("kind", ["sqlite", "postgres", "mysql"])
+async def test_a_step_that_holds_the_gil_runs_once_and_its_neighbours_live(
+    processes, tmp_path, request, kind
+):
+    store = () if kind == "sqlite" else ("--store", request.getfixturevalue(f"{kind}_url"))
+    server = await processes.start(MORTAL, "--workers", 2, *QUICK, *store)
     neighbours = [await at_gate(server, tmp_path, f"n{n}", "once") for n in range(8)]
 
     task = await server.reaches(await server.send("4", "crunch", wait=False), "COMPLETED")

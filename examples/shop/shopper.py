@@ -41,7 +41,10 @@ async def get_offer(ctx: Context, item: str, quantity: int) -> str:
 
 
 async def order(ctx: Context, mandates: ap2.Mandates) -> str:
-    receipts = (await ctx.delegate("order", MERCHANT_URL, mandates, skill="order")).data
+    # The mandates were granted to this task, and the merchant is meant to have them.
+    receipts = (
+        await ctx.delegate("order", MERCHANT_URL, mandates, skill="order", share_credentials=True)
+    ).data
     ordered = await ap2.verify_receipt(receipts["checkout"], mandates.checkout, merchant)
     if not ordered.ok:
         return f"Refused. {ordered.error_description}"

@@ -43,9 +43,9 @@ async def shout(text: str) -> str:
 async def test_other_sites_and_proxies_are_refused_however_open_the_agent_is(serve, ask, headers):
     url = f"{(await serve(demo, allow_anonymous=True, cors_origin='*')).url}/console"
     assert (await ask(url, "tasks", headers))["status"] == 403
-    assert (await ask(url, "tasks", contextId="c"))["result"] == [
-        {"tasks": [], "total": 0, "next": ""}
-    ]
+    assert (await ask(url, "tasks", contextId="5f0c2a1e-7b3d-4c69-9e84-d1a6b2f7c305"))[
+        "result"
+    ] == [{"tasks": [], "total": 0, "next": ""}]
 
 
 async def test_with_a_token_it_is_needed_from_anywhere_and_is_no_callers_credential(serve, ask):

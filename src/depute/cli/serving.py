@@ -2,8 +2,10 @@
 
 import ctypes
 import socket
+import tempfile
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from depute.cli.greeting import greeting
@@ -50,14 +52,17 @@ def serve_with_workers(plan: Plan, count: int, grpc_ports: list[int | None]) -> 
         for port in grpc_ports
     ]
     patience = Settings.load(**plan.given).grace + WIND_UP_SECONDS + 1
-    supervisor = Supervisor(partial(_work, plan, shared), count, patience)
-    supervisor.run(plan.listener, partial(announce, style=plan.log_format))
+    with tempfile.TemporaryDirectory(prefix="depute-workers-") as locks:
+        supervisor = Supervisor(partial(_work, plan, shared, Path(locks)), count, patience)
+        supervisor.run(plan.listener, partial(announce, style=plan.log_format))
 
 
-def _work(plan: Plan, shared: list[_Shared], number: int, tell: Callable[[str], None]) -> None:
+def _work(
+    plan: Plan, shared: list[_Shared], locks: Path, number: int, tell: Callable[[str], None]
+) -> None:
     def join(apps: list[App]) -> None:
         for app, (grpc_port, rows) in zip(apps, shared, strict=True):
-            app._join_workers(Tally(rows, number), grpc_port)
+            app._join_workers(Tally(rows, number), grpc_port, locks)
 
     _serve(plan, tell, len(shared[0].rows), join)
 

@@ -1,33 +1,13 @@
-"""What a caller may name: which tenant, and which skills."""
+"""Which skills a caller may name."""
 
 from collections.abc import Collection, Mapping, Sequence
 from operator import attrgetter
 
 from depute.auth.caller import Caller
 from depute.engine.skills import Skill
-from depute.protocol.errors import InvalidParamsError, PermissionDeniedError, quoted
+from depute.protocol.errors import PermissionDeniedError
 
 _is_public = attrgetter("public")
-
-
-def tenant_of(named: str, caller: Caller | None, on_card: Collection[str]) -> str:
-    """The tenant that a request is for."""
-    if named:
-        # Those that `auth` gives the caller or, if it gives none, those that the card offers.
-        if named not in (caller.tenants if caller and caller.tenants else on_card):
-            raise PermissionDeniedError(
-                f"tenant: {quoted(named)} is not a tenant that you may name", field="tenant"
-            )
-        return named
-    if not (caller and caller.tenants):
-        return ""
-    # A caller that belongs to tenants never acts outside them.
-    if len(caller.tenants) > 1:
-        raise InvalidParamsError(
-            f"tenant: Required, because you belong to several: {', '.join(caller.tenants)}",
-            field="tenant",
-        )
-    return caller.tenants[0]
 
 
 def visible_skills(skills: Mapping[str, Skill], caller: Caller | None) -> Mapping[str, Skill]:
@@ -38,18 +18,34 @@ def visible_skills(skills: Mapping[str, Skill], caller: Caller | None) -> Mappin
         skill.id: skill
         for skill in skills.values()
         if skill.public
-        or (caller and caller.scopes.issuperset(skill.scopes) and may_call(skill.id, caller))
+        or (caller and caller.scopes.issuperset(skill.scopes) and may_call(skill, caller))
     }
 
 
-def may_call(skill_id: str, caller: Caller | None) -> bool:
-    """Whether a skill is among those that the caller's chain names, if it names any."""
-    named = caller.authority.last.skills if caller and caller.authority else None
-    return named is None or skill_id in named
+def chain_skills(caller: Caller | None) -> Collection[str] | None:
+    """The skills that the caller's chain of authority names, if it has one that names any."""
+    return caller.authority.last.skills if caller and caller.authority else None
+
+
+def may_call(skill: Skill, caller: Caller | None) -> bool:
+    """Whether the caller's chain, if it has one, reaches a skill: by name, or else by scopes."""
+    if not (caller and caller.authority):
+        return True
+    named = chain_skills(caller)
+    return skill.declares_scopes if named is None else skill.id in named
+
+
+def check_skill(skill: Skill, caller: Caller | None) -> None:
+    check_scopes(skill.id, skill.scopes, caller)
+    if not may_call(skill, caller):
+        raise PermissionDeniedError(
+            f"The skill {skill.id!r} declares no scopes, so a chain of authority must name it in "
+            "`skills`. To open it to every chain, its agent declares it with scopes=[]"
+        )
 
 
 def check_scopes(skill_id: str, scopes: Sequence[str], caller: Caller | None) -> None:
-    if not may_call(skill_id, caller):
+    if (named := chain_skills(caller)) is not None and skill_id not in named:
         raise PermissionDeniedError(f"The chain of authority does not allow the skill {skill_id!r}")
     if missing := [scope for scope in scopes if not caller or scope not in caller.scopes]:
         refusal = PermissionDeniedError(

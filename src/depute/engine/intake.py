@@ -3,13 +3,14 @@
 import asyncio
 import contextlib
 import hashlib
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 
 import msgspec
 from msgspec.structs import replace
 
 from depute import tracing
-from depute.engine.entitlement import check_scopes
+from depute.auth.caller import Caller
+from depute.engine.entitlement import check_scopes, check_skill, may_call
 from depute.engine.host import Host
 from depute.engine.invocation import Arguments, answer_directly, with_context
 from depute.engine.log import (
@@ -208,7 +209,7 @@ class Intake:
     ) -> Accepted | None:
         row = await self.own_row(message.task_id, scope)
         # An answer drives the skill as its first message did, so it needs the same scopes.
-        check_scopes(row.skill, await self._scopes_of(row), origin.caller if origin else None)
+        await self._check_caller(row, origin.caller if origin else None)
         if message.context_id and message.context_id != row.context_id:
             raise InvalidParamsError(
                 f"message.contextId: {quoted(message.context_id)} is not the context of this task",
@@ -240,11 +241,17 @@ class Intake:
         snapshot, _ = await read_snapshot(self._host.store, row.id, until=seq)
         return Accepted(row.id, snapshot, seq, [])
 
-    async def _scopes_of(self, row: Row) -> Sequence[str]:
-        if skill := self._host.skills.get(row.skill):
-            return skill.scopes
+    async def _check_caller(self, row: Row, caller: Caller | None) -> None:
+        skill = self._host.skills.get(row.skill)
+        if skill and may_call(skill, caller):
+            check_scopes(skill.id, skill.scopes, caller)
+            return
         segments, _ = await self._host.store.log(row.id, 0, HISTORY)
-        return next((each.origin.scopes for _, each in entries_of(segments[:1]) if each.origin), ())
+        first = next((each.origin for _, each in entries_of(segments[:1]) if each.origin), Origin())
+        # A task that was accepted without its chain naming the skill can be finished that way.
+        if skill and may_call(skill, first.caller):
+            check_skill(skill, caller)
+        check_scopes(row.skill, skill.scopes if skill else first.scopes, caller)
 
     async def cancel(self, task_id: str, scope: Scope) -> None:
         """End the task at once. Its skill is then stopped, or woken to clean up."""

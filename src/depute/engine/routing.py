@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, NamedTuple
 
 from depute.auth.caller import Caller
-from depute.engine.entitlement import check_scopes, may_call, visible_skills
+from depute.engine.entitlement import check_skill, may_call, visible_skills
 from depute.engine.inputs import json_in
 from depute.engine.skills import Skill
 from depute.engine.unknown_fields import MAX_COMPARED, UnknownFieldError, meant_by
@@ -41,7 +41,7 @@ async def choose(
         routed = await _routed(declared, router, request.message)
         skill = skills.get(routed.id) if routed and routed.is_routed else None
     if skill is not None:
-        check_scopes(skill.id, skill.scopes, caller)
+        check_skill(skill, caller)
         return skill, _fit(skill, request, outbound)
     candidates = [each for each in skills.values() if each.is_routed]
     if skills and not candidates:
@@ -53,7 +53,7 @@ async def choose(
     if uses:
         # What a chain does not allow is tried late, only so that the refusal can name it.
         candidates.sort(
-            key=lambda it: (uses[it.id].fields, may_call(it.id, caller), uses[it.id]), reverse=True
+            key=lambda it: (uses[it.id].fields, may_call(it, caller), uses[it.id]), reverse=True
         )
     misfits: dict[str, A2AError] = {}
     for skill in candidates:
@@ -64,7 +64,7 @@ async def choose(
         except (InvalidParamsError, ContentTypeNotSupportedError) as error:
             misfits[skill.id] = error
         else:
-            check_scopes(skill.id, skill.scopes, caller)
+            check_skill(skill, caller)
             return skill, arguments
     raise _most_helpful([id for id in skills if skills[id].is_routed], misfits, uses)
 

@@ -74,6 +74,8 @@ class Skill:
             self.direct, self.resume = direct, resume
             self.timeout = None if timeout is None else seconds(timeout, "timeout")
             self.scopes, self.public = _strings("scopes", scopes), public
+            # With `scopes=[]` the author has said that it needs none, rather than forgotten to.
+            self.declares_scopes = scopes is not None
             self._read_signature(fn, input_modes, output_modes)
             self._check_options()
         except SetupError as error:

@@ -6,6 +6,7 @@ import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from starlette.middleware.cors import CORSMiddleware
@@ -107,6 +108,7 @@ class App:
             _metrics_of()
         self._tally = Tally()
         self._workers_grpc_port: int | None = None
+        self._workers_folder: Path | None = None
         self._engine: Engine | None = None
         self._grpc: GrpcServer | None = None
         self._draining: asyncio.Task[None] | None = None
@@ -138,9 +140,9 @@ class App:
             return contextlib.nullcontext(self._engine.service.grants)
         return grants_in_store(self._definition.id, self.settings, self._clock)
 
-    def _join_workers(self, tally: Tally, grpc_port: int | None) -> None:
-        """Before the start: count, and listen for gRPC, together with the other workers."""
-        self._tally, self._workers_grpc_port = tally, grpc_port
+    def _join_workers(self, tally: Tally, grpc_port: int | None, folder: Path) -> None:
+        """Before the start: share counts, a gRPC port and locks with the other workers."""
+        self._tally, self._workers_grpc_port, self._workers_folder = tally, grpc_port, folder
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -272,6 +274,7 @@ class App:
                     self._replay,
                     self._local_url,
                     self._tally,
+                    self._workers_folder,
                 )
             )
             # After the agent's own lifespan, which may be what sets a tracer provider.

@@ -6,6 +6,7 @@ from typing import Any
 
 import rfc8785
 
+from depute.protocol.integers import MAX_SAFE_INTEGER
 from depute.protocol.model import Artifact, Message, Part, Task
 from depute.protocol.structured_input import content_of
 from depute.trust.encoding import sha256
@@ -15,30 +16,35 @@ def digest(value: Any) -> str:
     return sha256(rfc8785.dumps(_as_doubles(value)))
 
 
-def salted(salt: str, name: str, value: Any) -> str:
-    """A hash against which nobody who lacks the salt can try a guess."""
-    return digest([salt, name, value])
+def salted(salt: str, name: str, value: Any, *, rounded: bool = False) -> str:
+    """A hash against which nobody who lacks the salt can try a guess.
+
+    `rounded` gives the hash of the first receipts, which have a large integer as a double.
+    """
+    return digest([salt, name, value if rounded else _as_digits(value)])
 
 
-def parts_digest(salt: str, parts: list[Part], *, is_first: bool) -> str:
+def parts_digest(salt: str, parts: list[Part], *, is_first: bool, rounded: bool = False) -> str:
     # A client adds the name of the question to an answer, so its sender could not repeat that.
-    return salted(salt, "parts", list(map(_part, parts if is_first else content_of(parts))))
+    hashed = list(map(_part, parts if is_first else content_of(parts)))
+    return salted(salt, "parts", hashed, rounded=rounded)
 
 
-def envelope_digest(salt: str, message: Message) -> str:
+def envelope_digest(salt: str, message: Message, *, rounded: bool = False) -> str:
     # A client may add this on the way, and the receipt names the skill that ran in any case.
     metadata = {k: v for k, v in (message.metadata or {}).items() if k != "skillId"}
-    return salted(salt, "envelope", _given(messageId=message.message_id, metadata=metadata))
+    envelope = _given(messageId=message.message_id, metadata=metadata)
+    return salted(salt, "envelope", envelope, rounded=rounded)
 
 
-def result_digest(salt: str, task: Task) -> str:
+def result_digest(salt: str, task: Task, *, rounded: bool = False) -> str:
     said = task.status.message
     result = _given(
         contextId=task.context_id,
         artifacts=list(map(_artifact, task.artifacts)),
         said=list(map(_part, said.parts)) if said else None,
     )
-    return salted(salt, "result", result)
+    return salted(salt, "result", result, rounded=rounded)
 
 
 def _artifact(artifact: Artifact) -> dict[str, Any]:
@@ -77,8 +83,17 @@ def _given(**fields: Any) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value}
 
 
+def _as_digits(value: Any) -> Any:
+    """JSON as gRPC carries it: an integer that a double may round is a string of its digits."""
+    if isinstance(value, dict):
+        return {name: _as_digits(each) for name, each in value.items()}
+    if isinstance(value, list):
+        return [_as_digits(each) for each in value]
+    return str(value) if type(value) is int and abs(value) > MAX_SAFE_INTEGER else value
+
+
 def _as_doubles(value: Any) -> Any:
-    """JSON as protobuf carries it, whose only number is also the only one of JCS."""
+    """JSON with doubles, the only numbers of JCS."""
     if isinstance(value, dict):
         return {name: _as_doubles(each) for name, each in value.items()}
     if isinstance(value, list):

@@ -1,5 +1,7 @@
 // Calls the console's backend, which answers with one JSON object to a line.
 
+import { parseExactly } from "./json.js";
+
 // What goes with every action. A caller's credential is kept in memory only.
 export const session = { actions: [], maxBody: 0, withholds: false, about: null, contextId: "", choices: {} };
 // Each console of an origin has a token of its own.
@@ -59,7 +61,7 @@ async function* lines(asked, signal) {
       const pieces = read.value.split("\n");
       pieces[0] = rest + pieces[0];
       rest = pieces.pop();
-      for (const piece of pieces) yield JSON.parse(piece);
+      for (const piece of pieces) yield parseExactly(piece);
     }
   } catch (error) {
     if (!(error instanceof TypeError)) throw error;
