@@ -247,6 +247,8 @@ def test_whether_a_send_blocks(binding, configuration, blocks):
     [
         (b"aGVsbG8=", "text/plain", b"hello"),
         (base64.b64encode(bytes(range(255))), "image/png", bytes(range(255))),
+        (base64.b64encode(b"Zo\xeb;3\r\n"), "text/csv", b"Zo\xeb;3\r\n"),
+        (base64.b64encode("Zoë".encode("utf-16")), "text/csv", "Zoë".encode("utf-16")),
         (b"hello", "text/plain", b"hello"),
         (b"data", "", b"data"),
         (b"0123abcd", "", b"0123abcd"),

@@ -11,11 +11,13 @@ from msgspec.structs import replace
 from depute.engine.calling import call, iterate
 from depute.engine.concern import concern
 from depute.engine.context import Context
+from depute.engine.downloads import Downloads, keep_files
 from depute.engine.host import Host
 from depute.engine.log import Subject
 from depute.engine.outcomes import Reject, conceal, printable, verdict_in
 from depute.engine.run import Run
 from depute.engine.skills import Skill
+from depute.net.file import current_cache
 from depute.protocol.errors import InternalError, InvalidParamsError
 from depute.protocol.model import Artifact, Message, Part
 from depute.protocol.values import checked, to_parts
@@ -26,14 +28,22 @@ Arguments = dict[str, Any]
 async def invoke(run: Run, skill: Skill, arguments: Arguments) -> None:
     """Run a skill for its task."""
     fn = skill.fn
-    value = await (fn(**arguments) if skill.is_async else call(run.host.threads, fn, **arguments))
-    if type(value) is not str and isinstance(value, AsyncIterator | Iterator):
-        await _stream(
-            run, iterate(run.host.threads, value) if isinstance(value, Iterator) else value
-        )
-    elif value is not None:
-        run.check()
-        run.output.result(value, append=False, last=True)
+    may_have_files = len(arguments) > 1 or not skill.parameters.is_bare_text
+    if may_have_files:
+        current_cache.set(Downloads(run))
+        for given in arguments.values():
+            keep_files(given, "input")
+    try:
+        threads = run.host.threads
+        value = await (fn(**arguments) if skill.is_async else call(threads, fn, **arguments))
+        if type(value) is not str and isinstance(value, AsyncIterator | Iterator):
+            await _stream(run, iterate(threads, value) if isinstance(value, Iterator) else value)
+        elif value is not None:
+            run.check()
+            run.output.result(value, append=False, last=True)
+    finally:
+        if may_have_files:
+            current_cache.set(None)  # or the run and its asyncio task would keep each other alive
 
 
 async def _stream(run: Run, values: AsyncIterator[Any]) -> None:

@@ -26,6 +26,7 @@ from depute.engine.standard_values import FORMS, FORMS_BY_TAG, Form
 from depute.net.file import File
 from depute.net.outbound import Outbound
 from depute.protocol.errors import DeputeError
+from depute.protocol.ids import new_id
 from depute.protocol.model import JsonObject, Part
 
 __all__ = ["Dumped", "UnreadableError", "convert", "dump", "load"]
@@ -242,6 +243,9 @@ class _Writer:
         if cls is File:
             part = value.to_part()
             parts = [part.raw, part.url, value.name, value.media_type, value.is_guarded]
+            if part.url is not None:
+                # Two steps that give the same URL may each find other content there.
+                parts.append(value._source or new_id())
             return {"$": "File", "v": self.write(parts)}
         layout = layout_of(cls)
         if layout is None:
@@ -423,7 +427,9 @@ class _Reader:
         self._classes[position] = cls
         return cls
 
-    def _file(self, raw: Any, url: Any, name: str, media_type: str, is_guarded: bool) -> File:
+    def _file(
+        self, raw: Any, url: Any, name: str, media_type: str, is_guarded: bool, source: str = ""
+    ) -> File:
         if is_guarded:
             given = (hint for hint in self._hints if isinstance(hint, Outbound))
             # With no rules, it reaches nothing.
@@ -431,6 +437,7 @@ class _Reader:
         else:
             file = File(raw) if url is None else File.from_url(url)
         file.name, file.media_type = name, media_type
+        file._keep(source)
         return file
 
     def _member(self, cls: Any, written: Any) -> Any:

@@ -8,6 +8,7 @@ from depute.engine.activity import Wait
 from depute.engine.annotations import core
 from depute.engine.calls import Call
 from depute.engine.conversion import convert
+from depute.engine.downloads import keep_files
 from depute.engine.inputs import is_files
 from depute.engine.log import Record
 from depute.engine.questions import AnswerRefused, OwnQuestion
@@ -64,6 +65,7 @@ async def ask(run: Run, question: list[Part], into: Any, timeout: float | None, 
         except AnswerRefused as refusal:
             refused = refusal
             key, until = key._replace(attempt=key.attempt + 1), wait.until
+    keep_files(value, message.message_id)
     call.over_at = run.past.answered_at.get(message.message_id, 0)
     if not (into in _READ_ALIKE_EVERY_TIME or core(into) is Message or is_files(into)):
         # What cannot be recorded, or is secret, is read from the answer again.

@@ -1,21 +1,42 @@
 """`File`: a file that a skill takes or returns, whether it travels as bytes or as a URL."""
 
 import asyncio
+import codecs
 import mimetypes
 import os
 import re
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
 from contextlib import suppress
+from contextvars import ContextVar
 from pathlib import Path
-from typing import Self
+from typing import Protocol, Self
 from urllib.parse import unquote, urlsplit
 
 from depute.net.outbound import Outbound
-from depute.protocol.errors import DeputeError
+from depute.protocol.errors import DeputeError, quoted
 from depute.protocol.model import Part
 from depute.settings import Settings
 
 _MAX_NAME_BYTES = 255
 _WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d) *(\.|$)", re.IGNORECASE)
+_CHARSET = re.compile(r';\s*charset\s*=\s*"?([^\s";]+)', re.IGNORECASE)
+# What a file that declares no charset may be in. With more to choose from, a short file in
+# Windows-1252 is often taken for another code page.
+_UNDECLARED = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+# Codecs of Python's that a stranger must not choose: they are slow, or give what is no Unicode.
+_NO_CHARSETS = {"idna", "punycode", "raw-unicode-escape", "unicode-escape", "utf-7"}
+
+
+class FileCache(Protocol):
+    """Gives a task what it first read from a URL, in this run or an earlier one."""
+
+    def read(self, source: str, url: str, fetch: Callable[[], Awaitable[bytes]]) -> Future[bytes]:
+        """May be called from any thread."""
+
+
+# That of the run which the current code belongs to.
+current_cache: ContextVar[FileCache | None] = ContextVar("depute.files", default=None)
 
 
 class File:
@@ -36,6 +57,9 @@ class File:
         self._content: bytes | None = bytes(content)
         self._url: str | None = None
         self._outbound: Outbound | None = None
+        self._cache: FileCache | None = None
+        # Where its task got the URL from, if that task keeps the content.
+        self._source: str | None = None
 
     @classmethod
     def from_path(cls, path: str | os.PathLike[str], name: str = "", media_type: str = "") -> Self:
@@ -71,21 +95,44 @@ class File:
         return Part(raw=raw, url=self._url, filename=self.name, media_type=self.media_type)
 
     async def read(self) -> bytes:
-        """The content. A URL is fetched at the first call."""
+        """The content. A URL is fetched at the first call, and a task keeps what it got."""
+        if kept := self._read_kept():
+            return await asyncio.wrap_future(kept)
         if self._content is None:
-            fetch = self._outbound.fetch if self._outbound else self._fetch_alone
-            self._content = await fetch(self._url or "")
+            self._content = await self._fetch()
         return self._content
 
     def read_sync(self) -> bytes:
         """`read` for a plain `def`, which runs in a thread."""
-        with suppress(RuntimeError):
-            # Refused for bytes too, or the mistake would show only when a caller sends a URL.
-            asyncio.get_running_loop()
-            raise DeputeError("read_sync() would block the event loop; use `await file.read()`")
+        _refuse_event_loop("read")
+        if kept := self._read_kept():
+            return kept.result()
         if self._content is None:
             self._content = asyncio.run(self._fetch_alone(self._url or ""))
         return self._content
+
+    async def text(self) -> str:
+        """The content as text: in the charset of `media_type`, else Unicode or Windows-1252."""
+        return decode(await self.read(), self.name, self.media_type)
+
+    def text_sync(self) -> str:
+        """`text` for a plain `def`, which runs in a thread."""
+        _refuse_event_loop("text")
+        return decode(self.read_sync(), self.name, self.media_type)
+
+    def _keep(self, source: str) -> None:
+        """Have the current task keep the content of this URL, as the one from `source`."""
+        if self._url is not None:
+            self._cache, self._source = current_cache.get(), source
+
+    def _read_kept(self) -> Future[bytes] | None:
+        if self._cache is None:
+            return None
+        return self._cache.read(self._source or "", self._url or "", self._fetch)
+
+    async def _fetch(self) -> bytes:
+        fetch = self._outbound.fetch if self._outbound else self._fetch_alone
+        return await fetch(self._url or "")
 
     async def _fetch_alone(self, url: str) -> bytes:
         """Fetch with a session of its own, for a session belongs to one event loop."""
@@ -100,6 +147,36 @@ class File:
 
     def __repr__(self) -> str:
         return f"File(name={self.name!r}, media_type={self.media_type!r})"
+
+
+def decode(content: bytes, name: str, media_type: str) -> str:
+    """A file's bytes as text, without a byte order mark."""
+    import chardet
+
+    declared = "".join(_CHARSET.findall(media_type)[:1])
+    with suppress(LookupError, ValueError):  # the charset is unknown, or the content is not in it
+        charset = (
+            declared
+            or chardet.detect(content, max_bytes=len(content) or 1, include_encodings=_UNDECLARED)[
+                "encoding"
+            ]
+        )
+        if charset and codecs.lookup(charset).name not in _NO_CHARSETS:
+            return content.decode(charset).removeprefix("\ufeff")
+    tried = f"its charset, {quoted(declared)}" if declared else "UTF-8, UTF-16 or Windows-1252"
+    raise DeputeError(
+        f"The file {quoted(name)} is not text in {tried}. Save it as UTF-8, or name the right "
+        "charset in its media type, as in text/csv; charset=shift_jis."
+    )
+
+
+def _refuse_event_loop(method: str) -> None:
+    with suppress(RuntimeError):
+        # Refused for bytes too, or the mistake would show only when a caller sends a URL.
+        asyncio.get_running_loop()
+        raise DeputeError(
+            f"{method}_sync() would block the event loop; use `await file.{method}()`"
+        )
 
 
 def _guess_media_type(name: str) -> str:

@@ -15,6 +15,8 @@ _WRAPPED = "data_part_compat"
 _LITERAL = "file_bytes_literal"
 # Valid base64 that an encoder would hardly ever produce: a word, or a number or digest.
 _PLAIN = re.compile(rb"[A-Z]?[a-z]*|[0-9a-f]+")
+# Text that need not be UTF-8: UTF-16 with its byte order mark, or lines in a code page.
+_SAVED_BY_WINDOWS = re.compile(rb"\xff\xfe|\xfe\xff|(?=[^\n]*\n)[^\0-\x08\x0e-\x1f]*\Z")
 
 Metadata = JsonObject | None
 
@@ -49,7 +51,7 @@ def read_bytes(raw: bytes, media_type: str, metadata: Metadata) -> tuple[bytes, 
 def _decoded(raw: bytes, media_type: str) -> bytes | None:
     try:
         content = base64.b64decode(raw, validate=True)
-        if media_type.startswith("text/"):
+        if media_type.startswith("text/") and not _SAVED_BY_WINDOWS.match(content):
             content.decode()
     except (binascii.Error, UnicodeDecodeError):
         return None
