@@ -13,15 +13,19 @@ import mcp
 from mcp import types
 
 from depute import Context, DeputeError, SetupError, UnreachableError
+from depute.auth.caller import identity
 from depute.integrations.mcp import forms
 from depute.integrations.mcp.connection import Address, Connection, is_loss
 from depute.integrations.mcp.content import ToolResult, read_result
 from depute.integrations.mcp.rounds import Call, Round, advance
+from depute.integrations.mcp.sessions import ANYONE, Owner, Sessions
 from depute.protocol.durations import Duration, seconds
 
 T = TypeVar("T")
 
 _MAX_PAGES = 100
+# A session with a command is a process.
+_MAX_PROCESSES, _MAX_HTTP_SESSIONS = 32, 256
 
 
 class ToolError(DeputeError):
@@ -35,7 +39,8 @@ class ToolError(DeputeError):
 class Tools:
     """An MCP server: a URL for streamable HTTP, or a command for stdio.
 
-    Give `connect` to the agent as its lifespan, or enter it in your own.
+    Give `connect` to the agent as its lifespan, or enter it in your own. Each caller has a session
+    of its own, up to `max_sessions`, unless they are `shared`.
     """
 
     def __init__(
@@ -47,7 +52,11 @@ class Tools:
         headers: Mapping[str, str] | None = None,
         questions: bool = True,
         legacy: bool = False,
+        shared: bool = False,
+        max_sessions: int | None = None,
     ) -> None:
+        if not (max_sessions is None or (isinstance(max_sessions, int) and max_sessions > 0)):
+            raise SetupError(f"max_sessions is a whole number from 1 up, not {max_sessions!r}.")
         target: str | mcp.StdioServerParameters
         if isinstance(server, str) and server.strip().lower().startswith(("http://", "https://")):
             if env or cwd:
@@ -66,25 +75,30 @@ class Tools:
             )
             label = f"run by {words[0]}"
         self._address = Address(target, label, dict(headers or {}), legacy, questions)
-        self._connection: Connection | None = None
+        self._is_shared = shared
+        default = _MAX_HTTP_SESSIONS if isinstance(target, str) else _MAX_PROCESSES
+        self._max_sessions = max_sessions or default
+        self._sessions: Sessions | None = None
         self._users = 0
 
     @contextlib.asynccontextmanager
     async def connect(self) -> AsyncIterator[Self]:
-        """Holds the connection. Agents in one event loop may share it."""
+        """Holds the sessions. Agents in one event loop may share them."""
+        sessions = self._sessions = self._sessions or Sessions(self._address, self._max_sessions)
         self._users += 1
         try:
-            await self._live().client()
+            async with sessions.use(ANYONE) as connection:
+                await connection.client()
             yield self
         finally:
             self._users -= 1
-            if not self._users and (connection := self._connection):
-                self._connection = None
-                await connection.close()
+            if not self._users:
+                self._sessions = None
+                await sessions.close()
 
     async def list(self) -> Sequence[types.Tool]:
         """The tools that the server has now. This is not recorded."""
-        return await self._reconnecting(_listing)
+        return await self._reconnecting(ANYONE, _listing)
 
     def call(
         self,
@@ -97,12 +111,13 @@ class Tools:
         timeout: Duration | None = None,
     ) -> Coroutine[Any, Any, ToolResult]:
         """Calls a tool as the step `name`, by default the tool's own."""
-        self._demand_connection()
+        self._connected()
         call = Call(ctx, tool, dict(arguments or {}))
 
         async def run(last: Round | None) -> Round:
             begun = last or Round(ctx.idempotency_key)
-            return await self._reconnecting(lambda connection: advance(connection, call, begun))
+            owner = ANYONE if self._is_shared else (ctx.tenant, identity(ctx.caller))
+            return await self._reconnecting(owner, lambda each: advance(each, call, begun))
 
         limit = None if timeout is None else seconds(timeout, "`timeout`")
         step = functools.partial(ctx.step, into=Round, retries=retries, timeout=limit)
@@ -127,34 +142,29 @@ class Tools:
     def _apart(self) -> Self:
         """The same server, on a connection of its own: for use in another event loop."""
         other = copy.copy(self)
-        other._connection, other._users = None, 0
+        other._sessions, other._users = None, 0
         return other
 
-    async def _reconnecting(self, use: Callable[[Connection], Awaitable[T]]) -> T:
+    async def _reconnecting(self, owner: Owner, use: Callable[[Connection], Awaitable[T]]) -> T:
         for _ in range(2):
-            connection = self._live()
-            try:
-                return await use(connection)
-            except mcp.MCPError as error:
-                if not is_loss(error):
-                    raise
-                await connection.close()
+            async with self._connected().use(owner) as connection:
+                try:
+                    return await use(connection)
+                except mcp.MCPError as error:
+                    if not is_loss(error):
+                        raise
+                    await connection.close()
         raise UnreachableError(
             f"The MCP server {self._address.label} went away twice in a row.", sent=True
         )
 
-    def _live(self) -> Connection:
-        self._demand_connection()
-        if self._connection is None or self._connection.is_over:
-            self._connection = Connection(self._address)
-        return self._connection
-
-    def _demand_connection(self) -> None:
-        if not self._users:
+    def _connected(self) -> Sessions:
+        if self._sessions is None:
             raise SetupError(
                 "These MCP tools are not connected: write Agent(..., lifespan=tools.connect), "
                 "or `async with tools.connect():` in your own lifespan."
             )
+        return self._sessions
 
 
 async def _listing(connection: Connection) -> list[types.Tool]:
