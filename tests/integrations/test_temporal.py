@@ -15,7 +15,7 @@ from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.service import RetryConfig
 from temporalio.worker import Worker
 
-from depute import Agent, File, SetupError
+from depute import Agent, File, SetupError, TaskState
 from depute.integrations.temporal import as_skill
 from depute.testing import connect
 from tests.integrations import workflows
@@ -211,6 +211,34 @@ async def test_forced_replays_repeat_nothing(cluster):
         task = await remote.send("Z", task_id=task.id)
     assert task.text == "Z"
     assert [each.text for each in task.history].count("Name?") == 1
+
+
+# Over Temporal's limit for a payload, and over gRPC's for a message.
+too_large = pytest.mark.parametrize("size", [3_000_000, 5_000_000])
+
+
+@too_large
+async def test_an_answer_that_is_too_large_is_asked_for_again_with_the_limit(cluster, size):
+    async with connect(cluster.agent(workflows.Twice)) as remote, asyncio.timeout(60):
+        task = await remote.send("go")
+        task = await remote.send("x" * size, task_id=task.id)
+        assert re.fullmatch(r"That answer is too large: .* 2,097,152 bytes.*\nWord\?", task.text)
+        await remote.restart()
+        await remote.send("one", task_id=task.id)
+        assert (await remote.send("two", task_id=task.id)).text == "one two"
+
+
+@too_large
+async def test_an_input_that_is_too_large_is_rejected_with_the_limit(cluster, size):
+    async with connect(cluster.agent(workflows.Twice)) as remote, asyncio.timeout(60):
+        task = await remote.send("x" * size)
+    assert task.state is TaskState.REJECTED
+    assert "The input is too large: the limit is 2,097,152 bytes" in task.text
+
+
+async def test_more_progress_than_a_report_holds_does_not_hide_a_question(cluster):
+    async with connect(cluster.agent(workflows.Wordy)) as remote, asyncio.timeout(60):
+        assert (await remote.send("go")).text == "Still there?"
 
 
 async def test_options_go_to_temporal(serve, cluster):

@@ -143,4 +143,13 @@ class Birthday:
         return Guest(name=guest.name, age=guest.age + 1)
 
 
-ALL = [AddUp, Gate, Booking, Twice, Impatient, Laps, Failing, Foreign, Birthday]
+@workflow.defn
+class Wordy:
+    @workflow.run
+    async def run(self, text: str) -> str:
+        for letter in "abcde":
+            progress(letter * 1_000_000)
+        return await ask("Still there?")
+
+
+ALL = [Wordy, AddUp, Gate, Booking, Twice, Impatient, Laps, Failing, Foreign, Birthday]

@@ -3,12 +3,14 @@
 import asyncio
 import contextlib
 import logging
+import re
 from collections.abc import Awaitable, Callable, Iterator
 from datetime import timedelta
 from typing import Any
 
 import msgspec
 from temporalio import exceptions
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import (
     Client,
     WorkflowFailureError,
@@ -31,10 +33,13 @@ _CALL = timedelta(seconds=10)
 _CANCEL_SECONDS = 55
 _MOST_RUNS_AT_ONCE = 50
 _GONE = (RPCStatusCode.NOT_FOUND,)
+# The same request would get these again, whenever it was made.
+_PERMANENT = (RPCStatusCode.INVALID_ARGUMENT, RPCStatusCode.OUT_OF_RANGE)
+# Temporal's own limit, and gRPC's. That one has the status of a rate limit, which passes.
+_TOO_LARGE = re.compile(r"data size exceeds limit|message .*larger than max", re.IGNORECASE)
 # At the start these are mistakes. Later they are waited out: a key may be about to be renewed.
 _REFUSED = (
     *_GONE,
-    RPCStatusCode.INVALID_ARGUMENT,
     RPCStatusCode.FAILED_PRECONDITION,
     RPCStatusCode.PERMISSION_DENIED,
     RPCStatusCode.UNAUTHENTICATED,
@@ -81,6 +86,10 @@ class Execution:
             except exceptions.WorkflowAlreadyStartedError:
                 described = await self._run().describe(rpc_timeout=_CALL)
                 return Sighting(described.raw_info.first_run_id or described.run_id)
+            except RPCError as error:
+                if _TOO_LARGE.search(error.message):
+                    raise Reject(await self._too_large("The input")) from None
+                raise
             return Sighting(handle.result_run_id or "")
         return None
 
@@ -144,14 +153,30 @@ class Execution:
         except msgspec.ValidationError as error:
             raise TypeError(f"The reply of {self._id} to the query {REPORT}: {error}") from None
 
-    async def answer(self, run_id: str, question_id: str, value: Any) -> bool | None:
-        """Send an answer, and say whether its run was still open."""
-        with _unless_gone():
+    async def answer(self, run_id: str, question_id: str, value: Any) -> bool | str | None:
+        """Send an answer, and say whether its run was still open, or else why it is refused."""
+        run = self._run(run_id)
+        try:
             with self._unless_away(_GONE):
-                await self._run(run_id).signal(ANSWER, args=[question_id, value], rpc_timeout=_CALL)
+                await run.signal(ANSWER, args=[question_id, value], rpc_timeout=_CALL)
                 return True
-            return None
-        return False
+        except RPCError as error:
+            if _TOO_LARGE.search(error.message):
+                return await self._too_large("That answer")
+            if error.status in _GONE:
+                return False
+            raise
+        return None
+
+    async def _too_large(self, what: str) -> str:
+        """The refusal, with the limit, which is the namespace's and is not in Temporal's error."""
+        limit = 0
+        with contextlib.suppress(RPCError):
+            request = DescribeNamespaceRequest(namespace=self._client.namespace)
+            found = await self._client.workflow_service.describe_namespace(request, timeout=_CALL)
+            limit = found.namespace_info.limits.blob_size_limit_error
+        size = f"{limit:,} bytes" if limit else "2 MB by default"
+        return f"{what} is too large: the limit is {size}, as JSON. Send less, or a link to it."
 
     async def result(self, run_id: str, result_type: Any) -> tuple[Any] | None:
         """What a closed run returned. Raises what its failure means for the task."""
@@ -191,12 +216,13 @@ class Execution:
 
     @contextlib.contextmanager
     def _unless_away(self, final: tuple[RPCStatusCode, ...]) -> Iterator[None]:
-        """Leave the block if Temporal cannot be reached, or gives any error but these."""
+        """Leave the block if Temporal cannot be reached, or gives an error that may pass."""
         try:
             yield
         except (RPCError, RuntimeError) as error:
             if isinstance(error, RPCError):
-                is_passing = error.status not in final
+                is_refused = error.status in (*final, *_PERMANENT)
+                is_passing = not (is_refused or _TOO_LARGE.search(error.message))
             else:  # which is all that a lazy client's first connection raises
                 is_passing = str(error).startswith("Failed client connect")
             if not is_passing:

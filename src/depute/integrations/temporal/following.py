@@ -79,9 +79,14 @@ class Follower:
 
     async def _put(self, question: Question, seen: Sighting) -> None:
         """Ask the caller, for as long as the workflow wants to know, and pass the answer on."""
-        label = f"{seen.run_id}/{question.id}"
+        text, label = question.text, f"{seen.run_id}/{question.id}"
+        while refusal := await self._put_once(question, text, label, seen):
+            text, label = f"{refusal}\n{question.text}", f"{label}+"
+
+    async def _put_once(self, question: Question, text: str, label: str, seen: Sighting) -> str:
+        """Gives the reason, if Temporal refuses the answer."""
         asking = asyncio.create_task(
-            self._ctx.ask(question.text, into=question.answer_type(), name=f"temporal: {label}")
+            self._ctx.ask(text, into=question.answer_type(), name=f"temporal: {label}")
         )
         watching = asyncio.create_task(self._watch(question, seen, f"temporal: watch {label}"))
         try:
@@ -90,11 +95,12 @@ class Follower:
             asking.cancel()
             watching.cancel()
             await asyncio.gather(asking, watching, return_exceptions=True)
-        if asking in done:
-            answer = (seen.run_id, question.id, asking.result())
-            await self._insist(f"answer {label}", bool, self._execution.answer, *answer)
-        else:
+        if asking not in done:
             watching.result()
+            return ""
+        answer = (seen.run_id, question.id, asking.result())
+        sent = await self._insist(f"answer {label}", bool | str, self._execution.answer, *answer)
+        return sent if isinstance(sent, str) else ""
 
     async def _watch(self, question: Question, seen: Sighting, name: str) -> None:
         """Return once a question is no longer open.

@@ -1,7 +1,9 @@
 """What a workflow calls to reach its task's caller. It keeps no state outside the workflow."""
 
 import asyncio
+import json
 from collections import deque
+from collections.abc import Iterable
 from datetime import timedelta
 from typing import Any, TypeVar, overload
 
@@ -18,6 +20,7 @@ REPORT, ANSWER = "depute.report", "depute.answer"
 REJECT, FAIL = "depute.Reject", "depute.Fail"
 # A query's reply has to fit into one Temporal payload.
 _MOST_PROGRESS = 200
+_MAX_REPORT_BYTES = 1_500_000
 
 
 class Reject(ApplicationError):
@@ -78,7 +81,10 @@ class _Desk:
 
     async def put(self, text: str, schema: dict[str, Any] | None) -> Any:
         key = str(workflow.uuid4())
-        self._questions[key] = {"id": key, "text": text, "schema": schema}
+        question = {"id": key, "text": text, "schema": schema}
+        if _size(question) > _MAX_REPORT_BYTES:
+            raise Fail(f"The workflow has a question of over {_MAX_REPORT_BYTES:,} bytes.")
+        self._questions[key] = question
         try:
             await workflow.wait_condition(lambda: key in self._answers)
             return self._answers.pop(key)
@@ -87,16 +93,29 @@ class _Desk:
 
     def report(self, seen: int) -> dict[str, Any]:
         first = self.count - len(self.progress)
-        return {
-            "count": self.count,
-            "progress": list(self.progress)[max(seen - first, 0) :],
-            "questions": list(self._questions.values()),
-        }
+        # Temporal refuses a larger reply at every look, and no question would ever be put.
+        questions = _fitting(self._questions.values(), _MAX_REPORT_BYTES)
+        unseen = list(self.progress)[max(seen - first, 0) :]
+        latest = _fitting(reversed(unseen), _MAX_REPORT_BYTES - _size(questions))
+        return {"count": self.count, "progress": latest[::-1], "questions": questions}
 
     def answer(self, key: str, value: Any) -> None:
         # An agent that dies after signalling signals again.
         if self._questions.pop(key, None):
             self._answers[key] = value
+
+
+def _fitting(values: Iterable[Any], room: int) -> list[Any]:
+    kept = []
+    for value in values:
+        if (size := _size(value)) <= room:
+            kept.append(value)
+            room -= size
+    return kept
+
+
+def _size(value: Any) -> int:
+    return len(json.dumps(value))
 
 
 def _desk() -> _Desk:
