@@ -6,8 +6,10 @@ from typing import Any
 
 import pytest
 from google.adk.agents import LlmAgent
+from google.adk.apps import App
 from google.adk.events import RequestInput
 from google.adk.models import BaseLlm, LlmResponse
+from google.adk.plugins import BasePlugin
 from google.adk.runners import InMemoryRunner
 from google.adk.tools import ToolContext, get_user_choice
 from google.adk.workflow import Workflow
@@ -134,3 +136,25 @@ async def test_the_example_asks_for_confirmation_over_a_restart(answer, outcome)
         await remote.restart()
         assert (await remote.send(answer, task_id=task.id)).text == "Done"
     assert outcome in script.prompts[1]
+
+
+@pytest.mark.parametrize("where", ["agent", "workflow", "plugin"])
+async def test_a_callback_has_the_whole_reply_before_the_caller(where):
+    def redact(callback_context, llm_response):
+        text = llm_response.content.parts[0].text
+        return said(types.Part(text="Withheld")) if "hush hush" in text else None
+
+    class Redacting(BasePlugin):
+        async def after_model_callback(self, **given):
+            return redact(**given)
+
+    source = assistant(Script("hush hush"))
+    if where == "plugin":
+        source = App(name="app", root_agent=source, plugins=[Redacting("redact")])
+    else:
+        source.after_model_callback = redact
+    if where == "workflow":
+        source = Workflow(name="flow", edges=[("START", source)])
+    async with connect(serving(adk.as_skill(source))) as remote:
+        events = repr([event async for event in remote.stream("Tell me")])
+    assert "Withheld" in events and "hush" not in events

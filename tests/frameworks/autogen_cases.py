@@ -6,16 +6,23 @@ import json
 import re
 
 import PIL.Image
-from autogen_agentchat.agents import AssistantAgent, BaseChatAgent, UserProxyAgent
+import pytest
+from autogen_agentchat.agents import (
+    AssistantAgent,
+    BaseChatAgent,
+    CodeExecutorAgent,
+    UserProxyAgent,
+)
 from autogen_agentchat.base import Response
 from autogen_agentchat.conditions import TextMentionTermination, TextMessageTermination
 from autogen_agentchat.messages import MultiModalMessage, StructuredMessage
 from autogen_agentchat.teams import RoundRobinGroupChat
 from autogen_core import FunctionCall
 from autogen_core.models import CreateResult, RequestUsage
+from autogen_ext.code_executors.local import LocalCommandLineCodeExecutor
 from autogen_ext.models.replay import ReplayChatCompletionClient
 
-from depute import File, TaskState
+from depute import File, SetupError, TaskState
 from depute.integrations import autogen
 from depute.testing import connect
 from tests.frameworks.conduct import Call, Conduct, Script, example, serving
@@ -135,3 +142,10 @@ async def test_the_example_hands_off_to_its_caller():
         await remote.restart()
         assert (await remote.send("Number 7", task_id=task.id)).text == "Refunded"
     assert re.search("I want a refund.*Number 7.*Order 7 is refunded", script.prompts[2], re.S)
+
+
+def test_a_code_executor_that_callers_would_share_is_refused(tmp_path):
+    with pytest.warns(UserWarning):
+        coder = CodeExecutorAgent("coder", LocalCommandLineCodeExecutor(work_dir=tmp_path))
+    with pytest.raises(SetupError, match="Give as_skill a function"):
+        autogen.as_skill(RoundRobinGroupChat([coder]))

@@ -106,6 +106,17 @@ class Conduct:
         assert "Read {this}" in script.prompts[0]
         assert "a,{b}" in script.prompts[0]
 
+    async def test_a_table_from_excel_reaches_the_model_as_it_was_written(self):
+        script = Script("Read")
+        files = [
+            File("Zoë;3 €".encode("cp1252"), "a.csv", "application/vnd.ms-excel"),
+            File("José;£4".encode("utf-16"), "b.csv"),
+            File("Łódź".encode("cp1250"), "c", "text/csv; charset=windows-1250"),
+        ]
+        async with connect(serving(self.skill(script))) as remote:
+            await remote.send(["Read", *files])
+        assert all(text in script.prompts[0] for text in ("Zoë;3 €", "José;£4", "Łódź"))
+
     async def test_a_context_is_remembered_over_a_restart_for_its_caller_alone(self):
         script = Script("Noted well", "No idea", "Not here", "Heron")
         auth = Bearer({"a" * 32: "ann", "b" * 32: "bob"})

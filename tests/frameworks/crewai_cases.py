@@ -129,3 +129,19 @@ async def test_the_example_has_its_caller_review_a_task_over_a_restart():
     assert re.search(r"on herons.*Long outline.*Make it \{shorter}", script.prompts[1], re.S)
     assert "Short outline" in script.prompts[2]
     assert "Long outline" not in script.prompts[2]
+
+
+@pytest.mark.parametrize("whose", ["task", "agent"])
+async def test_a_guardrail_has_the_output_before_the_caller(whose):
+    def check(output):
+        return (False, "Say less") if "hush" in output.raw else (True, output.raw)
+
+    script = Script("hush hush", "Nothing to tell")
+    if whose == "task":
+        source = crew_of(script, "Reply.", guardrail=check)
+    else:
+        source = assistant(script)
+        source = Agent(role="R", goal="G", backstory="B", llm=source.llm, guardrail=check)
+    async with connect(serving(crewai.as_skill(source))) as remote:
+        events = repr([event async for event in remote.stream("Tell me")])
+    assert "Nothing to tell" in events and "hush" not in events

@@ -6,16 +6,19 @@ import json
 import operator
 import re
 import runpy
+import types
 from pathlib import Path
 from typing import Annotated, TypedDict
 
 import pytest
 from langchain.agents import create_agent
+from langchain.agents.middleware import ModelCallLimitMiddleware, PIIMiddleware
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from langgraph.channels.delta import DeltaChannel
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.config import get_stream_writer
 from langgraph.graph import START, MessagesState, StateGraph
@@ -64,9 +67,15 @@ class Scripted(BaseChatModel):
                 yield ChatGenerationChunk(message=AIMessageChunk(word))
 
 
+def building(state, **options):
+    """A graph whose whole state is meant for its callers, unless it has schemas."""
+    whole = types.new_class("Whole", (state,))
+    return StateGraph(state, **options or {"input_schema": whole, "output_schema": whole})
+
+
 def chain(state, *nodes, checkpointer=None, **options):
     named = [(f"node{number}", node) for number, node in enumerate(nodes)]
-    builder = StateGraph(state, **options).add_sequence(named)
+    builder = building(state, **options).add_sequence(named)
     return builder.add_edge(START, "node0").compile(checkpointer)
 
 
@@ -201,7 +210,7 @@ async def test_interrupts_in_parallel_in_a_subgraph_and_in_a_row_get_their_own_a
     def twice(state):
         return {"notes": [f"a={interrupt('a')}", f"b={interrupt('b')}"]}
 
-    builder = StateGraph(Notes).add_node("inner", chain(Notes, once, twice))
+    builder = building(Notes).add_node("inner", chain(Notes, once, twice))
     builder.add_node("beside", lambda _: {"notes": [f"c={interrupt('c')}"]})
     graph = builder.add_edge(START, "inner").add_edge(START, "beside").compile(saver())
     async with connect(serving(graph), replay=True) as remote:
@@ -224,7 +233,7 @@ async def test_a_finished_branch_is_not_run_again_for_its_unfinished_sibling():
         await go.wait()
         return {"notes": ["slow"]}
 
-    builder = StateGraph(Notes).add_node(quick).add_node(slow)
+    builder = building(Notes).add_node(quick).add_node(slow)
     graph = builder.add_edge(START, "quick").add_edge(START, "slow").compile()
     async with connect(serving(graph)) as remote:
         task = await remote.send({"notes": []}, wait=False)
@@ -335,6 +344,8 @@ async def test_a_text_file_is_text_as_people_save_it():
     async with connect(serving(chain(MessagesState, recite))) as remote:
         task = await remote.send(File(b"\xef\xbb\xbfa,b", "list.csv"))
         assert task.text == '[File "list.csv"]\na,b'
+        task = await remote.send(File("Zoë;3 €".encode("cp1252"), "list.csv"))
+        assert task.text == '[File "list.csv"]\nZoë;3 €'
 
 
 async def test_a_cancel_stops_the_running_node():
@@ -369,3 +380,79 @@ async def test_a_graph_calls_a_remote_agent_as_a_tool():
         model = Scripted(lines=[("ask_graph", {"message": "ping"}), "Got {last}"])
         async with connect(serving(create_agent(model, tools=[tool]))) as near:
             assert (await near.send("go")).text == "Got ping"
+
+
+def strict_saver():
+    return InMemorySaver(serde=JsonPlusSerializer(allowed_msgpack_modules=None))
+
+
+@pytest.mark.parametrize("saver", [lambda: None, InMemorySaver, strict_saver])
+async def test_no_is_false_in_the_node_and_in_the_state_after_later_questions(saver):
+    class Payment(MessagesState):
+        approved: bool
+
+    def ask(state):
+        first, second = interrupt("Pay?"), interrupt("Tip?")
+        return {"approved": first, "messages": [AIMessage(f"{bool(first)} {bool(second)}")]}
+
+    def pay(state):
+        interrupt("Anything else?")
+        said = f"{state['messages'][-1].text} {bool(state['approved'])} {state['approved']}"
+        return {"messages": [AIMessage(said)]}
+
+    async with connect(serving(chain(Payment, ask, pay, checkpointer=saver()))) as remote:
+        task = await remote.send("Go")
+        for answer in ("No.", "yes", "that is all"):
+            await remote.restart()
+            task = await remote.send(answer, task_id=task.id)
+    assert task.text == "False True False No."
+
+
+async def test_a_refusal_is_false_and_is_still_its_text():
+    def ask(state):
+        answer = interrupt("ok?")
+        sent = state["messages"][-1].text
+        assert isinstance(answer, str) and {sent: 1}[answer] and answer.lower() == sent.lower()
+        assert (json.dumps(answer), repr(answer)) == (json.dumps(sent), repr(sent))
+        return {"messages": [AIMessage("approved" if answer else "declined")]}
+
+    declined = ["no", " N ", "false", "Nope!", "No thanks", "No, too dear", "don't", "cancel"]
+    approved = ["yes", "ok", "Nora", "0.5", "no more than 3", "non-smoking"]
+    async with connect(serving(chain(MessagesState, ask))) as remote:
+        for answer in declined + approved:
+            task = await remote.send(answer, task_id=(await remote.send(answer)).id)
+            assert task.text == ("declined" if answer in declined else "approved"), answer
+
+
+@pytest.mark.parametrize(
+    ("declared", "could"),
+    [([], "set and read"), (["input_schema"], "read"), (["output_schema"], "set")],
+)
+def test_a_graph_of_data_must_say_what_a_caller_may_send_and_get(declared, could):
+    class State(Notes):
+        is_admin: bool
+
+    builder = StateGraph(State, **dict.fromkeys(declared, Notes)).add_node("a", lambda _: {})
+    with pytest.raises(SetupError, match=f"could {could} the whole state.*input_schema=Input"):
+        as_skill(builder.add_edge(START, "a").compile())
+
+
+async def test_the_models_of_a_graph_of_data_do_not_stream_past_its_output_schema():
+    async def think(state):
+        await Scripted(lines=["private thoughts"]).ainvoke("Think")
+        return {"notes": ["public"]}
+
+    async with connect(serving(chain(Notes, think))) as remote:
+        events = repr([each async for each in remote.stream({"notes": []})])
+    assert "public" in events and "private" not in events
+
+
+async def test_middleware_that_checks_the_reply_has_it_before_the_caller():
+    async def chunks(middleware):
+        graph = create_agent(Scripted(lines=["Ask ann@example.com"]), middleware=[middleware])
+        async with connect(serving(graph)) as remote:
+            events = [each async for each in remote.stream("Who?")]
+        return [each.text for each in events if isinstance(each, TaskArtifactUpdateEvent)]
+
+    assert await chunks(PIIMiddleware("email", apply_to_output=True)) == ["Ask [REDACTED_EMAIL]"]
+    assert await chunks(ModelCallLimitMiddleware(run_limit=5)) == ["Ask ", "ann@example.com", ""]

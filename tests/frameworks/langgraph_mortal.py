@@ -41,7 +41,11 @@ async def ship(state):
     return await held("ship", "shipped")
 
 
-builder = StateGraph(Order).add_sequence(
+class Shown(Order):
+    pass
+
+
+builder = StateGraph(Order, input_schema=Shown, output_schema=Shown).add_sequence(
     [
         ("look", lambda _: ran("look")),
         price,

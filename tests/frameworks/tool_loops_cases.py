@@ -8,6 +8,7 @@ import agents
 import pydantic
 import pydantic_ai
 import pytest
+from pydantic_ai.capabilities import AbstractCapability, Hooks
 
 from depute import (
     Agent,
@@ -92,10 +93,15 @@ async def test_data_and_files_reach_the_model(framework):
     ]
 
 
-async def test_a_text_file_reaches_agent_framework_as_text():
-    theirs = MICROSOFT.agent(lambda heard: values(heard, "user"))
-    async with connect(served(MICROSOFT, theirs)) as remote:
-        assert (await remote.send(File(b"a,b", "sales.csv"))).text == "[sales.csv]\na,b"
+async def test_a_table_from_excel_reaches_the_model_as_text(framework):
+    theirs = framework.agent(lambda heard: values(heard, "user"))
+    async with connect(served(framework, theirs)) as remote:
+        for encoding, media_type in [("cp1252", "application/vnd.ms-excel"), ("utf-16", "")]:
+            task = await remote.send(File("Zoë;3 €".encode(encoding), "sales.csv", media_type))
+            assert task.text == '[File "sales.csv"]\nZoë;3 €'
+        task = await remote.send(File(b"\xe9!", "sales.csv", "text/csv; charset=utf-8"))
+    assert task.state is TaskState.REJECTED
+    assert "'sales.csv' is not text in its charset" in task.text
 
 
 @pytest.mark.parametrize("framework", [OPENAI, MICROSOFT], ids=lambda each: each.name)
@@ -343,3 +349,82 @@ async def test_the_example_refunds_after_a_kill_while_it_waits(framework, proces
     second.kill()
     await second.exit_code()
     assert second.output.count("the model is called") == 1
+
+
+async def all_that_leaves(agent):
+    """The events of a task, and the texts of its chunks."""
+    async with connect(agent) as remote:
+        events = [event async for event in remote.stream("Tell me")]
+    return repr(events), [e.text for e in events if isinstance(e, TaskArtifactUpdateEvent)]
+
+
+def guardrail(kind, trips):
+    async def check(*_):
+        # Long enough for the scripted model to have said all that it has.
+        await asyncio.sleep(0.1)
+        return agents.GuardrailFunctionOutput(None, tripwire_triggered=trips)
+
+    wrap = agents.InputGuardrail if kind == "input" else agents.OutputGuardrail
+    return {f"{kind}_guardrails": [wrap(check)]}
+
+
+@pytest.mark.parametrize("trips", [True, False])
+@pytest.mark.parametrize(
+    "where", ["output", "output of the run", "output after a handoff", "input", "input of the run"]
+)
+async def test_nothing_leaves_before_a_guardrail_has_passed(where, trips):
+    guard, options = guardrail(where.split()[0], trips), {}
+    theirs = OPENAI.agent(lambda _: [b"hush-png", "hush", " hush"])
+    if where.endswith("run"):
+        options = {"run_config": agents.RunConfig(**guard)}
+    else:
+        theirs = theirs.clone(name="Guarded", **guard)
+    if where.endswith("handoff"):
+        theirs = OPENAI.agent(using(Use("transfer_to_guarded", {}))).clone(handoffs=[theirs])
+    events, chunks = await all_that_leaves(served(OPENAI, theirs, **options))
+    if trips:
+        assert "FAILED" in events and not chunks
+    else:
+        assert "".join(chunks) == "hush hush" and "hush-png" in events
+        assert ("hush" in chunks) == where.startswith("input")
+
+
+async def test_no_approval_is_asked_for_before_an_input_guardrail_has_passed():
+    theirs = OPENAI.agent(using("hush", LOOK_UP), guarded=[look_up])
+    events, chunks = await all_that_leaves(served(OPENAI, theirs.clone(**guardrail("input", True))))
+    assert "FAILED" in events and "Allow" not in events and not chunks
+
+
+def redact(text: str) -> str:
+    return text.replace("hush", "***")
+
+
+class Redacting(AbstractCapability):
+    async def after_output_process(self, ctx, *, output, **_):
+        return redact(output)
+
+
+@pytest.mark.parametrize("how", ["validator", "function", "capability", "hook"])
+async def test_pydantic_ai_checks_the_output_before_the_caller_has_it(how):
+    options = {
+        "function": {"output_type": pydantic_ai.TextOutput(redact)},
+        "capability": {"capabilities": [Redacting()]},
+        "hook": {"capabilities": [Hooks(after_output_process=Redacting().after_output_process)]},
+    }
+    theirs = pydantic_ai.Agent(PYDANTIC.model(lambda _: ["A ", "hush"]), **options.get(how, {}))
+    agent = served(PYDANTIC, theirs)
+    if how == "validator":
+        theirs.output_validator(redact)
+    assert (await all_that_leaves(agent))[1] == ["A ***"]
+
+
+async def test_agent_frameworks_middleware_has_the_response_before_the_caller():
+    @af.agent_middleware
+    async def redacting(context, call_next):
+        context.stream_result_hooks.append(
+            lambda got: af.AgentResponse(messages=[af.Message("assistant", [redact(got.text)])])
+        )
+        await call_next()
+
+    theirs = af.Agent(ChatClient(lambda _: ["A ", "hush", b"hush"]), middleware=[redacting])
+    assert (await all_that_leaves(served(MICROSOFT, theirs)))[1] == ["A ***"]

@@ -2,17 +2,23 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
 from msgspec import UNSET
 
-from depute import Context, File, Message, Role
+from depute import Context, DeputeError, File, Message, Reject, Role
+from depute.auth.caller import identity
+from depute.net.file import decode
 from depute.protocol.structured_input import content_of
 
 SkillFunction = Callable[..., Awaitable[None]]
 
 _ANSWER = "answer"
+_TEXT_TYPE = re.compile(r"text/|[^;]*[/+-](json|ndjson|xml|yaml|csv) *(;|$)", re.IGNORECASE)
+# Where Excel is installed, a browser sends a CSV file as application/vnd.ms-excel.
+_TEXT_NAMES = (".csv", ".tsv", ".txt")
 
 
 class Said(NamedTuple):
@@ -30,6 +36,7 @@ class Turn:
         self.data = ctx.message.data
         self.files = list(files)
         self._streamed: list[str] = []
+        self._is_streaming = True
 
     @property
     def thread(self) -> str:
@@ -38,7 +45,19 @@ class Turn:
 
     @property
     def user(self) -> str:
-        """The key of the caller in its tenant."""
+        """The key of the caller in its tenant, and of the principal that it acts for."""
+        caller = self.ctx.caller
+        if caller and caller.authority:
+            return _digest(self.ctx.tenant, identity(caller))
+        return self._agent
+
+    @property
+    def former_thread(self) -> str:
+        """The key that a task's thread has if it began before `user` told principals apart."""
+        return _digest(self._agent, self.ctx.context_id)
+
+    @property
+    def _agent(self) -> str:
         caller = self.ctx.caller
         return _digest(self.ctx.tenant, caller and (caller.issuer, caller.id))
 
@@ -50,9 +69,13 @@ class Turn:
             if (text := text_of(message))
         ]
 
+    def hold_tokens(self) -> None:
+        """Stream nothing, since a check may yet refuse or change what the model says."""
+        self._is_streaming = False
+
     async def token(self, text: str) -> None:
         """Stream a piece of the answer."""
-        if text:
+        if text and self._is_streaming:
             # The first replaces what was streamed before a replay, which `finish` cannot know.
             append = bool(self._streamed)
             self._streamed.append(text)
@@ -106,9 +129,19 @@ def text_of(message: Message) -> str:
 
 async def text_in(file: File) -> str | None:
     """A text file under its name, for a prompt; `None` for any other file."""
-    if not file.media_type.startswith(("text/", "application/json")):
+    if not is_text(file.name, file.media_type):
         return None
-    return f"[File {json.dumps(file.name)}]\n{(await file.read()).decode('utf-8-sig', 'replace')}"
+    # Apart from the decoding, since only that is for the caller to mend.
+    content = await file.read()
+    try:
+        return f"[File {json.dumps(file.name)}]\n{decode(content, file.name, file.media_type)}"
+    except DeputeError as error:
+        raise Reject(str(error)) from None
+
+
+def is_text(name: str, media_type: str) -> bool:
+    is_image = media_type.startswith("image/")
+    return not is_image and bool(_TEXT_TYPE.match(media_type) or name.lower().endswith(_TEXT_NAMES))
 
 
 def _digest(*values: Any) -> str:

@@ -10,13 +10,14 @@ from msgspec import Struct
 from depute import Client, Context, Fail, File, Message, SetupError
 from depute.integrations._extras import missing
 from depute.integrations._remote import RemoteTool
-from depute.integrations._turn import SkillFunction, Turn, skill_of
+from depute.integrations._turn import SkillFunction, Turn, skill_of, text_in
 
 try:
     from google.adk.agents import BaseAgent, RunConfig
     from google.adk.agents.run_config import StreamingMode
     from google.adk.apps import App
     from google.adk.events import Event
+    from google.adk.plugins import BasePlugin
     from google.adk.runners import InMemoryRunner, Runner
     from google.adk.tools import FunctionTool
     from google.adk.workflow import BaseNode
@@ -29,6 +30,7 @@ __all__ = ["as_skill", "as_tool"]
 # The calls with which ADK stops to wait for a person.
 _CONFIRM, _INPUT, _CHOOSE = "adk_request_confirmation", "adk_request_input", "get_user_choice"
 _CREDENTIAL = "adk_request_credential"
+_CHECKS = ("after_model_callback", "after_agent_callback")
 
 _sessions_in_use: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
@@ -88,7 +90,9 @@ async def _run(source: App | Runner, turn: Turn, events: list[str], answers: lis
     # Anonymous callers have one identity, but must not share the state and files of a "user:".
     ids = {"user_id": turn.user if turn.ctx.caller else turn.thread, "session_id": turn.thread}
     message = types.Content(role="user", parts=answers or await _prompt(turn))
-    config = RunConfig(streaming_mode=StreamingMode.SSE)
+    # While a reply streams, a callback gets it a piece at a time, and the caller gets each piece.
+    is_checked = _has_callback(runner.agent) or any(map(_is_check, runner.plugin_manager.plugins))
+    config = RunConfig(streaming_mode=StreamingMode.NONE if is_checked else StreamingMode.SSE)
     run = _Run()
     async with _sessions_in_use.setdefault(turn.thread, asyncio.Lock()):
         before = len((await _session(runner, ids, events, shared=runner is source)).events)
@@ -103,6 +107,18 @@ async def _run(source: App | Runner, turn: Turn, events: list[str], answers: lis
         session = await runner.session_service.get_session(app_name=runner.app_name, **ids)
         run.events = [event.model_dump_json(exclude_none=True) for event in session.events[before:]]
     return run
+
+
+def _has_callback(node: BaseNode) -> bool:
+    """Whether an agent here has a callback that may refuse or change what its model says."""
+    graph = getattr(node, "graph", None)
+    below = [*getattr(node, "sub_agents", ()), *(graph.nodes if graph else ())]
+    return any(getattr(node, name, None) for name in _CHECKS) or any(map(_has_callback, below))
+
+
+def _is_check(plugin: BasePlugin) -> bool:
+    hooks = (*_CHECKS, "on_event_callback")
+    return any(getattr(type(plugin), name) is not getattr(BasePlugin, name) for name in hooks)
 
 
 async def _session(runner: Runner, ids: dict[str, str], events: list[str], *, shared: bool) -> Any:
@@ -123,7 +139,10 @@ async def _session(runner: Runner, ids: dict[str, str], events: list[str], *, sh
 async def _prompt(turn: Turn) -> list[Any]:
     parts = [types.Part(text=turn.text)] if turn.text or not turn.files else []
     for file in turn.files:
-        parts.append(types.Part.from_bytes(data=await file.read(), mime_type=file.media_type))
+        if text := await text_in(file):
+            parts.append(types.Part(text=text))
+        else:
+            parts.append(types.Part.from_bytes(data=await file.read(), mime_type=file.media_type))
     return parts
 
 

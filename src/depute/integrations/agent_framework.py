@@ -8,7 +8,7 @@ from depute import Client, Fail, File, Part, SetupError
 from depute.integrations._extras import missing
 from depute.integrations._pauses import Answers, Call, Pause, with_pauses
 from depute.integrations._remote import SCHEMA, RemoteTool
-from depute.integrations._turn import Said, SkillFunction, Turn, skill_of
+from depute.integrations._turn import Said, SkillFunction, Turn, skill_of, text_in
 
 try:
     from agent_framework import (
@@ -21,6 +21,7 @@ try:
         SupportsAgentRun,
         WorkflowAgent,
     )
+    from agent_framework._middleware import categorize_middleware
 except ModuleNotFoundError as error:
     raise missing("agent-framework", error) from None
 
@@ -39,6 +40,7 @@ def as_skill(agent: SupportsAgentRun, **options: Any) -> SkillFunction:
 
     async def reply(turn: Turn) -> None:
         earlier = [] if _keeps_history(agent) else await turn.earlier()
+        is_checked = _has_middleware(agent, options)
 
         async def run(state: Any, answers: Answers) -> Pause | None:
             shown: set[str] = set()
@@ -50,8 +52,13 @@ def as_skill(agent: SupportsAgentRun, **options: Any) -> SkillFunction:
             async with agent.run(given, session=session, stream=True, **options) as updates:
                 async for update in updates:
                     for content in update.contents:
-                        await _relay(turn, content, shown)
+                        if not is_checked or content.type == "function_call":
+                            await _relay(turn, content, shown)
                 response = await updates.get_final_response()
+            for message in response.messages if is_checked else ():
+                for content in message.contents:
+                    if content.type in ("data", "uri"):
+                        await _relay(turn, content, shown)
             if requests := response.user_input_requests:
                 state = {"session": session.to_dict(), "requests": [r.to_dict() for r in requests]}
                 return Pause(state, [_call(request) for request in requests])
@@ -85,15 +92,22 @@ def _keeps_history(agent: SupportsAgentRun) -> bool:
     )
 
 
+def _has_middleware(agent: SupportsAgentRun, options: dict[str, Any]) -> bool:
+    """Whether any has the response after the model, and so may refuse or change it."""
+    of_client = getattr(getattr(agent, "client", None), "chat_middleware", None)
+    given = (getattr(agent, "middleware", None), options.get("middleware"), of_client)
+    kinds = categorize_middleware(*given)
+    return bool(kinds["agent"] or kinds["chat"])
+
+
 async def _begun(turn: Turn, earlier: list[Said]) -> list[Message]:
     contents = [Content.from_text(turn.text)] if turn.text else []
     for file in turn.files:
-        data = await file.read()
-        if file.media_type.startswith("text/"):
+        if text := await text_in(file):
             # As data, the OpenAI client would drop it without a word.
-            contents.append(Content.from_text(f"[{file.name}]\n{data.decode(errors='replace')}"))
+            contents.append(Content.from_text(text))
         else:
-            contents.append(Content.from_data(data, file.media_type, name=file.name))
+            contents.append(Content.from_data(await file.read(), file.media_type, name=file.name))
     return [*(Message(role, [text]) for role, text in earlier), Message("user", contents)]
 
 

@@ -17,7 +17,7 @@ from depute.integrations._turn import Said, SkillFunction, Turn, skill_of, text_
 
 try:
     from autogen_agentchat import messages
-    from autogen_agentchat.agents import AssistantAgent, UserProxyAgent
+    from autogen_agentchat.agents import AssistantAgent, CodeExecutorAgent, UserProxyAgent
     from autogen_agentchat.base import ChatAgent, Team
     from autogen_core import CancellationToken, Image
     from autogen_core.models import AssistantMessage, UserMessage
@@ -61,6 +61,11 @@ def as_skill(source: ChatAgent | Team | Callable[[], ChatAgent | Team]) -> Skill
         raise SetupError(
             "as_skill takes an AutoGen agent or team, or a function that makes one, "
             f"not a {type(source).__name__}."
+        )
+    if any(isinstance(member, CodeExecutorAgent) for member in _members(source)):
+        raise SetupError(
+            "All callers would share the files of one code executor. Give as_skill a function "
+            "that makes the agent or team, with an executor and a directory of its own."
         )
 
     async def reply(turn: Turn) -> Any:

@@ -19,7 +19,7 @@ try:
     from crewai.events.stream_context import add_stream_sink
     from crewai.events.types.llm_events import LLMStreamChunkEvent
     from crewai.events.types.tool_usage_events import ToolUsageStartedEvent
-    from crewai.hooks.dispatch import HookAborted, InterceptionPoint, scoped_hooks
+    from crewai.hooks.dispatch import HookAborted, InterceptionPoint, get_hooks, scoped_hooks
     from crewai.tasks.conditional_task import ConditionalTask
     from crewai.tools import BaseTool
     from crewai.tools.base_tool import Tool
@@ -119,6 +119,8 @@ def as_tool(
 
 
 async def _run_agent(source: Agent, turn: Turn, earlier: list[Said], shape: type | None) -> Any:
+    if _checks_output(source):
+        turn.hold_tokens()
     texts, files = await _files(turn)
     messages = [*_chat(earlier), {"role": "user", "content": "\n".join([turn.text, *texts])}]
 
@@ -133,6 +135,8 @@ async def _run_crew(
     source: Crew, turn: Turn, earlier: list[Said], done: list[str], feedback: str
 ) -> _Draft:
     """Run the tasks after those that are `done`, as far as one that a person must review."""
+    if _checks_output(source):
+        turn.hold_tokens()
     inputs, unplaced = _inputs(source, turn)
     texts, files = await _files(turn)
     notes = [*([] if done else [unplaced, *texts]), feedback]
@@ -213,6 +217,14 @@ def _agents(source: Any) -> list[Any]:
     if isinstance(source, Crew):
         return [agent for agent in (*source.agents, source.manager_agent) if agent]
     return [source]
+
+
+def _checks_output(source: Any) -> bool:
+    """Whether anything may refuse or change what a model has said."""
+    members = [source, *_agents(source), *getattr(source, "tasks", ())]
+    checks = ("guardrail", "guardrails", "after_kickoff_callbacks")
+    has_own = any(getattr(member, name, None) for member in members for name in checks)
+    return has_own or bool(get_hooks(InterceptionPoint.POST_MODEL_CALL))
 
 
 def _copy(source: Any) -> Any:

@@ -9,7 +9,7 @@ from depute import Client, Context, File, SetupError
 from depute.integrations._extras import missing
 from depute.integrations._pauses import Answers, Call, Pause, with_pauses
 from depute.integrations._remote import SCHEMA, RemoteTool
-from depute.integrations._turn import Said, SkillFunction, Turn, skill_of
+from depute.integrations._turn import Said, SkillFunction, Turn, skill_of, text_in
 
 try:
     from agents import Agent, FunctionTool, Runner, RunResultStreaming, RunState, function_tool
@@ -39,13 +39,15 @@ def as_skill(
             own = context(turn.ctx) if context else None
             given = await (_resumed(agent, state, answers, own) if state else _begun(turn, earlier))
             result = Runner.run_streamed(agent, given, context=None if state else own, **options)
+            relay = _Relay(turn, result, options.get("run_config"), None if state else agent)
             try:
                 async for event in result.stream_events():
-                    await _relay(turn, event)
+                    await relay.take(event)
             except BaseException:
                 # The run is in an asyncio task of its own, which would go on without us.
                 result.cancel()
                 raise
+            await relay.send_held()
             if result.interruptions:
                 return _pause(result)
             await turn.finish(result.final_output)
@@ -74,6 +76,9 @@ def as_tool(
 async def _begun(turn: Turn, earlier: list[Said]) -> list[Any]:
     content = [{"type": "input_text", "text": turn.text}] if turn.text else []
     for file in turn.files:
+        if text := await text_in(file):
+            content.append({"type": "input_text", "text": text})
+            continue
         uri = f"data:{file.media_type};base64,{base64.b64encode(await file.read()).decode()}"
         if file.media_type.startswith("image/"):
             content.append({"type": "input_image", "image_url": uri, "detail": "auto"})
@@ -102,14 +107,53 @@ async def _resumed(agent: Agent, saved: str, answers: Answers, context: Any) -> 
     return state
 
 
-async def _relay(turn: Turn, event: Any) -> None:
-    if event.type == "raw_response_event" and event.data.type == "response.output_text.delta":
-        await turn.token(event.data.delta)
-    elif event.type == "run_item_stream_event" and event.name == "handoff_requested":
-        await turn.calling(event.item.raw_item.name)
-    elif event.type == "run_item_stream_event" and event.name == "tool_called":
-        call = event.item.to_input_item()
-        await turn.calling(event.item.tool_name or call["type"].removesuffix("_call"))
-        if call["type"] == "image_generation_call" and call.get("result"):
-            name = f"image.{call.get('output_format') or 'png'}"
-            await turn.attach(File(base64.b64decode(call["result"]), name))
+class _Relay:
+    """Passes on a run's events, but nothing that the model has made before a guardrail passes."""
+
+    def __init__(
+        self, turn: Turn, result: RunResultStreaming, config: Any, first: Agent | None
+    ) -> None:
+        """`first` is the agent whose input guardrails run, unless the run is a resumed one."""
+        self._turn = turn
+        self._result = result
+        self._config = config
+        self._input_checks = len(self._guardrails(first, "input_guardrails")) if first else 0
+        self._checks_output = True
+        self._held: list[str | File] = []
+        self._images: list[File] = []
+
+    async def take(self, event: Any) -> None:
+        if event.type == "agent_updated_stream_event":
+            self._checks_output = bool(self._guardrails(event.new_agent, "output_guardrails"))
+        elif event.type == "raw_response_event" and event.data.type == "response.output_text.delta":
+            # An output guardrail sees only the final output, so no other words of its agent leave.
+            if not self._checks_output:
+                self._held.append(event.data.delta)
+        elif event.type == "run_item_stream_event" and event.name == "handoff_requested":
+            await self._turn.calling(event.item.raw_item.name)
+        elif event.type == "run_item_stream_event" and event.name == "tool_called":
+            call = event.item.to_input_item()
+            await self._turn.calling(event.item.tool_name or call["type"].removesuffix("_call"))
+            if call["type"] == "image_generation_call" and call.get("result"):
+                name = f"image.{call.get('output_format') or 'png'}"
+                image = File(base64.b64decode(call["result"]), name)
+                (self._images if self._checks_output else self._held).append(image)
+        # Input guardrails run beside the model, unless they say otherwise.
+        verdicts = [each.output.tripwire_triggered for each in self._result.input_guardrail_results]
+        if len(verdicts) >= self._input_checks and not any(verdicts):
+            await self._send(self._held)
+
+    async def send_held(self) -> None:
+        """The run has ended or paused, and no guardrail has tripped."""
+        await self._send(self._held)
+        await self._send(self._images)
+
+    async def _send(self, queue: list[Any]) -> None:
+        items, queue[:] = queue[:], []
+        for each in items:
+            await (self._turn.attach(each) if isinstance(each, File) else self._turn.token(each))
+
+    def _guardrails(self, agent: Agent, kind: str) -> list[Any]:
+        config = self._config
+        of_run = config.get(kind) if isinstance(config, dict) else getattr(config, kind, None)
+        return [*getattr(agent, kind), *(of_run or ())]

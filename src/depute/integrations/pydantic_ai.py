@@ -2,22 +2,37 @@
 
 import functools
 from collections.abc import AsyncIterable, Callable
-from typing import Any
+from types import UnionType
+from typing import Any, Union, get_args, get_origin
 
 from depute import Client, Context, File, SetupError
 from depute.integrations._extras import missing
 from depute.integrations._pauses import Answers, Call, Pause, with_pauses
 from depute.integrations._remote import SCHEMA, RemoteTool
-from depute.integrations._turn import Said, SkillFunction, Turn, skill_of
+from depute.integrations._turn import Said, SkillFunction, Turn, skill_of, text_in
 
 try:
     from pydantic_ai import DeferredToolRequests, DeferredToolResults, Tool, messages
     from pydantic_ai.agent import AbstractAgent
-    from pydantic_ai.capabilities import ProcessEventStream, ReinjectSystemPrompt
+    from pydantic_ai.capabilities import (
+        AbstractCapability,
+        DynamicCapability,
+        Hooks,
+        ProcessEventStream,
+        ReinjectSystemPrompt,
+    )
+    from pydantic_ai.output import NativeOutput, PromptedOutput, TextOutput
 except ModuleNotFoundError as error:
     raise missing("pydantic-ai", error) from None
 
 __all__ = ["as_skill", "as_tool"]
+
+# The hooks in which a capability can refuse or change what the model has said.
+_CHECKS = {
+    *("after_run", "wrap_run", "after_model_request", "wrap_model_request"),
+    *("before_output_validate", "after_output_validate", "wrap_output_validate"),
+    *("before_output_process", "after_output_process", "wrap_output_process"),
+}
 
 
 def as_skill(
@@ -31,6 +46,8 @@ def as_skill(
 
     async def reply(turn: Turn) -> None:
         earlier = await turn.earlier()
+        if _checks_output(agent, options.get("output_type"), capabilities):
+            turn.hold_tokens()
 
         async def run(state: Any, answers: Answers) -> Pause | None:
             result = await agent.run(
@@ -66,9 +83,42 @@ def as_tool(
     return tool
 
 
+def _checks_output(agent: AbstractAgent, output_type: Any, capabilities: list[Any]) -> bool:
+    """Whether the model's text may be refused or changed on its way to being the output."""
+    kinds = _alternatives(output_type or agent.output_type)
+    is_parsed = any(isinstance(each, TextOutput | PromptedOutput | NativeOutput) for each in kinds)
+    if is_parsed or str not in kinds or not all(hasattr(each, "apply") for each in capabilities):
+        return True
+    found: list[Any] = []
+    for each in (agent.root_capability, *capabilities):
+        each.apply(found.append)
+    while hasattr(agent, "wrapped"):
+        agent = agent.wrapped
+    # An agent has no public list of its validators, nor `Hooks` of its functions.
+    return bool(getattr(agent, "_output_validators", True)) or any(map(_is_check, found))
+
+
+def _alternatives(output_type: Any) -> list[Any]:
+    if isinstance(output_type, list | tuple):
+        return [kind for each in output_type for kind in _alternatives(each)]
+    is_union = get_origin(output_type) in (Union, UnionType)
+    return list(get_args(output_type)) if is_union else [output_type]
+
+
+def _is_check(capability: AbstractCapability) -> bool:
+    if isinstance(capability, Hooks) and any(map(capability._registry.get, _CHECKS)):
+        return True
+    hooks = (getattr(capability, name) for name in _CHECKS)
+    is_own = any(not hook.__module__.startswith("pydantic_ai.") for hook in hooks)
+    return is_own or isinstance(capability, DynamicCapability)
+
+
 async def _begun(turn: Turn, earlier: list[Said]) -> dict[str, Any]:
     files = [
-        messages.BinaryContent(await file.read(), media_type=file.media_type, identifier=file.name)
+        await text_in(file)
+        or messages.BinaryContent(
+            await file.read(), media_type=file.media_type, identifier=file.name
+        )
         for file in turn.files
     ]
     history = [

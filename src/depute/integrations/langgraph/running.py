@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from depute import Fail, File, Message, Part
 from depute.integrations._turn import Turn
 from depute.integrations.langgraph import content
+from depute.integrations.langgraph.answers import ALLOWLIST, resume_value
 from depute.integrations.langgraph.checkpoints import Checkpointer, Entries, lasting
 
 # In a checkpoint's metadata: the task that wrote it.
@@ -70,12 +71,15 @@ class GraphRun(Struct):
         return answer.data if any(part.data is not UNSET for part in answer.parts) else answer.text
 
     async def _stretch(self, entries: Entries, answers: dict[str, Any]) -> Stretch:
-        graph, kept = self.graph, []
-        if not graph.checkpointer:
+        saver, kept = self.graph.checkpointer, []
+        if not saver:
             saver = Checkpointer(self.turn.ctx, entries)
             await saver.restore()
-            graph, kept = graph.copy({"checkpointer": saver}), saver.entries
-        config, misfit = self._config(graph), ""
+            kept = saver.entries
+        graph = self.graph.copy({"checkpointer": saver.with_allowlist(ALLOWLIST)})
+        config, misfit = self._config(self.turn.thread), ""
+        if self.turn.former_thread != self.turn.thread:
+            config = await self._config_in_use(config)
         given = await self._input(graph, config, answers)
         try:
             await self._stream(graph, config, given)
@@ -99,8 +103,15 @@ class GraphRun(Struct):
             await self.turn.attach(file)
         return Stretch(lasting(kept), [], result)
 
-    def _config(self, graph: Any) -> dict[str, Any]:
-        thread = {"thread_id": f"{graph.name}:{self.turn.thread}"}
+    async def _config_in_use(self, config: dict[str, Any]) -> dict[str, Any]:
+        """A task goes on in the thread that it began in."""
+        former = self._config(self.turn.former_thread)
+        with contextlib.suppress(NotImplementedError):  # which `_input` explains
+            return former if await self._has_begun(former) else config
+        return config
+
+    def _config(self, key: str) -> dict[str, Any]:
+        thread = {"thread_id": f"{self.graph.name}:{key}"}
         return self.config | {
             "configurable": self.config.get("configurable", {}) | thread,
             "metadata": self.config.get("metadata", {}) | {_TASK: self.turn.ctx.task_id},
@@ -119,7 +130,9 @@ class GraphRun(Struct):
             return await self.first()
         self._check_ours(state)
         unused = {
-            each.id: answers[each.id] for each in _open_interrupts(state) if each.id in answers
+            each.id: answers[each.id] if each.response_schema else resume_value(answers[each.id])
+            for each in _open_interrupts(state)
+            if each.id in answers
         }
         return Command(resume=unused) if unused else None
 

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 import typing
 from collections.abc import Callable
 from typing import Any
@@ -13,6 +14,13 @@ from depute import Context, File, SetupError
 from depute.integrations._turn import SkillFunction, Turn, skill_of
 from depute.integrations.langgraph import content
 from depute.integrations.langgraph.running import GraphRun
+
+# The nodes of LangChain's middleware that have a model's reply after it, but for those of its own
+# that leave the text alone.
+_CHECK = re.compile(
+    r"(?!(HumanInTheLoop|ModelCallLimit|ToolCallLimit|TodoList|ShellTool)Middleware\b)"
+    r".*\.after_(model|agent)$"
+)
 
 
 def as_skill(
@@ -27,8 +35,15 @@ def as_skill(
     """
     _check(graph, context)
     fields = typing.get_type_hints(graph.builder.input_schema)
+    if "messages" not in fields:
+        _check_schemas(graph)
+    # Only its output schema leaves a graph of data, whatever its models say on the way.
+    is_checked = any(_CHECK.match(node) for each in _graphs(graph) for node in each.nodes)
+    streams = "messages" in fields and not is_checked
 
     async def run(turn: Turn, first: Any, last: Any) -> Any:
+        if not streams:
+            turn.hold_tokens()
         made = context(turn.ctx) if context else None
         return await GraphRun(turn, graph, config or {}, made, first, last).to_end()
 
@@ -64,10 +79,8 @@ def _record(graph: CompiledStateGraph, fields: dict[str, Any]) -> Any:
     schema = graph.builder.input_schema
     if not is_typeddict(schema):
         return schema
-    # A state also lists what its nodes fill in, which a caller must be free to leave out.
-    whole = schema is graph.builder.state_schema
     kinds = {
-        name: kind if name in schema.__required_keys__ and not whole else typing.NotRequired[kind]
+        name: kind if name in schema.__required_keys__ else typing.NotRequired[kind]
         for name, kind in fields.items()
         if name in graph.channels
     }
@@ -80,12 +93,30 @@ def _output(graph: CompiledStateGraph, state: Any) -> tuple[Any, list[File]]:
     return content.plain(state), []
 
 
+def _graphs(graph: CompiledStateGraph) -> list[Any]:
+    return [graph, *(inner for _, inner in graph.get_subgraphs(recurse=True))]
+
+
+def _check_schemas(graph: CompiledStateGraph) -> None:
+    builder = graph.builder
+    state = builder.state_schema
+    rights = {"input_schema": "set", "output_schema": "read"}
+    if lacking := [name for name in rights if getattr(builder, name) is state]:
+        name = getattr(state, "__name__", "State")
+        raise SetupError(
+            f"A caller could {' and '.join(map(rights.__getitem__, lacking))} the whole state of "
+            f"the graph {graph.name!r}, whose input has no `messages`. Declare what it may send "
+            f"and get: StateGraph({name}, input_schema=Input, output_schema=Output). If all of "
+            f"the state is meant, give a subclass of {name}."
+        )
+
+
 def _check(graph: Any, context: Any) -> None:
     if not isinstance(graph, CompiledStateGraph):
         raise SetupError(
             f"as_skill takes what StateGraph.compile() returns, not a {type(graph).__name__}."
         )
-    for each in (graph, *(inner for _, inner in graph.get_subgraphs(recurse=True))):
+    for each in _graphs(graph):
         # A run that is resumed after a crash would pass a breakpoint without asking.
         if each.interrupt_before_nodes or each.interrupt_after_nodes:
             raise SetupError(
