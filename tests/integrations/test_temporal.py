@@ -292,6 +292,21 @@ async def test_an_outage_of_temporal_fails_nothing(serve, cluster, address, capl
         await served.stop()
 
 
+async def test_a_cancel_outlasts_a_long_outage(cluster, address, caplog, monkeypatch):
+    monkeypatch.setattr("depute.integrations.temporal.execution._CANCEL_SECONDS", 0.4)
+    async with CuttingProxy(int(address.rpartition(":")[2])) as proxy:
+        once = RetryConfig(max_retries=1)
+        client = await temporal.Client.connect(f"127.0.0.1:{proxy.port}", retry_config=once)
+        async with connect(cluster.agent(workflows.Twice, client=client)) as remote:
+            task = await remote.send("go")
+            proxy.closed = True
+            proxy.cut()
+            await remote.cancel(task)
+            await until(lambda: caplog.text.count("Temporal is unavailable") > 2)
+            proxy.closed = False
+            await cluster.reaches({"id": task.id}, Status.CANCELED)
+
+
 async def test_a_namespace_that_does_not_exist_fails_the_task(serve, cluster, address, caplog):
     client = await temporal.Client.connect(address, namespace="absent")
     served = await serve(cluster.agent(workflows.Gate, client=client))

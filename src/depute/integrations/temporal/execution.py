@@ -188,8 +188,11 @@ class Execution:
                 raise _meaning(self._id, error.cause) from error.cause
         return None
 
-    async def cancel(self, *, starting: bool) -> None:
-        """Ask the workflow to stop. If its start was cut short, that may yet arrive."""
+    async def cancel(self, *, starting: bool, postpone: Callable[[], None]) -> None:
+        """Ask the workflow to stop. If its start was cut short, that may yet arrive.
+
+        While Temporal is away, `postpone` may leave this to a later replay.
+        """
         loop = asyncio.get_running_loop()
         arrives_by = loop.time() + (_CALL.total_seconds() if starting else 0)
         try:
@@ -199,6 +202,7 @@ class Execution:
                         with self._unless_away(_GONE):
                             await self._run().cancel(rpc_timeout=_CALL)
                             return
+                        postpone()
                         await asyncio.sleep(0.5)
                         continue
                     if loop.time() >= arrives_by:

@@ -10,6 +10,8 @@ from depute.integrations.temporal.execution import Execution, Sighting
 from depute.integrations.temporal.questions import Question
 
 _SHORTEST_PAUSE = 0.1
+# How long after its end a task comes back to cancel its workflow.
+_MAX_CANCEL_SECONDS = 7 * 24 * 3600
 
 
 class _Pace:
@@ -48,7 +50,7 @@ class Follower:
         except (asyncio.CancelledError, Exception) as error:
             # When the task only parks, or the server stops, this runs nothing.
             starting = seen is None and isinstance(error, asyncio.CancelledError)
-            cancel = functools.partial(execution.cancel, starting=starting)
+            cancel = functools.partial(execution.cancel, starting=starting, postpone=self._postpone)
             await self._step("temporal: cancel", cancel)
             raise
         # Not every union can be read back, and its JSON makes the same artifact.
@@ -57,6 +59,14 @@ class Follower:
             "result", recorded, execution.result, seen.run_id, result_type
         )
         return result
+
+    def _postpone(self) -> None:
+        """An ended task cannot sleep, but can give up its lease and be replayed later."""
+        run = self._ctx._run
+        if run and (ended_at := run.journal.ended_at):
+            since = run.host.clock() - ended_at
+            if since < _MAX_CANCEL_SECONDS:
+                run.postpone(min(max(since / 4, 1), self._poll))
 
     async def _follow(self, seen: Sighting) -> Sighting:
         ctx = self._ctx
