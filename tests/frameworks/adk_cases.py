@@ -75,6 +75,28 @@ async def test_a_saved_artifact_reaches_the_caller():
     assert (files, task.text) == ([("chart.png", b"\x89PNG")], "Here")
 
 
+async def test_a_saved_artifact_outlives_a_question_and_its_task():
+    async def draw(tool_context: ToolContext) -> str:
+        """Draw a chart."""
+        chart = types.Part.from_bytes(data=b"\x89PNG", mime_type="image/png")
+        return str(await tool_context.save_artifact("chart.png", chart))
+
+    async def look(tool_context: ToolContext) -> str:
+        """Look at the chart."""
+        seen.append((await tool_context.load_artifact("chart.png")).inline_data.data)
+        return "seen"
+
+    seen, choose = [], Call("get_user_choice", {"options": ["go"]})
+    script = Script(Call("draw"), choose, Call("look"), "Done", Call("look"), "Again")
+    skill = adk.as_skill(assistant(script, [draw, look, get_user_choice]))
+    async with connect(serving(skill)) as remote:
+        task = await remote.send("Draw", context_id="c" * 32)
+        await remote.restart()
+        await remote.send("go", task_id=task.id)
+        await remote.send("Look", context_id="c" * 32)
+    assert seen == [b"\x89PNG"] * 2
+
+
 async def test_anonymous_callers_do_not_share_a_runners_user_state():
     def count(tool_context: ToolContext) -> str:
         """Count visits."""

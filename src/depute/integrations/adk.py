@@ -30,6 +30,8 @@ __all__ = ["as_skill", "as_tool"]
 # The calls with which ADK stops to wait for a person.
 _CONFIRM, _INPUT, _CHOOSE = "adk_request_confirmation", "adk_request_input", "get_user_choice"
 _CREDENTIAL = "adk_request_credential"
+# Tells a saved artifact from the events that it is kept with.
+_ARTIFACT = "artifact "
 _CHECKS = ("after_model_callback", "after_agent_callback")
 
 _sessions_in_use: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
@@ -45,7 +47,7 @@ class _Run(Struct):
     result: Any = None
     waiting: list[_Call] = []
     events: list[str] = []
-    """What the run added to the session."""
+    """What the run added to the session, with the artifacts that no service of the user's has."""
 
 
 def as_skill(source: BaseNode | App | Runner) -> SkillFunction:
@@ -106,7 +108,22 @@ async def _run(source: App | Runner, turn: Turn, events: list[str], answers: lis
             await stream.aclose()
         session = await runner.session_service.get_session(app_name=runner.app_name, **ids)
         run.events = [event.model_dump_json(exclude_none=True) for event in session.events[before:]]
+        if runner is not source:
+            run.events += await _saved_artifacts(runner, ids, session.events[before:])
     return run
+
+
+async def _saved_artifacts(runner: Runner, ids: dict[str, str], events: list[Event]) -> list[str]:
+    saved = []
+    for name, version in (
+        each for event in events for each in event.actions.artifact_delta.items()
+    ):
+        part = await runner.artifact_service.load_artifact(
+            app_name=runner.app_name, **ids, filename=name, version=version
+        )
+        if part:
+            saved.append(_ARTIFACT + json.dumps([name, part.model_dump_json(exclude_none=True)]))
+    return saved
 
 
 def _has_callback(node: BaseNode) -> bool:
@@ -127,7 +144,16 @@ async def _session(runner: Runner, ids: dict[str, str], events: list[str], *, sh
     if session := await service.get_session(app_name=runner.app_name, **ids):
         return session
     session = await service.create_session(app_name=runner.app_name, **ids)
-    for event in map(Event.model_validate_json, events):
+    for kept in events:
+        if kept.startswith(_ARTIFACT):
+            name, part = json.loads(kept.removeprefix(_ARTIFACT))
+            if not shared:
+                artifact = types.Part.model_validate_json(part)
+                await runner.artifact_service.save_artifact(
+                    app_name=runner.app_name, **ids, filename=name, artifact=artifact
+                )
+            continue
+        event = Event.model_validate_json(kept)
         if shared:
             # Other sessions may have changed these since.
             for key in [k for k in event.actions.state_delta if k.startswith(("app:", "user:"))]:
