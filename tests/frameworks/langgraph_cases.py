@@ -456,3 +456,11 @@ async def test_middleware_that_checks_the_reply_has_it_before_the_caller():
 
     assert await chunks(PIIMiddleware("email", apply_to_output=True)) == ["Ask [REDACTED_EMAIL]"]
     assert await chunks(ModelCallLimitMiddleware(run_limit=5)) == ["Ask ", "ann@example.com", ""]
+
+
+async def test_a_caller_who_may_set_the_whole_state_may_leave_out_what_the_nodes_fill_in():
+    class Order(Notes):
+        item: str
+
+    async with connect(serving(chain(Order, lambda _: {"notes": ["seen"]}))) as remote:
+        assert (await remote.send({"item": "desk"})).data == {"item": "desk", "notes": ["seen"]}

@@ -79,8 +79,10 @@ def _record(graph: CompiledStateGraph, fields: dict[str, Any]) -> Any:
     schema = graph.builder.input_schema
     if not is_typeddict(schema):
         return schema
+    # A state also lists what its nodes fill in, which a caller must be free to leave out.
+    whole = fields == typing.get_type_hints(graph.builder.state_schema)
     kinds = {
-        name: kind if name in schema.__required_keys__ else typing.NotRequired[kind]
+        name: kind if name in schema.__required_keys__ and not whole else typing.NotRequired[kind]
         for name, kind in fields.items()
         if name in graph.channels
     }
