@@ -6,8 +6,10 @@ from typing import Any
 
 import pytest
 from google.adk.agents import LlmAgent
+from google.adk.apps import App
 from google.adk.events import RequestInput
 from google.adk.models import BaseLlm, LlmResponse
+from google.adk.plugins import BasePlugin
 from google.adk.runners import InMemoryRunner
 from google.adk.tools import ToolContext, get_user_choice
 from google.adk.workflow import Workflow
@@ -73,6 +75,28 @@ async def test_a_saved_artifact_reaches_the_caller():
     assert (files, task.text) == ([("chart.png", b"\x89PNG")], "Here")
 
 
+async def test_a_saved_artifact_outlives_a_question_and_its_task():
+    async def draw(tool_context: ToolContext) -> str:
+        """Draw a chart."""
+        chart = types.Part.from_bytes(data=b"\x89PNG", mime_type="image/png")
+        return str(await tool_context.save_artifact("chart.png", chart))
+
+    async def look(tool_context: ToolContext) -> str:
+        """Look at the chart."""
+        seen.append((await tool_context.load_artifact("chart.png")).inline_data.data)
+        return "seen"
+
+    seen, choose = [], Call("get_user_choice", {"options": ["go"]})
+    script = Script(Call("draw"), choose, Call("look"), "Done", Call("look"), "Again")
+    skill = adk.as_skill(assistant(script, [draw, look, get_user_choice]))
+    async with connect(serving(skill)) as remote:
+        task = await remote.send("Draw", context_id="c" * 32)
+        await remote.restart()
+        await remote.send("go", task_id=task.id)
+        await remote.send("Look", context_id="c" * 32)
+    assert seen == [b"\x89PNG"] * 2
+
+
 async def test_anonymous_callers_do_not_share_a_runners_user_state():
     def count(tool_context: ToolContext) -> str:
         """Count visits."""
@@ -134,3 +158,25 @@ async def test_the_example_asks_for_confirmation_over_a_restart(answer, outcome)
         await remote.restart()
         assert (await remote.send(answer, task_id=task.id)).text == "Done"
     assert outcome in script.prompts[1]
+
+
+@pytest.mark.parametrize("where", ["agent", "workflow", "plugin"])
+async def test_a_callback_has_the_whole_reply_before_the_caller(where):
+    def redact(callback_context, llm_response):
+        text = llm_response.content.parts[0].text
+        return said(types.Part(text="Withheld")) if "hush hush" in text else None
+
+    class Redacting(BasePlugin):
+        async def after_model_callback(self, **given):
+            return redact(**given)
+
+    source = assistant(Script("hush hush"))
+    if where == "plugin":
+        source = App(name="app", root_agent=source, plugins=[Redacting("redact")])
+    else:
+        source.after_model_callback = redact
+    if where == "workflow":
+        source = Workflow(name="flow", edges=[("START", source)])
+    async with connect(serving(adk.as_skill(source))) as remote:
+        events = repr([event async for event in remote.stream("Tell me")])
+    assert "Withheld" in events and "hush" not in events

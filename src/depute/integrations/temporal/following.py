@@ -10,6 +10,8 @@ from depute.integrations.temporal.execution import Execution, Sighting
 from depute.integrations.temporal.questions import Question
 
 _SHORTEST_PAUSE = 0.1
+# How long after its end a task comes back to cancel its workflow.
+_MAX_CANCEL_SECONDS = 7 * 24 * 3600
 
 
 class _Pace:
@@ -48,7 +50,7 @@ class Follower:
         except (asyncio.CancelledError, Exception) as error:
             # When the task only parks, or the server stops, this runs nothing.
             starting = seen is None and isinstance(error, asyncio.CancelledError)
-            cancel = functools.partial(execution.cancel, starting=starting)
+            cancel = functools.partial(execution.cancel, starting=starting, postpone=self._postpone)
             await self._step("temporal: cancel", cancel)
             raise
         # Not every union can be read back, and its JSON makes the same artifact.
@@ -57,6 +59,14 @@ class Follower:
             "result", recorded, execution.result, seen.run_id, result_type
         )
         return result
+
+    def _postpone(self) -> None:
+        """An ended task cannot sleep, but can give up its lease and be replayed later."""
+        run = self._ctx._run
+        if run and (ended_at := run.journal.ended_at):
+            since = run.host.clock() - ended_at
+            if since < _MAX_CANCEL_SECONDS:
+                run.postpone(min(max(since / 4, 1), self._poll))
 
     async def _follow(self, seen: Sighting) -> Sighting:
         ctx = self._ctx
@@ -79,9 +89,14 @@ class Follower:
 
     async def _put(self, question: Question, seen: Sighting) -> None:
         """Ask the caller, for as long as the workflow wants to know, and pass the answer on."""
-        label = f"{seen.run_id}/{question.id}"
+        text, label = question.text, f"{seen.run_id}/{question.id}"
+        while refusal := await self._put_once(question, text, label, seen):
+            text, label = f"{refusal}\n{question.text}", f"{label}+"
+
+    async def _put_once(self, question: Question, text: str, label: str, seen: Sighting) -> str:
+        """Gives the reason, if Temporal refuses the answer."""
         asking = asyncio.create_task(
-            self._ctx.ask(question.text, into=question.answer_type(), name=f"temporal: {label}")
+            self._ctx.ask(text, into=question.answer_type(), name=f"temporal: {label}")
         )
         watching = asyncio.create_task(self._watch(question, seen, f"temporal: watch {label}"))
         try:
@@ -90,11 +105,12 @@ class Follower:
             asking.cancel()
             watching.cancel()
             await asyncio.gather(asking, watching, return_exceptions=True)
-        if asking in done:
-            answer = (seen.run_id, question.id, asking.result())
-            await self._insist(f"answer {label}", bool, self._execution.answer, *answer)
-        else:
+        if asking not in done:
             watching.result()
+            return ""
+        answer = (seen.run_id, question.id, asking.result())
+        sent = await self._insist(f"answer {label}", bool | str, self._execution.answer, *answer)
+        return sent if isinstance(sent, str) else ""
 
     async def _watch(self, question: Question, seen: Sighting, name: str) -> None:
         """Return once a question is no longer open.
