@@ -319,7 +319,7 @@ async def test_a_careless_skill_leaks_its_credential_nowhere(site, agent, seen, 
         token = await ctx.authorize("Allow it")
         headers = await ctx.step("headers", lambda: {"authorization": f"Bearer {token}"})
         await ctx.progress(f"Using {token}")
-        await ctx.emit([Part(data={token: [token]}), Part(raw=token.encode())])
+        await ctx.emit([Part(data={token: [token]}), Part(raw=token.encode())], name=token)
         try:
             await ctx.step("call", refuse, token, retries=1)
         except StepError as error:

@@ -120,7 +120,9 @@ class Output:
             self._send(Artifact(artifact_id=RESULT, parts=[Part(text="")]), True, True)
 
     def _emit(self, artifact: Artifact, append: bool, last: bool, within: Try | None) -> None:
-        artifact_id = artifact.artifact_id
+        artifact_id = self._journal.veil.in_name(artifact.artifact_id)
+        if artifact_id != artifact.artifact_id:
+            artifact = replace(artifact, artifact_id=artifact_id)
         if within:
             self._send(artifact, append, last, within.updates(artifact_id))
         else:

@@ -22,6 +22,8 @@ from depute import (
     TaskState,
     UnreachableError,
 )
+from depute.integrations._turn import is_text
+from depute.net.file import decode
 from depute.protocol.model import Artifact, has_separate_texts
 from depute.protocol.structured_input import content_of, errors_in, open_question
 
@@ -216,6 +218,8 @@ def _part(part: Part) -> str:
     file = f"File {quoted(part.filename, 100)} of type {quoted(part.media_type, 100)}"
     if part.raw is None:
         return f"\n[{file} at {quoted(part.url or '', 2000)}]\n"
-    if part.media_type.startswith(("text/", "application/json")):
-        return f"\n[{file}]\n{part.raw[: _LONGEST_RESULT * 4].decode(errors='replace')}\n"
+    if is_text(part.filename, part.media_type):
+        with contextlib.suppress(DeputeError):
+            text = decode(part.raw, part.filename, part.media_type)
+            return f"\n[{file}]\n{text[:_LONGEST_RESULT]}\n"
     return f"\n[{file}, {len(part.raw)} bytes]\n"

@@ -56,11 +56,22 @@ function decoded(base64) {
   return bytes;
 }
 
+// As `File.text` reads it. A browser has decoders, but nothing that chooses one.
+function textOf(part, bytes) {
+  const declared = /;\s*charset\s*=\s*"?([^\s";]+)/i.exec(part.mediaType)?.[1];
+  const marked = { "255,254": "utf-16le", "254,255": "utf-16be" }[bytes.subarray(0, 2).join()];
+  try {
+    return new TextDecoder(marked ?? declared, { fatal: true }).decode(bytes, { stream: true });
+  } catch {
+    return new TextDecoder("windows-1252").decode(bytes);
+  }
+}
+
 function preview(part, bytes) {
   const type = typeOf(part);
   if (IMAGES.includes(type)) return h("img", { src: `data:${type};base64,${part.raw}`, alt: part.filename || "An image" });
   if (!TEXTUAL.test(type)) return null;
-  const text = new TextDecoder().decode(bytes.subarray(0, LONGEST_PREVIEW));
+  const text = textOf(part, bytes.subarray(0, LONGEST_PREVIEW));
   if (bytes.length > LONGEST_PREVIEW) return h("pre", { tabindex: 0 }, text, "\n… Download the file for the rest.");
   return type.endsWith("json") ? jsonText(text) : h("pre", { tabindex: 0 }, text);
 }
