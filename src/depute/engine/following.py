@@ -3,13 +3,13 @@
 from depute.engine.feeds import Follower
 from depute.engine.host import Host
 from depute.engine.log import Entry
-from depute.engine.missing_skills import ANNOUNCE_SECONDS
 from depute.engine.pause_history import read_pauses
 from depute.protocol.errors import TaskPausedError
 from depute.protocol.model import TaskStatus
 from depute.protocol.pausing import says_paused
 from depute.protocol.protojson import decode
 from depute.store.interface import OutageError, Row
+from depute.store.served_skills import ANNOUNCE_SECONDS
 
 
 class TaskFollower(Follower):
