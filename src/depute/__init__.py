@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from depute.client.client import Client
     from depute.client.sync import SyncClient
     from depute.engine.context import Context
-    from depute.engine.outcomes import (
+    from depute.engine.errors import (
         AuthorizationDeniedError,
         DelegationError,
         Fail,

@@ -8,17 +8,17 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, overload
 
 from depute.auth.scheme import Auth
-from depute.engine.routing import Router
-from depute.engine.skills import Skill
 from depute.protocol import protojson
 from depute.protocol.card import AgentExtension, AgentProvider
 from depute.protocol.durations import Duration
 from depute.protocol.errors import A2AError, SetupError
 from depute.protocol.model import Model
 from depute.settings import Settings
+from depute.skills.routing import Router
+from depute.skills.skill import Skill
 
 if TYPE_CHECKING:
-    from depute.engine.engine import Sealing
+    from depute.engine.lifespan import Sealing
     from depute.server.app import App
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -139,7 +139,7 @@ class Agent:
         return self._app(Settings.load(**settings))
 
     def _app(self, settings: Settings) -> "App":
-        from depute.engine.engine import Definition
+        from depute.engine.lifespan import AgentDefinition
         from depute.server.app import App
         from depute.server.card import Profile
 
@@ -160,7 +160,7 @@ class Agent:
             auth=self._auth,
             tenants=self._tenants,
         )
-        definition = Definition(
+        definition = AgentDefinition(
             self.id, skills, self._router, self._live, self._extensions, self._tenants, self._auth
         )
         if self._sealed and not settings.signing_key:

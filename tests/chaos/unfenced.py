@@ -1,9 +1,9 @@
 """The chaos agent, on a store that is never told which epoch a runner believes it has."""
 
-from depute.engine import engine
+from depute.engine import lifespan
 from tests.chaos.agent import agent  # noqa: F401
 
-_open_store = engine.open_store
+_open_store = lifespan.open_store
 
 
 async def _open_unfenced(*arguments, **options):
@@ -18,4 +18,4 @@ async def _open_unfenced(*arguments, **options):
     return store
 
 
-engine.open_store = _open_unfenced
+lifespan.open_store = _open_unfenced

@@ -11,7 +11,7 @@ from joserfc.jwk import ECKey
 from depute import Agent
 from depute.auth import Bearer, Caller, Signed
 from depute.cli.demo_agent import agent as demo
-from depute.server.fleet import Fleet
+from depute.server.multi_agent import MultiAgentApp
 from depute.testing.loopback import Loopback
 from tests.support.needs import tool
 from tests.support.processes import DEPUTE, Process
@@ -81,7 +81,7 @@ def test_an_agent_does_not_load_the_console_until_it_is_used():
 async def test_mounted_agents_that_share_a_store_show_only_their_own_tasks(tmp_path, ask):
     store, server = f"sqlite:///{tmp_path}/depute.db", Loopback()
     other = guarded.app(store=store, console_token=TOKEN)
-    fleet = Fleet({"/a": demo.app(store=store), "/b": other})
+    fleet = MultiAgentApp({"/a": demo.app(store=store), "/b": other})
     async with server.serving(fleet):
         mine, theirs = f"{server.url}/a/console", f"{server.url}/b/console"
         made = (await ask(mine, "send", message=message("hi")))["event"][0]["Task"]["id"]

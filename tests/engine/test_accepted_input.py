@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import pytest
 
 from depute import File, Message, Role
-from depute.engine.recorded_input import restore_input
-from depute.engine.skills import Skill
+from depute.engine.values.input import restore_input
 from depute.net.outbound import Outbound
 from depute.protocol.values import to_parts
+from depute.skills.skill import Skill
 
 
 @dataclass

@@ -24,7 +24,7 @@ import pydantic
 import pytest
 
 from depute import File
-from depute.engine.arguments import Arguments, Surroundings, digest_of
+from depute.engine.fingerprints.arguments import Arguments, Surroundings, digest_of
 
 SENT = []
 ACCOUNTS = {"ann": {"orders": []}, "bob": {"orders": []}}

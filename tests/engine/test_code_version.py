@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import pytest
 
 import depute
-from depute.engine.code_version import Code
+from depute.engine.fingerprints.code_version import Code
 
 PROGRAM = {
     "shop/__init__.py": "",

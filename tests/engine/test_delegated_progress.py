@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from depute import Client, Context, Fail, TaskState
-from depute.engine import child as attaching
+from depute.engine.delegation import remote_task as attaching
 from depute.testing import connect
 from tests.support.skills import agent_of
 

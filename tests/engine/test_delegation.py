@@ -6,8 +6,8 @@ import aiohttp
 import pytest
 
 from depute import Client, Context, DelegationError, Fail, Reject, TaskState
-from depute.engine import child as attaching
-from depute.engine import child_watch
+from depute.engine.delegation import remote_task
+from depute.engine.delegation import remote_task as attaching
 from depute.testing import connect
 from tests.support.ports import reserve_port
 from tests.support.scripted import CARD_PATH, hang_up, scripted
@@ -149,7 +149,7 @@ async def test_a_long_wait_parks_and_polls():
 
 
 async def test_a_child_that_can_push_wakes_its_parent(monkeypatch):
-    monkeypatch.setattr(child_watch, "_CHECKING", (1, 3600, 3600))
+    monkeypatch.setattr(remote_task, "_CHECKING", (1, 3600, 3600))
     port = reserve_port()
     public = {"port": port, "url": f"http://127.0.0.1:{port}"}
     async with pair(settings=public, child_settings={"allow_outbound": "127.0.0.1"}) as agents:

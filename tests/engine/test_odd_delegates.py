@@ -3,7 +3,7 @@
 import asyncio
 
 from depute import Client, Context, DelegationError, TaskState
-from depute.engine import remotes
+from depute.engine.delegation import clients
 from depute.testing import connect
 from tests.engine.test_delegation import is_parked, worker
 from tests.support.ports import reserve_port
@@ -76,14 +76,14 @@ async def test_a_cancelled_parent_does_not_hand_over_work_that_never_left():
 
 
 async def test_a_client_is_closed_when_it_is_dropped_but_not_while_in_use(monkeypatch):
-    monkeypatch.setattr(remotes, "_MOST_CLIENTS", 1)
+    monkeypatch.setattr(clients, "_MOST_CLIENTS", 1)
     closed = []
 
     async def close(client):
         closed.append(client)
 
     monkeypatch.setattr(Client, "close", close)
-    kept = remotes.Remotes([])
+    kept = clients.ClientPool([])
     with kept.lend("127.0.0.1:1") as busy:
         with kept.lend("127.0.0.1:2") as idle:
             pass

@@ -15,8 +15,9 @@ from depute import (
     TaskState,
     UnsupportedOperationError,
 )
-from depute.engine import child, pausing
+from depute.engine.delegation import remote_task
 from depute.engine.log import read_log
+from depute.engine.pausing import pause
 from depute.store.sql.search import find
 from depute.testing import PausedError, connect
 from tests.support.payroll import HOUR, Order, payroll
@@ -27,7 +28,7 @@ from tests.support.skills import agent_of
 
 @pytest.fixture(autouse=True)
 def frequent_searches(monkeypatch):
-    monkeypatch.setattr(pausing, "_SEARCH_SECONDS", 0.0)
+    monkeypatch.setattr(pause, "_SEARCH_SECONDS", 0.0)
 
 
 def engine_of(served):
@@ -242,7 +243,7 @@ async def test_a_question_that_was_open_at_the_pause_is_put_again():
 
 
 async def test_a_parent_waits_for_its_paused_child(monkeypatch):
-    monkeypatch.setattr(child, "ATTACH_SECONDS", 0.3)
+    monkeypatch.setattr(remote_task, "ATTACH_SECONDS", 0.3)
 
     async def boss(text: str, ctx: Context) -> str:
         return (await ctx.delegate("pay", payer.url, Order("timer"))).text

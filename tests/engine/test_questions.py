@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pytest
 
 from depute import Client, Context, File, Message, Part, Role, TaskState
-from depute.engine import child as attaching
+from depute.engine.delegation import remote_task as attaching
 from depute.engine.log import Entry, Subject
 from depute.engine.questions import AnswerRefused, OwnQuestion, QuestionTracker
 from depute.testing import connect

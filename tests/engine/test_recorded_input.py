@@ -12,11 +12,11 @@ import pytest
 from pydantic import AfterValidator, BaseModel, Field, SecretStr
 
 from depute import File
-from depute.engine.recorded_input import record_input, restore_input
-from depute.engine.recorded_values import Dumped, UnreadableError
-from depute.engine.skills import Skill
+from depute.engine.values.encoding import Dumped, UnreadableError
+from depute.engine.values.input import record_input, restore_input
 from depute.net.outbound import Outbound
 from depute.protocol.model import Message, Part, Role
+from depute.skills.skill import Skill
 
 OUTBOUND = Outbound([], 100)
 

@@ -32,7 +32,7 @@ from openai.types.chat import ChatCompletion
 from pydantic import BaseModel, Field, PrivateAttr, SecretBytes, SecretStr
 
 from depute import File
-from depute.engine.recorded_values import UnreadableError, convert, dump, load
+from depute.engine.values.encoding import UnreadableError, convert, dump, load
 from depute.net.guard import OutboundError
 from depute.net.outbound import Outbound
 from depute.protocol.errors import A2AError

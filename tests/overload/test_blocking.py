@@ -39,7 +39,7 @@ from depute import Agent, Context
 agent = Agent("Slow", "Is held up by code that has no file")
 exec("def generated():\\n    time.sleep(1.5)")
 sys.addaudithook(
-    lambda event, args: event == "import" and args[0] == "depute.engine.child" and time.sleep(1.5)
+    lambda event, args: event == "import" and args[0] == "depute.engine.delegation.remote_task" and time.sleep(1.5)
 )
 
 @agent.skill

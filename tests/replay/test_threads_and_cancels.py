@@ -8,7 +8,7 @@ import time
 import pytest
 
 from depute import Context, StepError, TaskState
-from depute.engine import intake
+from depute.engine import submit
 from tests.replay.agents import (
     PATIENCE,
     also_with_forced_replays,
@@ -314,6 +314,6 @@ async def test_a_cancel_that_is_stored_before_a_sleep_ends_comes_at_that_sleep(w
         # As from another replica, of which this one hears only when its next commit fails.
         engine.runner.held[task.id].notice = lambda: None
         store = engine.host.store
-        await intake.cancel(store, await store.row(task.id), engine.host.clock, store.write)
+        await submit.cancel(store, await store.row(task.id), engine.host.clock, store.write)
         await until(lambda: len(done) == 2, 10)
     assert done == ["reserved", "released"]

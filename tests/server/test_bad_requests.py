@@ -7,7 +7,7 @@ import pytest
 
 from depute import Message
 from depute.protocol.errors import PermissionDeniedError
-from depute.server.access import check_address
+from depute.server.local_access import check_address
 from depute.settings import Settings
 from tests.support.served import VERSION, message, texts
 from tests.support.skills import agent_of

@@ -8,7 +8,7 @@ import uvicorn
 from uvicorn.server import ServerState
 
 from depute.server.app import healthz
-from depute.server.connections import Connection, Connections
+from depute.server.uvicorn.connections import Connection, Connections
 from depute.settings import Settings
 from tests.support.straining import Line, get, head
 

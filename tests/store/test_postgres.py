@@ -12,7 +12,7 @@ from urllib.parse import quote, urlsplit
 import pytest
 
 from depute import Agent, Context
-from depute.engine import runner
+from depute.engine import worker as runner
 from depute.protocol.errors import InvalidParamsError, SetupError
 from depute.store.interface import OutageError, Query
 from tests.support.certificates import Authority

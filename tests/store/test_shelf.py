@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from depute.store.shelf import Item
+from depute.store.key_value import Item
 from tests.support.holders import opened
 
 shared = pytest.mark.parametrize("any_store", ["sqlite", "postgres", "mysql"], indirect=True)

@@ -4,7 +4,7 @@ import sqlite3
 import pytest
 
 from depute import Context, SetupError
-from depute.store.shelf import Item
+from depute.store.key_value import Item
 from depute.store.sqlite import schema as sqlite_schema
 from tests.support.holders import opened
 from tests.support.served import RpcError, texts

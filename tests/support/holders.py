@@ -6,7 +6,7 @@ import time
 from depute import TaskState
 from depute.protocol.ids import new_id
 from depute.store import open_store
-from depute.store.interface import Change, Holder, NewTask, Scope, Status
+from depute.store.interface import Change, LeaseHolder, NewTask, Scope, Status
 
 SCOPE = Scope("agent", "", "ann")
 EVERYTHING = 15
@@ -15,7 +15,7 @@ EVERYTHING = 15
 @contextlib.asynccontextmanager
 async def opened(url, lease=60, held=(), clock=time.time):
     """A store with a holder of its own, which keeps the leases of the tasks in `held`."""
-    store = await open_store(url, Holder(new_id(), lease, lambda: list(held), clock))
+    store = await open_store(url, LeaseHolder(new_id(), lease, lambda: list(held), clock))
     try:
         yield store
     finally:

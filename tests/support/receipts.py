@@ -13,7 +13,7 @@ import aiohttp
 from depute import Agent, Context, Fail, Message, Part
 from depute.protocol.extensions import RECEIPTS
 from depute.store import served_skills
-from depute.store.sql.shelf import SqlShelf
+from depute.store.sql.key_value import SqlKeyValueStore
 from depute.testing import connect
 from tests.support.ports import reserve_port
 
@@ -104,7 +104,7 @@ async def chain_at(url):
 
 
 def _die(when):
-    put = SqlShelf.put
+    put = SqlKeyValueStore.put
 
     async def fatal_put(shelf, *items):
         if items[0].name.startswith(served_skills.PREFIX):
@@ -113,7 +113,7 @@ def _die(when):
             await put(shelf, *items)
         return os.kill(os.getpid(), 9)
 
-    SqlShelf.put = fatal_put
+    SqlKeyValueStore.put = fatal_put
 
 
 if when := os.environ.get("DIE_AT"):

@@ -9,7 +9,7 @@ import time
 import pytest
 
 from depute import AuthenticationInfo, Client, Context, TaskPushNotificationConfig, TaskState
-from depute.engine.courier import MOST_PER_ORIGIN
+from depute.engine.webhooks.worker import MOST_PER_ORIGIN
 from depute.net.guard import Guard
 from depute.push import posting
 from depute.push.attempts import attempts_of

@@ -8,7 +8,7 @@ import pytest
 
 from depute import DeputeError, SetupError, TaskPushNotificationConfig
 from depute.settings import Settings
-from depute.store.keys import Keyring
+from depute.store.encryption.keys import Keyring
 from depute.testing import connect
 from tests.support.served import eventually
 

@@ -6,7 +6,7 @@ from depute.auth.caller import Caller
 from depute.auth.scheme import Presented
 from depute.protocol.authority import HEADER
 from depute.protocol.errors import UnauthenticatedError
-from depute.store.shelf import Shelf
+from depute.store.key_value import KeyValueStore
 from depute.trust.authority.judge import Judge
 from depute.trust.keys import Key
 from depute.trust.policy import Trust
@@ -17,7 +17,7 @@ class Acting:
     def __init__(self, trust: Trust | None) -> None:
         self._trust = trust
         # By the shelf, since one scheme may guard several agents.
-        self._judges: dict[Shelf, Judge] = {}
+        self._judges: dict[KeyValueStore, Judge] = {}
 
     async def caller(self, presented: Presented, signer: Caller, key: Key) -> Caller:
         if not (token := presented.header(HEADER)):

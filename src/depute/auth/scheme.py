@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from depute.auth.caller import Caller
 from depute.protocol.card import SecurityRequirement, SecurityScheme
 from depute.settings import Settings
-from depute.store.shelf import Shelf
+from depute.store.key_value import KeyValueStore
 
 if TYPE_CHECKING:
     from depute.trust.policy import Trust
@@ -44,7 +44,7 @@ class Presented(NamedTuple):
     settings: Settings
     sent: Callable[[], Sent] | None = None
     # The store's, once the server has started.
-    shelf: Shelf | None = None
+    shelf: KeyValueStore | None = None
     # The nonces that this very request has spent, since `|` and `&` may check a signature twice.
     spent: set[str] | None = None
 

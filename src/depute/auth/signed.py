@@ -10,7 +10,7 @@ from depute.auth.scheme import Presented
 from depute.protocol.card import APIKeySecurityScheme, HTTPAuthSecurityScheme, SecurityScheme
 from depute.protocol.errors import InternalError, SetupError
 from depute.protocol.extensions import SIGNED_REQUESTS
-from depute.store.shelf import Shelf
+from depute.store.key_value import KeyValueStore
 from depute.trust.policy import Source, Trust
 from depute.trust.requests.agent_signature import HEADER, agent_signatory
 from depute.trust.requests.cards import Cards
@@ -43,7 +43,7 @@ class Signed(Scheme):
             raise SetupError("`agent_signature` needs a table: that header names no card.")
         self._takes_agent_signature = agent_signature
         # One for each running server, which has its own outbound guard and store.
-        self._cards: dict[Shelf, Cards] = {}
+        self._cards: dict[KeyValueStore, Cards] = {}
         listed = {} if isinstance(callers, Trust) else callers
         self._table = Table({_caller(who): keys for who, keys in listed.items()})
         self._acting = Acting(self._trust)

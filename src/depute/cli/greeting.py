@@ -11,10 +11,10 @@ import msgspec
 
 from depute.cli.credential_options import credential_options, needs_signature
 from depute.cli.sample import FORMATS, sample
-from depute.engine.skills import Skill
 from depute.net.outbound import Outbound
 from depute.protocol.errors import A2AError
 from depute.protocol.model import Message, Part, Role
+from depute.skills.skill import Skill
 from depute.store import is_memory, shown
 
 if TYPE_CHECKING:

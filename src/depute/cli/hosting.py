@@ -17,13 +17,13 @@ from typing import TYPE_CHECKING, Any, cast
 
 import uvicorn
 
-from depute.server.backlog import Backlog
-from depute.server.connections import Connection, Connections
+from depute.server.uvicorn.backlog import Backlog
+from depute.server.uvicorn.connections import Connection, Connections
 
 if TYPE_CHECKING:
     from depute.registry.app import RegistryApp
     from depute.server.app import App
-    from depute.server.fleet import Fleet
+    from depute.server.multi_agent import MultiAgentApp
     from depute.settings import Settings
 
 log = logging.getLogger("depute")
@@ -42,7 +42,9 @@ _TICKS_A_SWEEP = 5
 class _Server(uvicorn.Server):
     """Leaves signals to `host`, and answers reads and streams until the drain is over."""
 
-    def __init__(self, app: "App | Fleet | RegistryApp", on_start: Callable[[], None]) -> None:
+    def __init__(
+        self, app: "App | MultiAgentApp | RegistryApp", on_start: Callable[[], None]
+    ) -> None:
         super().__init__(
             uvicorn.Config(
                 app,
@@ -62,7 +64,7 @@ class _Server(uvicorn.Server):
         self._connections = Connections(app.settings)
         self._serve_with(Connection)
         if app.settings.uses_tls:
-            from depute.server.tls import TlsConnection, use_tls
+            from depute.server.uvicorn.tls import TlsConnection, use_tls
 
             self._serve_with(TlsConnection)
             use_tls(self.config, app.settings)
@@ -107,7 +109,7 @@ class _Server(uvicorn.Server):
 
 
 def host(
-    app: "App | Fleet | RegistryApp",
+    app: "App | MultiAgentApp | RegistryApp",
     listener: socket.socket,
     on_start: Callable[[], None],
     *,

@@ -8,11 +8,11 @@ import click
 from depute.cli.groups import LazyGroup
 from depute.cli.stored import opened, serve_flags
 from depute.protocol.errors import SetupError
-from depute.push.sealing import reseal, unreadable
 from depute.settings import Settings
-from depute.store import sealing, shelf_secrets
+from depute.store.encryption import items, task_secrets
+from depute.store.encryption.keys import Keyring
+from depute.store.encryption.webhooks import reseal, unreadable
 from depute.store.interface import Store
-from depute.store.keys import Keyring
 
 COMMANDS = {
     "rotate": "Add a key, and seal the stored secrets under it.",
@@ -52,11 +52,11 @@ async def _rotate(settings: Settings, drop_unreadable: bool) -> None:
             for lost in await unreadable(keys, store.webhooks):
                 await store.webhooks.delete(lost.task_id, lost.id)
                 click.echo(f"Deleted the webhook of task {lost.task_id} to {lost.origin}.")
-            for secret in await sealing.unreadable(keys, store.secrets):
+            for secret in await task_secrets.unreadable(keys, store.secrets):
                 await store.secrets.delete(secret.name)
                 if secret.task_id:
                     click.echo(f"Deleted a credential or an OAuth link of task {secret.task_id}.")
-            if gone := await shelf_secrets.unreadable(keys, store.shelf):
+            if gone := await items.unreadable(keys, store.shelf):
                 await store.shelf.delete(*[item.name for item in gone])
                 click.echo(f"Deleted {len(gone)} key(s) and session(s) for sealed messages.")
         await _check_readable(keys, store)
@@ -64,8 +64,8 @@ async def _rotate(settings: Settings, drop_unreadable: bool) -> None:
             keys.add()
             click.echo(f"Added a key to {keys.path}.")
         count = await reseal(keys, store.webhooks)
-        kept = await sealing.reseal(keys, store.secrets)
-        await shelf_secrets.reseal(keys, store.shelf)
+        kept = await task_secrets.reseal(keys, store.secrets)
+        await items.reseal(keys, store.shelf)
     then = "`depute key retire` removes the others" if keys.path else "the others can go"
     click.echo(
         f"Sealed {count} push configuration(s) and {kept} credential(s) or OAuth link(s) under the "
@@ -81,19 +81,19 @@ async def _retire(settings: Settings) -> None:
         await _check_readable(keys, store)
         # A server may have been sealing under an old key just as the new one came.
         await reseal(keys, store.webhooks)
-        await sealing.reseal(keys, store.secrets)
-        await shelf_secrets.reseal(keys, store.shelf)
+        await task_secrets.reseal(keys, store.secrets)
+        await items.reseal(keys, store.shelf)
         click.echo(f"Removed {keys.retire()} old key(s) from {keys.path}.")
 
 
 async def _check_readable(keys: Keyring, store: Store) -> None:
     lost = [
         *await unreadable(keys, store.webhooks),
-        *await sealing.unreadable(keys, store.secrets),
-        *await shelf_secrets.unreadable(keys, store.shelf),
+        *await task_secrets.unreadable(keys, store.secrets),
+        *await items.unreadable(keys, store.shelf),
     ]
     if lost:
         raise SetupError(
             f"No key in {keys.path or '--secret-key'} opens {len(lost)} of the stored push "
-            f"configurations and credentials, so nothing was changed. {sealing.REMEDY}"
+            f"configurations and credentials, so nothing was changed. {task_secrets.REMEDY}"
         )

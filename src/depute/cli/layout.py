@@ -5,8 +5,8 @@ import re
 
 from depute.agent import Agent
 from depute.protocol.errors import SetupError
-from depute.server.access import is_loopback
 from depute.server.app import App
+from depute.server.local_access import is_loopback
 from depute.settings import Settings
 
 

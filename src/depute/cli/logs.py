@@ -7,8 +7,8 @@ import sys
 from datetime import UTC, datetime
 
 from depute.cli.escapes import safe_text
-from depute.engine.concern import concern
-from depute.engine.veil import current_veil
+from depute.engine.authorization.redaction import current_veil
+from depute.observability.log_context import log_context
 
 # Whatever else a record has was given to it as `extra`.
 _STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime", "color_message"}
@@ -16,7 +16,7 @@ _STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime", "color_mess
 
 def _ids(record: logging.LogRecord) -> tuple[str, str, str]:
     # A commit is shared, though it runs in the context of the task that came to it first.
-    return ("", "", "") if record.name == "depute.store" else concern.get()
+    return ("", "", "") if record.name == "depute.store" else log_context.get()
 
 
 def _masked(text: str) -> str:

@@ -14,9 +14,9 @@ from depute.cli.layout import apps_of
 from depute.cli.logs import announce, set_up_logging
 from depute.cli.target import Target
 from depute.cli.workers import SPAWN, Supervisor
-from depute.engine.tally import CELLS, Tally
+from depute.observability.counters import CELLS, Counters
 from depute.server.app import App
-from depute.server.fleet import Fleet
+from depute.server.multi_agent import MultiAgentApp
 from depute.settings import Settings
 from depute.tracing.export import exporting
 
@@ -62,7 +62,7 @@ def _work(
 ) -> None:
     def join(apps: list[App]) -> None:
         for app, (grpc_port, rows) in zip(apps, shared, strict=True):
-            app._join_workers(Tally(rows, number), grpc_port, locks)
+            app._join_workers(Counters(rows, number), grpc_port, locks)
 
     _serve(plan, tell, len(shared[0].rows), join)
 
@@ -89,4 +89,4 @@ def _serve(
         tell("\n".join(each))
 
     with exporting(",".join(agent.id for agent in agents)):
-        host(apps.get("") or Fleet(apps), plan.listener, greet, is_worker=workers > 1)
+        host(apps.get("") or MultiAgentApp(apps), plan.listener, greet, is_worker=workers > 1)

@@ -11,7 +11,7 @@ from depute.protocol.errors import SetupError
 from depute.protocol.ids import new_id
 from depute.settings import SETTINGS, Settings
 from depute.store import is_memory, open_store, sqlite_path
-from depute.store.interface import Holder
+from depute.store.interface import LeaseHolder
 from depute.store.sql.store import SqlStore
 
 
@@ -31,7 +31,7 @@ def check_reachable(settings: Settings, *, create: bool = False) -> None:
 async def opened(settings: Settings, *, create: bool = False) -> AsyncIterator[SqlStore]:
     """Servers may be using it meanwhile. A file that is not there is made only with `create`."""
     check_reachable(settings, create=create)
-    store = await open_store(settings.store, Holder(new_id(), settings.lease, list, time.time))
+    store = await open_store(settings.store, LeaseHolder(new_id(), settings.lease, list, time.time))
     assert isinstance(store, SqlStore)
     try:
         yield store

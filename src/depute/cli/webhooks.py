@@ -11,8 +11,8 @@ from depute.cli.page import Page
 from depute.cli.stored import opened, serve_flags
 from depute.protocol.errors import SetupError, quoted
 from depute.push.attempts import attempts_of
-from depute.push.sealing import pages
 from depute.settings import Settings
+from depute.store.encryption.webhooks import pages
 from depute.store.webhooks import Webhook, Webhooks
 
 COMMANDS = {

@@ -16,7 +16,7 @@ from depute.protocol import protojson
 from depute.protocol import requests as r
 from depute.protocol.extensions import SEALED
 from depute.protocol.wires import Wire, wires
-from depute.store.keys import read_secret
+from depute.store.encryption.keys import read_secret
 from depute.trust.sealed import delegator
 from depute.trust.sealed import frames as f
 from depute.trust.sealed.ratchet import KEY_BYTES, Party, Session

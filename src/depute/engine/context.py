@@ -7,16 +7,18 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from depute.auth.oauth_app import OAuthApp
 from depute.client.match import Match
-from depute.engine import authorizing, conversation, results, steps, waits
-from depute.engine.arguments import Arguments, digest_of
-from depute.engine.calls import Call, Digests
-from depute.engine.durable import make_call, perform_call
-from depute.engine.grants import REQUEST
-from depute.engine.host import Host
+from depute.engine import conversation, steps, waits
+from depute.engine.authorization import authorize
+from depute.engine.authorization.grants import REQUEST
+from depute.engine.durable_calls import make_call, perform_call
+from depute.engine.fingerprints.arguments import Arguments, digest_of
 from depute.engine.log import Key, Origin
 from depute.engine.outages import patiently
+from depute.engine.replay.calls import Digests, DurableCall
 from depute.engine.run import Run
-from depute.engine.tries import Step, current_try
+from depute.engine.runtime import Runtime
+from depute.engine.steps import Step, current_try
+from depute.engine.values import storage
 from depute.protocol import durations
 from depute.protocol.authority import Limits
 from depute.protocol.durations import Duration, seconds
@@ -43,7 +45,7 @@ class Context:
 
     def __init__(
         self,
-        host: Host,
+        host: Runtime,
         scope: Scope,
         message: Message,
         origin: Origin,
@@ -220,7 +222,7 @@ class Context:
         parts = to_parts(reason)
         limit = None if timeout is None else seconds(timeout, "A request's timeout")
         call = self._question(run, REQUEST, name, reason, parts)
-        return perform_call(run, call, partial(authorizing.authorize, run, parts, oauth, limit))
+        return perform_call(run, call, partial(authorize.authorize, run, parts, oauth, limit))
 
     def sleep(self, seconds: Duration, *, name: str | None = None) -> Pending[None]:
         """Wait on a timer that survives restarts."""
@@ -253,8 +255,8 @@ class Context:
         `authorize` is refused in a value or an answer, unless `share_credentials` is true.
         """
         # Late, so that an agent which calls no other never loads the client.
-        from depute.engine import delegation
-        from depute.engine.errand import Errand, first_message
+        from depute.engine.delegation import delegate
+        from depute.engine.delegation.request import DelegationRequest, first_message
 
         run = self._waiting_run("delegate")
         if limits and scopes is None:
@@ -268,7 +270,7 @@ class Context:
         call = self._call(run, "delegate", name, args)
         if isinstance(scopes, str):
             scopes = scopes.split()
-        errand = Errand(
+        errand = DelegationRequest(
             call=call,
             message=message,
             timeout=limit,
@@ -277,7 +279,7 @@ class Context:
             limits=limits or {},
             share_credentials=share_credentials,
         )
-        return perform_call(run, call, lambda _: delegation.delegate(run, agent, errand))
+        return perform_call(run, call, lambda _: delegate.delegate(run, agent, errand))
 
     def conversation(self, limit: int = 50) -> Pending[list[Message]]:
         """The messages and text results of the caller's earlier tasks here, oldest first."""
@@ -296,7 +298,7 @@ class Context:
         async def result() -> Any:
             record = await patiently(conversation.earlier_result, *args)
             hints = (into, run.fn, run.host.outbound)
-            return record and await results.restore(run.host, record, hints, accept=True)
+            return record and await storage.restore(run.host, record, hints, accept=True)
 
         step = Step(fn=result, into=into | None)
         call = self._call(run, "look-up", f"earlier {name}", {})
@@ -325,7 +327,7 @@ class Context:
 
     def _question(
         self, run: Run, kind: str, name: str | None, text: Any, parts: list[Part]
-    ) -> Call:
+    ) -> DurableCall:
         if name is None:
             call = self._call(
                 run, kind, text if isinstance(text, str) else encode(parts).decode(), {}
@@ -335,7 +337,7 @@ class Context:
         call.is_unnamed, call.may_differ = name is None, name is not None
         return call
 
-    def _call(self, run: Run, kind: str, name: str, args: Digests) -> Call:
+    def _call(self, run: Run, kind: str, name: str, args: Digests) -> DurableCall:
         is_inner = current_try.get() is not None
         name = self._scoped(_checked(kind, name))
         return make_call(run, kind, name, args, is_inner=is_inner)

@@ -8,19 +8,19 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from depute.engine.calling import call, iterate
-from depute.engine.concern import concern
+from depute.engine.callables import call, iterate
 from depute.engine.context import Context
-from depute.engine.downloads import Downloads, keep_files
-from depute.engine.host import Host
+from depute.engine.errors import Reject, conceal, printable, verdict_in
 from depute.engine.log import Subject
-from depute.engine.outcomes import Reject, conceal, printable, verdict_in
 from depute.engine.run import Run
-from depute.engine.skills import Skill
+from depute.engine.runtime import Runtime
+from depute.engine.values.downloads import Downloads, keep_files
 from depute.net.file import current_cache
+from depute.observability.log_context import log_context
 from depute.protocol.errors import InternalError, InvalidParamsError
 from depute.protocol.model import Artifact, Message, Part
 from depute.protocol.values import checked, to_parts
+from depute.skills.skill import Skill
 
 Arguments = dict[str, Any]
 
@@ -68,11 +68,11 @@ async def _stream(run: Run, values: AsyncIterator[Any]) -> None:
 
 
 async def answer_directly(
-    host: Host, skill: Skill, arguments: Arguments, context_id: str
+    host: Runtime, skill: Skill, arguments: Arguments, context_id: str
 ) -> Message:
     """Run a direct skill. With no task to end, its failures are errors."""
     limit = asyncio.timeout(skill.timeout)
-    before = concern.set((host.agent_id, "", context_id))
+    before = log_context.set((host.agent_id, "", context_id))
     try:
         async with limit:
             value = await call(host.threads, skill.fn, **arguments)
@@ -92,7 +92,7 @@ async def answer_directly(
             raise InternalError(f"The skill timed out after {skill.timeout:g} s.") from None
         raise InternalError(conceal(error, f"Skill {skill.id!r}")) from None
     finally:
-        concern.reset(before)
+        log_context.reset(before)
     return reply
 
 

@@ -11,7 +11,7 @@ from depute.protocol.model import Task, TaskStatus
 from depute.protocol.protojson import decode, encode
 from depute.protocol.requests import ListTasksRequest, ListTasksResponse
 from depute.protocol.states import TaskState
-from depute.store.interface import Place, Query, Row, Scope, Store
+from depute.store.interface import Cursor, Query, Row, Scope, Store
 
 DEFAULT_PAGE, LARGEST_PAGE = 50, 100
 # A page of very large tasks ends early, as the specification allows.
@@ -70,14 +70,14 @@ def _mark(scope: Scope) -> str:
     return hashlib.blake2b(encode(scope), digest_size=4).hexdigest()
 
 
-def _token_of(place: Place, scope: Scope) -> str:
+def _token_of(place: Cursor, scope: Scope) -> str:
     return base64.urlsafe_b64encode(encode((_mark(scope), place))).decode().rstrip("=")
 
 
-def _place_of(token: str, scope: Scope) -> Place:
+def _place_of(token: str, scope: Scope) -> Cursor:
     try:
         mark, place = msgspec.json.decode(
-            base64.urlsafe_b64decode(token + "=="), type=tuple[str, Place]
+            base64.urlsafe_b64decode(token + "=="), type=tuple[str, Cursor]
         )
         if mark == _mark(scope):
             return place

@@ -15,11 +15,11 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from depute.engine.chunks import Chunks
-from depute.engine.journal import Journal
 from depute.engine.log import ARTIFACT, Entry, Key, Redo, read_log
+from depute.engine.log_writer import LogWriter
 from depute.engine.outages import patiently
-from depute.engine.past import Past
+from depute.engine.replay.chunks import Chunks
+from depute.engine.replay.state import ReplayState
 from depute.protocol.extensions import SEPARATE_TEXTS
 from depute.protocol.model import Artifact, Part, TaskArtifactUpdateEvent, seems_cut
 from depute.protocol.snapshot import join_chunks
@@ -61,7 +61,7 @@ class _Held(NamedTuple):
 
 
 class Output:
-    def __init__(self, journal: Journal, past: Past) -> None:
+    def __init__(self, journal: LogWriter, past: ReplayState) -> None:
         self._journal = journal
         self._past = past
         self._uses: dict[str, int] = {}

@@ -1,12 +1,19 @@
-"""When a run whose calls all wait may let go of its task, and what it then leaves behind."""
+"""What a run's calls are waiting for, and when the run may let go of its task."""
 
-from depute.engine.activity import Wait
-from depute.engine.awaiting import Kind
-from depute.engine.journal import Journal
-from depute.engine.log import Entry, Mark, Record
-from depute.engine.order import Order
-from depute.engine.past import Past
+import asyncio
+import contextlib
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from depute.engine.log import Entry, Key, Mark, Record
+from depute.engine.log_writer import LogWriter
+from depute.engine.replay.awaiting import Kind
+from depute.engine.replay.calls import DurableCall
+from depute.engine.replay.order import Order
+from depute.engine.replay.state import ReplayState
 from depute.protocol.errors import SetupError
+from depute.protocol.model import Message
 from depute.protocol.states import TaskState
 
 # An event or a queue may be fed by a thread or a callback. If a timer is this near, parking would
@@ -14,7 +21,129 @@ from depute.protocol.states import TaskState
 _NEAR_SECONDS = 60.0
 
 
-def is_over(wait: Wait, past: Past) -> bool:
+@dataclass(eq=False, kw_only=True)
+class Wait:
+    """A call that waits for a time, or for the answer to `question`, or for either."""
+
+    call: DurableCall
+    # What the question is recorded under when it is put.
+    key: Key
+    until: float | None = None
+    question: Message | None = None
+    state: TaskState = TaskState.INPUT_REQUIRED
+    # Seconds that the question may stay open, counted from when it is first put.
+    patience: float | None = None
+    # If given, the wait also ends once the task has had more nudges than this.
+    nudges: int | None = None
+    over: "asyncio.Future[None]" = field(
+        default_factory=lambda: asyncio.get_running_loop().create_future()
+    )
+
+    def end(self) -> None:
+        if not self.over.done():
+            self.over.set_result(None)
+
+
+class Activity:
+    """Keeps a run's timers, and its running time."""
+
+    def __init__(self) -> None:
+        # Those that the task may park in.
+        self.waits: list[Wait] = []
+        self.steps = 0
+        # Short waits and open questions, whose time is not running time.
+        self._naps = 0
+        # For each nap and timed wait: when it ends by the agent's clock, and its timer.
+        self._alarms: dict[Wait, tuple[float, asyncio.TimerHandle]] = {}
+        self._ran = 0.0
+        self._running_since: float | None = time.monotonic()
+
+    @property
+    def ran(self) -> float:
+        since = self._running_since
+        return self._ran if since is None else self._ran + time.monotonic() - since
+
+    def count_step(self, change: int) -> None:
+        """A step has begun (1) or ended (-1)."""
+        self.steps += change
+        if self._naps:
+            self._set_stopwatch()
+
+    @contextlib.contextmanager
+    def step(self) -> Iterator[None]:
+        self.count_step(1)
+        try:
+            yield
+        finally:
+            self.count_step(-1)
+
+    @contextlib.contextmanager
+    def napping(self) -> Iterator[None]:
+        self._naps += 1
+        self._set_stopwatch()
+        try:
+            yield
+        finally:
+            self._naps -= 1
+            self._set_stopwatch()
+
+    async def nap(self, wait: Wait, now: float) -> None:
+        """A wait that is too short to park in."""
+        with self.napping():
+            await self._await(wait, now)
+
+    async def wait(self, wait: Wait, now: float) -> None:
+        self.waits.append(wait)
+        wait.call.is_idle = True
+        try:
+            with self.napping() if wait.question else contextlib.nullcontext():
+                await self._await(wait, now)
+        finally:
+            wait.call.is_idle = False
+            self.waits.remove(wait)
+
+    async def _await(self, wait: Wait, now: float) -> None:
+        self.set_alarm(wait, now)
+        try:
+            await wait.over
+        finally:
+            if wait in self._alarms:
+                self._alarms.pop(wait)[1].cancel()
+
+    def set_alarm(self, wait: Wait, now: float) -> None:
+        if wait in self._alarms:
+            self._alarms[wait][1].cancel()
+        if wait.until is not None:
+            timer = asyncio.get_running_loop().call_later(wait.until - now, wait.end)
+            self._alarms[wait] = wait.until, timer
+
+    def stop_timers(self) -> None:
+        """For a task that has ended, time stands still."""
+        for wait in self.waits:
+            if wait in self._alarms:
+                self._alarms.pop(wait)[1].cancel()
+
+    def set_alarms(self, now: float) -> None:
+        """Set every timer afresh, for the clock has been moved."""
+        for wait in self._alarms:
+            self.set_alarm(wait, now)
+
+    @property
+    def alarms(self) -> list[float]:
+        """When the timers that are set will end."""
+        return [until for wait, (until, _) in self._alarms.items() if not wait.over.done()]
+
+    @property
+    def waiting_calls(self) -> set[DurableCall]:
+        """Those in a wait or a nap that has not ended."""
+        return {wait.call for wait in (*self.waits, *self._alarms) if not wait.over.done()}
+
+    def _set_stopwatch(self) -> None:
+        self._ran = self.ran
+        self._running_since = None if self._naps and not self.steps else time.monotonic()
+
+
+def is_over(wait: Wait, past: ReplayState) -> bool:
     """Whether what a wait is for has reached the log."""
     is_answered = wait.question is not None and wait.question.message_id in past.answers
     return is_answered or (wait.nudges is not None and past.nudges > wait.nudges)
@@ -38,14 +167,14 @@ def may_park(order: Order, waits: list[Wait], now: float) -> bool:
     )
 
 
-def next_question(waits: list[Wait], journal: Journal) -> Wait | None:
+def next_question(waits: list[Wait], journal: LogWriter) -> Wait | None:
     """The wait whose question is to be put, unless one is open."""
     asking = [(wait, wait.question) for wait in waits if wait.question]
     is_open = any(journal.is_asking(question) for _, question in asking)
     return asking[0][0] if asking and not is_open else None
 
 
-def check_no_deadline(wait: Wait, order: Order, past: Past) -> bool:
+def check_no_deadline(wait: Wait, order: Order, past: ReplayState) -> bool:
     """End a wait with an error if `asyncio.timeout` limits a question that has yet to be put."""
     call = wait.call
     is_first = call.key.kind != "delegate" and call.key not in past.records
@@ -67,7 +196,7 @@ def question_record(wait: Wait, now: float) -> Record:
     return Record(key=wait.key, at=now, value=wait.question.message_id, until=wait.until)
 
 
-def closing_entries(waits: list[Wait], journal: Journal, mark: Mark, now: float) -> list[Entry]:
+def closing_entries(waits: list[Wait], journal: LogWriter, mark: Mark, now: float) -> list[Entry]:
     """Those that put the first question, or that close one which the skill has not come to."""
     if wait := next_question(waits, journal):
         record = Entry(record=question_record(wait, now), mark=mark)

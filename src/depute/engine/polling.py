@@ -4,8 +4,8 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable
 
+from depute.engine.errors import log
 from depute.engine.outages import RETRY_SECONDS
-from depute.engine.outcomes import log
 from depute.store.interface import OutageError
 
 _MAX_RETRY_SECONDS = 5.0

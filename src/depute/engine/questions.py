@@ -8,8 +8,6 @@ from typing import Any
 
 from msgspec import UNSET
 
-from depute.engine.annotations import core
-from depute.engine.inputs import is_files, json_reader, reader, schema_of
 from depute.engine.log import Entry, Subject
 from depute.net.outbound import Outbound
 from depute.protocol import structured_input as wire
@@ -19,6 +17,8 @@ from depute.protocol.model import JsonObject, Message, Part, TaskStatus
 from depute.protocol.states import TaskState
 from depute.protocol.structured_input import Question
 from depute.protocol.values import codec
+from depute.skills.annotations import core
+from depute.skills.input import is_files, json_reader, reader, schema_of
 
 _NOT_TAKEN = "That answer was not taken"
 _FOR_ANOTHER = f"{_NOT_TAKEN}: it is for another question. This one is open now."

@@ -1,12 +1,37 @@
-"""Finds the tasks that a crash, or a clock that went back, would leave waiting."""
+"""Finds the tasks that a crash has left, and which of them, if any, caused it.
 
+A task that has been through one crash simply runs again. After a second with no new record it is a
+suspect, and each process runs one batch of suspects at a time: first all of one skill's, and after
+each further crash a quarter of those that were in it. A new record clears a suspect.
+
+A batch of one is put in isolation: for a moment nothing else starts. Only a crash before anything
+else has started is a strike against it. A task that was running already can cause two strikes
+before it is a suspect itself, so the third is proof.
+"""
+
+import math
 import time
+from collections import defaultdict
 from collections.abc import Callable
 
-from depute.engine.host import Host
-from depute.engine.outcomes import log
-from depute.engine.suspects import SUSPECT_CRASHES, Suspects
+import msgspec
+
+from depute.engine.errors import log
+from depute.engine.runtime import Runtime
 from depute.store.interface import Orphan, Row
+from depute.store.key_value import Item
+
+SUSPECT_CRASHES = 2
+MAX_STRIKES = 3
+# A task is paused after this many crashes, if they have neither cleared it nor proved its fault.
+MAX_CRASHES = 16
+
+# How long other tasks wait for a suspect in isolation. It doubles with each crash.
+_ISOLATION_SECONDS, _MAX_ISOLATION_SECONDS = 2.0, 60.0
+# How long the next batch waits for one that is still in its steps. Each crash makes it four times
+# as long, so that in the end it outlasts the time that the culprit takes to crash.
+_BATCH_SECONDS = 30.0
+_KEPT_SECONDS = 30 * 86400
 
 LOOK_SECONDS = 0.25
 # A look passes over every task in the queue, so one that is slow is made seldom.
@@ -16,8 +41,112 @@ _MAX_REST_SECONDS = 5.0
 _MIN_JUMP_SECONDS = 1.0
 
 
+class _Strikes(msgspec.Struct):
+    """An item of the shelf. It is raised before a run in isolation, as a crash writes nothing."""
+
+    # The task's epoch before the first of its crashes in a row, which names that row.
+    since: int
+    count: int
+
+
+class Suspects:
+    """`is_unproven` says whether a task runs in this process, and has yet to commit a record."""
+
+    def __init__(self, host: Runtime, is_unproven: Callable[[str], bool]) -> None:
+        self._host = host
+        self._is_unproven = is_unproven
+        # What is left to claim of the present batch.
+        self._batch: list[Orphan] = []
+        self._running: list[str] = []
+        # The skill and the number of crashes of the last batch, and its size.
+        self._last: tuple[tuple[str, int], int] | None = None
+        self._next_batch_at = 0.0
+        self._isolated: Row | None = None
+        self._isolated_until = 0.0
+        self._guilty: set[str] = set()
+
+    @property
+    def has_isolated(self) -> bool:
+        """Whether a crash now would be a strike. If so, `end_isolation` comes before any start."""
+        return self._isolated is not None and self._is_unproven(self._isolated.id)
+
+    @property
+    def blocks_others(self) -> bool:
+        return self.has_isolated and time.monotonic() < self._isolated_until
+
+    def is_guilty(self, task_id: str) -> bool:
+        """Ask once about a task that `claim` has given."""
+        is_guilty = task_id in self._guilty
+        self._guilty.discard(task_id)
+        return is_guilty
+
+    async def claim(self, waiting: list[Orphan], limit: int) -> list[Row]:
+        """Lease the suspects whose turn it is."""
+        self._running = list(filter(self._is_unproven, self._running))
+        self._isolated = self._isolated if self.has_isolated else None
+        is_alone = False
+        if not self._batch:
+            if not waiting or (self._running and time.monotonic() < self._next_batch_at):
+                return []
+            self._choose(waiting)
+            is_alone = len(self._batch) == 1 and not self._running
+        chosen, self._batch = self._batch[:limit], self._batch[limit:]
+        for each in set(chosen).intersection(waiting):
+            waiting.remove(each)
+        rows = await self._host.store.claim_orphans(chosen)
+        if rows:
+            await self.end_isolation()
+            if is_alone:
+                await self._isolate(rows[0])
+        self._running += [row.id for row in rows]
+        return rows
+
+    def _choose(self, waiting: list[Orphan]) -> None:
+        groups: dict[tuple[str, int], list[Orphan]] = defaultdict(list)
+        for each in waiting:
+            groups[each.skill, each.crashes].append(each)
+        # The smallest group is the quickest to settle, and has the culprit if it was just split.
+        group = min(groups, key=lambda it: (len(groups[it]), it[1]))
+        size, further_crashes = len(groups[group]), group[1] - SUSPECT_CRASHES
+        if self._last and self._last[0] == group:
+            size = 2 * self._last[1]  # since that many did no harm
+        elif further_crashes:
+            size = math.ceil(size / 4)
+        self._batch, self._last = groups[group][:size], (group, size)
+        self._next_batch_at = time.monotonic() + _BATCH_SECONDS * 4**further_crashes
+
+    async def _isolate(self, row: Row) -> None:
+        if await self._add_strikes(row, 1) > MAX_STRIKES:
+            self._guilty.add(row.id)
+            return
+        seconds = _ISOLATION_SECONDS * 2 ** (row.deaths - SUSPECT_CRASHES)
+        seconds = min(seconds, _MAX_ISOLATION_SECONDS)
+        self._isolated, self._isolated_until = row, time.monotonic() + seconds
+        log.warning(
+            "Task %s may be what kills the server. To find out, no other starts for up to %g s.",
+            *(row.id, seconds),
+        )
+
+    async def end_isolation(self) -> None:
+        """Come here before another task starts, after which a crash proves nothing."""
+        if self._isolated and self.has_isolated:
+            await self._add_strikes(self._isolated, -1)
+        self._isolated = None
+
+    async def _add_strikes(self, row: Row, change: int) -> int:
+        shelf, name = self._host.store.shelf, f"strikes/{row.id}"
+        strikes = _Strikes(row.epoch - row.deaths, change)
+        item = await shelf.get(name)
+        known = item and msgspec.json.decode(item.value, type=_Strikes)
+        if known and known.since == strikes.since:
+            strikes.count += known.count
+        value, expires = msgspec.json.encode(strikes), self._host.clock() + _KEPT_SECONDS
+        await shelf.put(Item(name, value, item.stamp if item else "", expires))
+        return strikes.count
+
+
 class Recovery:
-    def __init__(self, host: Host, suspects: Suspects, on_find: Callable[[], None]) -> None:
+    def __init__(self, host: Runtime, suspects: Suspects, on_find: Callable[[], None]) -> None:
         self._host = host
         self._suspects = suspects
         self._on_find = on_find

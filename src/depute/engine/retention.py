@@ -2,9 +2,9 @@
 
 from contextlib import AbstractAsyncContextManager, nullcontext
 
-from depute.engine.host import Host
-from depute.engine.outcomes import log
+from depute.engine.errors import log
 from depute.engine.polling import Poller
+from depute.engine.runtime import Runtime
 from depute.store.interface import OutageError
 
 # How much longer a task stays for a parent that has not come for its result, or for webhooks
@@ -13,13 +13,13 @@ WANTED_SECONDS = 7 * 86400
 _LONGEST_PAUSE_SECONDS = 60
 
 
-async def sweep(host: Host) -> None:
+async def sweep(host: Runtime) -> None:
     if host.settings.retention is not None:
         before = host.clock() - host.settings.retention
         await host.store.remove_ended(host.agent_id, before, before - WANTED_SECONDS)
 
 
-def sweeping(host: Host) -> AbstractAsyncContextManager[None]:
+def sweeping(host: Runtime) -> AbstractAsyncContextManager[None]:
     """Sweep now and then for as long as the block lasts."""
     if host.settings.retention is None:
         return nullcontext()

@@ -8,20 +8,22 @@ from typing import TYPE_CHECKING, NoReturn
 
 from msgspec.structs import replace
 
-from depute.engine import parking, pausing, standing
-from depute.engine.activity import Activity, Wait
-from depute.engine.arguments import Surroundings
-from depute.engine.branches import MAIN, Branch
-from depute.engine.calls import describe
-from depute.engine.host import Host
-from depute.engine.journal import Journal, LeaseLost
+from depute.engine import parking
+from depute.engine.errors import conceal, log, printable, verdict_in
+from depute.engine.fingerprints.arguments import Surroundings
 from depute.engine.log import Entry, Finding, Pause, Record
-from depute.engine.order import Order
+from depute.engine.log_writer import LeaseLost, LogWriter
 from depute.engine.outages import patiently
-from depute.engine.outcomes import conceal, log, printable, verdict_in
 from depute.engine.output import Output
-from depute.engine.past import FINISHED, Past
+from depute.engine.parking import Activity, Wait
+from depute.engine.pausing import pause
+from depute.engine.replay.branches import MAIN, Branch
+from depute.engine.replay.calls import describe
+from depute.engine.replay.order import Order
+from depute.engine.replay.state import FINISHED, ReplayState
 from depute.engine.run_states import TRANSITIONS, RunState
+from depute.engine.runtime import Runtime
+from depute.extensions import authority as standing
 from depute.protocol.authority import Authority
 from depute.protocol.errors import UnavailableError
 from depute.protocol.model import Message, Part
@@ -30,7 +32,7 @@ from depute.store.interface import Segment
 from depute.store.secrets import Secret
 
 if TYPE_CHECKING:
-    from depute.engine.skills import Skill
+    from depute.skills.skill import Skill
 
 # How long a cancelled coroutine gets before its run goes on without it: to unwind, when nothing
 # more is recorded, and to run its cleanup steps, when the task has ended.
@@ -49,9 +51,9 @@ class Run:
 
     def __init__(
         self,
-        host: Host,
-        journal: Journal,
-        past: Past,
+        host: Runtime,
+        journal: LogWriter,
+        past: ReplayState,
         skill: "Skill",
         *,
         resume: bool,
@@ -448,7 +450,7 @@ class Run:
         now, journal, waits = self.host.clock(), self.journal, self._parked
         if self.state is RunState.PAUSING and isinstance(self._divergence, Pause):
             why = replace(self._divergence, code=self.host.code.version)
-            entries, self.due = pausing.pause(journal, why, now)
+            entries, self.due = pause.pause(journal, why, now)
             return entries
         if not waits or journal.ended or any(parking.is_over(wait, self.past) for wait in waits):
             self.due = max(now, self._not_before)

@@ -9,18 +9,18 @@ from msgspec.structs import replace
 
 from depute import tracing
 from depute.auth.caller import Caller, identity
-from depute.engine.following import TaskFollower
-from depute.engine.grants import Grants
-from depute.engine.host import Host
-from depute.engine.intake import Accepted, Intake, check_anonymous_context
-from depute.engine.links import Redirects
+from depute.engine.authorization.grants import Grants
+from depute.engine.authorization.oauth_links import Redirects
+from depute.engine.delegation.wakeups import Wakeups
+from depute.engine.errors import conceal
 from depute.engine.listing import list_tasks
 from depute.engine.log import STATUS, Entry, Origin, apply, read_log, read_snapshot
-from depute.engine.outcomes import conceal
-from depute.engine.push_configs import PushConfigs, Wanted
-from depute.engine.runner import Runner
+from depute.engine.runtime import Runtime
+from depute.engine.submit import Accepted, Submitter, check_anonymous_context
+from depute.engine.subscriptions import CallerSubscription
 from depute.engine.tenants import tenant_of, was_begun_without_tenants
-from depute.engine.waking import Waking
+from depute.engine.webhooks.configs import PushConfigs, RequestedWebhook
+from depute.engine.worker import Worker
 from depute.protocol import requests as r
 from depute.protocol.card import AgentCard, AgentExtension
 from depute.protocol.errors import (
@@ -52,7 +52,7 @@ Stream = AsyncGenerator[Batch, None]
 _DEFAULTS = r.SendMessageConfiguration()
 
 
-class Call(Struct, frozen=True):
+class RequestInfo(Struct, frozen=True):
     """What a request says beside its body."""
 
     extensions: tuple[str, ...] = ()
@@ -72,17 +72,21 @@ class Service:
     sealing: AgentExtension | None = None
 
     def __init__(
-        self, host: Host, runner: Runner, configs: PushConfigs, extensions: Sequence[AgentExtension]
+        self,
+        host: Runtime,
+        runner: Worker,
+        configs: PushConfigs,
+        extensions: Sequence[AgentExtension],
     ) -> None:
         self._host = host
         self._configs = configs
-        self._intake = Intake(host, runner, configs)
-        self.waking = Waking(host, self._intake.nudge)
+        self._intake = Submitter(host, runner, configs)
+        self.waking = Wakeups(host, self._intake.nudge)
         self.grants = Grants(host.agent_id, host.store, host.keys, host.clock, self._intake.write)
         self.redirects = Redirects(host, self.grants, self._intake.nudge)
         self._extensions = [each.uri for each in extensions]
         self._required = [each.uri for each in extensions if each.required]
-        self._calls: dict[str, Callable[[Any, Scope, Call], Awaitable[Model]]] = {
+        self._calls: dict[str, Callable[[Any, Scope, RequestInfo], Awaitable[Model]]] = {
             "SendMessage": self._send_message,
             "GetTask": self._get_task,
             "ListTasks": self._list_tasks,
@@ -93,7 +97,7 @@ class Service:
             "DeleteTaskPushNotificationConfig": self._delete_push_config,
             "GetExtendedAgentCard": _extended_card,
         }
-        self._streams: dict[str, Callable[[Any, Scope, Call], Stream]] = {
+        self._streams: dict[str, Callable[[Any, Scope, RequestInfo], Stream]] = {
             "SendStreamingMessage": self._send_streaming_message,
             "SubscribeToTask": self._subscribe_to_task,
         }
@@ -101,7 +105,9 @@ class Service:
             self._calls = {name: receipts.on_call(each) for name, each in self._calls.items()}
             self._streams = {name: receipts.on_stream(each) for name, each in self._streams.items()}
 
-    def admit(self, header: str, shape: str | None, extensions: Iterable[str], known: Call) -> Call:
+    def admit(
+        self, header: str, shape: str | None, extensions: Iterable[str], known: RequestInfo
+    ) -> RequestInfo:
         """Check a request's `A2A-Version` against its shape, and its `A2A-Extensions`.
 
         `known` has what the binding has found out already.
@@ -115,15 +121,17 @@ class Service:
                     metadata={"extension": uri},
                 )
         active = tuple(filter(wanted.__contains__, self._extensions))
-        return Call(active, known.last_event_id, version, known.caller, known.extended_card)
+        return RequestInfo(active, known.last_event_id, version, known.caller, known.extended_card)
 
-    def traced(self, call: Call, binding: str, wire: Wire, header: Callable[[str], str]) -> Call:
+    def traced(
+        self, call: RequestInfo, binding: str, wire: Wire, header: Callable[[str], str]
+    ) -> RequestInfo:
         """The call with a span in its caller's trace. Only for when tracing is on."""
         assert tracing.tracer
         span = tracing.tracer.serving(binding, wire, header, self._host.agent_id)
         return replace(call, span=span)
 
-    async def call(self, operation: Operation, request: Model, call: Call) -> Model:
+    async def call(self, operation: Operation, request: Model, call: RequestInfo) -> Model:
         """Perform an operation that has one response. Raises only `A2AError`."""
         if span := call.span:
             return await span.call(request, self.call(operation, request, replace(call, span=None)))
@@ -138,12 +146,12 @@ class Service:
         except Exception as error:
             raise InternalError(conceal(error, operation.name)) from None
 
-    def stream(self, operation: Operation, request: Model, call: Call) -> Stream:
+    def stream(self, operation: Operation, request: Model, call: RequestInfo) -> Stream:
         """Perform an operation that streams. Raises only `A2AError`."""
         batches = self._stream(operation, request, call)
         return call.span.stream(request, batches) if call.span else batches
 
-    async def _stream(self, operation: Operation, request: Model, call: Call) -> Stream:
+    async def _stream(self, operation: Operation, request: Model, call: RequestInfo) -> Stream:
         try:
             try:
                 scope = self._scope(request, call)
@@ -159,14 +167,14 @@ class Service:
         except Exception as error:
             raise InternalError(conceal(error, operation.name)) from None
 
-    def _scope(self, request: Any, call: Call) -> Scope:
+    def _scope(self, request: Any, call: RequestInfo) -> Scope:
         host = self._host
         # The extended card is how a caller of several tenants may first learn of the agent.
         is_exempt = isinstance(request, r.GetExtendedAgentCardRequest) and not request.tenant
         tenant = "" if is_exempt else tenant_of(request.tenant, call.caller, host.tenants)
         return Scope(host.agent_id, tenant, _owner(call))
 
-    async def _scope_of_task(self, request: Any, call: Call, refusal: A2AError) -> Scope:
+    async def _scope_of_task(self, request: Any, call: RequestInfo, refusal: A2AError) -> Scope:
         """For a tenant that the caller may not name, in which one task may be its own even so."""
         named = getattr(request, "message", request)
         task_id = named.task_id if hasattr(named, "task_id") else getattr(named, "id", "")
@@ -176,14 +184,14 @@ class Service:
         return scope
 
     def _accept(
-        self, request: r.SendMessageRequest, scope: Scope, call: Call
+        self, request: r.SendMessageRequest, scope: Scope, call: RequestInfo
     ) -> Awaitable[Accepted | Message]:
         check_send(request, self._host.settings.max_parts)
         configuration = request.configuration or _DEFAULTS
         push = None
         if config := configuration.task_push_notification_config:
             check_push_config(config, "configuration.taskPushNotificationConfig.")
-            push = Wanted(config, call.version)
+            push = RequestedWebhook(config, call.version)
         origin, trace = None, tracing.tracer.headers() if tracing.tracer else None
         if call.caller or call.extensions or configuration.accepted_output_modes or trace:
             modes = tuple(configuration.accepted_output_modes)
@@ -196,7 +204,7 @@ class Service:
         return self._intake.accept(request, scope, origin, push)
 
     async def _send_message(
-        self, request: r.SendMessageRequest, scope: Scope, call: Call
+        self, request: r.SendMessageRequest, scope: Scope, call: RequestInfo
     ) -> r.SendMessageResponse:
         accepted = await self._accept(request, scope, call)
         if isinstance(accepted, Message):
@@ -215,7 +223,7 @@ class Service:
         self, task_id: str, snapshot: Snapshot, position: int, may_be_paused: bool
     ) -> None:
         """Bring a snapshot from its position up to the task's next end or question."""
-        with TaskFollower(self._host, task_id, position, may_be_paused) as follower:
+        with CallerSubscription(self._host, task_id, position, may_be_paused) as follower:
             while True:
                 for _, entry in await follower.next_entries():
                     apply(snapshot, entry)
@@ -223,7 +231,7 @@ class Service:
                         return
 
     async def _send_streaming_message(
-        self, request: r.SendMessageRequest, scope: Scope, call: Call
+        self, request: r.SendMessageRequest, scope: Scope, call: RequestInfo
     ) -> Stream:
         accepted = await self._accept(request, scope, call)
         if isinstance(accepted, Message):
@@ -245,7 +253,7 @@ class Service:
                     del batch
 
     async def _subscribe_to_task(
-        self, request: r.SubscribeToTaskRequest, scope: Scope, call: Call
+        self, request: r.SubscribeToTaskRequest, scope: Scope, call: RequestInfo
     ) -> Stream:
         require(request.id, "id")
         row = await self._intake.own_row(request.id, scope)
@@ -278,14 +286,14 @@ class Service:
 
     async def _events(self, task_id: str, position: int, may_be_paused: bool) -> Stream:
         """A task's events after a position, as far as its end or its next question."""
-        with TaskFollower(self._host, task_id, position, may_be_paused) as follower:
+        with CallerSubscription(self._host, task_id, position, may_be_paused) as follower:
             is_last = False
             while not is_last:
                 batch, is_last = _batch_of(await follower.next_entries())
                 yield batch
                 del batch  # here and on its way out, or a silent stream would hold its last events
 
-    async def _get_task(self, request: r.GetTaskRequest, scope: Scope, call: Call) -> Task:
+    async def _get_task(self, request: r.GetTaskRequest, scope: Scope, call: RequestInfo) -> Task:
         require(request.id, "id")
         check_history_length(request.history_length)
         await self._intake.own_row(request.id, scope)
@@ -293,7 +301,7 @@ class Service:
         return snapshot.task(request.history_length)
 
     async def _list_tasks(
-        self, request: r.ListTasksRequest, scope: Scope, call: Call
+        self, request: r.ListTasksRequest, scope: Scope, call: RequestInfo
     ) -> r.ListTasksResponse:
         check_history_length(request.history_length)
         if self._host.settings.allow_anonymous and not scope.caller:
@@ -305,34 +313,36 @@ class Service:
             check_anonymous_context(request.context_id, "contextId")
         return await list_tasks(self._host.store, scope, request)
 
-    async def _cancel_task(self, request: r.CancelTaskRequest, scope: Scope, call: Call) -> Task:
+    async def _cancel_task(
+        self, request: r.CancelTaskRequest, scope: Scope, call: RequestInfo
+    ) -> Task:
         require(request.id, "id")
         await self._intake.cancel(request.id, scope)
         snapshot, _ = await read_snapshot(self._host.store, request.id)
         return snapshot.task()
 
     async def _create_push_config(
-        self, request: r.TaskPushNotificationConfig, scope: Scope, call: Call
+        self, request: r.TaskPushNotificationConfig, scope: Scope, call: RequestInfo
     ) -> r.TaskPushNotificationConfig:
         await self._check_owner(request.task_id, scope)
         check_push_config(request)
-        return await self._configs.create(request.task_id, Wanted(request, call.version))
+        return await self._configs.create(request.task_id, RequestedWebhook(request, call.version))
 
     async def _get_push_config(
-        self, request: r.GetTaskPushNotificationConfigRequest, scope: Scope, call: Call
+        self, request: r.GetTaskPushNotificationConfigRequest, scope: Scope, call: RequestInfo
     ) -> r.TaskPushNotificationConfig:
         require(request.id or call.version == "0.3", "id")
         await self._check_owner(request.task_id, scope)
         return await self._configs.get(request.task_id, request.id, call.version)
 
     async def _list_push_configs(
-        self, request: r.ListTaskPushNotificationConfigsRequest, scope: Scope, call: Call
+        self, request: r.ListTaskPushNotificationConfigsRequest, scope: Scope, call: RequestInfo
     ) -> r.ListTaskPushNotificationConfigsResponse:
         await self._check_owner(request.task_id, scope)
         return await self._configs.page(request)
 
     async def _delete_push_config(
-        self, request: r.DeleteTaskPushNotificationConfigRequest, scope: Scope, call: Call
+        self, request: r.DeleteTaskPushNotificationConfigRequest, scope: Scope, call: RequestInfo
     ) -> r.Empty:
         require(request.id, "id")
         await self._check_owner(request.task_id, scope)
@@ -344,7 +354,7 @@ class Service:
         await self._intake.own_row(task_id, scope)
 
 
-def _owner(call: Call) -> str:
+def _owner(call: RequestInfo) -> str:
     owner = identity(call.caller)
     if call.sealed_by:  # so that a gateway, which sees the credentials, cannot ask for the task
         owner = (owner or '["",""]')[:-1] + f',"sealed:{call.sealed_by}"]'
@@ -367,7 +377,9 @@ def _batch_of(entries: list[tuple[int, Entry]]) -> tuple[Batch, bool]:
     return batch, False
 
 
-async def _extended_card(_: r.GetExtendedAgentCardRequest, scope: Scope, call: Call) -> AgentCard:
+async def _extended_card(
+    _: r.GetExtendedAgentCardRequest, scope: Scope, call: RequestInfo
+) -> AgentCard:
     if call.extended_card is None or call.caller is None:
         raise UnsupportedOperationError("This agent has no extended card")
     return call.extended_card(call.caller, scope.tenant)

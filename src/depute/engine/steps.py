@@ -1,26 +1,43 @@
 """Steps: calls whose results are recorded, so that a replay does not make them again."""
 
+import asyncio
+import contextlib
+import functools
 import inspect
+import random
 import traceback
 import uuid
-from collections.abc import Awaitable, Coroutine
-from typing import Any, get_args, get_origin
+from collections.abc import Awaitable, Callable, Coroutine
+from concurrent.futures import Future
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, NamedTuple, get_args, get_origin
 
 from depute import tracing
-from depute.engine import durable, results, traced
-from depute.engine.calling import is_async
-from depute.engine.calls import Call, describe
-from depute.engine.conversion import convert
-from depute.engine.host import Host
-from depute.engine.log import Key, Record
-from depute.engine.outcomes import Fail, Reject, StepError, log, verdict_in
-from depute.engine.recorded_values import UnreadableError, dump, load
+from depute.engine import durable_calls
+from depute.engine.callables import in_thread, is_async
+from depute.engine.errors import Fail, Reject, StepError, log, printable, verdict_in
+from depute.engine.fingerprints.arguments import Arguments
+from depute.engine.log import FailedTry, Key, Record
+from depute.engine.output import Try
+from depute.engine.replay.branches import Branch
+from depute.engine.replay.calls import DurableCall, describe
 from depute.engine.run import Run
-from depute.engine.tries import Step, Tried, Tries
+from depute.engine.runtime import Runtime
+from depute.engine.values import storage
+from depute.engine.values.conversion import convert
+from depute.engine.values.encoding import UnreadableError, dump, load
+from depute.extensions import tracing as traced
 from depute.protocol.errors import A2AError, SetupError
 from depute.protocol.protojson import encode
 from depute.protocol.states import TaskState
 from depute.protocol.values import Codec, codec, to_json
+
+# The try of a step that the current code runs inside.
+current_try: ContextVar[Try | None] = ContextVar("depute.step", default=None)
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 30.0
+_MOST_FAILED_TRIES = 20
 
 # Changing this would change the idempotency keys and message ids of stored tasks.
 _STABLE_IDS = uuid.UUID("4f0b7a52-6d1c-4b8e-9a55-3c1f0de9a7b4")
@@ -34,16 +51,135 @@ _RAISED_AS_THEY_ARE: dict[str, type[Exception]] = {
 _MISFIT = "its result does not fit the type that it is read as"
 
 
+@dataclass(kw_only=True, slots=True)
+class Step:
+    fn: Callable[..., Any]
+    args: tuple[Any, ...] = ()
+    retries: int = 0
+    timeout: float | None = None
+    into: Any = None
+    # For a user's function: what it is given of the run's own data.
+    arguments: Arguments | None = None
+
+
+class Tried(NamedTuple):
+    """The record lacks only the value."""
+
+    record: Record
+    value: Any
+    failure: BaseException | None
+
+
+class Tries:
+    """`run` and `call` are those of a step that is recorded."""
+
+    def __init__(
+        self, step: Step, key: Key, host: Runtime, run: Run | None, call: DurableCall | None
+    ) -> None:
+        self._step = step
+        self._key = key
+        self._host = host
+        self._run = run
+        self._call = call
+        self._branch: Branch | None = run.order.branches.running() if run and call else None
+        self._thread: Future[Any] | None = None
+
+    async def make(self) -> Tried:
+        step, clock = self._step, self._host.clock
+        began = clock()
+        record = Record(key=self._key, at=0, began=began)
+        failed_in: set[str] = set()
+        while True:
+            this_try = Try(self._key, current_try.get())
+            value, failure = await self._try(this_try)
+            if failure is None or record.tries > step.retries or verdict_in(failure):
+                break
+            ended = clock()
+            log.warning("Step %r failed, and will be tried again: %r", self._key.name, failure)
+            failed_in |= this_try.made
+            await self._before_retry(this_try, record.tries)
+            failed = FailedTry(began, ended, type(failure).__name__, clock())
+            record.failed = (*record.failed[: _MOST_FAILED_TRIES - 1], failed)
+            record.tries, began = record.tries + 1, failed.resumed
+        if failed_in and self._run:
+            self._run.output.tidy(failed_in)
+        record.at = clock()
+        if failure is not None:
+            record.error = self._error(failure)
+        return Tried(record, value, failure)
+
+    async def _try(self, this_try: Try) -> tuple[Any, BaseException | None]:
+        flow = asyncio.current_task()
+        assert flow
+        cancellations = flow.cancelling()
+        token = current_try.set(this_try)
+        try:
+            if self._step.timeout is None:
+                return await self._invoke(), None
+            async with asyncio.timeout(self._step.timeout):
+                return await self._invoke(), None
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            # An exit in a branch would stop the loop. And whatever the function made of being
+            # cancelled, that is not the step's outcome; a cancel that it only passes on is.
+            if flow.cancelling() > cancellations or (self._run and self._run.is_leaving):
+                if isinstance(error, asyncio.CancelledError):
+                    raise
+                raise asyncio.CancelledError from error
+            return None, error
+        finally:
+            current_try.reset(token)
+            if self._call:
+                self._call.output = this_try.id
+
+    async def _invoke(self) -> Any:
+        step = self._step
+        fn, args = step.fn, step.args
+        if step.arguments and self._run:
+            fn, args = step.arguments.for_try(self._run.order.branches.is_concurrent)
+        if is_async(fn):
+            result = fn(*args)
+        else:
+            self._set_shield(True)
+            self._thread = in_thread(self._host.threads, functools.partial(fn, *args))
+            result = await asyncio.wrap_future(self._thread)
+            if inspect.isawaitable(result):
+                self._set_shield(False)
+        return await result if inspect.isawaitable(result) else result
+
+    def _set_shield(self, is_up: bool) -> None:
+        """A thread cannot be stopped, so a cancel waits until the skill has had its result."""
+        if self._branch and self._call:
+            self._call.is_from_thread = self._branch.is_shielded = is_up
+
+    async def _before_retry(self, failed: Try, tries: int) -> None:
+        if self._thread and not self._thread.done():
+            # Its time is up, but the next try must not run beside it.
+            with contextlib.suppress(Exception, SystemExit):
+                await asyncio.wrap_future(self._thread)
+        self._set_shield(False)
+        if self._run:
+            await self._run.output.take_back(failed, self._host.store)
+        pause = min(_FIRST_PAUSE * 2 ** min(tries - 1, 20), _LONGEST_PAUSE)
+        await asyncio.sleep(pause * random.uniform(0.5, 1))
+
+    def _error(self, failure: BaseException) -> tuple[str, str]:
+        if verdict := verdict_in(failure):
+            return verdict.state.value, printable(verdict)
+        timed_out = isinstance(failure, TimeoutError) and self._step.timeout is not None
+        default = f"it took longer than {self._step.timeout} s" if timed_out else ""
+        return type(failure).__name__, printable(failure) or default
+
+
 def stable_id(task_id: str, key: Key) -> str:
     """A UUID for one durable call of one task."""
     return str(uuid.uuid5(_STABLE_IDS, encode((task_id, key)).decode()))
 
 
-async def perform(run: Run, step: Step, call: Call) -> Any:
+async def perform(run: Run, step: Step, call: DurableCall) -> Any:
     """A user's step: its value from its record, or from running it."""
     if not call.has_result:
         call.is_from_thread = not is_async(step.fn)
-        await durable.admit(run, call)
+        await durable_calls.admit(run, call)
     # One that was cancelled after its commit has a record too, should it be wanted after all.
     if call.logged and call.logged.record:
         return await _recorded(run, step, call)
@@ -88,7 +224,7 @@ async def _keep(run: Run, step: Step, record: Record, value: Any) -> Any:
             value = convert(value, step.into, is_new=True)
         dumped = dump(value)
         value = load(*dumped, _hints(run, step) if dumped.typed else ())
-        await results.keep(run.host, run.journal.subject.task_id, record, dumped)
+        await storage.keep(run.host, run.journal.subject.task_id, record, dumped)
         return value
     except A2AError as error:
         record.error = ("TypeError", f"{_MISFIT}: {error}")
@@ -97,9 +233,9 @@ async def _keep(run: Run, step: Step, record: Record, value: Any) -> Any:
     raise _error_of(record)
 
 
-async def _recorded(run: Run, step: Step, call: Call) -> Any:
+async def _recorded(run: Run, step: Step, call: DurableCall) -> Any:
     assert call.logged
-    record = durable.recall(run, call.key)
+    record = durable_calls.recall(run, call.key)
     assert record
     if record.error:
         raise _error_of(record)
@@ -107,7 +243,7 @@ async def _recorded(run: Run, step: Step, call: Call) -> Any:
         if not call.logged.code:
             return _codec_in_first_format(step).read(to_json(record.value))
         hints = _hints(run, step) if record.typed else ()
-        value = await results.restore(run.host, record, hints, accept=call.logged.is_accepted)
+        value = await storage.restore(run.host, record, hints, accept=call.logged.is_accepted)
         return value if step.into is None else convert(value, step.into)
     except (A2AError, TypeError, UnreadableError) as error:
         reason = f"The recorded result of the {describe(call.key)} cannot be read. {error}"
@@ -135,21 +271,21 @@ def _codec_in_first_format(step: Step) -> Codec:
         return codec(Any)
 
 
-async def perform_own(run: Run, step: Step, call: Call, key: Key | None = None) -> Any:
+async def perform_own(run: Run, step: Step, call: DurableCall, key: Key | None = None) -> Any:
     """A step of depute's, whose result is JSON of the type `into`.
 
     It is all of its call or, with a key of its own, one part.
     """
-    record = durable.recall(run, key or call.key)
+    record = durable_calls.recall(run, key or call.key)
     failure = None
     if record is None or not (key or call.has_result):
-        await durable.admit(run, call)
+        await durable_calls.admit(run, call)
     if record is None:
         with run.activity.step():
             record, value, failure = await _attempt(step, key or call.key, run.host, run, None)
         record.value = None if record.error else to_json(value)
         if key:
-            await durable.commit(run, record)
+            await durable_calls.commit(run, record)
         else:
             call.record = record
     if record.error:
@@ -157,7 +293,7 @@ async def perform_own(run: Run, step: Step, call: Call, key: Key | None = None) 
     return codec(step.into).read(record.value)
 
 
-async def perform_unrecorded(step: Step, key: Key, host: Host) -> Any:
+async def perform_unrecorded(step: Step, key: Key, host: Runtime) -> Any:
     """A step of a direct skill, which has no task to record it in."""
     record, value, failure = await _attempt(step, key, host, None, None)
     if record.error:
@@ -168,7 +304,9 @@ async def perform_unrecorded(step: Step, key: Key, host: Host) -> Any:
         raise StepError(key.name, "TypeError", f"{_MISFIT}: {error}") from None
 
 
-async def _attempt(step: Step, key: Key, host: Host, run: Run | None, call: Call | None) -> Tried:
+async def _attempt(
+    step: Step, key: Key, host: Runtime, run: Run | None, call: DurableCall | None
+) -> Tried:
     if run and run.past.has_crashed and not run.journal.has_progressed:
         log.warning(
             "Task %s goes on with the %s, which the crash may have cut short.",

@@ -3,20 +3,20 @@
 import contextlib
 from typing import Any
 
-from depute.engine import durable
-from depute.engine.activity import Wait
-from depute.engine.annotations import core
-from depute.engine.calls import Call
-from depute.engine.conversion import convert
-from depute.engine.downloads import keep_files
-from depute.engine.inputs import is_files
+from depute.engine import durable_calls
 from depute.engine.log import Record
+from depute.engine.parking import Wait
 from depute.engine.questions import AnswerRefused, OwnQuestion
-from depute.engine.recorded_values import UnreadableError, dump, load
+from depute.engine.replay.calls import DurableCall
 from depute.engine.run import Run
 from depute.engine.steps import stable_id
+from depute.engine.values.conversion import convert
+from depute.engine.values.downloads import keep_files
+from depute.engine.values.encoding import UnreadableError, dump, load
 from depute.protocol.errors import A2AError
 from depute.protocol.model import Message, Part
+from depute.skills.annotations import core
+from depute.skills.input import is_files
 
 # A timer with no more than this left is not worth a replay.
 NAP_SECONDS = 1.0
@@ -25,29 +25,31 @@ ANSWER = "answer"
 _READ_ALIKE_EVERY_TIME = (str, bool, int, float)
 
 
-async def sleep(run: Run, seconds: float, call: Call) -> None:
+async def sleep(run: Run, seconds: float, call: DurableCall) -> None:
     if call.has_result:
         return
-    if (record := durable.recall(run, call.key)) is None:
-        await durable.admit(run, call)
+    if (record := durable_calls.recall(run, call.key)) is None:
+        await durable_calls.admit(run, call)
         now = run.host.clock()
         record = Record(key=call.key, at=now, until=now + seconds)
-        await durable.commit(run, record)
+        await durable_calls.commit(run, record)
     assert record.until is not None
     wait = Wait(call=call, key=call.key, until=record.until)
     if run.journal.ended or not 0 < record.until - run.host.clock() <= NAP_SECONDS:
-        await durable.wait_for(run, wait)
+        await durable_calls.wait_for(run, wait)
     else:
-        await durable.admit(run, call)
+        await durable_calls.admit(run, call)
         run.order.poke()
         await run.activity.nap(wait, run.host.clock())
 
 
-async def ask(run: Run, question: list[Part], into: Any, timeout: float | None, call: Call) -> Any:
+async def ask(
+    run: Run, question: list[Part], into: Any, timeout: float | None, call: DurableCall
+) -> Any:
     """Put a question, again and again until an answer fits."""
     key, parsed = call.key, call.key._replace(kind=ANSWER)
     hints = (into, run.fn, run.host.outbound)
-    if call.has_result and (record := durable.recall(run, parsed)):
+    if call.has_result and (record := durable_calls.recall(run, parsed)):
         # If a deploy has changed the type, the answer is read again.
         with contextlib.suppress(A2AError, TypeError, UnreadableError):
             return convert(load(record.value, record.typed, (), hints), into)
@@ -79,7 +81,7 @@ async def ask(run: Run, question: list[Part], into: Any, timeout: float | None, 
 async def _answer_to(run: Run, wait: Wait) -> Message | None:
     """The caller's answer to a wait's question, or `None` if its time ran out."""
     assert wait.question
-    if record := durable.recall(run, wait.key):
+    if record := durable_calls.recall(run, wait.key):
         wait.question.message_id, wait.until = record.value, record.until
     question_id = wait.question.message_id
     expiry = wait.key._replace(kind="expiry")
@@ -87,11 +89,11 @@ async def _answer_to(run: Run, wait: Wait) -> Message | None:
         wait.call.over_at = wait.until or 0
     elif question_id not in run.past.answers:
         try:
-            await durable.wait_for(run, wait)
+            await durable_calls.wait_for(run, wait)
         finally:
             # Answered, expired or given up by the skill: in no case does the question stay open.
             run.withdraw(wait.question)
         if question_id not in run.past.answers:
-            await durable.commit(run, Record(key=expiry, at=run.host.clock()))
+            await durable_calls.commit(run, Record(key=expiry, at=run.host.clock()))
     # An answer that was committed while the expiry was on its way to the store has won.
     return run.past.answers.get(question_id)

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from types import CodeType, FrameType
 
-from depute.engine.skills import Skill, innermost
+from depute.skills.skill import Skill, innermost
 
 log = logging.getLogger("depute")
 

@@ -29,7 +29,7 @@ from depute.push.ledger import ANY_TASK, Grant, Ledger
 from depute.settings import Settings
 from depute.settings.kinds import SIZE, URL, Setting
 from depute.store import kind_of, shown, sqlite_path
-from depute.store.keys import read_secret
+from depute.store.encryption.keys import read_secret
 
 if TYPE_CHECKING:
     from depute.trust.policy import Source, Trust

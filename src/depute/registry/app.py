@@ -12,7 +12,7 @@ from starlette.routing import Router
 from starlette.types import Receive, Scope, Send
 
 from depute.auth.mutual_tls import warn_of_certificate_gaps
-from depute.engine.outcomes import conceal
+from depute.engine.errors import conceal
 from depute.net.outbound import Outbound
 from depute.protocol import ard, errors, protojson
 from depute.protocol.ids import new_id
@@ -25,14 +25,14 @@ from depute.registry.registrar import Registrar
 from depute.registry.roll import Roll
 from depute.registry.server import RegistryServer
 from depute.registry.upkeep import Upkeep
+from depute.server.admission import Admission
 from depute.server.app import healthz, with_cors
 from depute.server.console.search import registry_console
-from depute.server.door import Door
 from depute.server.exchange import Exchange, HungUp
 from depute.server.routes import Route, Rule, page
 from depute.settings import Settings
 from depute.store import open_store
-from depute.store.interface import Holder
+from depute.store.interface import LeaseHolder
 
 # ARD's appendix B, and Google's names for the statuses that it leaves out.
 _CODES = {
@@ -53,7 +53,7 @@ class RegistryApp:
         largest = min(settings.max_body, 2 * LARGEST_CARD)
         self.settings = dataclasses.replace(settings, max_body=largest)
         self._server = server
-        self._door = Door(server.auth, settings)
+        self._door = Admission(server.auth, settings)
         # What needs no credentials. Everything else passes the door.
         self._routes: dict[str, Route] = {
             "/healthz": page(Rule.PROBE, healthz),
@@ -117,7 +117,7 @@ class RegistryApp:
             outbound = Outbound(settings.allow_outbound, LARGEST_CATALOG)
             stack.push_async_callback(outbound.close)
             store = await open_store(
-                settings.store, Holder(new_id(), settings.lease, list, time.time)
+                settings.store, LeaseHolder(new_id(), settings.lease, list, time.time)
             )
             stack.push_async_callback(store.close)
             self._door.shelf = store.shelf

@@ -28,7 +28,7 @@ from depute.registry.entry import (
     Entry,
     Verdict,
 )
-from depute.store.shelf import Shelf
+from depute.store.key_value import KeyValueStore
 from depute.trust.identity.certificates import list_of
 from depute.trust.identity.tokens import Person, Workload
 from depute.trust.issuers import KeySets
@@ -42,7 +42,7 @@ _FETCH_SECONDS = 15
 
 class Examiner:
     def __init__(
-        self, trust: Trust | None, allow_outbound: Iterable[str], shelf: Shelf | None = None
+        self, trust: Trust | None, allow_outbound: Iterable[str], shelf: KeyValueStore | None = None
     ) -> None:
         self.policy = _digest(trust) if trust else ""
         self._trust = trust

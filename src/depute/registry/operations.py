@@ -17,9 +17,9 @@ from depute.registry.listing import listing
 from depute.registry.registrar import Registrar
 from depute.registry.searching import Search, ranked_by, search
 from depute.registry.views import view
-from depute.server.access import is_loopback
 from depute.server.address import public_url
 from depute.server.exchange import Exchange
+from depute.server.local_access import is_loopback
 
 T = TypeVar("T")
 

@@ -19,7 +19,7 @@ from depute.registry.entry import Entry
 from depute.registry.facets import Facets
 from depute.registry.names import Names
 from depute.registry.ranking import Index, Ranker
-from depute.store.shelf import Item, Shelf
+from depute.store.key_value import Item, KeyValueStore
 
 _COUNTER, _NOTES, _ENTRIES = "registry/counter", "registry/note/", "registry/entry/"
 # A replica that is further behind reads everything again.
@@ -33,7 +33,7 @@ Change = tuple[str, Entry | None]
 
 
 class Roll:
-    def __init__(self, shelf: Shelf, ranker: Ranker) -> None:
+    def __init__(self, shelf: KeyValueStore, ranker: Ranker) -> None:
         self.entries: dict[str, Entry] = {}
         self.by_url: dict[str, Entry] = {}
         self.by_name_and_endpoint: dict[object, Entry] = {}

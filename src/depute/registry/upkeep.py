@@ -14,7 +14,7 @@ from depute.protocol.errors import DeputeError, InvalidCardError, UnavailableErr
 from depute.registry.catalogs import Listed, read_catalog
 from depute.registry.entry import FAILURES_UNTIL_DOWN, Entry
 from depute.registry.registrar import Registrar
-from depute.store.shelf import Shelf
+from depute.store.key_value import KeyValueStore
 
 log = logging.getLogger("depute")
 
@@ -26,7 +26,7 @@ _CATALOG = "catalog "
 
 
 class Upkeep:
-    def __init__(self, registrar: Registrar, shelf: Shelf, outbound: Outbound) -> None:
+    def __init__(self, registrar: Registrar, shelf: KeyValueStore, outbound: Outbound) -> None:
         self._registrar = registrar
         self._roll = registrar.roll
         self._examiner = registrar.examiner

@@ -17,24 +17,23 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from depute import tracing
 from depute.auth.mutual_tls import warn_of_certificate_gaps
-from depute.engine.bodies import Bodies
-from depute.engine.engine import Definition, Engine, running
-from depute.engine.grants import Grants, Named, grants_in_store
-from depute.engine.host import Host
-from depute.engine.links import REDIRECT_PATH
-from depute.engine.tally import Tally
-from depute.engine.waking import WAKE_PATH
+from depute.engine.authorization.grants import Grants, Named, grants_in_store
+from depute.engine.authorization.oauth_links import REDIRECT_PATH
+from depute.engine.delegation.wakeups import WAKE_PATH
+from depute.engine.lifespan import AgentDefinition, Engine, running
+from depute.engine.limits import MemoryBudget
+from depute.engine.runtime import Runtime
+from depute.observability.counters import Counters
 from depute.protocol.ard import CATALOG_PATH
 from depute.protocol.errors import A2AError, InternalError, SetupError, needs_extra
 from depute.server import jsonrpc, rest
+from depute.server.admission import Admission
 from depute.server.card import CardRoute, Profile
-from depute.server.catalog import catalog
-from depute.server.door import Door
-from depute.server.exchange import Exchange, HungUp
-from depute.server.hangups import HangUps
+from depute.server.card.catalog import catalog
+from depute.server.exchange import Exchange, HangUps, HungUp
+from depute.server.oauth_callback import landing, loopback_url
 from depute.server.operator import check_operator
-from depute.server.readiness import READY, Readiness
-from depute.server.redirect import landing, loopback_url
+from depute.server.probes import READY, Readiness
 from depute.server.routes import Route, Rule, page
 from depute.server.signals import on_shutdown_signal
 from depute.settings import Settings
@@ -60,14 +59,14 @@ _NOT_STARTED = (
 class App:
     """An agent as an ASGI app, which can be served as it is or mounted under any prefix."""
 
-    def __init__(self, definition: Definition, profile: Profile, settings: Settings) -> None:
+    def __init__(self, definition: AgentDefinition, profile: Profile, settings: Settings) -> None:
         self.settings = settings
         self._definition = definition
         self._clock: Callable[[], float] = time.time
         self._replay = False
         self._card = CardRoute(profile, settings)
-        self._door = Door(profile.auth, settings)
-        self._bodies = Bodies(settings.max_buffered)
+        self._door = Admission(profile.auth, settings)
+        self._bodies = MemoryBudget(settings.max_buffered)
         self._hang_ups = HangUps()
         self._routes = {
             "/healthz": page(Rule.PROBE, healthz),
@@ -84,11 +83,11 @@ class App:
         if signer := self._card.signer:
             self._routes[signer.path] = page(Rule.PUBLIC, signer.publish)
         if definition.receipts:
-            from depute.server.evidence import evidence_routes
+            from depute.extensions.receipts import evidence_routes
 
             self._routes |= evidence_routes(settings, lambda: self._running().host)
         if settings.aps_txt:
-            from depute.server.identity import aps_routes
+            from depute.extensions.signed_cards import aps_routes
 
             self._routes |= aps_routes(settings.aps_txt)
         self._console: Console | None = None
@@ -106,7 +105,7 @@ class App:
         self._listed_at = settings.url
         if settings.metrics_token:
             _metrics_of()
-        self._tally = Tally()
+        self._tally = Counters()
         self._workers_grpc_port: int | None = None
         self._workers_folder: Path | None = None
         self._engine: Engine | None = None
@@ -140,7 +139,7 @@ class App:
             return contextlib.nullcontext(self._engine.service.grants)
         return grants_in_store(self._definition.id, self.settings, self._clock)
 
-    def _join_workers(self, tally: Tally, grpc_port: int | None, folder: Path) -> None:
+    def _join_workers(self, tally: Counters, grpc_port: int | None, folder: Path) -> None:
         """Before the start: share counts, a gRPC port and locks with the other workers."""
         self._tally, self._workers_grpc_port, self._workers_folder = tally, grpc_port, folder
 
@@ -294,7 +293,7 @@ class App:
             stack.push_async_callback(self.drain)
             stack.enter_context(on_shutdown_signal(self._begin_drain))
             if self.settings.register:
-                from depute.server.registering import registering
+                from depute.server.registration import registering
 
                 await stack.enter_async_context(
                     registering(
@@ -336,13 +335,15 @@ async def healthz(request: Request) -> Response:
     return JSONResponse({"status": "ok"})
 
 
-def _metrics_of() -> Callable[[list[Host]], Awaitable[Response]]:
+def _metrics_of() -> Callable[[list[Runtime]], Awaitable[Response]]:
     with needs_extra("metrics", "/metrics"):
         from depute.server.metrics import metrics_of
     return metrics_of
 
 
-def _grpc_server(engine: Engine, door: Door, card: CardRoute, bodies: Bodies) -> "GrpcServer":
+def _grpc_server(
+    engine: Engine, door: Admission, card: CardRoute, bodies: MemoryBudget
+) -> "GrpcServer":
     with needs_extra("grpc", "gRPC"):
         from depute.server.grpc import GrpcServer
     return GrpcServer(engine.service, door, card, engine.host.settings, engine.host.tally, bodies)

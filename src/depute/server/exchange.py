@@ -17,9 +17,9 @@ from starlette.types import Receive, Scope, Send
 from depute import tracing
 from depute.auth.caller import Caller
 from depute.auth.scheme import Presented, Sent
-from depute.engine.bodies import SMALL_BYTES, Bodies
-from depute.engine.service import Call, Service, Stream
-from depute.engine.tally import HUNG_UP, OK, UNKNOWN
+from depute.engine.limits import SMALL_BYTES, MemoryBudget
+from depute.engine.service import RequestInfo, Service, Stream
+from depute.observability.counters import HUNG_UP, OK, UNKNOWN
 from depute.protocol.card import AgentCard
 from depute.protocol.errors import (
     A2AError,
@@ -34,12 +34,46 @@ from depute.protocol.protojson import has_more_objects, nests_deeper
 from depute.protocol.versions import EXTENSION_HEADERS
 from depute.protocol.wires import Wire
 from depute.server import sse
-from depute.server.access import sign_of_proxy
-from depute.server.hangups import HangUps
+from depute.server.local_access import sign_of_proxy
 from depute.settings import Settings
+
+_ROUND_SECONDS = 0.125
 
 JSON = b"application/json"
 A2A_JSON = b"application/a2a+json"
+
+
+class HangUps:
+    """Has a request listen for a hang-up once it has lasted a whole round. All share one timer."""
+
+    def __init__(self) -> None:
+        self._new: set[Callable[[], None]] = set()
+        self._old: set[Callable[[], None]] = set()
+        self._timer: asyncio.TimerHandle | None = None
+
+    def add(self, listen: Callable[[], None]) -> None:
+        self._new.add(listen)
+        if self._timer is None:
+            self._set_timer()
+
+    def discard(self, listen: Callable[[], None]) -> None:
+        self._new.discard(listen)
+        self._old.discard(listen)
+
+    def close(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+
+    def _set_timer(self) -> None:
+        self._timer = asyncio.get_running_loop().call_later(_ROUND_SECONDS, self._end_round)
+
+    def _end_round(self) -> None:
+        due, self._old, self._new, self._timer = self._old, self._new, set(), None
+        if self._old:
+            self._set_timer()
+        for listen in due:
+            listen()
 
 
 class HungUp(Exception):
@@ -50,7 +84,7 @@ class Exchange:
     """As a context manager, it ends its block when the caller hangs up. That cancels no task."""
 
     # Where a large body is counted, until whoever set this releases it.
-    bodies: Bodies | None = None
+    bodies: MemoryBudget | None = None
     is_large = False
     # Without this, it listens for a hang-up from the start.
     hang_ups: HangUps | None = None
@@ -118,7 +152,7 @@ class Exchange:
         response = await endpoint(Request(self.scope, self._receive))
         await response(self.scope, self._receive, self._send)
 
-    def admit(self, service: Service, wire: Wire | None) -> Call:
+    def admit(self, service: Service, wire: Wire | None) -> RequestInfo:
         if wire:
             self.operation = wire.operation.name
         version = self.header(b"a2a-version") or next(
@@ -130,7 +164,7 @@ class Exchange:
             if name in (b"a2a-extensions", b"x-a2a-extensions")
         ]
         last_event_id = self.header(b"last-event-id") if b"last-event-id" in self.headers else None
-        known = Call((), last_event_id, "", self.caller, self.extended_card)
+        known = RequestInfo((), last_event_id, "", self.caller, self.extended_card)
         call = service.admit(version, wire.version if wire else None, extensions, known)
         if tracing.tracer and wire:
             call = service.traced(call, self.binding, wire, self._named)

@@ -20,10 +20,10 @@ from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from depute import tracing
 from depute.auth.scheme import Presented, Sent
-from depute.engine.bodies import SMALL_BYTES, Bodies
-from depute.engine.outcomes import conceal
-from depute.engine.service import Batch, Call, Service
-from depute.engine.tally import HUNG_UP, OK, Tally
+from depute.engine.errors import conceal
+from depute.engine.limits import SMALL_BYTES, MemoryBudget
+from depute.engine.service import Batch, RequestInfo, Service
+from depute.observability.counters import HUNG_UP, OK, Counters
 from depute.protocol import descriptors
 from depute.protocol.errors import (
     A2AError,
@@ -37,10 +37,10 @@ from depute.protocol.extensions import RESUME
 from depute.protocol.model import Model
 from depute.protocol.versions import EXTENSION_HEADERS, VERSIONS
 from depute.protocol.wires import Wire, wires
-from depute.server.access import sign_of_proxy
+from depute.server.admission import Admission
 from depute.server.card import CardRoute
-from depute.server.door import Door
 from depute.server.grpc_stalls import Stalls
+from depute.server.local_access import sign_of_proxy
 from depute.settings import Settings
 
 _Context = grpc.aio.ServicerContext[bytes, bytes]
@@ -67,11 +67,11 @@ class GrpcServer:
     def __init__(
         self,
         service: Service,
-        door: Door,
+        door: Admission,
         card: CardRoute,
         settings: Settings,
-        tally: Tally,
-        bodies: Bodies,
+        tally: Counters,
+        bodies: MemoryBudget,
     ) -> None:
         self._bodies = bodies
         self._calls: set[_Context] = set()
@@ -240,7 +240,7 @@ class GrpcServer:
         self._bodies.release(context)
         self._tally.request("GRPC", wire.operation.name, outcome, time.monotonic() - began)
 
-    async def _admit(self, wire: Wire, context: _Context) -> tuple[Model, Call]:
+    async def _admit(self, wire: Wire, context: _Context) -> tuple[Model, RequestInfo]:
         self._stalls.stop_waiting()
         settings = self._settings
         if len(self._calls) >= settings.max_connections:
@@ -273,7 +273,7 @@ class GrpcServer:
         caller = await self._door.enter(lambda: presented, "localhost", None, peer, proxy_sign)
         body = await read()
         extended_card = partial(self._card.extended, None) if self._card.has_extended else None
-        known = Call((), metadata.get("last-event-id"), "", caller, extended_card)
+        known = RequestInfo((), metadata.get("last-event-id"), "", caller, extended_card)
         extensions = [named("a2a-extensions"), named("x-a2a-extensions")]
         call = self._service.admit(named("a2a-version"), wire.version, extensions, known)
         if tracing.tracer:
@@ -311,7 +311,7 @@ class _Health(health.aio.HealthServicer):  # type: ignore[misc]
         await super().Watch(request, SimpleNamespace(write=write))
 
 
-def _replies(batch: Batch, wire: Wire, call: Call) -> deque[bytes]:
+def _replies(batch: Batch, wire: Wire, call: RequestInfo) -> deque[bytes]:
     if call.last_event_id is not None:
         for position, event in batch:
             if inner := event.event:

@@ -8,7 +8,7 @@ from typing import Any
 
 import grpc
 
-from depute.engine.bodies import SMALL_BYTES
+from depute.engine.limits import SMALL_BYTES
 from depute.settings import Settings
 
 # gRPC shows no progress within a message, so a reply has `stall_timeout` for this much of it.

@@ -14,33 +14,33 @@ from prometheus_client.exposition import generate_latest
 from prometheus_client.registry import Collector
 from starlette.responses import Response
 
-from depute.engine import tally
-from depute.engine.host import Host
+from depute.engine.runtime import Runtime
+from depute.observability import counters
 from depute.protocol.errors import UnavailableError
 from depute.protocol.states import TaskState
-from depute.store.census import Census, take_census
+from depute.store.stats import StoreStats, read_stats
 
 _MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _STORE_SECONDS = 3.0
-_BUCKETS = [*(str(float(bound)) for bound in tally.BOUNDS), "+Inf"]
+_BUCKETS = [*(str(float(bound)) for bound in counters.BOUNDS), "+Inf"]
 
 
 class _Reading(NamedTuple):
     agent: str
     totals: list[float]
     # `None` while the store is away, which is when the rest is needed most.
-    census: Census | None
+    census: StoreStats | None
 
 
-async def metrics_of(hosts: Iterable[Host]) -> Response:
+async def metrics_of(hosts: Iterable[Runtime]) -> Response:
     readings = await asyncio.gather(*map(_read, hosts))
     return Response(generate_latest(_Readings(readings)), media_type=_MEDIA_TYPE)
 
 
-async def _read(host: Host) -> _Reading:
+async def _read(host: Runtime) -> _Reading:
     try:
         async with asyncio.timeout(_STORE_SECONDS):
-            census = await take_census(host.store, host.agent_id)
+            census = await read_stats(host.store, host.agent_id)
         census = census._replace(paused=census.paused + await host.missing_skills.count_tasks())
     except (UnavailableError, TimeoutError):
         census = None
@@ -74,18 +74,18 @@ def _counted(readings: Sequence[_Reading]) -> list[Metric]:
         "depute_takeovers", "Tasks taken from a runner whose lease ran out.", labels=["agent"]
     )
     for agent, totals, _ in readings:
-        for (binding, operation, outcome), cell in tally.REQUESTS.items():
+        for (binding, operation, outcome), cell in counters.REQUESTS.items():
             if totals[cell]:
                 requests.add_metric([agent, binding, operation, outcome], totals[cell])
-        for operation, cell in tally.REQUEST_SECONDS.items():
-            counts, seconds = tally.histogram(totals, cell)
+        for operation, cell in counters.REQUEST_SECONDS.items():
+            counts, seconds = counters.histogram(totals, cell)
             if counts[-1]:
                 durations.add_metric([agent, operation], _buckets(counts), seconds)
-        counts, seconds = tally.histogram(totals, tally.COMMIT_SECONDS)
+        counts, seconds = counters.histogram(totals, counters.COMMIT_SECONDS)
         commits.add_metric([agent], _buckets(counts), seconds)
-        for state, cell in tally.ENDED.items():
+        for state, cell in counters.ENDED.items():
             ended.add_metric([agent, state.name], totals[cell])
-        takeovers.add_metric([agent], totals[tally.TAKEOVERS])
+        takeovers.add_metric([agent], totals[counters.TAKEOVERS])
     return [requests, durations, commits, ended, takeovers]
 
 
@@ -93,7 +93,7 @@ def _buckets(counts: list[float]) -> list[tuple[str, float]]:
     return list(zip(_BUCKETS, counts, strict=True))
 
 
-# Each with the field of `Census` that it shows.
+# Each with the field of `StoreStats` that it shows.
 _GAUGES = {
     "depute_tasks_running": ("running", "Tasks under a live lease."),
     "depute_tasks_paused": ("paused", "Tasks that wait for their operator, or for their skill."),

@@ -3,8 +3,8 @@
 import hmac
 
 from depute.protocol.errors import PermissionDeniedError, UnauthenticatedError
-from depute.server.access import is_loopback, names_loopback
 from depute.server.exchange import Exchange
+from depute.server.local_access import is_loopback, names_loopback
 
 
 def check_operator(exchange: Exchange, token: str | None) -> None:

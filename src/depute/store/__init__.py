@@ -4,13 +4,13 @@ import asyncio
 import importlib
 
 from depute.protocol.errors import needs_extra
-from depute.store.interface import Holder, Store
+from depute.store.interface import LeaseHolder, Store
 from depute.store.urls import is_memory, kind_of, shown, sqlite_path
 
 __all__ = ["is_memory", "kind_of", "open_store", "shown", "sqlite_path"]
 
 
-async def open_store(url: str, holder: Holder) -> Store:
+async def open_store(url: str, holder: LeaseHolder) -> Store:
     """Connect to the store that a `--store` value names, creating or migrating it as needed."""
     kind = kind_of(url)
     if kind == "sqlite":

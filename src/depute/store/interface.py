@@ -9,8 +9,8 @@ from msgspec import Struct
 
 from depute.protocol.errors import UnavailableError
 from depute.protocol.states import TaskState
+from depute.store.key_value import KeyValueStore
 from depute.store.secrets import Secret, Secrets
-from depute.store.shelf import Shelf
 from depute.store.webhooks import Registration, Webhooks
 
 
@@ -30,7 +30,7 @@ class Scope(NamedTuple):
     caller: str
 
 
-class Holder(NamedTuple):
+class LeaseHolder(NamedTuple):
     """This process, as the holder of leases. The store keeps the leases of `tasks()` alive."""
 
     id: str
@@ -142,7 +142,7 @@ class Change(Struct, kw_only=True):
     progress: bool = False
 
 
-class Place(NamedTuple):
+class Cursor(NamedTuple):
     """A place in a listing, which is ordered by the status times that held at `as_of`."""
 
     as_of: float
@@ -176,7 +176,7 @@ class Store(Protocol):
         """What tasks keep sealed, outside their logs."""
 
     @property
-    def shelf(self) -> Shelf:
+    def shelf(self) -> KeyValueStore:
         """What belongs to no task."""
 
     def write(self, change: Change) -> Awaitable[int | None]:
@@ -197,7 +197,9 @@ class Store(Protocol):
     def task_of_message(self, message_key: bytes) -> Awaitable[str | None]:
         """The id of the task that took the message with this key."""
 
-    async def page(self, query: Query, after: Place | None, limit: int) -> list[tuple[Place, Row]]:
+    async def page(
+        self, query: Query, after: Cursor | None, limit: int
+    ) -> list[tuple[Cursor, Row]]:
         """Matching tasks, newest first. One whose status changes between pages keeps its place."""
 
     async def count(self, query: Query) -> int:

@@ -11,7 +11,7 @@ from collections.abc import Collection
 
 import msgspec
 
-from depute.store.shelf import Item, Shelf
+from depute.store.key_value import Item, KeyValueStore
 
 PREFIX = "skills/"
 ANNOUNCE_SECONDS = 0.5
@@ -27,7 +27,7 @@ class _Stored(msgspec.Struct):
     sets: list[tuple[list[str], float]]
 
 
-async def read_served(shelf: Shelf, now: float) -> dict[str, frozenset[str]]:
+async def read_served(shelf: KeyValueStore, now: float) -> dict[str, frozenset[str]]:
     """The skills of each agent that is being served, or was served last."""
     served, after = {}, ""
     while items := await shelf.scan(PREFIX, after):
@@ -40,7 +40,7 @@ async def read_served(shelf: Shelf, now: float) -> dict[str, frozenset[str]]:
 
 
 async def announce(
-    shelf: Shelf, agent: str, skills: Collection[str], now: float, *, is_starting: bool
+    shelf: KeyValueStore, agent: str, skills: Collection[str], now: float, *, is_starting: bool
 ) -> frozenset[str] | None:
     """Say that these skills are served, and give all that are; `None` if another wrote first."""
     name = PREFIX + hashlib.sha256(agent.encode()).hexdigest()
@@ -54,7 +54,7 @@ async def announce(
     return frozenset[str]().union(*after)
 
 
-async def is_served(shelf: Shelf) -> bool:
+async def is_served(shelf: KeyValueStore) -> bool:
     """Whether any server is running, even an idle one, which renews a set that has run out."""
     stamps = {}
     for item in await shelf.scan(PREFIX):

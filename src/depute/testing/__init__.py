@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 from depute.agent import Agent
 from depute.client.arguments import id_of
 from depute.client.client import Client
-from depute.engine import resuming
-from depute.engine.engine import Engine
+from depute.engine.lifespan import Engine
+from depute.engine.pausing import resume
 from depute.protocol import durations
 from depute.protocol.card_reader import binding_named
 from depute.protocol.errors import SetupError, TaskPausedError
@@ -110,7 +110,7 @@ class Remote(Client):
         """Have a paused task go on, as `depute store tasks resume` does."""
         async with self._steering:
             host = self._engine("no task can be resumed").host
-            await resuming.resume(host.store, id_of(task_id), host.clock, accept=accept)
+            await resume.resume(host.store, id_of(task_id), host.clock, accept=accept)
 
     async def skip(self, seconds: durations.Duration) -> None:
         """Move the agent's clock forward, and let what comes due on the way run.

@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-from depute.engine.engine import Engine
+from depute.engine.lifespan import Engine
 from depute.engine.retention import sweep
 
 # Real seconds that a skip waits for a task to end or wait again. Its step may be one that the test

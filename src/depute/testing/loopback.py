@@ -12,7 +12,7 @@ from starlette.types import Receive, Scope, Send
 
 from depute.protocol.errors import SetupError
 from depute.server.app import App
-from depute.server.upgrades import WithoutUpgrades
+from depute.server.uvicorn.upgrades import WithoutUpgrades
 
 
 class Loopback(uvicorn.Server):
@@ -88,8 +88,8 @@ class Loopback(uvicorn.Server):
         with listener:
             listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             if app.settings.uses_tls:
-                from depute.server.connections import Connections
-                from depute.server.tls import TlsConnection, use_tls
+                from depute.server.uvicorn.connections import Connections
+                from depute.server.uvicorn.tls import TlsConnection, use_tls
 
                 protocol: Any = partial(TlsConnection, Connections(app.settings))
                 self.config.http = protocol

@@ -1,11 +1,11 @@
 """Shows a test why a task is paused, which no caller is told."""
 
-from depute.engine.host import Host
 from depute.engine.log import Pause
-from depute.engine.pause_history import read_pauses
-from depute.engine.resuming import pause_of
+from depute.engine.pausing.history import read_pauses
+from depute.engine.pausing.resume import pause_of
+from depute.engine.runtime import Runtime
 from depute.protocol.errors import TaskPausedError
-from depute.store.sql.search import Wanted, find, search
+from depute.store.sql.search import TaskFilter, find, search
 from depute.store.sql.store import SqlStore
 
 _MAX_TASKS = 10_000
@@ -25,7 +25,7 @@ class PausedError(TaskPausedError):
         self.line = pause.line
 
 
-async def explained(host: Host, task_id: str) -> PausedError | None:
+async def explained(host: Runtime, task_id: str) -> PausedError | None:
     assert isinstance(host.store, SqlStore)
     found = await find(host.store, task_id)
     if found is None:
@@ -35,9 +35,9 @@ async def explained(host: Host, task_id: str) -> PausedError | None:
     return PausedError(task_id, pause) if pause else None
 
 
-async def pauses_since(host: Host, since: float) -> list[PausedError]:
+async def pauses_since(host: Runtime, since: float) -> list[PausedError]:
     """Of the tasks that runs have paused since a time, and that are paused still."""
     assert isinstance(host.store, SqlStore)
-    found, _ = await search(host.store, Wanted(agent=host.agent_id, paused=True), _MAX_TASKS)
+    found, _ = await search(host.store, TaskFilter(agent=host.agent_id, paused=True), _MAX_TASKS)
     pauses = [(each.row.id, await pause_of(host.store, each)) for each in found]
     return [PausedError(task_id, pause) for task_id, pause in pauses if pause and pause.at >= since]

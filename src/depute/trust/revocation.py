@@ -14,7 +14,7 @@ from yarl import URL
 from depute.net.guard import OutboundError
 from depute.net.outbound import shown
 from depute.protocol.errors import DeputeError, UnavailableError, quoted
-from depute.store.shelf import Item, Shelf
+from depute.store.key_value import Item, KeyValueStore
 from depute.trust.encoding import sha256, text_of
 from depute.trust.issuers import KeySets
 from depute.trust.keys import Key
@@ -83,7 +83,7 @@ class _Copy:
 class Revocations:
     """A policy's view of the lists. What it has seen outlasts the process only with a `shelf`."""
 
-    def __init__(self, trust: Trust, sets: KeySets, shelf: Shelf | None = None) -> None:
+    def __init__(self, trust: Trust, sets: KeySets, shelf: KeyValueStore | None = None) -> None:
         self.shelf = shelf
         self._trust, self._sets = trust, sets
         self._own = [RevocationList(*each, is_named=True) for each in trust._revocations]
@@ -182,7 +182,7 @@ def _remember(source: RevocationList, copy: _Copy, ids: Iterable[str]) -> None:
         _seen[source] = copy.ids
 
 
-async def _pool(shelf: Shelf, source: RevocationList, copy: _Copy) -> bool:
+async def _pool(shelf: KeyValueStore, source: RevocationList, copy: _Copy) -> bool:
     """Give the store what this process has seen of a list, and take what others have.
 
     False if the store has never answered, since the list may then be an old one.
@@ -196,7 +196,7 @@ async def _pool(shelf: Shelf, source: RevocationList, copy: _Copy) -> bool:
     return True
 
 
-async def _exchange(shelf: Shelf, name: str, source: RevocationList, copy: _Copy) -> None:
+async def _exchange(shelf: KeyValueStore, name: str, source: RevocationList, copy: _Copy) -> None:
     while True:
         item = await shelf.get(name) or Item(name, b"[]")
         if copy.pooled.get(name) == (item.stamp, len(copy.ids)):

@@ -16,7 +16,7 @@ from depute.cli.serve import LOG_FORMAT, LOG_LEVEL
 from depute.cli.target import Target
 from depute.protocol.errors import SetupError
 from depute.registry.server import RegistryServer
-from depute.server.access import is_loopback
+from depute.server.local_access import is_loopback
 from depute.settings import SETTINGS
 from depute.settings.kinds import (
     COUNT,

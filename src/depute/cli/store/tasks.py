@@ -12,12 +12,13 @@ from depute.cli.page import Page, json_text
 from depute.cli.stored import opened, serve_flags
 from depute.cli.task.list import moment, state
 from depute.cli.transcript import Transcript
-from depute.engine import intake, resuming
+from depute.engine import submit
 from depute.engine.log import Entry, Pause, not_found, read_log, read_snapshot
+from depute.engine.pausing import resume as resuming
 from depute.protocol.errors import TaskNotCancelableError, UnsupportedOperationError
 from depute.protocol.states import TaskState
 from depute.settings import Settings
-from depute.store.sql.search import Found, Wanted, caller_of, find, search
+from depute.store.sql.search import Found, TaskFilter, caller_of, find, search
 from depute.store.sql.store import SqlStore
 
 COMMANDS = {
@@ -85,7 +86,7 @@ def list_(
     **filters: Any,
 ) -> None:
     """List the tasks of every caller, the last updated first."""
-    wanted = Wanted(
+    wanted = TaskFilter(
         since=since.timestamp() if since else None,
         before=before.timestamp() if before else None,
         **filters,
@@ -171,7 +172,7 @@ def cancel(ids: tuple[str, ...], **given: Any) -> None:
         async with opened(Settings.load(**given)) as store:
             for row in [(await _found(store, each)).row for each in ids]:
                 try:
-                    await intake.cancel(store, row, time.time, store.write)
+                    await submit.cancel(store, row, time.time, store.write)
                     click.echo(f"{row.id}: Cancelled.")
                 except TaskNotCancelableError as error:
                     click.echo(f"{row.id}: {error}.")

@@ -6,12 +6,12 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from depute.agent import Agent
-from depute.engine.modes import ANY, JSON, overlap
-from depute.engine.skills import Skill
 from depute.protocol.card import AgentCapabilities, AgentCard, AgentSkill
 from depute.protocol.model import Message
 from depute.registry.ranking.index import Index
 from depute.registry.ranking.ranker import DEFAULT_MODEL, Ranker
+from depute.skills.modes import ANY, JSON, overlap
+from depute.skills.skill import Skill
 
 
 def router(

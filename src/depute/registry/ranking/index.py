@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from depute.engine.modes import overlap
 from depute.protocol.card import AgentCard, AgentSkill
 from depute.registry.ranking import scores
 from depute.registry.ranking.model import Vectors
 from depute.registry.ranking.passages import MOST_PASSAGES, passages
 from depute.registry.ranking.ranker import STEPS, Ranker, vocabulary
 from depute.registry.ranking.table import Table
+from depute.skills.modes import overlap
 
 # Only so many cards are compared word by word, so a search costs much the same in any fleet.
 SHORTLIST = 100

@@ -6,9 +6,6 @@ from urllib.parse import quote
 
 from depute.auth.caller import Caller
 from depute.auth.scheme import Auth
-from depute.engine.entitlement import visible_skills
-from depute.engine.modes import TEXT
-from depute.engine.skills import Skill
 from depute.protocol.card import (
     AgentCapabilities,
     AgentCard,
@@ -29,10 +26,13 @@ from depute.protocol.extensions import (
     STRUCTURED_INPUT,
 )
 from depute.settings import Settings
+from depute.skills.modes import TEXT
+from depute.skills.permissions import visible_skills
+from depute.skills.skill import Skill
 
 
 @dataclass(frozen=True)
-class Profile:
+class CardProfile:
     """What an agent says about itself, wherever it is served."""
 
     name: str
@@ -48,7 +48,7 @@ class Profile:
 
 
 def build_card(
-    profile: Profile,
+    profile: CardProfile,
     settings: Settings,
     url: str,
     grpc_address: str | None,

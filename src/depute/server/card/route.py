@@ -17,13 +17,12 @@ from depute.protocol import protojson
 from depute.protocol.card import AgentCard, AgentExtension
 from depute.protocol.v03.card import to_json
 from depute.server.address import PROXY_HEADERS, public_url
-from depute.server.card.deriving import Profile, build_card
+from depute.server.card.deriving import CardProfile, build_card
 from depute.settings import Settings
 
 if TYPE_CHECKING:
-    from depute.engine.receipts import Receipts
-    from depute.server.identity import Papers
-    from depute.server.signing import CardSigner
+    from depute.extensions.receipts import Receipts
+    from depute.extensions.signed_cards import CardSigner, IdentityEvidence
 
 
 _MAX_AGE_SECONDS = 300
@@ -33,7 +32,7 @@ _HOST_OF_URL = re.compile(r"//(?:[^/@]*@)?(\[[^\]]*\]|[^:/]*)")
 class CardRoute:
     """Answers GET and HEAD with the card, under the caching rules of specification 8.6."""
 
-    def __init__(self, profile: Profile, settings: Settings) -> None:
+    def __init__(self, profile: CardProfile, settings: Settings) -> None:
         self.grpc_port: int | None = None
         self.receipts: Receipts | None = None
         self._sealing: AgentExtension | None = None
@@ -135,12 +134,12 @@ def _tag(content: bytes) -> str:
 
 
 def _signer(settings: Settings) -> "CardSigner":
-    from depute.server.signing import CardSigner
+    from depute.extensions.signed_cards import CardSigner
 
     return CardSigner(settings)
 
 
-def _papers(settings: Settings) -> "Papers":
-    from depute.server.identity import Papers
+def _papers(settings: Settings) -> "IdentityEvidence":
+    from depute.extensions.signed_cards import IdentityEvidence
 
-    return Papers(settings)
+    return IdentityEvidence(settings)

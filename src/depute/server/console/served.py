@@ -10,10 +10,10 @@ from starlette.types import Scope
 
 from depute.client.discovery import Found
 from depute.client.registry import Registry
-from depute.engine import intake
-from depute.engine.host import Host
+from depute.engine import submit
 from depute.engine.log import not_found, read_snapshot
-from depute.engine.resuming import pause_of
+from depute.engine.pausing.resume import pause_of
+from depute.engine.runtime import Runtime
 from depute.protocol.card_reader import read_card
 from depute.protocol.errors import InvalidParamsError
 from depute.server.address import public_url
@@ -32,7 +32,7 @@ from depute.trust.policy import Trust
 
 
 def console_of(
-    host: Callable[[], Host], card: CardRoute, settings: Settings, *, has_auth: bool
+    host: Callable[[], Runtime], card: CardRoute, settings: Settings, *, has_auth: bool
 ) -> Console:
     own = _Own(host, card, settings)
     actions = Calls(own.client_arguments).actions() | {"card": own.card}
@@ -48,7 +48,7 @@ def console_of(
 
 
 class _Own:
-    def __init__(self, host: Callable[[], Host], card: CardRoute, settings: Settings) -> None:
+    def __init__(self, host: Callable[[], Runtime], card: CardRoute, settings: Settings) -> None:
         self._host = host
         self._card = card
         self._settings = settings
@@ -74,7 +74,7 @@ class _Own:
 
     async def tasks(self, asked: Asked, scope: Scope) -> Lines:
         host = self._host()
-        wanted = search.Wanted(
+        wanted = search.TaskFilter(
             agent=host.agent_id,
             caller=asked.caller or None,
             context_id=asked.context_id or None,
@@ -104,7 +104,7 @@ class _Own:
     async def stop(self, asked: Asked, scope: Scope) -> Lines:
         """Cancels any caller's task, as `depute store tasks cancel` does."""
         host = self._host()
-        await intake.cancel(
+        await submit.cancel(
             host.store, (await self._found(asked)).row, host.clock, host.store.write
         )
         yield {"result": {}}

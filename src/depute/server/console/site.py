@@ -10,7 +10,7 @@ import msgspec
 from starlette.responses import RedirectResponse, Response
 from starlette.types import Receive, Scope, Send
 
-from depute.engine.outcomes import conceal
+from depute.engine.errors import conceal
 from depute.protocol import protojson
 from depute.protocol.errors import A2AError, DeputeError, InternalError, InvalidParamsError
 from depute.server.console import gate

@@ -6,8 +6,8 @@ from typing import Any
 
 import msgspec
 
-from depute.engine.host import Host
 from depute.engine.log import not_found, read_log
+from depute.engine.runtime import Runtime
 from depute.protocol.errors import InvalidParamsError, quoted
 from depute.protocol.model import Task
 from depute.protocol.states import TaskState
@@ -22,7 +22,7 @@ from depute.store.webhooks import Webhook
 _REDRAW_SECONDS = 10
 
 
-async def timeline(host: Host, task_id: str) -> dict[str, Any]:
+async def timeline(host: Runtime, task_id: str) -> dict[str, Any]:
     """The timeline of one of this agent's tasks, whoever's it is."""
     stored = await _own(host, task_id)
     reading = Reading(stored.created_at)
@@ -41,7 +41,7 @@ async def timeline(host: Host, task_id: str) -> dict[str, Any]:
     return await asyncio.to_thread(draw)
 
 
-async def standing(host: Host, found: Found) -> tuple[str, bool]:
+async def standing(host: Runtime, found: Found) -> tuple[str, bool]:
     """A text that changes whenever the timeline does, and whether it has stopped changing."""
     row = found.row
     webhooks = await host.store.webhooks.of_task(row.id)
@@ -54,7 +54,7 @@ async def standing(host: Host, found: Found) -> tuple[str, bool]:
     return hashlib.sha256(ascii(marks).encode()).hexdigest()[:16], settled
 
 
-async def resend(host: Host, task_id: str, config_id: str) -> None:
+async def resend(host: Runtime, task_id: str, config_id: str) -> None:
     """Have a failing or given-up webhook sent now, from where it stopped."""
     await _own(host, task_id)
     found = await host.store.webhooks.of_task(task_id)
@@ -86,7 +86,7 @@ def timeline_of_task(task: Task) -> dict[str, Any]:
     return _drawn(task.id, [states, *fewer_rows(artifacts)]) | {"remote": True}
 
 
-async def _own(host: Host, task_id: str) -> interface.Row:
+async def _own(host: Runtime, task_id: str) -> interface.Row:
     row = await host.store.row(task_id)
     if row is None or row.scope.agent != host.agent_id:
         raise not_found(task_id)

@@ -2,10 +2,10 @@
 
 import re
 
-from depute.engine.authorizing import EXPIRY
-from depute.engine.grants import DECISION, REQUEST
+from depute.engine.authorization.authorize import EXPIRY
+from depute.engine.authorization.grants import DECISION, REQUEST
+from depute.engine.authorization.redaction import MASK
 from depute.engine.log import Entry, Key, Pause, Record, Resume
-from depute.engine.veil import MASK
 from depute.protocol.model import Artifact, TaskStatus
 from depute.protocol.pausing import says_paused
 from depute.protocol.states import TaskState

@@ -6,7 +6,7 @@ from collections import Counter
 
 from depute.protocol.errors import UnavailableError
 from depute.store.batching import Outcome
-from depute.store.interface import Change, Holder, RefusedError, Row, Scope
+from depute.store.interface import Change, LeaseHolder, RefusedError, Row, Scope
 from depute.store.mysql import writes
 from depute.store.mysql.database import MySqlDatabase
 from depute.store.sql.database import Rows, Statement, TakenError, Values
@@ -28,7 +28,7 @@ _REMOVE = (
 _FORGET = "DELETE FROM $counts WHERE $in_scope AND n = 0"
 
 
-async def connect(url: str, holder: Holder) -> "MySqlStore":
+async def connect(url: str, holder: LeaseHolder) -> "MySqlStore":
     database = MySqlDatabase(url)
     try:
         await database.migrate()
@@ -41,7 +41,7 @@ async def connect(url: str, holder: Holder) -> "MySqlStore":
 class MySqlStore(SqlStore):
     database: MySqlDatabase
 
-    def __init__(self, database: MySqlDatabase, holder: Holder) -> None:
+    def __init__(self, database: MySqlDatabase, holder: LeaseHolder) -> None:
         super().__init__(database, holder)
         # The database cancels it on closing.
         self._renewer = database.start(self._renew())

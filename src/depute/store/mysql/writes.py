@@ -11,7 +11,7 @@ from typing import Any
 from msgspec import Struct
 
 from depute.protocol.states import TERMINAL
-from depute.store.interface import FIRST_EPOCH, Change, Holder, Scope
+from depute.store.interface import FIRST_EPOCH, Change, LeaseHolder, Scope
 from depute.store.sql.database import Rows, Statement
 from depute.store.sql.rows import NUMBERS, STATES
 from depute.store.sql.webhooks import register
@@ -74,7 +74,7 @@ def lock(changes: list[Change]) -> Statement:
 class Batch:
     """What changes come to, given the rows of their `lock`. `ends` are their outcomes."""
 
-    def __init__(self, changes: list[Change], locked: Rows, holder: Holder) -> None:
+    def __init__(self, changes: list[Change], locked: Rows, holder: LeaseHolder) -> None:
         self._now = holder.clock()
         self._lease = (holder.id, locked[0][0] + holder.lease)
         self._tasks = {id: _Task(*columns) for _, id, *columns in locked if id is not None}

@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from depute.store.interface import FIRST_EPOCH, Change, Holder
+from depute.store.interface import FIRST_EPOCH, Change, LeaseHolder
 from depute.store.postgres.database import escaped
 from depute.store.sql.rows import NUMBERS
 
@@ -158,7 +158,7 @@ END $$
 CALL = "SELECT depute_commit_1($1, $2, $3, $4, $5)"
 
 
-def arguments(changes: list[Change], holder: Holder) -> tuple[Any, ...]:
+def arguments(changes: list[Change], holder: LeaseHolder) -> tuple[Any, ...]:
     """The values of `CALL`."""
     now = holder.clock()
     records = [_record(change, now) for change in changes]
@@ -195,7 +195,7 @@ def _extras(change: Change) -> str | None:
     return msgspec.json.encode(rows).decode()
 
 
-def _hints(changes: list[Change], holder: Holder, now: float) -> list[str]:
+def _hints(changes: list[Change], holder: LeaseHolder, now: float) -> list[str]:
     """What other replicas are told: by whom, whether a task is due, and which logs have grown.
 
     Nobody follows a task before it exists, so one that is over in its first commit costs none.

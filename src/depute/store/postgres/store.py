@@ -11,7 +11,7 @@ import asyncpg
 
 from depute.protocol.errors import A2AError, SetupError, UnavailableError
 from depute.store.batching import Outcome
-from depute.store.interface import Change, Holder, OutageError, Row
+from depute.store.interface import Change, LeaseHolder, OutageError, Row
 from depute.store.postgres import address, commit, schema
 from depute.store.postgres.database import (
     ANSWER_SECONDS,
@@ -77,7 +77,7 @@ _REMOVE = (
 )
 
 
-async def connect(url: str, holder: Holder) -> "PostgresStore":
+async def connect(url: str, holder: LeaseHolder) -> "PostgresStore":
     name = shown(url)
     try:
         dial = functools.partial(asyncpg.connect, **address.arguments(url))
@@ -121,7 +121,7 @@ async def _through_pooler(dial: Callable[..., Awaitable[asyncpg.Connection]]) ->
 class PostgresStore(SqlStore):
     database: PostgresDatabase
 
-    def __init__(self, connect: Connect, holder: Holder, *, can_listen: bool) -> None:
+    def __init__(self, connect: Connect, holder: LeaseHolder, *, can_listen: bool) -> None:
         super().__init__(PostgresDatabase(connect), holder)
         self._connect = connect
         self._can_listen = can_listen

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from depute.store.interface import Place, Query
+from depute.store.interface import Cursor, Query
 from depute.store.sql.database import Statement
 from depute.store.sql.rows import NUMBERS, ROW, STATES
 
@@ -10,10 +10,10 @@ from depute.store.sql.rows import NUMBERS, ROW, STATES
 _NEVER = 1e18
 
 
-def page(query: Query, after: Place | None, limit: int) -> Statement:
+def page(query: Query, after: Cursor | None, limit: int) -> Statement:
     """Gives the time by which each task is placed, and its `ROW`."""
     filters, values = _filters(query)
-    values.update((after or Place(_NEVER, _NEVER, ""))._asdict(), limit=limit)
+    values.update((after or Cursor(_NEVER, _NEVER, ""))._asdict(), limit=limit)
     # A task whose status has changed since the first page is placed by the one that it had then.
     then = (
         "SELECT status_at FROM $log WHERE task_id = $tasks.id AND status_at <= :as_of"

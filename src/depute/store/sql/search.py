@@ -13,7 +13,7 @@ from depute.store.sql.rows import ENDED, NUMBERS, ROW, to_row
 from depute.store.sql.store import PAUSED, SqlStore
 
 
-class Wanted(NamedTuple):
+class TaskFilter(NamedTuple):
     """What is `None` or empty matches every task."""
 
     agent: str | None = None
@@ -51,7 +51,7 @@ _SELECT = f"SELECT runner, due, {ROW} FROM $tasks"
 
 
 async def search(
-    store: SqlStore, wanted: Wanted, limit: int, skipped: int = 0
+    store: SqlStore, wanted: TaskFilter, limit: int, skipped: int = 0
 ) -> tuple[list[Found], int]:
     """The last updated of the tasks that match, and how many match in all."""
     values: dict[str, Any] = wanted._asdict()

@@ -13,10 +13,10 @@ from depute.store.interface import (
     PAUSED_FROM,
     PAUSED_UNTIL,
     Change,
+    Cursor,
     Fence,
-    Holder,
+    LeaseHolder,
     Orphan,
-    Place,
     Query,
     Row,
     Scope,
@@ -25,9 +25,9 @@ from depute.store.interface import (
 )
 from depute.store.sql import listing
 from depute.store.sql.database import Database, Values
+from depute.store.sql.key_value import SqlKeyValueStore
 from depute.store.sql.rows import ENDED, NUMBERS, ROW, to_row
 from depute.store.sql.secrets import SqlSecrets
-from depute.store.sql.shelf import SqlShelf
 from depute.store.sql.webhooks import SqlWebhooks
 
 # How much of a log is read at once, which bounds what a slow reader holds in memory.
@@ -125,13 +125,13 @@ class SqlStore(abc.ABC):
     is_local = False
     written_at = 0.0
 
-    def __init__(self, database: Database, holder: Holder) -> None:
+    def __init__(self, database: Database, holder: LeaseHolder) -> None:
         self.long_reads = asyncio.Semaphore(_MOST_LONG_READS)
         self.database = database
         self.holder = holder
         self.webhooks = SqlWebhooks(database, holder)
         self.secrets = SqlSecrets(database)
-        self.shelf = SqlShelf(database, holder.clock)
+        self.shelf = SqlKeyValueStore(database, holder.clock)
         self._batcher: Batcher[Change, int | None] = Batcher(self._commit, gathers=True)
         self._lookups: Batcher[bytes, str | None] = Batcher(self._look_up)
 
@@ -182,10 +182,12 @@ class SqlStore(abc.ABC):
         found = {row[0]: row[1] for row in rows}
         return [found.get(key) for key in keys]
 
-    async def page(self, query: Query, after: Place | None, limit: int) -> list[tuple[Place, Row]]:
+    async def page(
+        self, query: Query, after: Cursor | None, limit: int
+    ) -> list[tuple[Cursor, Row]]:
         found = await self.database.scan(*listing.page(query, after, limit))
         as_of = after.as_of if after else found[0][0] if found else 0.0
-        return [(Place(as_of, at, columns[0]), to_row(columns)) for at, *columns in found]
+        return [(Cursor(as_of, at, columns[0]), to_row(columns)) for at, *columns in found]
 
     async def count(self, query: Query) -> int:
         return int((await self.database.scan(*listing.count(query)))[0][0])

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Collection
 from typing import Any
 
 from depute.store.batching import Batcher
-from depute.store.interface import Holder
+from depute.store.interface import LeaseHolder
 from depute.store.sql.database import Database, Rows, Statement, TakenError, Values
 from depute.store.webhooks import Progress, Registration, Webhook
 
@@ -68,7 +68,7 @@ def register(it: Registration, since: int | None, now: float) -> list[Statement]
 
 
 class SqlWebhooks:
-    def __init__(self, database: Database, holder: Holder) -> None:
+    def __init__(self, database: Database, holder: LeaseHolder) -> None:
         self._database = database
         self._holder = holder
         self.batcher: Batcher[Progress, Webhook | None] = Batcher(self._advance)

@@ -18,7 +18,7 @@ from depute.protocol.errors import UnavailableError
 from depute.store.interface import OutageError
 from depute.store.sql.database import Dialect, Rows, Statement, TakenError, Values
 from depute.store.sqlite import schema
-from depute.store.sqlite.room import Room
+from depute.store.sqlite.disk_space import DiskSpace
 from depute.store.sqlite.wal import Wal
 
 log = logging.getLogger("depute.store")
@@ -45,7 +45,10 @@ class Connection:
     """
 
     def __init__(
-        self, connection: sqlite3.Connection, path: Path | None = None, room: Room | None = None
+        self,
+        connection: sqlite3.Connection,
+        path: Path | None = None,
+        room: DiskSpace | None = None,
     ) -> None:
         self._connection = connection
         self._wal = Wal(path) if path else None
@@ -97,7 +100,7 @@ class SqliteDatabase:
     """
 
     def __init__(self, path: Path | None) -> None:
-        self.room = Room(path)
+        self.room = DiskSpace(path)
         self.writer = Connection(schema.prepare(path), path, self.room)
         self.reader = self._scanner = self.writer
         if path is not None:

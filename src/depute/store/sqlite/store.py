@@ -10,11 +10,11 @@ from pathlib import Path
 
 from depute.protocol.errors import TaskNotFoundError, UnavailableError, quoted
 from depute.store.batching import Outcome
-from depute.store.interface import Change, Fence, Holder, OutageError, Row, Segment
+from depute.store.interface import Change, Fence, LeaseHolder, OutageError, Row, Segment
 from depute.store.sql.database import Rows, TakenError, Values
 from depute.store.sql.rows import ROW, to_row
 from depute.store.sql.store import CLAIMABLE, LEASED, PAGE_BYTES, PAGE_SEGMENTS, RENEW, SqlStore
-from depute.store.sqlite import removal, writes
+from depute.store.sqlite import retention, writes
 from depute.store.sqlite.database import SqliteDatabase, execute, is_locked
 
 log = logging.getLogger("depute.store")
@@ -26,7 +26,7 @@ class SqliteStore(SqlStore):
     database: SqliteDatabase
     is_local = True
 
-    def __init__(self, path: Path | None, holder: Holder) -> None:
+    def __init__(self, path: Path | None, holder: LeaseHolder) -> None:
         written_at = _last_write(path) if path else 0.0
         super().__init__(SqliteDatabase(path), holder)
         self.written_at = written_at
@@ -100,14 +100,14 @@ class SqliteStore(SqlStore):
         return bool(known != self._data_version)
 
     async def _remove(self, values: Values) -> None:
-        await self._in_turn(self._writer.write, removal.remove, values)
+        await self._in_turn(self._writer.write, retention.remove, values)
 
     async def remove_ended(self, agent: str, before: float, wanted_before: float) -> None:
         await super().remove_ended(agent, before, wanted_before)
-        while self._reader.read(removal.has_logs_to_trim):
-            await self._in_turn(self._writer.write, removal.trim_logs)
-        if self._reader.read(removal.free_pages) >= removal.SPARE_PAGES:
-            while await self._in_turn(self._writer.read, removal.shrink):
+        while self._reader.read(retention.has_logs_to_trim):
+            await self._in_turn(self._writer.write, retention.trim_logs)
+        if self._reader.read(retention.free_pages) >= retention.SPARE_PAGES:
+            while await self._in_turn(self._writer.read, retention.shrink):
                 pass
             await self._in_turn(self._writer.give_back_space)
 

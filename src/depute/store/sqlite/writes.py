@@ -4,7 +4,7 @@ import functools
 from sqlite3 import Connection
 from typing import Any
 
-from depute.store.interface import FIRST_EPOCH, Change, Holder
+from depute.store.interface import FIRST_EPOCH, Change, LeaseHolder
 from depute.store.sql.rows import ENDED, NUMBERS
 from depute.store.sql.webhooks import register
 from depute.store.sqlite.database import execute_all
@@ -26,7 +26,7 @@ _UPDATE = f"""
 """
 
 
-def apply(connection: Connection, changes: list[Change], holder: Holder) -> list[int | None]:
+def apply(connection: Connection, changes: list[Change], holder: LeaseHolder) -> list[int | None]:
     """Apply changes. A message key or a webhook's slot that is taken raises `IntegrityError`.
 
     New rows go in with one statement a table, because after every statement this thread has to
@@ -60,7 +60,7 @@ def apply(connection: Connection, changes: list[Change], holder: Holder) -> list
     return ends
 
 
-def _new_row(change: Change, holder: Holder, now: float) -> tuple[Any, ...]:
+def _new_row(change: Change, holder: LeaseHolder, now: float) -> tuple[Any, ...]:
     assert change.new and change.status
     scope, context_id, skill, created_at, awaited, _ = change.new
     state, status_at, status = change.status

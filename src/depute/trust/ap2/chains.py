@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from depute.protocol.errors import SetupError, quoted
-from depute.store.shelf import Shelf
+from depute.store.key_value import KeyValueStore
 from depute.trust.ap2.disclosures import SdJwt
 from depute.trust.ap2.errors import unresolved, unsound
 from depute.trust.ap2.jwts import LONGEST, believe, check_key, check_times, digest
@@ -86,7 +86,12 @@ class Chain(NamedTuple):
         return [*named, content["aud"]] if "aud" in content else named
 
     async def verify(
-        self, trust: Trust, audience: str, nonce: str | None, now: float, shelf: Shelf | None = None
+        self,
+        trust: Trust,
+        audience: str,
+        nonce: str | None,
+        now: float,
+        shelf: KeyValueStore | None = None,
     ) -> None:
         """Everything but the constraints."""
         if not (isinstance(audience, str) and audience):

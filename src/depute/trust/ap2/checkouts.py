@@ -5,7 +5,7 @@ import time
 from datetime import UTC
 
 from depute.protocol.errors import quoted
-from depute.store.shelf import Shelf
+from depute.store.key_value import KeyValueStore
 from depute.trust.ap2.errors import forbidden
 from depute.trust.ap2.jwts import believe, check_times, read_jwt, sign
 from depute.trust.ap2.model import Checkout, read, written
@@ -25,7 +25,9 @@ async def verify_offer(offer: str, merchants: Trust, *, at: float | None = None)
     return await checked_offer(offer, merchants, time.time() if at is None else at, None)
 
 
-async def checked_offer(offer: str, merchants: Trust, now: float, shelf: Shelf | None) -> Checkout:
+async def checked_offer(
+    offer: str, merchants: Trust, now: float, shelf: KeyValueStore | None
+) -> Checkout:
     jwt = read_jwt(offer, "checkout")
     await believe(merchants, jwt, now, "checkout", shelf=shelf)
     check_times(jwt.claims, now, "checkout")

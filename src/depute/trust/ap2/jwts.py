@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from depute.protocol.errors import SetupError
-from depute.store.shelf import Shelf
+from depute.store.key_value import KeyValueStore
 from depute.trust.ap2.errors import unsound
 from depute.trust.encoding import base64url, from_segment
 from depute.trust.issuers import KeySets
@@ -73,7 +73,7 @@ async def believe(
     what: str,
     *,
     ids: Mapping[str, str] | None = None,
-    shelf: Shelf | None = None,
+    shelf: KeyValueStore | None = None,
 ) -> None:
     """Refuse a token unless a trusted key signed it, and neither that nor any of `ids` is revoked.
 

@@ -9,7 +9,7 @@ import msgspec
 
 from depute.protocol.errors import SetupError
 from depute.store.interface import OutageError
-from depute.store.shelf import Item, Shelf
+from depute.store.key_value import Item, KeyValueStore
 from depute.trust.ap2.chains import Chain, Link
 from depute.trust.ap2.constraints import Reference, Spent, constraints_in
 from depute.trust.ap2.errors import MandateError, forbidden
@@ -69,7 +69,7 @@ async def accept_order(
 ) -> Order:
     """`verify_order`, as a step that succeeds once for each checkout."""
 
-    async def take(shelf: Shelf, now: float) -> Order | None:
+    async def take(shelf: KeyValueStore, now: float) -> Order | None:
         order = order_in(chain := Chain.read(mandate, "checkout"))
         # Not by its hash, which anyone can change by re-encoding the merchant's signature.
         name = _name("order", order.checkout.merchant.id, order.checkout.id)
@@ -102,7 +102,7 @@ async def accept_payment(
     name = _name("payment", bill.transaction_id)
     cart = _name("cart", bill.payee.id, bill.cart) if bill.cart else None
 
-    async def take(shelf: Shelf, now: float) -> Payment | None:
+    async def take(shelf: KeyValueStore, now: float) -> Payment | None:
         chain = Chain.read(mandate, "payment")
         payment = payment_in(chain)
         # These before the use: were a write of ours to land late, it would then show as our own.
@@ -138,7 +138,7 @@ async def release(ctx: Context, payment: Payment) -> None:
     """
     name = _name("payment", payment.transaction_id)
 
-    async def give_back(shelf: Shelf, now: float) -> bool | None:
+    async def give_back(shelf: KeyValueStore, now: float) -> bool | None:
         used = await shelf.get(name)
         if not used or (use := _decoded(used, _Use)).task_id != ctx.task_id:
             raise SetupError("Only the task that accepted a payment can release it.")
@@ -157,7 +157,10 @@ async def release(ctx: Context, payment: Payment) -> None:
 
 
 async def _step(
-    ctx: Context, name: str, attempt: Callable[[Shelf, float], Awaitable[T | None]], kind: type[T]
+    ctx: Context,
+    name: str,
+    attempt: Callable[[KeyValueStore, float], Awaitable[T | None]],
+    kind: type[T],
 ) -> T:
     """Record the first verdict of `attempt`, which gives `None` when another's write came first."""
 
@@ -200,7 +203,7 @@ def _short(text: str) -> str:
     return digest(ascii(text))[:16]
 
 
-async def _tally(shelf: Shelf, name: str) -> Item:
+async def _tally(shelf: KeyValueStore, name: str) -> Item:
     return await shelf.get(name) or _item(name, Spent())
 
 

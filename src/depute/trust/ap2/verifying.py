@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 
 from depute.protocol.errors import quoted
-from depute.store.shelf import Shelf
+from depute.store.key_value import KeyValueStore
 from depute.trust.ap2.chains import Chain
 from depute.trust.ap2.checkouts import checked_offer, checkout_in
 from depute.trust.ap2.constraints import Attempt, Recurrence, Spent, constraints_in, span
@@ -49,7 +49,7 @@ async def verify_payment(
 
 
 async def checked_order(
-    chain: Chain, merchants: Trust, audience: str, now: float, shelf: Shelf | None = None
+    chain: Chain, merchants: Trust, audience: str, now: float, shelf: KeyValueStore | None = None
 ) -> Order:
     """The order in a chain that has been verified, if its offer and its constraints hold."""
     order = order_in(chain)

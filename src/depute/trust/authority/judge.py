@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from depute.protocol.authority import Authority
 from depute.protocol.errors import UnauthenticatedError, UnavailableError
 from depute.settings import Settings
-from depute.store.shelf import Shelf
+from depute.store.key_value import KeyValueStore
 from depute.trust.authority import chain
 from depute.trust.authority.granting import agent_url
 from depute.trust.authority.principal import Principal
@@ -29,7 +29,7 @@ class Judge:
     Raises `UnavailableError` while a revocation list cannot be had, unless the policy allows that.
     """
 
-    def __init__(self, trust: Trust, settings: Settings, shelf: Shelf) -> None:
+    def __init__(self, trust: Trust, settings: Settings, shelf: KeyValueStore) -> None:
         self._principals = {key: each for each in trust._principals for key in each._keys}
         self._revocations = Revocations(trust, KeySets(settings.allow_outbound), shelf)
         self._own_keys = {key.thumbprint for key in signing_keys(settings.signing_key)}

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from depute.protocol.errors import UnavailableError
 from depute.store.batching import Batcher
-from depute.store.shelf import Item, Shelf
+from depute.store.key_value import Item, KeyValueStore
 from depute.trust.encoding import sha256
 from depute.trust.receipts.digests import digest
 from depute.trust.receipts.format import Claims, Sent, Tally
@@ -45,7 +45,7 @@ class _Draft(NamedTuple):
 
 class Chain:
     def __init__(
-        self, shelf: Shelf, agent_id: str, constraints: Any, clock: Callable[[], float]
+        self, shelf: KeyValueStore, agent_id: str, constraints: Any, clock: Callable[[], float]
     ) -> None:
         self._shelf, self._clock = shelf, clock
         self._prefix = f"receipt/{hashlib.sha256(agent_id.encode()).hexdigest()[:32]}/"

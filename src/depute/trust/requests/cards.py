@@ -11,7 +11,7 @@ from yarl import URL
 from depute.net.guard import OutboundError
 from depute.net.outbound import shown
 from depute.protocol.errors import InvalidCardError, UnavailableError, quoted
-from depute.store.shelf import Shelf
+from depute.store.key_value import KeyValueStore
 from depute.trust.identity.claims import Identity
 from depute.trust.issuers import KeySets, key_address
 from depute.trust.keys import Key
@@ -47,7 +47,9 @@ class _Copy:
 
 
 class Cards:
-    def __init__(self, trust: Trust, rules: Iterable[str], shelf: Shelf | None = None) -> None:
+    def __init__(
+        self, trust: Trust, rules: Iterable[str], shelf: KeyValueStore | None = None
+    ) -> None:
         self._trust = trust
         self._sets = KeySets(rules)
         self._revocations = Revocations(trust, self._sets, shelf)

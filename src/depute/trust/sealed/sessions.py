@@ -5,9 +5,9 @@ import os
 import secrets
 from collections.abc import Callable
 
-from depute.store import shelf_secrets
-from depute.store.keys import Keyring, WrongKeyError
-from depute.store.shelf import Item, Shelf
+from depute.store.encryption import items
+from depute.store.encryption.keys import Keyring, WrongKeyError
+from depute.store.key_value import Item, KeyValueStore
 from depute.trust.sealed.frames import SESSION_ID_BYTES, BrokenSealError
 from depute.trust.sealed.ratchet import KEY_BYTES, Party, Session
 
@@ -21,7 +21,12 @@ class Sessions:
     """Nothing is given out until the ratchet's step that made it is committed."""
 
     def __init__(
-        self, own: Party, agent_id: str, shelf: Shelf, keys: Keyring, clock: Callable[[], float]
+        self,
+        own: Party,
+        agent_id: str,
+        shelf: KeyValueStore,
+        keys: Keyring,
+        clock: Callable[[], float],
     ) -> None:
         self._own = own
         self._agent_id = agent_id
@@ -45,7 +50,7 @@ class Sessions:
         if item is None or (item.expires or 0) < self._clock():
             raise BrokenSealError
         try:
-            saved = shelf_secrets.opened(self._keys, item)
+            saved = items.decrypt(self._keys, item)
         except WrongKeyError:
             raise BrokenSealError from None
         if saved[:SESSION_ID_BYTES] != id:
@@ -70,9 +75,9 @@ class Sessions:
         return min(taken, key=lambda each: each[1].expires or 0)
 
     async def _save(self, item: Item, id: bytes, session: Session) -> bool:
-        item = shelf_secrets.sealed(self._keys, item, id + session.saved())
+        item = items.encrypt(self._keys, item, id + session.saved())
         return bool(await self._shelf.put(item._replace(expires=self._clock() + IDLE_SECONDS)))
 
     def _name(self, caller: str, id: bytes) -> str:
         owner = hashlib.sha256(repr((self._agent_id, caller)).encode()).hexdigest()
-        return f"{shelf_secrets.PREFIX}session/{owner}/{id[:2].hex()}"
+        return f"{items.PREFIX}session/{owner}/{id[:2].hex()}"

@@ -1,0 +1,1 @@
+"""`ctx.authorize`: credentials that a task asks for, and that come out of band."""

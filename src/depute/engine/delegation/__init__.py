@@ -1,0 +1,1 @@
+"""`ctx.delegate`: work that a skill hands to another agent."""

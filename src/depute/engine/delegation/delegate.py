@@ -1,0 +1,343 @@
+"""`ctx.delegate`: hands work to another agent, and sees it through restarts of either side.
+
+A delegation is a series of recorded phases: begun, sent, and then a round for each question and
+for the end. A phase that has to wait parks the task, and is run again from its start on replay.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from msgspec.structs import replace
+
+from depute.client.client import Client
+from depute.client.match import Match
+from depute.client.retrying import is_passing, never_left
+from depute.engine import durable_calls, steps
+from depute.engine.callables import call
+from depute.engine.delegation.remote_task import PATIENCE, RemoteTask, TaskWatcher, mark_of
+from depute.engine.delegation.request import (
+    DelegationRequest,
+    Outcome,
+    check_credentials,
+    question_of,
+    result_of,
+)
+from depute.engine.errors import StepError, log
+from depute.engine.log import Key, Record
+from depute.engine.parking import Wait
+from depute.engine.questions import AnswerRefused, RelayedQuestion, may_answer_automatically
+from depute.engine.run import Run
+from depute.engine.steps import Step
+from depute.protocol.errors import DeputeError, UnsupportedOperationError
+from depute.protocol.model import Message, Part, Role, Task
+from depute.protocol.states import TaskState
+from depute.protocol.values import codec, to_json, to_parts
+
+# Without a `timeout`: how long an agent may be away before it has the work.
+_FIRST_PATIENCE = 20.0
+_CANCEL_AGAIN_SECONDS = 5.0
+
+
+async def delegate(
+    run: Run, agent: str | Match | Client, errand: DelegationRequest
+) -> Task | Message:
+    # The same on every replay, so that a message which is sent again is known for the same.
+    errand.message.message_id = steps.stable_id(run.journal.subject.task_id, errand.key)
+    with run.host.remotes.lend(agent, verified=errand.scopes is not None) as remote:
+        async with contextlib.AsyncExitStack() as stack:
+            if remote._connection.sealer:
+                from depute.extensions.sealed import delegating
+
+                await stack.enter_async_context(delegating(run))
+            return await _Delegation(run, RemoteTask(remote), errand).result()
+
+
+class _Delegation:
+    def __init__(self, run: Run, child: RemoteTask, errand: DelegationRequest) -> None:
+        self._run = run
+        self._errand = errand
+        self._child = child
+        self._watch = TaskWatcher(run, child, errand)
+        self._lacks_chain = errand.scopes is not None
+        # Holds the chain on the child's client until the delegation is over.
+        self._granted = contextlib.ExitStack()
+        self._sending: asyncio.Task[Task | Message] | None = None
+        # Whether every try at the first message that has ended is known not to have left.
+        self._is_unsent = False
+
+    async def result(self) -> Task | Message:
+        with self._granted:
+            return await self._result()
+
+    async def _result(self) -> Task | Message:
+        is_new = self._key("begun") not in self._run.past.records
+        if is_new:
+            message = self._errand.message
+            sent = [message.parts, message.metadata, message.context_id]
+            check_credentials(self._run, self._errand, "The value", sent)
+        self._is_unsent = is_new or self._watch.seen.is_unsent
+        await self._phase("begun", 1, _nothing)
+        self._watch.began = self._run.past.records[self._key("begun")].at
+        try:
+            outcome = await self._converse()
+        except asyncio.CancelledError:
+            # Parking and shutting down unwind this too, but then the child is to go on.
+            if not self._run.is_leaving:
+                self._errand.call.is_unwinding = True
+                await self._phase("dismissed", 1, self._dismiss)
+            raise
+        except StepError:
+            # `on_question` has failed, so nobody is going to answer the child.
+            if not self._errand.call.has_result:
+                await self._phase("dismissed", 1, self._dismiss)
+            raise
+        finally:
+            if self._sending:
+                self._sending.cancel()
+        if self._watch.child_id and outcome.failure:
+            await self._phase("dismissed", 1, self._dismiss)
+        elif (
+            self._watch.child_id and self._child.keeps_results and not self._errand.call.has_result
+        ):
+            with self._run.activity.napping(), contextlib.suppress(DeputeError):
+                await self._child.remote.cancel(self._watch.child_id)
+        return result_of(self._errand.key.name, outcome)
+
+    async def _converse(self) -> Outcome:
+        if self._lacks_chain:
+            from depute.extensions.authority import signer_for
+
+            granted = await self._phase("granted", 1, self._grant)
+            if granted.failure:
+                return granted
+            signer = signer_for(self._run.host, granted.chain)
+            self._granted.enter_context(self._child.acting(granted.chain, signer))
+            self._lacks_chain = False
+        outcome = await self._phase("sent", 1, self._send)
+        self._watch.child_id = outcome.task.id if outcome.task else ""
+        number = 0
+        while (task := outcome.task) and not (outcome.failure or task.state.terminal):
+            number += 1
+            if task.state.interrupted and mark_of(task.status) != self._watch.answered:
+                self._watch.answered = mark_of(task.status)
+                own = await self._own_answer(task, number)
+                outcome = await self._phase(
+                    "round", number, partial(self._answer, task, own, number)
+                )
+            else:
+                outcome = await self._phase("round", number, self._watch.until_settled)
+        return outcome
+
+    async def _phase(
+        self, name: str, number: int, work: Callable[[], Awaitable[Outcome]]
+    ) -> Outcome:
+        run, key = self._run, self._key(name, number)
+        record = durable_calls.recall(run, key)
+        if record is None:
+            await durable_calls.admit(run, self._errand.call)
+            outcome = await work()
+            # The record of a send that cannot be repeated waits for nothing.
+            if outcome.task and (name != "sent" or self._child.may_repeat(self._errand.message)):
+                await self._watch.catch_up(outcome.task)
+            if outcome.task and not outcome.task.state.terminal:
+                outcome.task = replace(outcome.task, artifacts=[], history=[])
+            record = Record(key=key, at=run.host.clock(), value=to_json(outcome))
+            await durable_calls.commit(run, record)
+        recorded: Outcome = codec(Outcome).read(record.value)
+        return recorded
+
+    def _key(self, phase: str, number: int = 1) -> Key:
+        return self._errand.key._replace(kind=f"delegate {phase}", attempt=number)
+
+    # Sending.
+
+    async def _grant(self) -> Outcome:
+        """The chain is recorded, so that every later request shows the same link."""
+        from depute.extensions.authority import chain_for
+
+        while True:
+            try:
+                with self._run.activity.napping():
+                    return Outcome(
+                        chain=await chain_for(self._run, self._child.remote, self._errand)
+                    )
+            except DeputeError as error:
+                if not is_passing(error):
+                    return Outcome(failure=str(error))
+                self._watch.seen.is_unsent = self._is_unsent
+                if failure := await self._watch.outage(error, self._watch.began + _FIRST_PATIENCE):
+                    return failure
+
+    async def _send(self) -> Outcome:
+        return await self._deliver(self._errand.message, self._watch.began + _FIRST_PATIENCE)
+
+    async def _deliver(self, message: Message, give_up_at: float) -> Outcome:
+        """Send a message, and again while that is safe and there is time."""
+        while True:
+            try:
+                result = await self._send_once(message)
+            except DeputeError as error:
+                self._sending = None
+                self._is_unsent = self._watch.seen.is_unsent = self._is_unsent and never_left(error)
+                if isinstance(error, UnsupportedOperationError) and message.task_id:
+                    return await self._watch.until_settled()  # it has ended, and the task says how
+                if not (
+                    is_passing(error) and (never_left(error) or self._child.may_repeat(message))
+                ):
+                    return Outcome(failure=str(error))
+                if failure := await self._watch.outage(error, give_up_at):
+                    return failure
+            else:
+                self._is_unsent = False
+                if result is None:
+                    return self._watch.too_late()
+                return Outcome(task=result) if isinstance(result, Task) else Outcome(message=result)
+
+    async def _send_once(self, message: Message) -> Task | Message | None:
+        """The reply, or `None` if the time-out comes first, as it may with a child that blocks."""
+        run, timeout = self._run, self._errand.timeout
+        with run.activity.step():
+            if self._watch.seen.is_unsent:
+                self._watch.seen.is_unsent = False
+                self._watch.note()
+                await run.journal.flush()
+            # A task of its own, so that a cancel can still learn which task to pass itself on to.
+            self._sending = asyncio.create_task(self._child.remote.send(message, wait=False))
+            wait = Wait(call=self._errand.call, key=self._errand.key)
+            wait.until = None if timeout is None else self._watch.began + timeout
+            self._sending.add_done_callback(lambda _: wait.end())
+            await run.activity.nap(wait, run.host.clock())
+        return self._sending.result() if self._sending.done() else None
+
+    # Questions.
+
+    async def _own_answer(self, task: Task, number: int) -> list[Part] | None:
+        """What `on_question` answers, if anything."""
+        on_question, threads = self._errand.on_question, self._run.host.threads
+        if on_question is None or not may_answer_automatically(task.status):
+            return None
+
+        async def answer() -> list[Part] | None:
+            value = await call(threads, on_question, question_of(task))
+            parts = None if value is None else to_parts(value)
+            check_credentials(self._run, self._errand, "An answer", parts)
+            return parts
+
+        step, key = Step(fn=answer, into=list[Part] | None), self._key("answer", number)
+        parts: list[Part] | None = await steps.perform_own(self._run, step, self._errand.call, key)
+        return parts
+
+    async def _answer(self, asking: Task, own: list[Part] | None, number: int) -> Outcome:
+        """Put the child's question to our caller, again and again until an answer is for it."""
+        key, task_id = self._key("question", number), self._run.journal.subject.task_id
+        ids = (steps.stable_id(task_id, each) for each in (self._errand.key, key))
+        relayed = RelayedQuestion(question_of(asking), asking.state, *ids)
+        refused, refusals = None, 0
+        while True:
+            try:
+                return await self._relay(asking, own, key, relayed, refused)
+            except AnswerRefused as refusal:
+                refused, refusals = refusal, refusals + 1
+                key = self._key(f"question again {refusals}", number)
+
+    async def _relay(
+        self,
+        asking: Task,
+        own: list[Part] | None,
+        key: Key,
+        relayed: RelayedQuestion,
+        refused: AnswerRefused | None,
+    ) -> Outcome:
+        """Put the child's question to our caller, unless we have an answer, and send that down."""
+        run = self._run
+        question = relayed.message(run.journal.subject, "", refused)
+        if record := durable_calls.recall(run, key):
+            question.message_id = record.value
+        try:
+            while True:
+                nudges = run.past.nudges
+                run.past.questions.check(question)
+                answer = run.past.answers.get(question.message_id)
+                parts = own or (answer and answer.parts)
+                # An answer is sent only to its own question, which matters if it was sent before.
+                look = await self._watch.look(attach=False)
+                if isinstance(look, Outcome):
+                    return look
+                if look and mark_of(look.status) != self._watch.answered:
+                    self._watch.seen.status = ""
+                    return Outcome(task=look)
+                if look and parts:
+                    break
+                if self._watch.is_late():
+                    return self._watch.too_late()
+                # The look has fetched the card, which has the child's name.
+                question.parts = relayed.message(
+                    run.journal.subject, self._child.name, refused
+                ).parts
+                # Authorization is granted out of band, so only looking shows it.
+                is_idle = asking.state is TaskState.INPUT_REQUIRED or self._watch.seen.has_webhook
+                wait = Wait(call=self._errand.call, key=key, question=question, state=asking.state)
+                await self._watch.pause(
+                    nudges, None if parts else wait, is_idle=bool(is_idle and not parts)
+                )
+        finally:
+            run.withdraw(question)
+        message = Message(
+            message_id=steps.stable_id(run.journal.subject.task_id, key),
+            task_id=asking.id,
+            context_id=asking.context_id,
+            role=Role.USER,
+            parts=relayed.passed_down(parts),
+        )
+        outcome = await self._deliver(message, float("inf"))
+        if outcome.message:
+            # If the task has moved on, the message only acknowledged the answer.
+            look = await self._watch.look(attach=False)
+            if isinstance(look, Outcome):
+                return look
+            if look is None or mark_of(look.status) != self._watch.answered:
+                self._watch.seen.status = ""
+                return Outcome(task=look or asking)
+        return outcome
+
+    # Cancelling.
+
+    async def _dismiss(self) -> Outcome:
+        """Cancel the child's task. A parent that has ended comes back to this until it is done."""
+        run = self._run
+        try:
+            with run.activity.step():
+                if child_id := self._watch.child_id or await self._find_child():
+                    await self._child.remote.cancel(child_id)
+        except DeputeError as error:
+            ended_at = run.journal.ended_at
+            if is_passing(error) and ended_at and run.host.clock() < ended_at + PATIENCE:
+                since = run.host.clock() - ended_at
+                run.postpone(min(max(since / 4, _CANCEL_AGAIN_SECONDS), 900))
+            if is_passing(error):
+                log.warning("The delegate %r was not cancelled: %s", self._errand.key.name, error)
+        return Outcome()
+
+    async def _find_child(self) -> str:
+        """The task of a send that was under way, or that a crash left unrecorded."""
+        if self._sending:
+            try:
+                result = await self._sending
+            except DeputeError as error:
+                if self._is_unsent and never_left(error):
+                    return ""
+                raise
+        elif self._is_unsent or self._lacks_chain:
+            return ""
+        else:
+            await self._child.remote.card()
+            if not self._child.may_repeat(self._errand.message):
+                return ""
+            result = await self._child.remote.send(self._errand.message, wait=False)
+        return result.id if isinstance(result, Task) else ""
+
+
+async def _nothing() -> Outcome:
+    return Outcome()

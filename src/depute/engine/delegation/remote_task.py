@@ -1,0 +1,267 @@
+"""The other agent's task: the requests that are made of it, and the watch that is kept on it."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from depute.client.client import Client
+from depute.client.following import Following
+from depute.client.retrying import is_passing
+from depute.engine import durable_calls
+from depute.engine.delegation.request import DelegationRequest, Outcome
+from depute.engine.delegation.wakeups import wake_config
+from depute.engine.errors import log
+from depute.engine.log import Entry
+from depute.engine.output import Try
+from depute.engine.parking import Wait
+from depute.engine.run import Run
+from depute.protocol.errors import (
+    DeputeError,
+    InternalError,
+    InvalidAgentResponseError,
+    InvalidCardError,
+    TimedOutError,
+)
+from depute.protocol.extensions import DELEGATION, RESUME
+from depute.protocol.model import Message, Task, TaskStatus, TaskStatusUpdateEvent
+from depute.protocol.requests import SendMessageRequest, TaskPushNotificationConfig
+from depute.protocol.states import SETTLED, TaskState
+from depute.protocol.values import codec, to_json
+
+if TYPE_CHECKING:
+    from depute.trust import Signer
+
+
+# How long a parent stays attached to a child that has just done something, before it parks.
+ATTACH_SECONDS = 2.0
+_WITH_STATUS = (Task, TaskStatusUpdateEvent)
+
+# Without a `timeout`: how long an agent that has the work may be away.
+PATIENCE = 24 * 3600.0
+# Errors that a child in trouble gives as well as a broken one, and how long they may go on.
+_STUMBLES = (InternalError, InvalidAgentResponseError, InvalidCardError, TimedOutError)
+_STUMBLING_PATIENCE = 300.0
+# The pause between looks is a share of the time since the child last did anything, within bounds.
+_POLLING = (0.25, 1.0, 60.0)
+# For a child that will call when something happens, or that is waiting for our own answer.
+_CHECKING = (0.5, 5.0, 900.0)
+# How many attachments an end or a question may be kept waiting for the progress before it.
+_CATCH_UPS = 5
+
+
+class Seen(Struct, kw_only=True, omit_defaults=True):
+    """What a parent knows of its child's task. It is noted in the log before each pause."""
+
+    status: str = ""
+    changed_at: float = 0.0
+    # The id of the last event read, from a child that resumes streams.
+    position: str = "1"
+    progress_id: str = ""
+    has_webhook: bool | None = None
+    lost_at: float | None = None
+    # The first message has never left. This is withdrawn, durably, before each further try.
+    is_unsent: bool = False
+
+
+def mark_of(status: TaskStatus) -> str:
+    """What tells one status from the next."""
+    return f"{status.state} {status.timestamp} {status.message and status.message.message_id}"
+
+
+class RemoteTask:
+    def __init__(self, remote: Client) -> None:
+        self.remote = remote
+        self._connection = remote._connection
+
+    def may_repeat(self, message: Message) -> bool:
+        return self._connection.may_repeat(SendMessageRequest(message=message))
+
+    def acting(
+        self, chain: str, signer: "Signer | None"
+    ) -> contextlib.AbstractContextManager[None]:
+        return self._connection._credentials.acting(chain, signer)
+
+    @property
+    def name(self) -> str:
+        """What its card calls it; empty until that has been read."""
+        return self._connection.found.card.name if self._connection.found else ""
+
+    @property
+    def keeps_results(self) -> bool:
+        """Whether it holds ended tasks back from its retention until told that they are read."""
+        return self._connection.extension(DELEGATION) is not None
+
+    @property
+    def resumes(self) -> bool:
+        """Whether it streams a task's events from any position."""
+        return self._connection.extension(RESUME) is not None
+
+    async def attach(
+        self, task_id: str, seen: Seen, on_status: Callable[[TaskStatus], bool]
+    ) -> None:
+        """Follow the task for a moment, or until `on_status` says that this is far enough."""
+        following = Following(self._connection, task_id, seen.position if self.resumes else "")
+        with contextlib.suppress(TimeoutError, DeputeError):
+            async with (
+                asyncio.timeout(ATTACH_SECONDS),
+                contextlib.aclosing(following.batches()) as batches,
+            ):
+                async for batch in batches:
+                    seen.position = following.last_id or seen.position
+                    for status in (e.status for e in batch if isinstance(e, _WITH_STATUS)):
+                        if on_status(status):
+                            return
+
+    async def add_webhook(self, task_id: str, config: TaskPushNotificationConfig) -> bool:
+        if not (await self.remote.card()).capabilities.push_notifications:
+            return False
+        try:
+            await self.remote.create_push_config(task_id, config)
+        except DeputeError as error:
+            log.info("A delegate takes no webhook from here, and will be polled: %s", error)
+            return False
+        return True
+
+
+class TaskWatcher:
+    def __init__(self, run: Run, child: RemoteTask, errand: DelegationRequest) -> None:
+        self._run = run
+        self._child = child
+        self._errand = errand
+        self.child_id = ""
+        self.began = 0.0
+        self.seen: Seen = codec(Seen).read(run.past.notes.get(errand.key, {}))
+        # The question last answered, which a child may go on showing for a moment.
+        self.answered = ""
+        # The last status that an attachment of this run has read.
+        self._heard = ""
+
+    async def outage(self, error: DeputeError, give_up_at: float) -> Outcome | None:
+        """Pause after a passing failure, or give up."""
+        now = self._run.host.clock()
+        if self.is_late():
+            return Outcome(failure=f"{self.too_late().failure}: {error}")
+        if self._errand.timeout is None and now > give_up_at:
+            return Outcome(failure=str(error))
+        self.seen.lost_at = self.seen.lost_at or now
+        await self.pause(self._run.past.nudges)
+        return None
+
+    async def until_settled(self) -> Outcome:
+        """Wait until the child has ended or asks something new."""
+        while True:
+            nudges = self._run.past.nudges
+            match await self.look(attach=True):
+                case Outcome() as failure:
+                    return failure
+                case Task() as task if (
+                    task.state in SETTLED and mark_of(task.status) != self.answered
+                ):
+                    return Outcome(task=task)
+            if self.is_late():
+                return self.too_late()
+            await self.pause(nudges, is_idle=bool(self.seen.has_webhook))
+
+    async def look(self, *, attach: bool) -> Task | Outcome | None:
+        """The child's task; `None` while its agent is away; a failure if it is gone for good."""
+        seen, clock = self.seen, self._run.host.clock
+        try:
+            with self._run.activity.napping():
+                task = await self._child.remote.get(self.child_id)
+                if attach and mark_of(task.status) != seen.status:
+                    task = await self._attach(task)
+        except DeputeError as error:
+            seen.lost_at = seen.lost_at or clock()
+            patience = PATIENCE if is_passing(error) else _STUMBLING_PATIENCE
+            may_pass = is_passing(error) or isinstance(error, _STUMBLES)
+            is_gone = not may_pass or clock() > seen.lost_at + patience
+            return Outcome(failure=str(error)) if is_gone else None
+        seen.lost_at = None
+        if mark_of(task.status) != seen.status:
+            seen.status, seen.changed_at = mark_of(task.status), clock()
+        return task
+
+    async def catch_up(self, task: Task) -> None:
+        """Pass on the progress before an end or a question that no attachment has come to."""
+        mark = mark_of(task.status)
+        if task.state not in SETTLED or mark == self.answered or not self._child.resumes:
+            return
+
+        def has_arrived(status: TaskStatus) -> bool:
+            self._hear(status)
+            return self._heard == mark
+
+        for _ in range(_CATCH_UPS):
+            if self._heard == mark:
+                return
+            before = self.seen.position
+            with self._run.activity.napping():
+                await self._child.attach(task.id, self.seen, has_arrived)
+            self.note()
+            if self.seen.position == before:
+                return
+
+    async def _attach(self, task: Task) -> Task:
+        run, seen, child = self._run, self.seen, self._child
+
+        def has_settled(status: TaskStatus) -> bool:
+            self._hear(status)
+            return status.state in SETTLED and self._heard != self.answered
+
+        await child.attach(task.id, seen, has_settled)
+        task = await child.remote.get(task.id)
+        if seen.has_webhook is None and not task.state.terminal:
+            config = wake_config(
+                run.host, run.journal.subject.task_id, self._errand.message.message_id
+            )
+            seen.has_webhook = config is not None and await child.add_webhook(task.id, config)
+            if seen.has_webhook:  # it will not tell of what happened before
+                task = await child.remote.get(task.id)
+        if seen.position == "1":
+            self._pass_on(task.status)
+        return task
+
+    def _hear(self, status: TaskStatus) -> None:
+        self._heard = mark_of(status)
+        self._pass_on(status)
+
+    def _pass_on(self, status: TaskStatus) -> None:
+        message, seen = status.message, self.seen
+        is_progress = status.state is TaskState.WORKING
+        if message and message.parts and is_progress and message.message_id != seen.progress_id:
+            seen.progress_id = message.message_id
+            self._run.check()
+            # Progress that is passed on is never sent again, as if it came from within a step.
+            self._run.output.progress(message.parts, Try(self._errand.key))
+
+    async def pause(self, nudges: int, wait: Wait | None = None, *, is_idle: bool = False) -> None:
+        """Park until it is time for another look, or the child calls."""
+        run, key = self._run, self._errand.key
+        self.note()
+        share, least, most = _CHECKING if is_idle else _POLLING
+        since = self.seen.lost_at or self.seen.changed_at
+        now = run.host.clock()
+        wait = wait or Wait(call=self._errand.call, key=key)
+        wait.nudges = nudges
+        wait.until = now + min(max(share * (now - since), least), most)
+        if self._errand.timeout is not None:
+            wait.until = min(wait.until, self.began + self._errand.timeout)
+        await durable_calls.wait_for(run, wait)
+
+    def note(self) -> None:
+        """Put what is known of the child in the log, if it has changed."""
+        run, key = self._run, self._errand.key
+        if (note := to_json(self.seen)) != run.past.notes.get(key):
+            run.check()
+            run.past.notes[key] = note
+            run.journal.append(Entry(note=(key, note)))
+
+    def is_late(self) -> bool:
+        timeout = self._errand.timeout
+        return timeout is not None and self._run.host.clock() >= self.began + timeout
+
+    def too_late(self) -> Outcome:
+        return Outcome(failure=f"It timed out after {self._errand.timeout:g} s")

@@ -1,0 +1,52 @@
+"""The webhook by which a delegate wakes its parked parent. It is a hint: the parent then asks."""
+
+import time
+from collections.abc import Awaitable, Callable
+
+from depute.engine.runtime import Runtime
+from depute.protocol.errors import DeputeError, UnauthenticatedError
+from depute.protocol.requests import TaskPushNotificationConfig
+from depute.protocol.states import SETTLED
+from depute.protocol.webhook_bodies import read_webhook
+
+WAKE_PATH = "/delegations/wake"
+
+_PURPOSE = "waking a parent"
+# A woken parent stays attached for longer than this, and so misses nothing.
+_PROGRESS_SECONDS = 1.0
+_MOST_REMEMBERED = 10_000
+
+
+def wake_config(host: Runtime, task_id: str, config_id: str) -> TaskPushNotificationConfig | None:
+    """The webhook to give a task's delegate, if this agent has a public address and a key."""
+    if not host.settings.url or host.keys.is_missing:
+        return None
+    # Sealed, since to an agent that takes anonymous callers a task's id is the key to the task.
+    token = host.keys.seal(task_id.encode(), _PURPOSE)
+    return TaskPushNotificationConfig(id=config_id, url=host.settings.url + WAKE_PATH, token=token)
+
+
+class Wakeups:
+    def __init__(self, host: Runtime, nudge: Callable[[str], Awaitable[None]]) -> None:
+        self._host = host
+        self._nudge = nudge
+        self._woken_at: dict[str, float] = {}
+
+    def parent_of(self, token: str) -> str:
+        try:
+            return self._host.keys.open(token, _PURPOSE).decode()
+        except DeputeError:
+            raise UnauthenticatedError("The token is not one that this agent gave out") from None
+
+    async def hear(self, task_id: str, body: bytes) -> None:
+        event = read_webhook(body)
+        holder = event.status_update or event.task
+        if holder is None:
+            return
+        now = time.monotonic()
+        is_recent = now - self._woken_at.get(task_id, -_PROGRESS_SECONDS) < _PROGRESS_SECONDS
+        if holder.state in SETTLED or not is_recent:
+            if len(self._woken_at) > _MOST_REMEMBERED:
+                self._woken_at.clear()
+            self._woken_at[task_id] = now
+            await self._nudge(task_id)

@@ -1,0 +1,1 @@
+"""Digests that tell whether a call's arguments, or the agent's code, have changed."""

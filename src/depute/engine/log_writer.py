@@ -1,0 +1,210 @@
+"""A runner's side of its task's log: entries queue here, and go to the store in batches."""
+
+import asyncio
+import time
+from collections.abc import Collection
+
+from depute.engine.authorization.redaction import Redactor
+from depute.engine.log import PRIVATE, Entry, Key, Subject, change_of, read_log
+from depute.engine.outages import patiently, write_again
+from depute.engine.runtime import Runtime
+from depute.protocol.model import Message, TaskStatus
+from depute.protocol.protojson import encode
+from depute.protocol.states import TERMINAL, TRANSITIONS, TaskState
+from depute.store.interface import Change, Fence, NewTask, OutageError, Segment
+from depute.store.secrets import Secret
+
+# Output waits for the disk once this much is queued.
+_MOST_BYTES = 256 * 1024
+
+
+class LeaseLost(Exception):
+    """The task is another runner's now."""
+
+
+class LogWriter:
+    """`status` is the task's latest, queued entries included; `fence` counts the committed."""
+
+    def __init__(
+        self, host: Runtime, subject: Subject, status: TaskStatus, fence: Fence, veil: Redactor
+    ) -> None:
+        self.subject = subject
+        self.status = status
+        self.fence = fence
+        # Until the first commit: the task to create, and the key of the message that made it.
+        self.new: NewTask | None = None
+        self.message_key: bytes | None = None
+        self.secret: Secret | None = None
+        self.veil = veil
+        # Whether it has committed a record, which starts the task's count of crashes afresh.
+        self.has_progressed = False
+        self._host = host
+        self._entries: list[Entry] = []
+        self._lines: list[bytes] = []
+        self._size = 0
+        self._flushes: list[asyncio.Future[None]] = []
+        self._wanted = False
+        self._idle: asyncio.Future[None] | None = None
+
+    @property
+    def ended(self) -> bool:
+        return self.status.state in TERMINAL
+
+    @property
+    def ended_at(self) -> float | None:
+        return self.status.timestamp.timestamp() if self.ended and self.status.timestamp else None
+
+    def is_asking(self, question: Message) -> bool:
+        """Whether the task's status puts this question."""
+        asked = self.status.message if self.status.state.interrupted else None
+        return asked is not None and asked.message_id == question.message_id
+
+    @property
+    def size(self) -> int:
+        """How many bytes are queued."""
+        return self._size
+
+    @property
+    def full(self) -> bool:
+        return self._size > _MOST_BYTES
+
+    @property
+    def last_queued(self) -> Entry | None:
+        return self._entries[-1] if self._entries else None
+
+    def append(self, entry: Entry) -> None:
+        if self.veil.credentials:
+            entry = self.veil.over(entry)
+        line = encode(entry)
+        self._entries.append(entry)
+        self._lines.append(line)
+        self._size += len(line)
+        if not self._wanted:
+            self.want_commit()
+
+    def rewrite_last(self) -> None:
+        """Take up a change to `last_queued`."""
+        self._lines[-1] = encode(self._entries[-1])
+
+    def take_back_ends(self, keys: Collection[Key]) -> set[Key]:
+        """Have the queued ends of some calls say only that they have begun. Gives those found."""
+        found = set()
+        for index, entry in enumerate(self._entries):
+            mark = entry.mark
+            key = mark and (mark.key or (entry.record and entry.record.key))
+            if mark and key and mark.event == "ended" and key in keys:
+                mark.event = "begun"
+                self._lines[index] = encode(entry)
+                found.add(key)
+        return found
+
+    def set_state(self, state: TaskState, message: Message | None = None) -> None:
+        """Queue a new status, if the table of states lets it follow the present one."""
+        if state in TRANSITIONS[self.status.state]:
+            entry = self.subject.update(state, self._host.clock(), message)
+            self.append(entry)
+            self.status = entry.status or self.status
+
+    def flush(self) -> "asyncio.Future[None]":
+        """Done when everything queued so far is on disk."""
+        flushed = asyncio.get_running_loop().create_future()
+        self._flushes.append(flushed)
+        self.want_commit()
+        return flushed
+
+    def want_commit(self) -> None:
+        self._wanted = True
+        if self._idle and not self._idle.done():
+            self._idle.set_result(None)
+
+    async def wanted(self) -> None:
+        """Wait until there is a reason to commit."""
+        if not self._wanted:
+            self._idle = asyncio.get_running_loop().create_future()
+            await self._idle
+
+    async def commit(
+        self, closing: list[Entry] | None = None, due: float | None = None
+    ) -> Segment | None:
+        """Commit the queue or, if someone else has written to the log, keep it and give `None`.
+
+        With `closing`, those entries come last, and the lease is released until `due`.
+        """
+        queued, flushes, self._wanted = len(self._entries), len(self._flushes), False
+        if closing:
+            closing = [self.veil.over(entry) for entry in closing]
+        entries = self._entries + (closing or [])
+        if entries or closing is not None:
+            lines = [*self._lines, *map(encode, closing or ())]
+            change = change_of(self.subject.task_id, entries, lines)
+            change.new, change.message_key, change.fence = self.new, self.message_key, self.fence
+            change.secret = self.secret
+            change.release, change.due = closing is not None, due
+            change.progress = change.release or any(entry.record for entry in entries)
+            # What is being written must not be rewritten, so it leaves the queue meanwhile.
+            self._entries, self._lines, self._size = [], [], 0
+            began = time.monotonic()
+            seq = await self._write(change)
+            self._host.tally.commit(time.monotonic() - began)
+            if seq is None:
+                self._requeue(entries[:queued] + self._entries, lines[:queued] + self._lines)
+                return None
+            if change.status:
+                self._host.tally.reached(change.status.state)
+            self.new = self.message_key = self.secret = None
+            self.has_progressed |= change.progress
+            self.fence = Fence(self.fence.epoch, seq)
+            segment = Segment(seq, change.entries)
+            if entries:
+                # A pause, of which readers must learn, comes with a release.
+                is_private = change.kinds == PRIVATE and not change.release
+                self._host.feeds.publish(
+                    change.task_id, segment, change.count, is_private=is_private
+                )
+        else:
+            segment = Segment(self.fence.seq, b"")
+        for flushed in self._flushes[:flushes]:
+            if not flushed.done():
+                flushed.set_result(None)
+        del self._flushes[:flushes]
+        return segment
+
+    async def _write(self, change: Change) -> int | None:
+        store = self._host.store
+        try:
+            return await store.write(change)
+        except OutageError:
+            # A caller waits for a new task, and is better told at once.
+            if change.new:
+                return await write_again(store, change)
+            return await patiently(write_again, store, change)
+
+    async def catch_up(self) -> list[Entry]:
+        """Read what others have added to the log: messages, answers, a cancellation."""
+        news = await patiently(self._read_news)
+        for position, entry in news:
+            self.fence = Fence(self.fence.epoch, position)
+            if entry.status and entry.status.state in TERMINAL:
+                self.status = entry.status
+                # Nothing that a caller can see follows the end, but finished steps stay recorded.
+                kept = [n for n, queued in enumerate(self._entries) if queued.record or queued.mark]
+                self._requeue([self._entries[n] for n in kept], [self._lines[n] for n in kept])
+            elif entry.status and not any(queued.status for queued in self._entries):
+                self.status = entry.status
+        return [entry for _, entry in news]
+
+    async def _read_news(self) -> list[tuple[int, Entry]]:
+        store, task_id = self._host.store, self.subject.task_id
+        row = await store.row(task_id)
+        if row is None or row.epoch != self.fence.epoch:
+            raise LeaseLost
+        return [each async for page in read_log(store, task_id, self.fence.seq) for each in page]
+
+    def abandon(self) -> None:
+        """Cancel whoever still waits for a commit, as none will come."""
+        for flushed in self._flushes:
+            flushed.cancel()
+
+    def _requeue(self, entries: list[Entry], lines: list[bytes]) -> None:
+        self._entries, self._lines, self._size = entries, lines, sum(map(len, lines))
+        self._wanted = True

@@ -1,0 +1,1 @@
+"""Tasks that cannot go on until an operator or a deploy helps them."""

@@ -1,0 +1,1 @@
+"""Makes a resumed run see what the first one saw, in the same order."""

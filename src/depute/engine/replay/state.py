@@ -1,0 +1,221 @@
+"""What a task's earlier runs left in its log, arranged for a replay."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+from depute.engine.log import Entry, Family, Finding, Input, Key, Mark, Origin, Record, read_log
+from depute.engine.pausing.history import PauseHistory
+from depute.engine.questions import QuestionTracker
+from depute.engine.replay.calls import LoggedCall, Slot, differing
+from depute.engine.replay.chunks import Chunks, Remainder
+from depute.protocol.model import Message
+from depute.store.interface import Store
+
+_NO_ORIGIN = Origin()
+# The key of a note: the skill is over, cleanup and all, and only the task's receipt is owed.
+FINISHED = Key("finished", "", 1)
+# How the name of a call inside a step begins: with that step's name and number.
+_INNER_NAME = re.compile(r".*#\d+/", re.DOTALL)
+# The kinds of call that some other kinds of record belong to.
+_CALL_KINDS = {"expiry": "ask", "link": "authorize"}
+
+
+@dataclass(slots=True)
+class Findings:
+    """All that trials have found under one version of the code."""
+
+    new: set[str] = field(default_factory=set)
+    # Each is a set of arguments that the version has changed in some call.
+    changes: set[frozenset[str]] = field(default_factory=set)
+    unordered: dict[Family, set[frozenset[str]]] = field(default_factory=dict)
+
+
+class ReplayState:
+    def __init__(self, message: Message, origin: Origin | None = None) -> None:
+        self.message = message
+        self.origin = origin or _NO_ORIGIN
+        self.input: Input | None = None
+        # Whether the last run ended in a crash, and so may have begun steps that have no record.
+        self.has_crashed = False
+        self.records: dict[Key, Record] = {}
+        self.calls: dict[Key, LoggedCall] = {}
+        # What the skill has seen, in the order in which it did.
+        self.order: list[Slot] = []
+        # By the version of the code.
+        self.findings: dict[str, Findings] = defaultdict(Findings)
+        # The traits that trials have found to differ from run to run.
+        self.unstable: set[str] = set()
+        # How many trial replays there have been since a call last ended, or the task paused.
+        self.trials = 0
+        # By the message id of the question.
+        self.answers: dict[str, Message] = {}
+        self.answered_at: dict[str, float] = {}
+        self._just_answered = ""
+        self.questions = QuestionTracker()
+        self.answer_trace: dict[str, str] | None = None
+        self.notes: dict[Key, Any] = {}
+        self.nudges = 0
+        # The task's running time so far.
+        self.ran = 0.0
+        # How often each output channel had been used when it was last made final.
+        self.sent: dict[str, int] = {}
+        # How many updates the log holds of each artifact.
+        self.updates: dict[str, int] = {}
+        # Artifacts with chunks that nothing made final.
+        self.unfinished: dict[str, Remainder] = {}
+        self.pauses = PauseHistory()
+        # Whether the operator has ever said to take the record as it is, and after the task's end.
+        self.is_accepted = self.is_cleanup_accepted = False
+
+    @property
+    def has_final_chunks(self) -> bool:
+        """Whether a replay would leave out anything that was emitted outside steps."""
+        return not self.sent.keys().isdisjoint(self.updates)
+
+    def note(self, entry: Entry) -> None:
+        """Take in an entry that others than the run may write."""
+        self.questions.note(entry)
+        if entry.answers and entry.message:
+            self.answers[entry.answers] = entry.message
+            self.answer_trace, self._just_answered = entry.trace, entry.answers
+        elif self._just_answered and entry.status and entry.status.timestamp:
+            # An answer is followed by the status that it brings about.
+            self.answered_at[self._just_answered] = entry.status.timestamp.timestamp()
+            self._just_answered = ""
+        elif entry.origin:
+            self.origin = entry.origin
+        elif entry.note:
+            self.notes[entry.note[0]] = entry.note[1]
+        self.nudges += entry.nudge
+
+
+async def read_replay_state(store: Store, task_id: str, until: int) -> ReplayState:
+    """Read a task's log as far as a position."""
+    reader: _Reader | None = None
+    async for page in read_log(store, task_id):
+        for position, entry in page:
+            if entry.task:
+                reader = _Reader(ReplayState(entry.task.history[0]))
+            elif reader and position <= until:
+                reader.read(entry)
+    assert reader
+    return reader.finish()
+
+
+class _Reader:
+    def __init__(self, past: ReplayState) -> None:
+        self._past = past
+        self._chunks: dict[str, Chunks] = defaultdict(Chunks)
+        # The tries of steps whose output stays.
+        self._kept: set[str] = set()
+        self._code = ""
+        self._has_ended = False
+        # The output counts that no slot has taken yet.
+        self._sent: dict[str, int] = {}
+
+    def read(self, entry: Entry) -> None:
+        past = self._past
+        if entry.artifact_update:
+            self._chunks[entry.artifact_update.artifact.artifact_id].add(entry)
+        elif entry.record or entry.mark:
+            if entry.record:
+                self._record(entry.record)
+            if entry.mark:
+                self._mark(entry.mark, entry.record)
+            elif entry.record:
+                self._unmarked(entry.record)
+        elif entry.finding:
+            self._finding(entry.finding)
+        elif entry.input:
+            past.input = entry.input
+        else:
+            past.pauses.note(entry)
+            past.note(entry)
+            if entry.status_update:
+                self._has_ended = entry.status_update.status.state.terminal
+            elif entry.resumed:
+                past.trials = 0
+                past.is_accepted |= entry.resumed.accept
+                past.is_cleanup_accepted = entry.resumed.accept and self._has_ended
+                for call in past.calls.values() if entry.resumed.accept else ():
+                    call.is_accepted = True
+
+    def finish(self) -> ReplayState:
+        for artifact_id, chunks in self._chunks.items():
+            self._past.updates[artifact_id] = len(chunks)
+            left = chunks.without(lambda it: not (it.by in self._kept if it.by else it.is_final))
+            if left:
+                self._past.unfinished[artifact_id] = left
+        return self._past
+
+    def _record(self, record: Record) -> None:
+        past = self._past
+        past.records[record.key] = record
+        past.ran = max(past.ran, record.ran)
+        past.sent.update(record.sent)
+        for channel in (*record.sent, *record.made):
+            if channel in self._chunks:
+                self._chunks[channel].make_final()
+
+    def _mark(self, mark: Mark, record: Record | None) -> None:
+        past, call = self._past, None
+        self._code = mark.code or self._code
+        slot = Slot(
+            mark.event, None, mark.wakes, None, mark.thread, mark.took, number=len(past.records)
+        )
+        if mark.event in ("begun", "ended", "cancelled"):
+            key = mark.key or (record and record.key)
+            assert key
+            if (call := past.calls.get(key)) is None:
+                call = LoggedCall(key, mark.args or {}, mark.branch, self._code, mark.inner)
+                past.calls[key] = call
+            if mark.event == "begun":
+                call.is_in_thread = mark.thread
+            else:
+                # A call may be cancelled between the commit of its result and its turn.
+                call.end, call.record, past.trials = slot, record or call.record, 0
+                self._kept.add(mark.output)
+        if record and record.sent:
+            self._sent |= record.sent
+        if not mark.inner:
+            slot.call = call
+            if record and not mark.busy:
+                slot.sent, self._sent = self._sent, {}
+            past.order.insert(len(past.order) if mark.place is None else mark.place, slot)
+
+    def _finding(self, finding: Finding) -> None:
+        past = self._past
+        past.trials += 1
+        known = past.findings[finding.code]
+        known.new.update(finding.new)
+        past.unstable.update(finding.unstable)
+        for key, args in finding.changed:
+            call = past.calls[key]
+            if args is not None:
+                known.changes.add(differing(call.args or {}, args))
+            call.is_from_older_code |= call.code != finding.code
+            call.args, call.code = args, finding.code
+        for family, labels in finding.unordered:
+            known.unordered.setdefault(family, set()).add(frozenset(labels))
+        if finding.resend:
+            for chunks in self._chunks.values():
+                chunks.undo_final()
+            for sent in filter(None, (past.sent, self._sent, *(it.sent for it in past.order))):
+                for artifact_id in sent.keys() & self._chunks.keys():
+                    del sent[artifact_id]
+
+    def _unmarked(self, record: Record) -> None:
+        """The first format has only records. Its log holds the order of steps, but not of waits."""
+        kind, name, occurrence, _ = record.key
+        kind = _CALL_KINDS.get(kind, kind.partition(" ")[0])
+        key, is_step = Key(kind, name, occurrence), kind in ("step", "look-up")
+        call = self._past.calls.setdefault(key, LoggedCall(key))
+        slot = Slot("ended" if is_step else "begun", call, sent=record.sent, at=record.at)
+        slot.is_cleanup = self._has_ended
+        if is_step:
+            call.end, call.record = slot, record
+        call.is_inner = is_step and bool(_INNER_NAME.match(name))
+        if not call.is_inner:
+            self._past.order.append(slot)

@@ -1,0 +1,328 @@
+"""Takes a message in: as a new task, as a further message to one, or as a retry of either."""
+
+import asyncio
+import contextlib
+import hashlib
+from collections.abc import Awaitable, Callable
+
+import msgspec
+from msgspec.structs import replace
+
+from depute import tracing
+from depute.auth.caller import Caller
+from depute.engine.invocation import Arguments, answer_directly, with_context
+from depute.engine.limits import CallerQuota, MessageLimit
+from depute.engine.log import (
+    HISTORY,
+    Entry,
+    Origin,
+    Subject,
+    change_of,
+    entries_of,
+    not_found,
+    read_log,
+    read_snapshot,
+    status_at,
+)
+from depute.engine.runtime import Runtime
+from depute.engine.webhooks.configs import PushConfigs, RequestedWebhook
+from depute.engine.worker import Worker
+from depute.protocol.errors import (
+    InvalidParamsError,
+    TaskNotCancelableError,
+    TaskNotFoundError,
+    UnavailableError,
+    UnsupportedOperationError,
+    quoted,
+)
+from depute.protocol.extensions import DELEGATION
+from depute.protocol.ids import is_unguessable, is_uuid, new_id
+from depute.protocol.model import Message, Task, TaskStatus
+from depute.protocol.protojson import decode
+from depute.protocol.requests import SendMessageRequest
+from depute.protocol.snapshot import Snapshot
+from depute.protocol.states import TaskState
+from depute.protocol.structured_input import answers_in, content_of, plain
+from depute.skills.permissions import check_scopes, check_skill, may_call
+from depute.skills.routing import choose
+from depute.skills.skill import Skill
+from depute.store.interface import Change, NewTask, Row, Scope, Segment, Store
+
+_canonical = msgspec.json.Encoder(order="deterministic").encode
+
+
+class Accepted(msgspec.Struct):
+    """A task as of `position`, and the entries after that which are known to be committed."""
+
+    task_id: str
+    snapshot: Snapshot
+    position: int
+    later: list[tuple[int, Entry]]
+    is_retry: bool = False
+
+
+class Submitter:
+    def __init__(self, host: Runtime, runner: Worker, configs: PushConfigs) -> None:
+        self._host = host
+        self._runner = runner
+        self._configs = configs
+        # Messages on their way to the store, each with the retries of it that wait behind it.
+        self._arriving: dict[bytes, list[asyncio.Future[None]]] = {}
+        self._direct_places = asyncio.Semaphore(host.settings.max_running)
+        self._direct_calls = 0
+        self._remarks = MessageLimit(host.store, host.settings.max_body)
+        most = host.settings.max_per_caller
+        self._quota = CallerQuota(host.store, most) if most else None
+
+    async def accept(
+        self,
+        request: SendMessageRequest,
+        scope: Scope,
+        origin: Origin | None,
+        push: RequestedWebhook | None,
+    ) -> Accepted | Message:
+        store, key = self._host.store, self._key_of(request, scope)
+        if key:
+            while key in self._arriving:
+                turn = asyncio.get_running_loop().create_future()
+                self._arriving[key].append(turn)
+                await turn
+            self._arriving[key] = []
+        try:
+            # A write is refused when someone else's came first. What they did decides the next try.
+            accepted: Accepted | Message | None = None
+            while accepted is None:
+                # Before the skill starts, since it may act on the world before its first commit.
+                task_id = await store.task_of_message(key) if key else None
+                if task_id and (retry := await self._retry(task_id, push)):
+                    return retry
+                if self._runner.draining:
+                    raise UnavailableError("The server is stopping. Send the message again.")
+                if request.message.task_id:
+                    accepted = await self._add(request.message, scope, origin, key, push)
+                elif self._quota:
+                    async with self._quota.place(scope):
+                        accepted = await self._begin(request, scope, origin, key, push)
+                else:
+                    accepted = await self._begin(request, scope, origin, key, push)
+            if push:
+                self._configs.wake()
+            return accepted
+        finally:
+            for turn in self._arriving.pop(key) if key else ():
+                if not turn.done():
+                    turn.set_result(None)
+
+    async def as_first_accepted(self, retry: Accepted, message: Message) -> Accepted:
+        """The task as it stood when a message that has now come again was first taken in."""
+        store, until = self._host.store, 1
+        async for page in read_log(store, retry.task_id, kinds=HISTORY):
+            for position, entry in page:
+                taken = entry.message
+                if taken and _is_same(taken, message):
+                    # An answer is followed by the status that it brings about.
+                    until = position + bool(entry.answers)
+        return Accepted(retry.task_id, *await read_snapshot(store, retry.task_id, until=until), [])
+
+    def _key_of(self, request: SendMessageRequest, scope: Scope) -> bytes | None:
+        """What makes a message the same message, if it is to be recognized at all."""
+        message = request.message
+        # Anonymous callers share one identity, so another's `msg-1` must not count as theirs.
+        its_own = scope.caller or message.task_id or is_uuid(message.message_id)
+        if not (self._host.settings.dedupe and its_own):
+            return None
+        if message.task_id and answers_in(message.parts):
+            # A client that sends an answer again may since have seen, and named, the next question.
+            message = plain(message)
+        skill_id = request.metadata.get("skillId") if request.metadata else None
+        return hashlib.blake2b(_canonical((scope, message, skill_id)), digest_size=16).digest()
+
+    async def _retry(self, task_id: str, push: RequestedWebhook | None) -> Accepted | None:
+        """`None` if the task has just been removed, and has taken the message's key with it."""
+        try:
+            if push:
+                await self._configs.create(task_id, push)
+            return Accepted(task_id, *await read_snapshot(self._host.store, task_id), [], True)
+        except TaskNotFoundError:
+            return None
+
+    async def _begin(
+        self,
+        request: SendMessageRequest,
+        scope: Scope,
+        origin: Origin | None,
+        key: bytes | None,
+        push: RequestedWebhook | None,
+    ) -> Accepted | Message | None:
+        host = self._host
+        host.pace.admit()
+        now, caller = host.clock(), origin.caller if origin else None
+        if request.message.context_id and host.settings.allow_anonymous and not caller:
+            check_anonymous_context(request.message.context_id, "message.contextId")
+        context_id = request.message.context_id or new_id()
+        skill, arguments = await choose(host.skills, host.router, request, host.outbound, caller)
+        task_id = "" if skill.direct else new_id()
+        message = replace(request.message, task_id=task_id, context_id=context_id)
+        # A replay reads the stored message, which has both ids; so must the first run.
+        for name, value in arguments.items():
+            if value is request.message:
+                arguments[name] = message
+        if skill.direct:
+            with_context(skill, arguments, host, scope, message, origin or Origin(), now, None)
+            return await self._answer_directly(skill, arguments, context_id)
+        if origin and skill.scopes:
+            origin = replace(origin, scopes=tuple(skill.scopes))
+        status = status_at(TaskState.SUBMITTED, now)
+        task = Task(id=task_id, context_id=context_id, status=status, history=[message])
+        opening = [Entry(task=task), Entry(origin=origin)] if origin else [Entry(task=task)]
+        awaited = DELEGATION in (message.metadata or ())
+        webhook = await self._configs.registration(task_id, push) if push else None
+        new = NewTask(scope, context_id, skill.id, now, awaited=awaited, webhook=webhook)
+        segment = await self._runner.create(new, skill, arguments, opening, key)
+        if segment is None:
+            return None
+        # Read back from what was committed: the skill may have changed the message since.
+        (position, first), *later = entries_of([segment])
+        assert first.task
+        return Accepted(task_id, Snapshot(first.task), position, later)
+
+    async def _answer_directly(
+        self, skill: Skill, arguments: Arguments, context_id: str
+    ) -> Message:
+        host = self._host
+        if self._direct_calls >= host.settings.max_running + host.settings.max_queued:
+            raise self._runner.busy()
+        self._direct_calls += 1
+        try:
+            async with self._direct_places:
+                if tracer := tracing.tracer:
+                    with tracer.run((host.agent_id, "", context_id), skill.id, None):
+                        return await answer_directly(host, skill, arguments, context_id)
+                return await answer_directly(host, skill, arguments, context_id)
+        finally:
+            self._direct_calls -= 1
+
+    async def _add(
+        self,
+        message: Message,
+        scope: Scope,
+        origin: Origin | None,
+        key: bytes | None,
+        push: RequestedWebhook | None,
+    ) -> Accepted | None:
+        row = await self.own_row(message.task_id, scope)
+        # An answer drives the skill as its first message did, so it needs the same scopes.
+        await self._check_caller(row, origin.caller if origin else None)
+        if message.context_id and message.context_id != row.context_id:
+            raise InvalidParamsError(
+                f"message.contextId: {quoted(message.context_id)} is not the context of this task",
+                field="message.contextId",
+            )
+        if row.status.state.terminal:
+            if key and await self._host.store.task_of_message(key):
+                return None
+            raise UnsupportedOperationError(
+                f"The task has ended ({row.status.state}), and takes no more messages. Leave out "
+                "taskId to begin a new one."
+            )
+        entries = [Entry(message=replace(message, context_id=row.context_id))]
+        question = decode(row.status.json, TaskStatus).message
+        is_answer = question is not None and row.status.state.interrupted
+        if question and is_answer:
+            entries[0].answers = question.message_id
+            entries[0].trace = origin.trace if origin else None
+            entries.append(_update(row, TaskState.WORKING, self._host.clock()))
+        change = change_of(row.id, entries)
+        change.message_key = key
+        change.webhook = await self._configs.registration(row.id, push) if push else None
+        if is_answer:
+            change.if_status_at, change.wake = row.status.at, True
+        async with contextlib.nullcontext() if is_answer else self._remarks.place(message):
+            seq = await self.write(change)
+        if seq is None:
+            return None
+        snapshot, _ = await read_snapshot(self._host.store, row.id, until=seq)
+        return Accepted(row.id, snapshot, seq, [])
+
+    async def _check_caller(self, row: Row, caller: Caller | None) -> None:
+        skill = self._host.skills.get(row.skill)
+        if skill and may_call(skill, caller):
+            check_scopes(skill.id, skill.scopes, caller)
+            return
+        segments, _ = await self._host.store.log(row.id, 0, HISTORY)
+        first = next((each.origin for _, each in entries_of(segments[:1]) if each.origin), Origin())
+        # A task that was accepted without its chain naming the skill can be finished that way.
+        if skill and may_call(skill, first.caller):
+            check_skill(skill, caller)
+        check_scopes(row.skill, skill.scopes if skill else first.scopes, caller)
+
+    async def cancel(self, task_id: str, scope: Scope) -> None:
+        """End the task at once. Its skill is then stopped, or woken to clean up."""
+        row = await self.own_row(task_id, scope)
+        await cancel(self._host.store, row, self._host.clock, self.write)
+
+    async def nudge(self, task_id: str) -> None:
+        """Have a task look again at what it is waiting for."""
+        change = change_of(task_id, [Entry(nudge=True)])
+        change.wake = True
+        await self.write(change)
+
+    async def own_row(self, task_id: str, scope: Scope) -> Row:
+        """A task's row. Another's task looks exactly like a missing one."""
+        row = await self._host.store.row(task_id)
+        if row is None or row.scope != scope:
+            raise not_found(task_id)
+        return row
+
+    async def write(self, change: Change) -> int | None:
+        """Commit a change to a task from outside its run."""
+        # Shielded, so that the task's runner and followers are told even if the caller hangs up.
+        written = asyncio.ensure_future(self._host.store.write(change))
+        written.add_done_callback(lambda _: self._announce(change, written))
+        return await asyncio.shield(written)
+
+    def _announce(self, change: Change, written: "asyncio.Future[int | None]") -> None:
+        if not written.cancelled() and not written.exception() and (seq := written.result()):
+            self._host.feeds.publish(change.task_id, Segment(seq, change.entries), change.count)
+            self._runner.notice(change.task_id)
+            if change.status:
+                self._host.tally.reached(change.status.state)
+
+
+async def cancel(
+    store: Store,
+    row: Row,
+    clock: Callable[[], float],
+    write: Callable[[Change], Awaitable[int | None]],
+) -> None:
+    """Needs no lease and no skill, so any process that has the store can do it."""
+    await store.dismiss(row.id)
+    while not row.status.state.terminal:
+        change = change_of(row.id, [_update(row, TaskState.CANCELED, clock())])
+        change.wake = True
+        if await write(change) is not None:
+            return
+        if (latest := await store.row(row.id)) is None:
+            raise not_found(row.id)
+        row = latest
+    raise TaskNotCancelableError(f"The task has already ended ({row.status.state})")
+
+
+def check_anonymous_context(context_id: str, field: str) -> None:
+    """Anonymous callers are one identity, so only a context's id keeps it from the others."""
+    if not is_unguessable(context_id):
+        raise InvalidParamsError(
+            f"{field}: {quoted(context_id)} could be another caller's too, because anonymous "
+            "callers cannot be told apart. Use a random UUID (version 4 or 7), or the id that the "
+            "agent makes for a message that has none.",
+            field=field,
+        )
+
+
+def _is_same(first: Message, second: Message) -> bool:
+    is_same_id = first.message_id == second.message_id
+    return is_same_id and content_of(first.parts) == content_of(second.parts)
+
+
+def _update(row: Row, state: TaskState, now: float) -> Entry:
+    return Subject(row.id, row.context_id).update(state, now)

@@ -1,0 +1,97 @@
+"""Keeps what a task has read from its files' URLs in its log, since a URL may expire or change.
+
+A read is no durable call, and has no place in their order. It is one plain await, whether the
+content comes from the network or from the log, so branches wake in the same order on replay.
+"""
+
+import asyncio
+import base64
+import hashlib
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from typing import Any
+
+from depute.engine.log import Entry, Key
+from depute.engine.run import Run
+from depute.engine.steps import current_try
+from depute.net.file import File, current_cache
+from depute.net.guard import OutboundError
+
+# The kinds of note. A file has its pieces from 1 on, and then their number and digest at 0.
+_CONTENT, _FAILURE = "file", "file failure"
+# Each is one commit, and far less than a database takes in one.
+_PIECE_BYTES = 1024 * 1024
+
+
+class Downloads:
+    """The `FileCache` of one run."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._loop = asyncio.get_running_loop()
+        self._contents: dict[str, bytes] = {}
+        self._locks: dict[str, asyncio.Lock] = {}
+        self._reads: dict[str, int] = Counter()
+
+    def read(self, source: str, url: str, fetch: Callable[[], Awaitable[bytes]]) -> Future[bytes]:
+        # A step records its own failure, and its next try must reach the network.
+        is_replayed = current_cache.get() is self and current_try.get() is None
+        name = hashlib.sha256(f"{source} {url}".encode(errors="replace")).hexdigest()[:32]
+        return asyncio.run_coroutine_threadsafe(self._read(name, fetch, is_replayed), self._loop)
+
+    def __deepcopy__(self, memo: object) -> "Downloads":
+        return self
+
+    async def _read(
+        self, name: str, fetch: Callable[[], Awaitable[bytes]], is_replayed: bool
+    ) -> bytes:
+        self._reads[name] += is_replayed
+        failure = Key(_FAILURE, name, self._reads[name])
+        if is_replayed and failure in self._run.past.notes:
+            raise OutboundError(self._run.past.notes[failure])
+        async with self._locks.setdefault(name, asyncio.Lock()):
+            if name not in self._contents:
+                try:
+                    self._contents[name] = await self._first_read(name, fetch)
+                except OutboundError as error:
+                    if is_replayed:
+                        await self._commit(failure, str(error))
+                    raise
+        return self._contents[name]
+
+    async def _first_read(self, name: str, fetch: Callable[[], Awaitable[bytes]]) -> bytes:
+        if (content := self._stored(name)) is not None:
+            return content
+        content = await fetch()
+        starts = range(0, len(content), _PIECE_BYTES)
+        for number, start in enumerate(starts, 1):
+            piece = base64.b64encode(content[start : start + _PIECE_BYTES]).decode()
+            await self._commit(Key(_CONTENT, name, number), piece)
+        digest = hashlib.sha256(content).hexdigest()
+        await self._commit(Key(_CONTENT, name, 0), [len(starts), digest])
+        return content
+
+    def _stored(self, name: str) -> bytes | None:
+        notes = self._run.past.notes
+        count, digest = notes.get(Key(_CONTENT, name, 0), (0, ""))
+        # A cancel of the task drops the piece that is queued when it comes.
+        pieces = (notes.get(Key(_CONTENT, name, n), "") for n in range(1, count + 1))
+        content = b"".join(map(base64.b64decode, pieces))
+        return content if hashlib.sha256(content).hexdigest() == digest else None
+
+    async def _commit(self, key: Key, value: Any) -> None:
+        # A file may outlive its run, which then has no log to write to.
+        if not self._run.is_leaving:
+            self._run.journal.append(Entry(note=(key, value)))
+            await self._run.journal.flush()
+
+
+def keep_files(value: Any, source: str) -> None:
+    """Have a parameter or an answer, if it is a file or a list of them, keep what it first reads.
+
+    `source` names the message: the same URL in a later one may well have other content.
+    """
+    for each in value if isinstance(value, list) else [value]:
+        if isinstance(each, File):
+            each._keep(source)

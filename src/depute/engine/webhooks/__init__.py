@@ -1,0 +1,1 @@
+"""A task's push configurations, and their delivery."""

@@ -1,0 +1,107 @@
+"""Cuts a task's log into the bodies of webhooks.
+
+The cuts depend only on the log, the position and the horizon, never on timing or paging. So a
+delivery that is made again, by any process, has the same end and the same body.
+"""
+
+from collections.abc import AsyncGenerator
+from typing import NamedTuple, TypeVar
+
+from msgspec.structs import replace
+
+from depute.engine.log import PUBLIC, Entry, apply, read_log, read_snapshot
+from depute.engine.runtime import Runtime
+from depute.protocol.model import StreamResponse, TaskArtifactUpdateEvent
+from depute.protocol.protojson import encode
+from depute.protocol.snapshot import join_chunks
+from depute.protocol.webhook_bodies import write_old_webhook
+from depute.store.interface import Store
+from depute.store.webhooks import Webhook
+
+T = TypeVar("T")
+
+# Chunks are merged up to this size, which is within the default limit of common web frameworks.
+_MOST_MERGED_BYTES = 64 * 1024
+
+
+class Delivery(NamedTuple):
+    """A body, and the position in the log that it brings the receiver to."""
+
+    position: int
+    body: bytes
+
+
+async def deliveries(host: Runtime, webhook: Webhook) -> AsyncGenerator[Delivery, None]:
+    """What is owed, as far as the horizon. It begins with the task as it was at registration."""
+    is_old = webhook.version == "0.3"
+    if not webhook.position:
+        snapshot, _ = await read_snapshot(host.store, webhook.task_id, until=webhook.since)
+        task = await _with_receipt(host, snapshot.task())
+        body = write_old_webhook(task) if is_old else encode(StreamResponse(task=task))
+        yield Delivery(webhook.since, body)
+        webhook = webhook._replace(position=webhook.since)
+    async for delivery in (_tasks if is_old else _events)(host, webhook):
+        yield delivery
+
+
+async def _with_receipt(host: Runtime, shown: T) -> T:
+    return await host.receipts.added_to(shown) if host.receipts else shown
+
+
+async def _entries(store: Store, webhook: Webhook) -> AsyncGenerator[tuple[int, Entry], None]:
+    async for page in read_log(store, webhook.task_id, webhook.position, PUBLIC):
+        for position, entry in page:
+            if position > webhook.horizon:
+                return
+            yield position, entry
+
+
+async def _events(host: Runtime, webhook: Webhook) -> AsyncGenerator[Delivery, None]:
+    """1.0: every event, with each run of one artifact's chunks as a single one."""
+    run: list[TaskArtifactUpdateEvent] = []
+    size = end = 0
+    async for position, entry in _entries(host.store, webhook):
+        if not (event := entry.event):
+            continue
+        body, chunk = encode(await _with_receipt(host, event)), entry.artifact_update
+        if run and not (chunk and _follows(run, chunk) and size + len(body) <= _MOST_MERGED_BYTES):
+            yield Delivery(end, _merged(run))
+            run, size = [], 0
+        if chunk:
+            run.append(chunk)
+            size, end = size + len(body), position
+        else:
+            yield Delivery(position, body)
+    if run:
+        yield Delivery(end, _merged(run))
+
+
+def _follows(run: list[TaskArtifactUpdateEvent], chunk: TaskArtifactUpdateEvent) -> bool:
+    last = run[-1]
+    return (
+        chunk.append
+        and not last.last_chunk
+        and (chunk.artifact.artifact_id, chunk.metadata)
+        == (last.artifact.artifact_id, last.metadata)
+    )
+
+
+def _merged(run: list[TaskArtifactUpdateEvent]) -> bytes:
+    artifact = join_chunks([chunk.artifact for chunk in run])
+    update = replace(run[0], artifact=artifact, last_chunk=run[-1].last_chunk)
+    return encode(StreamResponse(artifact_update=update))
+
+
+async def _tasks(host: Runtime, webhook: Webhook) -> AsyncGenerator[Delivery, None]:
+    """0.3: the whole task at each status, and again if artifacts have changed since."""
+    snapshot, _ = await read_snapshot(host.store, webhook.task_id, until=webhook.position)
+    is_news = False
+    async for position, entry in _entries(host.store, webhook):
+        apply(snapshot, entry)
+        if entry.status_update:
+            yield Delivery(position, write_old_webhook(await _with_receipt(host, snapshot.task())))
+            is_news = False
+        elif entry.artifact_update:
+            is_news = True
+    if is_news:
+        yield Delivery(webhook.horizon, write_old_webhook(snapshot.task()))

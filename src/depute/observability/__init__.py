@@ -1,0 +1,1 @@
+"""What a server tells its operator: counters, and the task that a log line is about."""

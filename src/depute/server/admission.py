@@ -1,0 +1,106 @@
+"""Lets a request in or turns it away, before its body is read, on every binding."""
+
+import time
+from collections import OrderedDict
+from collections.abc import Callable
+from urllib.parse import urlsplit
+
+from depute.auth.caller import Caller, identity
+from depute.auth.scheme import Auth, Presented
+from depute.engine.errors import conceal, log
+from depute.protocol.errors import (
+    A2AError,
+    InternalError,
+    PermissionDeniedError,
+    RateLimitedError,
+    quoted,
+)
+from depute.server.exchange import HungUp
+from depute.server.local_access import check_address
+from depute.settings import Settings
+from depute.store.key_value import KeyValueStore
+
+_MOST_CALLERS = 100_000
+
+
+class RateLimiter:
+    """Allows each caller `most` requests at once, and as many again every `seconds`."""
+
+    def __init__(self, most: int, seconds: float) -> None:
+        self._most = most
+        self._seconds = seconds
+        # When each caller's allowance will be whole again, longest unused first.
+        self._whole_at: OrderedDict[str, float] = OrderedDict()
+
+    def count(self, caller: str) -> None:
+        now = time.monotonic()
+        whole_at = max(self._whole_at.get(caller, now), now) + self._seconds / self._most
+        if (early := whole_at - now - self._seconds) > 1e-6:
+            refusal = RateLimitedError(
+                f"A caller may make {self._most} requests in {self._seconds:g} s (rate_limit)"
+            )
+            refusal.retry_after = early
+            raise refusal
+        self._whole_at[caller] = whole_at
+        self._whole_at.move_to_end(caller)
+        if len(self._whole_at) > _MOST_CALLERS:
+            self._whole_at.popitem(last=False)
+
+
+class Admission:
+    def __init__(self, auth: Auth | None, settings: Settings) -> None:
+        self.auth = auth
+        # Where a scheme records what may be used only once. Set when the store is open.
+        self.shelf: KeyValueStore | None = None
+        self._settings = settings
+        self._rates = RateLimiter(*settings.rate_limit) if settings.rate_limit else None
+
+    def check_address(
+        self, host: str, origin: str | None, peer: str | None, proxy_sign: str
+    ) -> None:
+        """What even a public route asks. An agent with `auth` may be reached from anywhere."""
+        if self.auth is None:
+            check_address(host, self._foreign(origin), peer, proxy_sign, self._settings)
+
+    async def enter(
+        self,
+        present: Callable[[], Presented],
+        host: str,
+        origin: str | None,
+        peer: str | None,
+        proxy_sign: str,
+    ) -> Caller | None:
+        self.check_address(host, origin, peer, proxy_sign)
+        caller = None
+        if self.auth is not None:
+            self._check_page(host, self._foreign(origin))
+            presented = present()._replace(shelf=self.shelf, spent=set())
+            caller = await _authenticate(self.auth, presented)
+        if self._rates:
+            self._rates.count(identity(caller) or peer or "")
+        return caller
+
+    def _foreign(self, origin: str | None) -> str | None:
+        allowed = self._settings.cors_origin
+        return None if origin in allowed or "*" in allowed else origin
+
+    def _check_page(self, host: str, origin: str | None) -> None:
+        # A browser adds cookies, passwords and certificates by itself, to any page's requests.
+        own = (host, urlsplit(self._settings.url or "").netloc)
+        if origin is not None and (origin.partition("://")[2] or "null") not in own:
+            raise PermissionDeniedError(
+                f"Pages from {quoted(origin)} may not call this agent. "
+                "Its owner can allow that with --cors-origin."
+            )
+
+
+async def _authenticate(auth: Auth, presented: Presented) -> Caller:
+    try:
+        return await auth.authenticate(presented)
+    except HungUp:
+        raise
+    except A2AError as refusal:
+        log.debug("A request from %s was turned away: %s", presented.peer, refusal)
+        raise
+    except Exception as error:
+        raise InternalError(conceal(error, "Authentication")) from None

@@ -1,0 +1,350 @@
+"""`Skill`: a user's function, with what its signature and options say about it."""
+
+import functools
+import inspect
+import re
+import types
+import typing
+from collections.abc import AsyncIterable, Awaitable, Callable, Coroutine, Iterable, Iterator
+from inspect import Parameter
+from typing import Any, get_args, get_origin
+
+from depute.auth.caller import SCOPE
+from depute.engine.context import Context
+from depute.net.file import File
+from depute.net.outbound import Outbound
+from depute.protocol.durations import Duration, seconds
+from depute.protocol.errors import (
+    ContentTypeNotSupportedError,
+    InvalidParamsError,
+    SetupError,
+    quoted,
+)
+from depute.protocol.integers import restore_integers
+from depute.protocol.model import Artifact, JsonObject, Message, Part
+from depute.protocol.schemas import properties
+from depute.protocol.values import codec, embed
+from depute.skills import modes
+from depute.skills.annotations import core, item_of, members
+from depute.skills.input import is_files, json_in
+from depute.skills.modes import ANY, JSON, TEXT
+from depute.skills.parameter_checks import refuse_injection, refuse_unenforced
+from depute.skills.parameters import Parameters
+from depute.skills.unknown_fields import refuse_misspelt, refuse_unknown
+
+_MEDIA_TYPE = re.compile(r"[\w.+*-]+/[\w.+*-]+\s*(;.*)?")
+
+
+class Skill:
+    """A function that an agent offers. Raises `SetupError` for a mistake in it or its options."""
+
+    def __init__(
+        self,
+        fn: Callable[..., Any],
+        *,
+        id: str | None = None,
+        name: str | None = None,
+        description: str | None = None,
+        tags: Iterable[str] | None = None,
+        examples: Iterable[str] | None = None,
+        input_modes: Iterable[str] | None = None,
+        output_modes: Iterable[str] | None = None,
+        direct: bool = False,
+        resume: bool = True,
+        timeout: Duration | None = None,
+        scopes: Iterable[str] | None = None,
+        public: bool = True,
+    ) -> None:
+        if not callable(fn) or inspect.isclass(fn):
+            raise SetupError(
+                f"A skill is a function, not {quoted(fn)}; give options by keyword, "
+                "as in @agent.skill(id=...)"
+            )
+        named = innermost(fn)
+        own_name = getattr(named, "__name__", type(named).__name__)
+        self._foreign_schema: JsonObject | None = None
+        try:
+            self.id = _text("id", id, own_name)
+            self.name = _text("name", name, self.id.replace("_", " ").strip().capitalize())
+            self.description = _text("description", description, _docstring(named) or self.name)
+            # Specification 5.7: a required list has at least one element.
+            self.tags = _strings("tags", tags) or [self.id]
+            self.examples = _strings("examples", examples)
+            self.direct, self.resume = direct, resume
+            self.timeout = None if timeout is None else seconds(timeout, "timeout")
+            self.scopes, self.public = _strings("scopes", scopes), public
+            # With `scopes=[]` the author has said that it needs none, rather than forgotten to.
+            self.declares_scopes = scopes is not None
+            self._read_signature(fn, input_modes, output_modes)
+            self._check_options()
+        except SetupError as error:
+            raise SetupError(f"Skill {id or own_name!r}: {error}") from None
+
+    def arguments(
+        self, message: Message, outbound: Outbound, *, is_new: bool = True
+    ) -> dict[str, Any]:
+        """The keyword arguments for `fn`, without the context. Raises if the input does not fit."""
+        if self._checks_every_part:
+            for index in range(len(message.parts)):
+                self._check_part(message, index, outbound)
+        if self._sees_no_data and is_new and isinstance(message.data, dict):
+            refuse_unknown(message.data, ())
+        if self._foreign_schema and is_new and isinstance(sent := json_in(message), dict):
+            refuse_misspelt(sent, properties(self._foreign_schema))
+            restore_integers(sent, self._foreign_schema, strict=True)
+        try:
+            return (self.parameters if is_new else self.lenient_parameters).read(message, outbound)
+        except InvalidParamsError:
+            # Derived modes let a stray part pass, but not a message that holds nothing else.
+            if all(self._cannot_use(part) for part in message.parts) and message.parts:
+                raise self._unsupported(message, 0, outbound) from None
+            raise
+
+    @property
+    def is_routed(self) -> bool:
+        """Whether a message that names no skill may get it. Being unlisted keeps no caller out."""
+        return self.public or bool(self.scopes)
+
+    def describe_input(self, schema: JsonObject) -> None:
+        """Give the fields of a skill that takes a plain object, and passes it on."""
+        self.input_schema: JsonObject | None = schema
+        self._foreign_schema = schema
+
+    def field_names(self) -> set[str]:
+        """The fields of the JSON object that it takes."""
+        return properties(self.input_schema or {}) | self.parameters.bare_field_names
+
+    def can_produce(self, accepted: list[str]) -> bool:
+        """Whether a caller that accepts only these media types can use the output."""
+        return modes.overlap(self._possible_output, accepted)
+
+    def _read_signature(
+        self,
+        fn: Callable[..., Any],
+        input_modes: Iterable[str] | None,
+        output_modes: Iterable[str] | None,
+    ) -> None:
+        fn = _routine(fn)
+        try:
+            signature = inspect.signature(fn)
+        except ValueError:
+            raise SetupError("its signature cannot be read; wrap it in a function") from None
+        namespace = getattr(inspect.unwrap(innermost(fn)), "__globals__", {})
+        parameters = _open_parameters(fn, signature, namespace)
+        contexts = [each for each in parameters if _is_context(each.annotation)]
+        if len(contexts) > 1:
+            raise SetupError("only one parameter can be the Context")
+        self.context_parameter: str | None = contexts[0].name if contexts else None
+        positional = [each for each in parameters if each.kind is Parameter.POSITIONAL_ONLY]
+        self.fn: Callable[..., Any] = _ByKeyword.of(fn, positional) if positional else fn
+        self.is_async = inspect.iscoroutinefunction(self.fn)
+
+        filled = [each for each in parameters if each not in contexts]
+        self.parameters = Parameters(filled, strict=True)
+        self.lenient_parameters = Parameters(filled, strict=False)
+        self._sees_no_data = not contexts and all(is_files(each.annotation) for each in filled)
+        self.input_schema = self.parameters.schema()
+        declared = _media_types("input_modes", input_modes)
+        self._checks_every_part = bool(declared)
+        self.input_modes = declared or self.parameters.modes()
+
+        returned = _resolve("the return annotation", signature.return_annotation, namespace)
+        kinds = _output_kinds(returned, _is_generator(self.fn))
+        self.output_schema = _output_schema([kind for kind in kinds if _mode(kind) == JSON])
+        derived = list(dict.fromkeys(map(_mode, kinds))) or [None]
+        declared = _media_types("output_modes", output_modes)
+        self.output_modes = declared or list(
+            dict.fromkeys(each for mode in derived for each in ([mode] if mode else [TEXT, JSON]))
+        )
+        # An annotation does not say which kind of text a `str` holds.
+        self._possible_output = declared or [
+            "text/*" if mode == TEXT else mode or ANY for mode in derived
+        ]
+
+    def _check_options(self) -> None:
+        for option in ("direct", "resume", "public"):
+            if not isinstance(getattr(self, option), bool):
+                raise SetupError(f"{option} is True or False")
+        if not all(SCOPE.fullmatch(scope) for scope in self.scopes):
+            raise SetupError("a scope is one word of ASCII, without quotes or backslashes")
+        if self.id == "<lambda>":
+            raise SetupError("a lambda has no name, so give it an id")
+        timeout = self.timeout
+        if timeout is not None and timeout <= 0:
+            raise SetupError(f"timeout is a number of seconds above zero, not {timeout!r}")
+        if self.direct and _is_generator(self.fn):
+            raise SetupError("direct=True answers with one message, so it cannot be a generator")
+        if self.direct and not self.resume:
+            raise SetupError("direct=True makes no task, so resume=False has nothing to apply to")
+
+    def _check_part(self, message: Message, index: int, outbound: Outbound) -> None:
+        if not modes.accepts(self.input_modes, modes.mode_of(message.parts[index], outbound)):
+            raise self._unsupported(message, index, outbound)
+
+    def _cannot_use(self, part: Part) -> bool:
+        usable = self.parameters.modes()
+        if part.raw is not None or part.url is not None:
+            return ANY not in usable
+        return part.text is None and usable == [TEXT]
+
+    def _unsupported(
+        self, message: Message, index: int, outbound: Outbound
+    ) -> ContentTypeNotSupportedError:
+        part = message.parts[index]
+        is_file = part.raw is not None or part.url is not None
+        takes = ", ".join(self.input_modes)
+        if is_file and self._cannot_use(part):
+            takes += " and no files"
+        return ContentTypeNotSupportedError(
+            f"message.parts[{index}]: The skill {self.id!r} takes {takes}, but this is "
+            f"{'a file' if is_file else 'a part'} of type {quoted(modes.mode_of(part, outbound))}",
+            field=f"message.parts[{index}]",
+        )
+
+
+class _ByKeyword(functools.partial[Any]):
+    """Takes positional-only parameters by keyword. As a partial, `inspect` sees through it."""
+
+    positional: list[Parameter]
+
+    @classmethod
+    def of(cls, fn: Callable[..., Any], positional: list[Parameter]) -> "_ByKeyword":
+        wrapper = cls(fn)
+        wrapper.positional = positional
+        return wrapper
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        values = [kwargs.pop(each.name, each.default) for each in self.positional]
+        return super().__call__(*args, *values, **kwargs)
+
+
+def innermost(fn: Any) -> Any:
+    return innermost(fn.func) if isinstance(fn, functools.partial) else fn
+
+
+def _routine(fn: Any) -> Any:
+    """The same callable in a form in which `inspect` can tell a coroutine or a generator."""
+    if isinstance(fn, functools.partial):
+        return functools.partial(_routine(fn.func), *fn.args, **fn.keywords)
+    return fn if inspect.isroutine(fn) or hasattr(fn, "__wrapped__") else fn.__call__
+
+
+def _docstring(fn: Any) -> str:
+    own = (
+        None if inspect.isroutine(fn) or not inspect.ismethod(fn.__call__) else fn.__call__.__doc__
+    )
+    return inspect.cleandoc(own or fn.__doc__ or "").strip()
+
+
+def _open_parameters(
+    fn: Any, signature: inspect.Signature, namespace: dict[str, Any]
+) -> list[Parameter]:
+    """The parameters left to fill. What a partial has bound is not the caller's to change."""
+    bound = fn.keywords if isinstance(fn, functools.partial) else {}
+    parameters = []
+    for name, each in signature.parameters.items():
+        if each.kind in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD):
+            raise SetupError(f"a message cannot fill {each}; name each parameter")
+        if name in bound:
+            continue
+        if each.annotation is Parameter.empty:
+            raise SetupError(
+                f"parameter {name!r} needs an annotation, such as str, a dataclass, File or Context"
+            )
+        annotation = _resolve(f"the annotation of {name!r}", each.annotation, namespace)
+        parameters.append(each.replace(annotation=annotation))
+        refuse_injection(parameters[-1])
+        refuse_unenforced(parameters[-1])
+    return parameters
+
+
+def _resolve(what: str, annotation: Any, namespace: dict[str, Any]) -> Any:
+    if annotation is Parameter.empty:
+        return Any
+    holder: Any = types.SimpleNamespace(__annotations__={"it": annotation})
+    try:
+        return typing.get_type_hints(holder, namespace, {}, include_extras=True)["it"]
+    except (NameError, AttributeError, SyntaxError, TypeError) as error:
+        raise SetupError(
+            f"{what} cannot be resolved ({error}); define or import the type at the top level "
+            "of the module, above the skill"
+        ) from None
+
+
+def _is_context(annotation: Any) -> bool:
+    kind = core(annotation)
+    return (get_origin(kind) or kind) is Context
+
+
+def _is_generator(fn: Any) -> bool:
+    return inspect.isasyncgenfunction(fn) or inspect.isgeneratorfunction(fn)
+
+
+def _output_kinds(returned: Any, is_generator: bool) -> list[Any]:
+    """The types of the values that a skill returns or yields."""
+    origin = get_origin(returned) or returned
+    if origin is Iterable and not is_generator:
+        return [Any]  # either a list, which is one value, or an iterator, which is many
+    if origin is Iterable or (
+        isinstance(origin, type) and issubclass(origin, Iterator | AsyncIterable | Awaitable)
+    ):
+        position = -1 if origin is Coroutine else 0
+        returned = (get_args(returned) or [Any])[position]
+    nothing = (types.NoneType, typing.NoReturn, typing.Never)
+    return [kind for kind in members(returned) if kind not in nothing]
+
+
+def _mode(kind: Any) -> str | None:
+    """The media type of an output type, or `None` if only its value can tell."""
+    if get_origin(kind) is typing.Literal:
+        found = {_mode(type(value)) for value in get_args(kind)}
+        return found.pop() if len(found) == 1 else None
+    if isinstance(kind, type) and issubclass(kind, str):
+        return TEXT
+    carried = members(item_of(kind) or kind)
+    if kind in (bytes, bytearray) or carried == [File]:
+        return ANY
+    if kind in (Any, object, Message, Artifact) or Part in carried or File in carried:
+        return None
+    return JSON
+
+
+def _output_schema(kinds: list[Any]) -> JsonObject | None:
+    try:
+        schemas = [codec(kind).schema() for kind in kinds]
+    except SetupError as error:
+        if error.__cause__:  # can be written though not read, like a union of two dataclasses
+            return None
+        raise SetupError(f"the return annotation: {error}") from None
+    if len(schemas) < 2:
+        return schemas[0] if schemas else None
+    definitions: JsonObject = {}
+    either = {"anyOf": [embed(each, definitions, str(n)) for n, each in enumerate(schemas)]}
+    return either | {"$defs": definitions} if definitions else either
+
+
+def _text(option: str, value: object, default: str) -> str:
+    if value is None:
+        return default
+    if not isinstance(value, str) or not value.strip():
+        raise SetupError(f"{option} is a string that is not empty, not {value!r}")
+    return value
+
+
+def _strings(option: str, values: object) -> list[str]:
+    if isinstance(values, str):
+        raise SetupError(f"{option} is a list of strings, so write {option}=[{values!r}]")
+    if values is None:
+        return []
+    listed = list(values) if isinstance(values, Iterable) else [None]
+    if not all(isinstance(each, str) and each.strip() for each in listed):
+        raise SetupError(f"{option} is a list of strings that are not empty, not {values!r}")
+    return typing.cast(list[str], listed)
+
+
+def _media_types(option: str, values: object) -> list[str]:
+    listed = _strings(option, values)
+    for each in listed:
+        if not _MEDIA_TYPE.fullmatch(each):
+            raise SetupError(f"{option} takes media types such as 'image/png', not {each!r}")
+    return listed

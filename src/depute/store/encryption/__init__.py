@@ -1,0 +1,1 @@
+"""Encrypts secrets before they are stored, and moves them from one key to the next."""

@@ -1,0 +1,47 @@
+"""Secrets on the shelf, each sealed for its name under the store's key."""
+
+from collections.abc import AsyncIterator, Callable
+
+from depute.store.encryption.keys import Keyring
+from depute.store.encryption.task_secrets import keys_must_fit, opens
+from depute.store.key_value import Item, KeyValueStore
+
+# Whatever is named so moves to the next key with `depute key rotate`.
+PREFIX = "secret/"
+
+
+def encrypt(keys: Keyring, item: Item, plain: bytes) -> Item:
+    return item._replace(value=keys.seal(plain, item.name).encode())
+
+
+def decrypt(keys: Keyring, item: Item) -> bytes:
+    return keys.open(item.value.decode(), item.name)
+
+
+async def get_or_create(
+    keys: Keyring, shelf: KeyValueStore, name: str, make: Callable[[], bytes]
+) -> bytes:
+    """A secret that is made once, by whichever replica comes first."""
+    while (item := await shelf.get(PREFIX + name)) is None:
+        await shelf.put(encrypt(keys, Item(PREFIX + name, b""), make()))
+    with keys_must_fit():
+        return decrypt(keys, item)
+
+
+async def unreadable(keys: Keyring, shelf: KeyValueStore) -> list[Item]:
+    """The secrets that none of the keys opens."""
+    return [item async for item in _all(shelf) if not opens(keys, decrypt, item)]
+
+
+async def reseal(keys: Keyring, shelf: KeyValueStore) -> None:
+    async for item in _all(shelf):
+        # If this is refused, a server has just written the item, under the newest key.
+        await shelf.put(encrypt(keys, item, decrypt(keys, item)))
+
+
+async def _all(shelf: KeyValueStore) -> AsyncIterator[Item]:
+    after = ""
+    while page := await shelf.scan(PREFIX, after):
+        for item in page:
+            yield item
+        after = page[-1].name

@@ -1,0 +1,52 @@
+"""Keeps push configurations sealed in the store, and moves them from one key to the next."""
+
+from collections.abc import AsyncIterator
+
+from depute.protocol import protojson
+from depute.protocol.requests import TaskPushNotificationConfig
+from depute.store.encryption.keys import Keyring
+from depute.store.encryption.task_secrets import keys_must_fit, opens
+from depute.store.webhooks import Webhook, Webhooks
+
+_PAGE = 500
+
+
+def encrypt(keys: Keyring, config: TaskPushNotificationConfig) -> str:
+    return keys.seal(protojson.encode(config), _purpose(config.task_id))
+
+
+def decrypt(keys: Keyring, webhook: Webhook) -> TaskPushNotificationConfig:
+    plain = keys.open(webhook.sealed, _purpose(webhook.task_id))
+    return protojson.decode(plain, TaskPushNotificationConfig)
+
+
+def _purpose(task_id: str) -> str:
+    return f"webhook of {task_id}"
+
+
+async def check_keys(keys: Keyring, store: Webhooks) -> None:
+    """Refuse to go on under other keys than the store's, which would leave it under two sets."""
+    for webhook in await store.scan("", 1):
+        with keys_must_fit():
+            decrypt(keys, webhook)
+
+
+async def pages(store: Webhooks, *, failing: bool = False) -> AsyncIterator[list[Webhook]]:
+    after = ""
+    while page := await store.scan(after, _PAGE, failing=failing):
+        yield page
+        after = page[-1].key
+
+
+async def unreadable(keys: Keyring, store: Webhooks) -> list[Webhook]:
+    """The configurations that none of the keys opens."""
+    return [each async for page in pages(store) for each in page if not opens(keys, decrypt, each)]
+
+
+async def reseal(keys: Keyring, store: Webhooks) -> int:
+    """Seal every configuration under the newest key, and give their number."""
+    count = 0
+    async for page in pages(store):
+        await store.reseal([(w.key, w.sealed, encrypt(keys, decrypt(keys, w))) for w in page])
+        count += len(page)
+    return count
