@@ -14,7 +14,7 @@ LABELS = {
     "sdk-sqlite": "Python SDK, on SQLite",
 }
 GREY, BLUE = "#757d87", "#2f7de1"
-WIDTH, LEFT, LONGEST, TOP, ROW = 680, 210, 400, 40, 30
+WIDTH, LEFT, MAX, TOP, ROW = 680, 210, 400, 40, 30
 
 
 def svg(echo: Figures) -> str:
@@ -27,7 +27,7 @@ def svg(echo: Figures) -> str:
         f'<text x="{LEFT}" y="20" font-weight="600">{TITLE}</text>',
     ]
     for row, name in enumerate(sorted(rates, key=rates.get, reverse=True)):
-        top, length = TOP + ROW * row, LONGEST * rates[name] / max(rates.values())
+        top, length = TOP + ROW * row, MAX * rates[name] / max(rates.values())
         stress = f' fill="{BLUE}" font-weight="600"' if name == OURS else ""
         lines.append(
             f'<g{stress}><text x="{LEFT - 10}" y="{top + 15}" text-anchor="end">'

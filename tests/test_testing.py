@@ -214,7 +214,7 @@ async def test_a_skip_ends_a_timer_beside_a_running_step_and_leaves_that_its_lea
 
     async with connect(agent_of(skill)) as remote:
         task = await remote.send("go", wait=False)
-        await eventually(lambda: remote._server.app._engine.runner.held[task.id].activity.alarms)
+        await eventually(lambda: remote._server.app._engine.worker.held[task.id].activity.alarms)
         await remote.skip(2 * HOUR)
         assert ran == ["slow", "woke"]
         may_finish.set()

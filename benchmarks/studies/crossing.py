@@ -13,7 +13,7 @@ from tests.support.databases import MariaDB, PgBouncer, Postgres
 
 TASKS = 20
 # Long enough for the subscriber to attach, however short the run.
-LEAST_SECONDS = 1.0
+MIN_SECONDS = 1.0
 
 
 async def run(scale: Scale) -> list[tuple[str, ...]]:
@@ -29,7 +29,7 @@ async def run(scale: Scale) -> list[tuple[str, ...]]:
             ("MariaDB", mariadb.database()),
             ("SQLite", "sqlite:///depute.db"),
         ):
-            delays = await _delays(store, max(scale.rounds * scale.seconds, LEAST_SECONDS))
+            delays = await _delays(store, max(scale.rounds * scale.seconds, MIN_SECONDS))
             cuts = statistics.quantiles(delays, n=100, method="inclusive")
             figures = (f"{1e3 * each:.1f}" for each in (cuts[49], cuts[98], max(delays)))
             rows.append((name, f"{len(delays):,}", *figures))

@@ -116,7 +116,7 @@ _HOMES = [
     "protocol.requests",
     "protocol.card",
     "net.file",
-    "engine.outcomes",
+    "engine.errors",
     "engine.context",
     "agent",
 ]

@@ -141,14 +141,14 @@ class Agent:
     def _app(self, settings: Settings) -> "App":
         from depute.engine.lifespan import AgentDefinition
         from depute.server.app import App
-        from depute.server.card import Profile
+        from depute.server.card import CardProfile
 
         if not self._skills:
             raise SetupError(
                 f"The agent {self.name!r} has no skills: declare one with @agent.skill."
             )
         skills = dict(self._skills)
-        profile = Profile(
+        profile = CardProfile(
             name=self.name,
             description=self.description,
             version=self.version,

@@ -12,7 +12,7 @@ from depute import Agent, Context, Task
 from depute.protocol.errors import InvalidParamsError, TaskNotFoundError
 from depute.protocol.protojson import decode
 from depute.server.console.timeline import resend, timeline, timeline_of_task
-from depute.server.console.timeline_rows import MOST_BARS, MOST_ROWS
+from depute.server.console.timeline_rows import MAX_BARS, MAX_ROWS
 from depute.testing import connect
 from tests.store.formats.agent import agent as keeper
 from tests.support.inbox import receiving
@@ -28,7 +28,7 @@ def agent_of(skill, name="Timed"):
 
 
 def host_of(remote):
-    return remote._server.app._engine.host
+    return remote._server.app._engine.runtime
 
 
 async def rows_of(remote, task):
@@ -142,7 +142,7 @@ async def test_a_delegation_names_its_child_and_shows_its_question(serve):
 
 async def test_a_given_up_webhook_is_sent_again_and_its_secrets_are_not_shown(serve):
     served = await serve(keeper, allow_outbound=["127.0.0.1"])
-    host = served.app._engine.host
+    host = served.app._engine.runtime
 
     async def webhook_that_is(note):
         async def found():
@@ -172,7 +172,7 @@ async def test_another_agents_task_in_the_same_store_is_not_found(serve):
         """Do nothing."""
 
     task = await (await serve(keeper)).send("a")
-    host = (await serve(agent_of(other))).app._engine.host
+    host = (await serve(agent_of(other))).app._engine.runtime
     for call in (timeline(host, task["id"]), resend(host, task["id"], "a"), timeline(host, "no")):
         with pytest.raises(TaskNotFoundError):
             await call
@@ -193,8 +193,8 @@ async def test_a_huge_task_gives_a_bounded_picture_that_keeps_its_failure(spelli
 
     async with connect(agent_of(huge)) as remote:
         rows = list((await rows_of(remote, await remote.send("go"))).values())
-    assert len(rows) <= MOST_ROWS
-    assert max(len(row["bars"]) for row in rows) <= MOST_BARS
+    assert len(rows) <= MAX_ROWS
+    assert max(len(row["bars"]) for row in rows) <= MAX_BARS
     steps = [row for row in rows if row["kind"] == "step"]
     assert sum(bar.get("count", 1) for row in steps for bar in row["bars"]) == 2000
     (failed,) = [row for row in steps if row["tone"] == "bad"]

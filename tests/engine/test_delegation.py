@@ -62,7 +62,7 @@ async def only_task(remote, state):
 
 
 def is_parked(remote):
-    return not remote._server.app._engine.runner.held
+    return not remote._server.app._engine.worker.held
 
 
 @pytest.mark.parametrize("replay", [False, True])

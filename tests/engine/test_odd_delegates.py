@@ -76,7 +76,7 @@ async def test_a_cancelled_parent_does_not_hand_over_work_that_never_left():
 
 
 async def test_a_client_is_closed_when_it_is_dropped_but_not_while_in_use(monkeypatch):
-    monkeypatch.setattr(clients, "_MOST_CLIENTS", 1)
+    monkeypatch.setattr(clients, "_MAX_CLIENTS", 1)
     closed = []
 
     async def close(client):

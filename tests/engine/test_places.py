@@ -22,7 +22,7 @@ async def test_an_answered_task_that_waits_for_a_place_goes_before_a_new_one(ser
     served = await serve(agent_of(skill), max_running=1)
     asked = await served.send("answered")
     running = asyncio.create_task(served.send("running"))
-    await eventually(lambda: served.app._engine.runner.held)
+    await eventually(lambda: served.app._engine.worker.held)
     await served.begin("yes", taskId=asked["id"])
     go_on.set()
     await running
@@ -40,7 +40,7 @@ async def test_without_a_queue_a_claim_under_way_does_not_make_the_agent_busy(se
 
     served = await serve(agent_of(skill), max_running=10, max_queued=0)
     assert state(await served.begin("sleep")) in ("SUBMITTED", "WORKING")
-    runner = served.app._engine.runner
+    runner = served.app._engine.worker
     await eventually(lambda: not runner.held)
     with contextlib.closing(sqlite3.connect(tmp_path / "depute.db")) as other:
         # The claim of the sleeper waits for this lock.

@@ -177,7 +177,7 @@ async def test_undelivered_webhooks_keep_a_task_and_given_up_ones_for_a_week(rem
 @pytest.mark.parametrize("reading", ["get", "list"])
 async def test_a_task_that_goes_under_a_reader_is_missing_not_halved(remote, monkeypatch, reading):
     task = await remote.send("a", skill="bulky")
-    driver = type(remote._server.app._engine.host.store)
+    driver = type(remote._server.app._engine.runtime.store)
     read = driver.log
 
     async def remove_after_the_first_page(store, task_id, after, kinds):

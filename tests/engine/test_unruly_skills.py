@@ -98,7 +98,7 @@ async def test_a_task_claimed_as_the_server_stops_is_left_for_the_next(serve, tm
 
     first = await serve(agent_of(skill, resume=False))
     task = await first.begin("go")
-    runner = first.app._engine.runner
+    runner = first.app._engine.worker
     await eventually(lambda: not runner.held)
     with contextlib.closing(sqlite3.connect(tmp_path / "depute.db")) as other:
         # The claim waits for this lock, and gets it only once the stop has begun.

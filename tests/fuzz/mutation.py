@@ -4,7 +4,7 @@ import contextlib
 import json
 import re
 
-LONGEST = 20_000
+MAX_LENGTH = 20_000
 
 NUMBERS = [
     *(
@@ -55,7 +55,7 @@ class Mutator:
             if case.texts and random.random() < (0.4 if case.body else 0.9):
                 case = case._replace(texts=self._texts(dict(case.texts), random))
             else:
-                case = case._replace(body=self._body(case.body, random)[:LONGEST])
+                case = case._replace(body=self._body(case.body, random)[:MAX_LENGTH])
         return case
 
     def _texts(self, texts, random):
@@ -65,7 +65,7 @@ class Mutator:
         elif chance < 0.2 and (others := random.choice(self._seeds).texts):
             texts.update([random.choice(list(others.items()))])
         else:
-            texts[name] = self._text(texts[name], random)[:LONGEST]
+            texts[name] = self._text(texts[name], random)[:MAX_LENGTH]
         return texts
 
     def _text(self, text, random):

@@ -23,14 +23,14 @@ async def ask(text: str, ctx: Context) -> str:
         ("recovery", None, "orphans"),
         ("retention", None, "remove_ended"),
         ("webhook", "webhooks", "due"),
-        ("skill", "shelf", "get"),
+        ("skill", "key_values", "get"),
     ],
 )
 async def test_a_poller_that_fails_is_logged_restarted_and_not_ready_meanwhile(
     serve, monkeypatch, caplog, poller, part, call, error
 ):
     served = await serve(agent_of(ask), retention=2)
-    store = served.app._engine.host.store
+    store = served.app._engine.runtime.store
 
     async def fail(*_):
         raise error

@@ -38,9 +38,8 @@ from depute import Agent, Context
 
 agent = Agent("Slow", "Is held up by code that has no file")
 exec("def generated():\\n    time.sleep(1.5)")
-sys.addaudithook(
-    lambda event, args: event == "import" and args[0] == "depute.engine.delegation.remote_task" and time.sleep(1.5)
-)
+LATE = "depute.engine.delegation.remote_task"
+sys.addaudithook(lambda event, args: event == "import" and args[0] == LATE and time.sleep(1.5))
 
 @agent.skill
 async def loads(text: str, ctx: Context) -> str:

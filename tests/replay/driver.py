@@ -86,7 +86,7 @@ class Trial:
             self.faults.append(Fault("the task failed", status))
         self.faults += oracle.faults(self.notes, chunks)
         if self.faults:
-            async for page in read_log(remote._server.app._engine.host.store, task.id):
+            async for page in read_log(remote._server.app._engine.runtime.store, task.id):
                 self.marks += [
                     encode([entry.record and entry.record.key, entry.mark]).decode()
                     for _, entry in page

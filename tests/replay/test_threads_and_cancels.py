@@ -312,8 +312,8 @@ async def test_a_cancel_that_is_stored_before_a_sleep_ends_comes_at_that_sleep(w
         await happened(is_asleep)
         engine = remote._server.app._engine
         # As from another replica, of which this one hears only when its next commit fails.
-        engine.runner.held[task.id].notice = lambda: None
-        store = engine.host.store
-        await submit.cancel(store, await store.row(task.id), engine.host.clock, store.write)
+        engine.worker.held[task.id].notice = lambda: None
+        store = engine.runtime.store
+        await submit.cancel(store, await store.row(task.id), engine.runtime.clock, store.write)
         await until(lambda: len(done) == 2, 10)
     assert done == ["reserved", "released"]

@@ -248,7 +248,7 @@ async def test_a_jwt_can_be_introspected_so_that_revoking_it_counts(serve, provi
 
 
 async def test_only_so_many_tokens_are_remembered(behind, provider, monkeypatch):
-    monkeypatch.setattr(token_check, "_MOST_REMEMBERED", 2)
+    monkeypatch.setattr(token_check, "_MAX_REMEMBERED", 2)
     call = await behind(**introspecting(provider))
     first, second, third = (provider.token() for _ in range(3))
     for token in (first, second, third, third, second, first):

@@ -373,13 +373,13 @@ async def test_a_webhook_is_due_until_it_has_caught_up_and_again_at_the_next_upd
     await store.write(entry("t"))
     assert await hooks.advance(Progress(held._replace(position=1, epoch=0))) is None
     held = await hooks.advance(Progress(held._replace(position=1)))
-    assert (held.position, held.horizon) == (1, 2)
+    assert (held.position, held.batch_end) == (1, 2)
     assert await hooks.advance(Progress(held._replace(position=2))) is None
     await store.write(entry("t", kinds=1 | 8))
     assert await due_hooks(store) == []
     await store.write(entry("t", kinds=4))
     (held,) = await until(lambda: hooks.claim(["t-0"]))
-    assert (held.position, held.horizon, held.epoch) == (2, 4, 2)
+    assert (held.position, held.batch_end, held.epoch) == (2, 4, 2)
 
 
 async def test_a_webhook_replaces_its_namesake_and_keeps_off_a_taken_slot(store):
@@ -457,7 +457,7 @@ async def test_an_update_that_races_the_end_of_a_delivery_is_not_forgotten(store
         done = [hooks.advance(Progress(each._replace(position=end - 1))) for each in held]
         outcomes = await asyncio.gather(*done, *(store.write(entry(id)) for id in ids))
         held = [each for each in outcomes[:20] if each] + await hooks.claim(await due_hooks(store))
-        assert sorted((each.task_id, each.horizon) for each in held) == sorted(
+        assert sorted((each.task_id, each.batch_end) for each in held) == sorted(
             (id, end) for id in ids
         )
 
@@ -528,7 +528,7 @@ async def test_the_switch_puts_a_test_on_the_store_that_it_names(serve, store_ki
         return text
 
     served = await serve(agent_of(echo))
-    driver = type(served.app._engine.host.store).__module__
+    driver = type(served.app._engine.runtime.store).__module__
     assert driver == f"depute.store.{store_kind.replace('memory', 'sqlite')}.store"
 
 

@@ -242,7 +242,7 @@ async def test_replicas_that_cross_on_tasks_keys_and_counts_never_deadlock(
     postgres_url, monkeypatch
 ):
     # A deadlock would otherwise be tried again, unseen.
-    monkeypatch.setattr(database, "_MOST_TRIES", 1)
+    monkeypatch.setattr(database, "_MAX_TRIES", 1)
     async with contextlib.AsyncExitStack() as stack:
         stores = [await stack.enter_async_context(opened(postgres_url)) for _ in range(3)]
         scopes = [SCOPE._replace(caller=str(n)) for n in range(10)]

@@ -100,8 +100,8 @@ async def test_a_locked_store_gives_an_error_and_then_recovers(serve, tmp_path, 
 
 async def test_the_wal_shrinks_again_after_a_large_commit(tmp_path):
     async with opened(f"sqlite:///{tmp_path}/store.db") as store:
-        await store.shelf.put(Item("large", bytes(40 * 2**20)))
-        await store.shelf.put(Item("small", b""))
+        await store.key_values.put(Item("large", bytes(40 * 2**20)))
+        await store.key_values.put(Item("small", b""))
         assert (tmp_path / "store.db-wal").stat().st_size <= 4 * 2**20
 
 
@@ -141,10 +141,10 @@ async def test_no_checkpoint_runs_while_another_process_could_commit(tmp_path, c
             each.set_trace_callback(on_statement)
         with contextlib.closing(sqlite3.connect(path, 0, check_same_thread=False)) as rival:
             for number in range(20):
-                await store.shelf.put(Item(f"item/{number}", bytes(2**20)))
+                await store.key_values.put(Item(f"item/{number}", bytes(2**20)))
             assert path.stat().st_size > 15 * 2**20
             assert (tmp_path / "store.db-wal").stat().st_size < 6 * 2**20
-            await store.shelf.delete(*(f"item/{number}" for number in range(20)))
+            await store.key_values.delete(*(f"item/{number}" for number in range(20)))
             await store.remove_ended("agent", 0, 0)
             assert sum(each.stat().st_size for each in tmp_path.iterdir()) < 2**20
     assert set(could_commit) == {False}

@@ -11,7 +11,9 @@ def is_running(ctx):
         ctx._run.check()
     except asyncio.CancelledError:
         return False
-    return not isinstance(ctx._host.store.write, _Fuse) or not ctx._host.store.write.has_crashed
+    return (
+        not isinstance(ctx._runtime.store.write, _Fuse) or not ctx._runtime.store.write.has_crashed
+    )
 
 
 def jump(remote, seconds):
@@ -29,17 +31,17 @@ class Kill:
     def __init__(self, remote, writes, *, crash=None, grace=0):
         self.due = asyncio.Event()
         self._remote, self._crash, self._grace = remote, crash, grace
-        self._host = remote._server.app._engine.host
-        store = self._host.store
+        self._runtime = remote._server.app._engine.runtime
+        store = self._runtime.store
         store.write = fuse = _Fuse(store, writes, crash, self.due)
         store.claim = fuse.claim
 
     async def restart(self):
         # `connect` allows no grace, and settings are frozen.
-        object.__setattr__(self._host.settings, "grace", self._grace)
+        object.__setattr__(self._runtime.settings, "grace", self._grace)
         await self._remote.restart()
         if self._crash:
-            jump(self._remote, self._host.settings.lease)
+            jump(self._remote, self._runtime.settings.lease)
 
 
 class _Fuse:

@@ -106,11 +106,11 @@ async def chain_at(url):
 def _die(when):
     put = SqlKeyValueStore.put
 
-    async def fatal_put(shelf, *items):
+    async def fatal_put(key_values, *items):
         if items[0].name.startswith(served_skills.PREFIX):
-            return await put(shelf, *items)
+            return await put(key_values, *items)
         if when == "after":
-            await put(shelf, *items)
+            await put(key_values, *items)
         return os.kill(os.getpid(), 9)
 
     SqlKeyValueStore.put = fatal_put

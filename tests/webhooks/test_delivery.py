@@ -9,7 +9,7 @@ import time
 import pytest
 
 from depute import AuthenticationInfo, Client, Context, TaskPushNotificationConfig, TaskState
-from depute.engine.webhooks.worker import MOST_PER_ORIGIN
+from depute.engine.webhooks.worker import MAX_PER_ORIGIN
 from depute.net.guard import Guard
 from depute.push import posting
 from depute.push.attempts import attempts_of
@@ -70,13 +70,13 @@ async def test_after_two_503s_all_events_arrive_in_order(remote, inbox):
 
 async def test_a_receiver_that_hangs_holds_up_neither_tasks_nor_other_receivers(remote, inbox):
     inbox.open.clear()
-    sends = [remote.send("hello", push=inbox.url) for _ in range(MOST_PER_ORIGIN + 70)]
+    sends = [remote.send("hello", push=inbox.url) for _ in range(MAX_PER_ORIGIN + 70)]
     assert {task.state for task in await asyncio.gather(*sends)} == {TaskState.COMPLETED}
-    await inbox.has(MOST_PER_ORIGIN)
+    await inbox.has(MAX_PER_ORIGIN)
     async with receiving() as other:
         await remote.send("hello", push=other.url)
         await other.reaches("COMPLETED")
-    assert len(inbox.posts) == MOST_PER_ORIGIN
+    assert len(inbox.posts) == MAX_PER_ORIGIN
     inbox.open.set()
     await eventually(lambda: len(inbox.posts) == 4 * len(sends))
 
@@ -158,7 +158,7 @@ async def test_pauses_double_from_a_second(remote, inbox):
     inbox.status = (500, {"Retry-After": "soon"})
     task = await remote.send("hello", push=inbox.url)
     await remote.skip(400)
-    (stored,) = await remote._server.app._engine.host.store.webhooks.of_task(task.id)
+    (stored,) = await remote._server.app._engine.runtime.store.webhooks.of_task(task.id)
     times = [attempt.at for attempt in attempts_of(stored)]
     assert len(times) >= 8
     for doublings, (earlier, later) in enumerate(itertools.pairwise(times)):

@@ -16,7 +16,7 @@ from depute.trust.requests.message import Refusal
 class Acting:
     def __init__(self, trust: Trust | None) -> None:
         self._trust = trust
-        # By the shelf, since one scheme may guard several agents.
+        # By the key-value table, since one scheme may guard several agents.
         self._judges: dict[KeyValueStore, Judge] = {}
 
     async def caller(self, presented: Presented, signer: Caller, key: Key) -> Caller:
@@ -25,12 +25,12 @@ class Acting:
         # Passing it over would let the request do what the signer may, which it meant to narrow.
         if not (self._trust and self._trust._principals):
             raise Refusal("This agent takes no chain of authority: its policy has no `principals`.")
-        shelf = presented.shelf
-        assert shelf
-        if shelf not in self._judges:
-            self._judges[shelf] = Judge(self._trust, presented.settings, shelf)
+        key_values = presented.key_values
+        assert key_values
+        if key_values not in self._judges:
+            self._judges[key_values] = Judge(self._trust, presented.settings, key_values)
         try:
-            authority, principal = await self._judges[shelf].admit(token, key.thumbprint)
+            authority, principal = await self._judges[key_values].admit(token, key.thumbprint)
         except UnauthenticatedError as error:
             raise Refusal(error.message) from None
         scopes = authority.last.scopes & principal.scopes

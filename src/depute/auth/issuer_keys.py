@@ -21,7 +21,7 @@ _PAUSE_SECONDS = 1.0
 # How long requests wait for a routine fetch before they go on with the keys at hand.
 _WAIT_SECONDS = 1.0
 _RETRY_SECONDS = 10.0
-_LEAST_RSA_BITS = 2048
+_MIN_RSA_BITS = 2048
 # What joserfc lets through for input of the wrong shape.
 _MALFORMED = (JoseError, ValueError, TypeError, LookupError, AttributeError, RecursionError)
 
@@ -123,5 +123,5 @@ def _usable(published: dict[str, Any]) -> jwk.Key | None:
         key = jwk.import_key(published)
     except _MALFORMED:
         return None
-    is_weak = isinstance(key, jwk.RSAKey) and key.public_key.key_size < _LEAST_RSA_BITS
+    is_weak = isinstance(key, jwk.RSAKey) and key.public_key.key_size < _MIN_RSA_BITS
     return None if is_weak or isinstance(key, jwk.OctKey) else key

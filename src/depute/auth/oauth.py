@@ -12,7 +12,7 @@ import aiohttp
 import msgspec
 from msgspec import Struct
 
-from depute.auth.oauth_http import Refusal, exchange, is_passing, post, read, refused, secure
+from depute.auth.oauth_http import Refusal, exchange, is_transient, post, read, refused, secure
 from depute.auth.oauth_records import (
     Authorization,
     DeviceGrant,
@@ -24,7 +24,7 @@ from depute.auth.oauth_records import (
 from depute.net.outbound import shown
 from depute.protocol.errors import needs_extra, quoted
 
-_LONGEST_SECONDS = 10 * 365 * 86400
+_MAX_SECONDS = 10 * 365 * 86400
 _DEVICE_GRANT = "urn:ietf:params:oauth:grant-type:device_code"
 
 
@@ -62,7 +62,7 @@ async def discover(session: aiohttp.ClientSession, address: str) -> Provider:
                     f"{shown(str(candidate))} speaks for another issuer, {quoted(provider.issuer)}"
                 )
             return provider
-        if is_passing(status):
+        if is_transient(status):
             passing = OAuthError(f"{shown(str(candidate))} answered HTTP {status}")
     raise passing or OAuthError(
         f"{shown(address)} has no OAuth metadata (HTTP {status})", "no_metadata"
@@ -216,5 +216,5 @@ async def _grant(
         raise OAuthError(f"{shown(address)} gave something that is not a bearer token")
     scope = " ".join(granted.scope) if isinstance(granted.scope, list) else granted.scope
     life = granted.expires_in or 0
-    expires_at = now + min(life, _LONGEST_SECONDS) if life > 0 else None
+    expires_at = now + min(life, _MAX_SECONDS) if life > 0 else None
     return Tokens(granted.access_token, granted.refresh_token, now, expires_at, scope)

@@ -19,7 +19,7 @@ from depute.protocol.errors import quoted
 T = TypeVar("T")
 
 _TIMEOUT = aiohttp.ClientTimeout(total=30, connect=10)
-_MOST_BYTES = 2**20
+_MAX_BYTES = 2**20
 
 
 class Refusal(Struct):
@@ -63,13 +63,13 @@ async def post(
         if status == 200:
             return body
         raise OAuthError(f"{shown(address)} answered HTTP {status}") from None
-    if is_passing(status):
+    if is_transient(status):
         raise OAuthError(f"{shown(address)} answered HTTP {status}")
     sent = [form.get(name) for name in ("code", "refresh_token", "device_code", "token")]
     raise refused(refusal, [client.client_secret, *sent])
 
 
-def is_passing(status: int) -> bool:
+def is_transient(status: int) -> bool:
     """Whether a status speaks of the provider's state, and not of what was asked."""
     return status in (408, 429) or (status >= 500 and status != 501)
 
@@ -101,7 +101,7 @@ async def exchange(
             allow_redirects=False,
             timeout=_TIMEOUT,
         ) as response:
-            if (body := await body_within(response, _MOST_BYTES)) is None:
+            if (body := await body_within(response, _MAX_BYTES)) is None:
                 raise OAuthError(f"The reply of {shown(str(url))} is too large")
             return response.status, body
     except OutboundError as error:

@@ -44,7 +44,7 @@ class Presented(NamedTuple):
     settings: Settings
     sent: Callable[[], Sent] | None = None
     # The store's, once the server has started.
-    shelf: KeyValueStore | None = None
+    key_values: KeyValueStore | None = None
     # The nonces that this very request has spent, since `|` and `&` may check a signature twice.
     spent: set[str] | None = None
 

@@ -73,17 +73,17 @@ class Signed(Scheme):
 
     async def _signatory(self, presented: Presented) -> Signatory[Caller]:
         """The caller and its verified key. The body is the signed one, and the nonce is spent."""
-        if presented.sent is None or presented.shelf is None:
+        if presented.sent is None or presented.key_values is None:
             raise InternalError("Signatures cannot be checked until the server has been started.")
         is_standard = bool(presented.header("signature-input"))
         if not (is_standard or (self._takes_agent_signature and presented.header(HEADER))):
             raise Refusal("The request is not signed: it has no Signature-Input (RFC 9421).")
-        sent, shelf = presented.sent(), presented.shelf
+        sent, key_values = presented.sent(), presented.key_values
         seen = readings(presented, sent)
         spent = set() if presented.spent is None else presented.spent
 
         async def spend(name: str, expires: float) -> bool:
-            if name not in spent and await shelf.spend(name, expires):
+            if name not in spent and await key_values.put_if_absent(name, expires):
                 spent.add(name)
             return name in spent
 
@@ -91,9 +91,11 @@ class Signed(Scheme):
             return await agent_signatory(seen[0], self._table.find, sent.body, spend)
         if self._trust is None:
             return await signatory(seen, self._table.find, sent.body, spend)
-        if shelf not in self._cards:
-            self._cards[shelf] = Cards(self._trust, presented.settings.allow_outbound, shelf)
-        sender, key = await signatory(seen, self._cards[shelf].find, sent.body, spend)
+        if key_values not in self._cards:
+            self._cards[key_values] = Cards(
+                self._trust, presented.settings.allow_outbound, key_values
+            )
+        sender, key = await signatory(seen, self._cards[key_values].find, sent.body, spend)
         # With an issuer of its own, so that no name in a table or a token can be the same caller.
         caller = Caller(sender.card, issuer=SIGNED_REQUESTS, claims=sender.identity.summary())
         return Signatory(caller, key)

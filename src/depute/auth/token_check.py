@@ -14,10 +14,10 @@ from depute.auth.lookup import fingerprint
 from depute.auth.shared_secrets import invalid_token
 from depute.auth.token_claims import Expected
 
-_MOST_REMEMBERED = 10_000
+_MAX_REMEMBERED = 10_000
 # How long a revoked opaque token may still be believed.
 _INTROSPECTED_SECONDS = 30.0
-_MOST_INTROSPECTIONS = 100
+_MAX_INTROSPECTIONS = 100
 
 
 class _Good(NamedTuple):
@@ -46,7 +46,7 @@ class TokenCheck:
                 return good.caller
             self._good.pop(name, None)
         self._good[name] = good = await self._check(token, name)
-        if len(self._good) > _MOST_REMEMBERED:
+        if len(self._good) > _MAX_REMEMBERED:
             self._good.popitem(last=False)
         return good.caller
 
@@ -86,7 +86,7 @@ class TokenCheck:
     async def _introspect(self, token: str, name: bytes) -> dict[str, Any]:
         """Requests that bring the same token share one question."""
         if (asking := self._asking.get(name)) is None:
-            if len(self._asking) >= _MOST_INTROSPECTIONS:
+            if len(self._asking) >= _MAX_INTROSPECTIONS:
                 raise unavailable()
             asking = self._asking[name] = asyncio.create_task(self._issuer.introspect(token))
             asking.add_done_callback(lambda _: self._asking.pop(name))

@@ -39,14 +39,14 @@ def greeting(agent: "Agent", app: "App", bound: str, port: int, path: str, worke
     }
     lines = [f"Serving {agent.name}"]
     lines += [f"  {label:7} {value}" for label, value in rows.items() if value]
-    if needs_signature(app._door.auth):
+    if needs_signature(app._admission.auth):
         words = ["depute", "send", "-a", app.settings.url or url, "--signer-key", "KEY", "Hello"]
         lines += ["Try it:", f"  {shlex.join(words)}"]
     elif skill := next(iter(agent.skills.values()), None):
         required = [each.uri for each in agent._extensions if each.required]
         outbound = Outbound(app.settings.allow_outbound, app.settings.max_file)
         message = _message(skill, outbound, is_alone=len(agent.skills) == 1 and skill.is_routed)
-        credentials = credential_options(app._door.auth)
+        credentials = credential_options(app._admission.auth)
         lines += ["Try it:", f"  {_curl(url, message, required, credentials)}"]
     return "\n".join(lines)
 

@@ -56,8 +56,8 @@ async def _rotate(settings: Settings, drop_unreadable: bool) -> None:
                 await store.secrets.delete(secret.name)
                 if secret.task_id:
                     click.echo(f"Deleted a credential or an OAuth link of task {secret.task_id}.")
-            if gone := await items.unreadable(keys, store.shelf):
-                await store.shelf.delete(*[item.name for item in gone])
+            if gone := await items.unreadable(keys, store.key_values):
+                await store.key_values.delete(*[item.name for item in gone])
                 click.echo(f"Deleted {len(gone)} key(s) and session(s) for sealed messages.")
         await _check_readable(keys, store)
         if keys.path:
@@ -65,7 +65,7 @@ async def _rotate(settings: Settings, drop_unreadable: bool) -> None:
             click.echo(f"Added a key to {keys.path}.")
         count = await reseal(keys, store.webhooks)
         kept = await task_secrets.reseal(keys, store.secrets)
-        await items.reseal(keys, store.shelf)
+        await items.reseal(keys, store.key_values)
     then = "`depute key retire` removes the others" if keys.path else "the others can go"
     click.echo(
         f"Sealed {count} push configuration(s) and {kept} credential(s) or OAuth link(s) under the "
@@ -82,7 +82,7 @@ async def _retire(settings: Settings) -> None:
         # A server may have been sealing under an old key just as the new one came.
         await reseal(keys, store.webhooks)
         await task_secrets.reseal(keys, store.secrets)
-        await items.reseal(keys, store.shelf)
+        await items.reseal(keys, store.key_values)
         click.echo(f"Removed {keys.retire()} old key(s) from {keys.path}.")
 
 
@@ -90,7 +90,7 @@ async def _check_readable(keys: Keyring, store: Store) -> None:
     lost = [
         *await unreadable(keys, store.webhooks),
         *await task_secrets.unreadable(keys, store.secrets),
-        *await items.unreadable(keys, store.shelf),
+        *await items.unreadable(keys, store.key_values),
     ]
     if lost:
         raise SetupError(

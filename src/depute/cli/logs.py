@@ -7,7 +7,7 @@ import sys
 from datetime import UTC, datetime
 
 from depute.cli.escapes import safe_text
-from depute.engine.authorization.redaction import current_veil
+from depute.engine.authorization.redaction import current_redactor
 from depute.observability.log_context import log_context
 
 # Whatever else a record has was given to it as `extra`.
@@ -20,8 +20,8 @@ def _ids(record: logging.LogRecord) -> tuple[str, str, str]:
 
 
 def _masked(text: str) -> str:
-    veil = current_veil.get()
-    return veil.mask(text) if veil else text
+    redactor = current_redactor.get()
+    return redactor.mask(text) if redactor else text
 
 
 class _Text(logging.Formatter):

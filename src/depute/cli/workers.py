@@ -25,7 +25,7 @@ SPAWN = multiprocessing.get_context("spawn")
 _LOOK_SECONDS = 0.1
 # A worker that dies younger than this waits twice as long as the one before it to be replaced.
 _SETTLED_SECONDS = 10.0
-_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.25, 30.0
+_MIN_PAUSE, _MAX_PAUSE = 0.25, 30.0
 
 # A worker's life. It is given its number, and what to call with its start-up message.
 Work = Callable[[int, Callable[[str], None]], None]
@@ -87,19 +87,19 @@ class Supervisor:
         for place in places:
             self._spawn(place)
         while self._stopped_at is None and not all(place.is_serving for place in places):
-            for _, _, how in self._deaths():
+            for _, _, how in self._crashes():
                 raise SetupError(how)
         return self._stopped_at is None
 
     def _keep(self) -> None:
         while self._stopped_at is None:
-            for place, had_served, how in self._deaths():
+            for place, had_served, how in self._crashes():
                 # While others serve, the cause may be one that passes, as a database's restart.
                 if not (had_served or any(each.is_serving for each in self._places)):
                     raise SetupError(how)
                 now = time.monotonic()
                 is_settled = had_served and now - place.since > _SETTLED_SECONDS
-                longer = min(max(2 * place.pause, _SHORTEST_PAUSE), _LONGEST_PAUSE)
+                longer = min(max(2 * place.pause, _MIN_PAUSE), _MAX_PAUSE)
                 place.pause = 0.0 if is_settled else longer
                 place.since = now + place.pause
                 log.warning("%s Another worker starts in %gs.", how, place.pause)
@@ -114,7 +114,7 @@ class Supervisor:
             process.start()
         place.process = process
 
-    def _deaths(self) -> Iterator[tuple[_Place, bool, str]]:
+    def _crashes(self) -> Iterator[tuple[_Place, bool, str]]:
         """After a moment: each place whose worker has died, whether that had served, and how."""
         wait([place.reports for place in self._places if place.reports], _LOOK_SECONDS)
         for place in self._places:

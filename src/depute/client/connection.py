@@ -14,7 +14,7 @@ from depute.client.extended import ExtendedCard
 from depute.client.interfaces import SPOKEN, transport_for, usable
 from depute.client.kept_card import KeptCard
 from depute.client.reach import Reach, Secrets
-from depute.client.retrying import Backoff, is_passing, log, never_left
+from depute.client.retrying import Backoff, is_transient, log, never_left
 from depute.client.transport import Arrivals, Envelope, Transport
 from depute.protocol.card import AgentCard, AgentInterface
 from depute.protocol.errors import (
@@ -177,7 +177,7 @@ class Connection:
                 return await self.call_once(name, request)
             except DeputeError as error:
                 is_safe = never_left(error) or (repeatable and self.may_repeat(request))
-                if not (is_passing(error) and is_safe):
+                if not (is_transient(error) and is_safe):
                     raise
                 backoff.patient |= isinstance(request, SendMessageRequest) and has_work(error)
                 await backoff.pause(error)
@@ -186,7 +186,7 @@ class Connection:
         try:
             task: Task = await self.call("CancelTask", request, repeatable=False)
         except DeputeError as error:
-            if not is_passing(error) or never_left(error):
+            if not is_transient(error) or never_left(error):
                 raise
             # The first request may have been acted on, and the second then finds the task ended.
             try:
@@ -279,7 +279,7 @@ class Connection:
         else:
             if not failures:
                 raise UnsupportedOperationError(f"A2A 0.3 has no {name} on this binding")
-            kind = type(next(filter(is_passing, failures), failures[0]))
+            kind = type(next(filter(is_transient, failures), failures[0]))
             raise kind("; ".join(dict.fromkeys(map(str, failures))), sent=False)
         return await self._on_first_reached(name, request, attempt, may_renew=False)
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from depute.client.connection import Connection, has_work
 from depute.client.interfaces import SPOKEN
-from depute.client.retrying import Backoff, is_passing, log, never_left
+from depute.client.retrying import Backoff, is_transient, log, never_left
 from depute.client.shown import Shown
 from depute.client.transport import Arrivals
 from depute.protocol import requests as r
@@ -34,7 +34,7 @@ from depute.protocol.states import SETTLED, TaskState
 
 Batches = AsyncGenerator[list[Event], None]
 
-_FIRST_POLL, _LONGEST_POLL = 0.05, 2.0
+_FIRST_POLL, _MAX_POLL = 0.05, 2.0
 
 
 class Following:
@@ -74,7 +74,7 @@ class Following:
             except DeputeError as error:
                 if isinstance(error, UnreachableError):
                     error.task_id = self.task_id
-                if not (is_passing(error) and self._may_go_on(error)):
+                if not (is_transient(error) and self._may_go_on(error)):
                     raise
                 backoff.patient |= self._shown is not None or has_work(error)
                 await backoff.pause(error)
@@ -108,9 +108,7 @@ class Following:
         if self._shown:
             await asyncio.sleep(self._poll_pause)
         batch = self._take(await self._get())
-        self._poll_pause = (
-            _FIRST_POLL if batch else min(self._poll_pause * 1.5 + 0.01, _LONGEST_POLL)
-        )
+        self._poll_pause = _FIRST_POLL if batch else min(self._poll_pause * 1.5 + 0.01, _MAX_POLL)
         assert self._shown
         # A subscription to a task that is waiting already is for what comes next.
         if self._request and self._shown.status.state in SETTLED:
@@ -133,7 +131,7 @@ class Following:
                 async for batch in batches:
                     yield batch
         except A2AError as refusal:
-            if is_passing(refusal) or isinstance(
+            if is_transient(refusal) or isinstance(
                 refusal, InvalidAgentResponseError | TaskPausedError
             ):
                 raise

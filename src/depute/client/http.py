@@ -11,7 +11,7 @@ from yarl import URL
 
 from depute.client import sse
 from depute.client.reach import Reach
-from depute.client.refusals import MOST_DEPTH, error_of, http_error, with_delay
+from depute.client.refusals import MAX_DEPTH, error_of, http_error, with_delay
 from depute.client.transport import Arrivals, Envelope, read_response
 from depute.protocol.errors import InvalidAgentResponseError, quoted
 from depute.protocol.model import Model, StreamResponse
@@ -123,8 +123,8 @@ class HttpTransport:
 
 
 def _open(body: bytes) -> _Reply | None:
-    if nests_deeper(body, MOST_DEPTH):
-        raise InvalidAgentResponseError(f"The reply nests deeper than {MOST_DEPTH} levels")
+    if nests_deeper(body, MAX_DEPTH):
+        raise InvalidAgentResponseError(f"The reply nests deeper than {MAX_DEPTH} levels")
     try:
         return _decode_reply(body)
     except (msgspec.DecodeError, UnicodeDecodeError):

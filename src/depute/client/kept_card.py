@@ -11,7 +11,7 @@ from depute.client import discovery
 from depute.client.credentials import Credentials
 from depute.client.discovery import Found
 from depute.client.reach import Reach, Secrets
-from depute.client.retrying import Backoff, is_passing
+from depute.client.retrying import Backoff, is_transient
 from depute.protocol.card import AgentCard
 from depute.protocol.errors import (
     DeputeError,
@@ -78,7 +78,7 @@ class KeptCard:
                     if is_refusal and self._credentials.has_choices and not self._is_guarded:
                         self._is_guarded = True
                         continue
-                    if not is_passing(error):
+                    if not is_transient(error):
                         raise
                     await backoff.pause(error)
             stale = self.fetched

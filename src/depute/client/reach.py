@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from depute.trust.requests.signer import Signer
 
 CONNECT_SECONDS = 10.0
-_MOST_REDIRECTS = 5
+_MAX_REDIRECTS = 5
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
@@ -103,7 +103,7 @@ class Reach:
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """A response, after redirects. A failure to get or to read it is an `UnreachableError`."""
         timeout = aiohttp.ClientTimeout(connect=CONNECT_SECONDS, sock_read=silence)
-        for _ in range(_MOST_REDIRECTS + 1):
+        for _ in range(_MAX_REDIRECTS + 1):
             given = secrets if secrets is not NO_SECRETS and self.trusts(url) else NO_SECRETS
             with _failures(lambda: shown(str(url))):  # noqa: B023
                 async with await self._begin(verb, url, headers, given, body, timeout) as response:

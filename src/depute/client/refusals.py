@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     import aiohttp
 
 # Beyond what any server lets in, with room for the envelopes around it.
-MOST_DEPTH = 128
+MAX_DEPTH = 128
 
 # Where two errors share a code, the one that the table lists first is the general one.
 _BY_REASON = {codes.reason: kind for kind, codes in reversed(ERRORS.items())}
@@ -71,7 +71,7 @@ def http_error(response: "aiohttp.ClientResponse", body: bytes) -> A2AError:
     """The error in a response that is not the result that was hoped for."""
     status = response.status
     document = None
-    if not protojson.nests_deeper(body, MOST_DEPTH):
+    if not protojson.nests_deeper(body, MAX_DEPTH):
         with contextlib.suppress(errors.ParseError):
             document = protojson.parse(body)
     if isinstance(document, dict) and ("error" in document or status >= 400):

@@ -14,7 +14,7 @@ from depute.client.credentials import Credentials, Given
 from depute.client.discovery import Found, Source, locate
 from depute.client.match import Match
 from depute.client.reach import Origin, Reach, web_address
-from depute.client.refusals import MOST_DEPTH, http_error, tidy
+from depute.client.refusals import MAX_DEPTH, http_error, tidy
 from depute.net.outbound import shown
 from depute.protocol import ard, errors, protojson
 from depute.protocol.durations import Duration, seconds
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 _LARGEST_REPLY = 64 * 2**20
 _LARGEST_PAGE = 100
 _IDENTITY = ("level", "grade", "organization")
-_MOST_PAGES = 20
+_MAX_PAGES = 20
 _HEADERS = {"accept": "application/json", "content-type": "application/json"}
 
 
@@ -99,7 +99,7 @@ class Registry:
             "pageSize": min(limit, _LARGEST_PAGE),
         }
         matches: dict[str, Match] = {}
-        for _ in range(_MOST_PAGES):
+        for _ in range(_MAX_PAGES):
             page = await self._call("POST", self._url / "search", body)
             if not isinstance(results := page.get("results"), list):
                 raise InvalidAgentResponseError("The registry's reply has no `results`")
@@ -187,7 +187,7 @@ def _listed(given: str | Iterable[str]) -> list[str]:
 
 def _object_in(document: bytes) -> dict[str, Any] | None:
     with contextlib.suppress(errors.ParseError):
-        if not protojson.nests_deeper(document, MOST_DEPTH):
+        if not protojson.nests_deeper(document, MAX_DEPTH):
             value = protojson.parse(document)
             return value if isinstance(value, dict) else None
     return None

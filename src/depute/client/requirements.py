@@ -8,14 +8,16 @@ from depute.protocol.errors import quoted
 Requirement = dict[str, frozenset[str]]
 
 # A card is a stranger's, and alternatives multiply.
-_MOST = 32
+_MAX_SCHEMES = 32
 
 
 def alternatives(card: AgentCard, skill: str | None = None) -> list[Requirement]:
     """Any one of these will do, for the agent and for a skill of it."""
     general = _read(card.security_requirements)
     # Many cards declare their schemes, and forget to require one.
-    general = general or [{name: frozenset()} for name in list(card.security_schemes)[:_MOST]]
+    general = general or [
+        {name: frozenset()} for name in list(card.security_schemes)[:_MAX_SCHEMES]
+    ]
     own = next((_read(each.security_requirements) for each in card.skills if each.id == skill), [])
     if not own:
         return general
@@ -56,7 +58,7 @@ def takes_signature(scheme: SecurityScheme) -> bool:
 def _read(requirements: list[SecurityRequirement]) -> list[Requirement]:
     return [
         {name: frozenset(scopes.list) for name, scopes in each.schemes.items()}
-        for each in requirements[:_MOST]
+        for each in requirements[:_MAX_SCHEMES]
     ]
 
 

@@ -12,13 +12,13 @@ log = logging.getLogger("depute.client")
 
 # How long an agent that has our work may stay away, as it does while it restarts.
 PATIENCE_SECONDS = 30.0
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 3.0
-_LONGEST_RETRY_AFTER = 60.0
+_FIRST_PAUSE, _MAX_PAUSE = 0.1, 3.0
+_MAX_RETRY_AFTER = 60.0
 # A request that lasted this long was being worked on: its loss is a proxy's doing, not an outage.
 _SERVED_SECONDS = 5.0
 
 
-def is_passing(error: Exception) -> bool:
+def is_transient(error: Exception) -> bool:
     """Whether the same request may succeed later."""
     return isinstance(error, UnreachableError | UnavailableError) and not isinstance(error, Refused)
 
@@ -50,15 +50,13 @@ class Backoff:
         self._has_left |= not never_left(error)
         is_waiting = self.patient and self._retries and now - self._failing_since < PATIENCE_SECONDS
         asked = getattr(error, "retry_after", None) or 0.0
-        if not (is_waiting or self._failures <= self._retries) or asked > _LONGEST_RETRY_AFTER:
+        if not (is_waiting or self._failures <= self._retries) or asked > _MAX_RETRY_AFTER:
             if isinstance(error, UnreachableError):
                 error.sent = self._has_left
             raise error
         # A cut is most often a single one, and is mended at once.
         doublings = self._failures - 1 - self.patient
-        pause = (
-            0.0 if doublings < 0 else min(_FIRST_PAUSE * 2 ** min(doublings, 10), _LONGEST_PAUSE)
-        )
+        pause = 0.0 if doublings < 0 else min(_FIRST_PAUSE * 2 ** min(doublings, 10), _MAX_PAUSE)
         pause = max(asked, pause * random.uniform(0.5, 1))
         log.debug("Trying again in %.2f s: %s", pause, error)
         await asyncio.sleep(pause)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msgspec.structs import replace
 
-from depute.client.retrying import is_passing
+from depute.client.retrying import is_transient
 from depute.client.transport import Arrivals, Envelope, Transport, read_response
 from depute.protocol import errors as e
 from depute.protocol import model as m
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 # Well within the time for which an agent keeps a session.
 _IDLE_SECONDS = 300.0
-_MOST_IDLE = 64
+_MAX_IDLE = 64
 # What an agent may say before it has opened a request. Any other clear error is a forgery.
 _AT_THE_DOOR = (
     e.UnauthenticatedError,
@@ -171,7 +171,7 @@ class _SealedTransport:
                 answer = await self._send(f.OPENING + opening, request, envelope)
                 return _Line(session, await session.open(answer), ends)
         except e.DeputeError as error:
-            if is_passing(error) and not isinstance(error, e.RateLimitedError):
+            if is_transient(error) and not isinstance(error, e.RateLimitedError):
                 # The request itself has not left, so even one that cannot be repeated may be tried.
                 raise e.UnreachableError(str(error), sent=False) from None
             raise
@@ -186,7 +186,7 @@ class _SealedTransport:
         if len(key) != KEY_BYTES:
             raise f.BrokenSealError
         self._sealer.idle.append(line._replace(used_at=time.time()))
-        del self._sealer.idle[:-_MOST_IDLE]
+        del self._sealer.idle[:-_MAX_IDLE]
         return f.Frames(key)
 
     @contextlib.contextmanager

@@ -16,8 +16,8 @@ from depute.protocol.card_findings import Finding
 from depute.protocol.errors import DeputeError, quoted
 
 _BOTH = ("1.0", "0.3")
-_MOST = 50
-_MOST_SEARCHED = 2**20
+_MAX_FINDINGS = 50
+_MAX_SEARCHED = 2**20
 FIELDS = Rule("card.fields", "4.4.1, 5.7", "5.5", "Correct the card as the finding says.")
 _SECRETS = Rule(
     "card.secrets", "13.3, 13.4", "5.4", "Take it off the card, and replace it: it is known.", _BOTH
@@ -64,8 +64,8 @@ def version_of(found: Found) -> str:
 
 def leaked(document: bytes) -> list[str]:
     """The secrets in a card, which no report may repeat."""
-    value = json.loads(document) if len(document) <= _MOST_SEARCHED else None
-    return [each.text for each in itertools.islice(secrets_in(value), 10 * _MOST)]
+    value = json.loads(document) if len(document) <= _MAX_SEARCHED else None
+    return [each.text for each in itertools.islice(secrets_in(value), 10 * _MAX_FINDINGS)]
 
 
 def card_results(found: Found) -> list[Result]:
@@ -78,7 +78,7 @@ def card_results(found: Found) -> list[Result]:
     )
     results = [*_field_results(found, document, version), *_each(_TLS, version, _in_clear(found))]
     for rule, texts in ((_SECRETS, leaks), (_ORDERS, orders)):
-        if len(found.document) > _MOST_SEARCHED:
+        if len(found.document) > _MAX_SEARCHED:
             results.append(rule.result("card", version, Skip("The card is larger than 1 MiB.")))
         else:
             results += _each(rule, version, texts)
@@ -86,7 +86,7 @@ def card_results(found: Found) -> list[Result]:
 
 
 def _each(rule: Rule, version: str, texts: Iterable[str]) -> list[Result]:
-    lapses = [Violation(text) for text in itertools.islice(texts, _MOST)]
+    lapses = [Violation(text) for text in itertools.islice(texts, _MAX_FINDINGS)]
     return [rule.result("card", version, each) for each in lapses] or [rule.result("card", version)]
 
 

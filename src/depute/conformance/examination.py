@@ -15,8 +15,8 @@ from depute.protocol import requests as r
 from depute.protocol.card import AgentInterface
 from depute.protocol.errors import DeputeError, quoted
 
-_MOST_INTERFACES = 12
-_MOST_BYTES = 8 * 2**20
+_MAX_INTERFACES = 12
+_MAX_BYTES = 8 * 2**20
 _ANSWERS = refusals.first[0]
 # After the tasks, which many of them use, these run side by side, so that their waits overlap.
 _LISTS = (refusals.check, streams.check, webhooks.check, access.check)
@@ -72,7 +72,7 @@ async def examine(connection: Connection, plan: Plan) -> Report:
 async def _target(connection: Connection, plan: Plan) -> Target:
     found, reach = connection.found, connection.reach
     assert found
-    reach.max_reply = _MOST_BYTES
+    reach.max_reply = _MAX_BYTES
     deadline = asyncio.get_running_loop().time() + plan.budget
     only = found.card.skills[0].id if len(found.card.skills) == 1 else None
     async with asyncio.timeout_at(deadline):
@@ -81,7 +81,7 @@ async def _target(connection: Connection, plan: Plan) -> Target:
         found=found,
         plan=plan,
         reach=reach,
-        stranger=Reach([], reach.rules, reach.verify, _MOST_BYTES),
+        stranger=Reach([], reach.rules, reach.verify, _MAX_BYTES),
         secrets=secrets,
         has_credentials=bool(connection._credentials),
         extensions=connection.choices.extensions,
@@ -101,7 +101,7 @@ def _passed_over(interface: AgentInterface, connection: Connection, taken: int) 
         return "Left out by --transport or --a2a-version."
     if choices.tenant and (binding, version) == ("GRPC", "0.3"):
         return "gRPC in 0.3 cannot name a tenant."
-    return f"Only {_MOST_INTERFACES} interfaces are checked." * (taken >= _MOST_INTERFACES)
+    return f"Only {_MAX_INTERFACES} interfaces are checked." * (taken >= _MAX_INTERFACES)
 
 
 async def _examine(target: Target, probes: list[Probe]) -> list[Result]:

@@ -9,7 +9,7 @@ from yarl import URL
 
 from depute.client import sse
 from depute.client.reach import Reach
-from depute.client.refusals import MOST_DEPTH
+from depute.client.refusals import MAX_DEPTH
 from depute.client.transport import Envelope, read_response
 from depute.conformance import spelling
 from depute.conformance.reply import Fault, Reply, reason_in
@@ -139,7 +139,7 @@ class HttpLine:
 
 def _object_in(body: bytes) -> dict[str, Any] | None:
     try:
-        value = None if protojson.nests_deeper(body, MOST_DEPTH) else protojson.parse(body)
+        value = None if protojson.nests_deeper(body, MAX_DEPTH) else protojson.parse(body)
     except ParseError:
         return None
     return value if isinstance(value, dict) else None

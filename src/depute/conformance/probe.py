@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from depute.conformance.grpc import GrpcLine
     from depute.conformance.webhooks import Inbox
 
-_MOST_EVENTS = 10_000
+_MAX_EVENTS = 10_000
 _OUT_OF_TIME = "The time for the checks ran out; raise --timeout."
 
 
@@ -157,7 +157,7 @@ class Probe:
             async with asyncio.timeout(first) as waiting, contextlib.aclosing(steps):
                 async for _ in steps:
                     waiting.reschedule(began + seconds)
-                    if len(reply.values) >= _MOST_EVENTS or until(reply):
+                    if len(reply.values) >= _MAX_EVENTS or until(reply):
                         break
                 else:
                     reply.has_ended = True

@@ -10,7 +10,7 @@ from depute.conformance.results import Result, Rule, Skip, Violation
 from depute.protocol.errors import UntrustedCardError
 from depute.trust.issuers import KeySets, key_address
 from depute.trust.policy import Trust
-from depute.trust.signatures import COUNTERSIGNS, MOST_SIGNATURES, PARTIAL, Signature, entries_of
+from depute.trust.signatures import COUNTERSIGNS, MAX_SIGNATURES, PARTIAL, Signature, entries_of
 from depute.trust.verifying import NO_KEY, verify
 
 _RULE = Rule("card.signatures", "8.4", "5.5.6", "Sign the card again, as it is served.")
@@ -42,7 +42,7 @@ async def signatures(target: Target) -> list[Result]:
             return kind(f"Signature {number} {why}")
         return None
 
-    entries = enumerate(entries_of(document)[:MOST_SIGNATURES], 1)
+    entries = enumerate(entries_of(document)[:MAX_SIGNATURES], 1)
     verdicts = await asyncio.gather(*(verdict(n, e) for n, e in entries if _stands_alone(e)))
     verdicts = verdicts or [Skip("The card has only partial signatures and countersignatures.")]
     return [_RULE.result("card", version, each) for each in verdicts]

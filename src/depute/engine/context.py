@@ -13,7 +13,7 @@ from depute.engine.authorization.grants import REQUEST
 from depute.engine.durable_calls import make_call, perform_call
 from depute.engine.fingerprints.arguments import Arguments, digest_of
 from depute.engine.log import Key, Origin
-from depute.engine.outages import patiently
+from depute.engine.outages import retry_on_outage
 from depute.engine.replay.calls import Digests, DurableCall
 from depute.engine.run import Run
 from depute.engine.runtime import Runtime
@@ -45,14 +45,14 @@ class Context:
 
     def __init__(
         self,
-        host: Runtime,
+        runtime: Runtime,
         scope: Scope,
         message: Message,
         origin: Origin,
         created_at: float,
         run: Run | None,
     ) -> None:
-        self._host = host
+        self._runtime = runtime
         self._scope = scope
         self._created_at = created_at
         self._run = run
@@ -68,7 +68,7 @@ class Context:
         """The URIs of the extensions that the first request activated."""
         self.accepted_output_modes = origin.accepted_output_modes
         """The media types that the caller asked for; empty if any will do."""
-        self.state = host.state
+        self.state = runtime.state
         """What the agent's `lifespan` yielded."""
 
     @property
@@ -270,7 +270,7 @@ class Context:
         call = self._call(run, "delegate", name, args)
         if isinstance(scopes, str):
             scopes = scopes.split()
-        errand = DelegationRequest(
+        request = DelegationRequest(
             call=call,
             message=message,
             timeout=limit,
@@ -279,11 +279,11 @@ class Context:
             limits=limits or {},
             share_credentials=share_credentials,
         )
-        return perform_call(run, call, lambda _: delegate.delegate(run, agent, errand))
+        return perform_call(run, call, lambda _: delegate.delegate(run, agent, request))
 
     def conversation(self, limit: int = 50) -> Pending[list[Message]]:
         """The messages and text results of the caller's earlier tasks here, oldest first."""
-        args = (self._host.store, self._scope, self.context_id, self._created_at, max(limit, 0))
+        args = (self._runtime.store, self._scope, self.context_id, self._created_at, max(limit, 0))
         step = _look_up(conversation.conversation, args, list[Message])
         return self._own_step("conversation", step, {"limit": str(limit)})
 
@@ -293,12 +293,12 @@ class Context:
         Tasks in which no step of that name succeeded are passed over. `None` if none is left.
         """
         run = self._task_run("earlier")
-        args = (self._host.store, self.task_id, self.context_id, self._created_at, name)
+        args = (self._runtime.store, self.task_id, self.context_id, self._created_at, name)
 
         async def result() -> Any:
-            record = await patiently(conversation.earlier_result, *args)
-            hints = (into, run.fn, run.host.outbound)
-            return record and await storage.restore(run.host, record, hints, accept=True)
+            record = await retry_on_outage(conversation.earlier_result, *args)
+            hints = (into, run.fn, run.runtime.outbound)
+            return record and await storage.restore(run.runtime, record, hints, accept=True)
 
         step = Step(fn=result, into=into | None)
         call = self._call(run, "look-up", f"earlier {name}", {})
@@ -311,7 +311,7 @@ class Context:
 
     def references(self) -> Pending[list[Task]]:
         """The caller's own tasks among those that the message names in `referenceTaskIds`."""
-        args = (self._host.store, self._scope, self.message.reference_task_ids)
+        args = (self._runtime.store, self._scope, self.message.reference_task_ids)
         return self._own_step("references", _look_up(conversation.referenced, args, list[Task]), {})
 
     def _own_step(self, name: str, step: Step, args: Digests) -> Pending[Any]:
@@ -323,7 +323,7 @@ class Context:
     def _unrecorded(self, kind: str, name: str, step: Step) -> Pending[Any]:
         # Unique, for the idempotency key, with the name kept for errors and spans.
         key = Key(f"{kind} {new_id()}", _checked(kind, name), 1)
-        return steps.perform_unrecorded(step, key, self._host)
+        return steps.perform_unrecorded(step, key, self._runtime)
 
     def _question(
         self, run: Run, kind: str, name: str | None, text: Any, parts: list[Part]
@@ -367,4 +367,4 @@ def _checked(kind: str, name: str) -> str:
 
 
 def _look_up(fn: Callable[..., Any], args: tuple[Any, ...], into: Any) -> Step:
-    return Step(fn=patiently, args=(fn, *args), into=into, retries=5)
+    return Step(fn=retry_on_outage, args=(fn, *args), into=into, retries=5)

@@ -31,7 +31,7 @@ def make_call(
     run: Run, kind: str, name: str, args: Digests, *, is_inner: bool = False
 ) -> DurableCall:
     """Come here as the skill makes a call, since the order of that decides between twins."""
-    name = run.journal.veil.in_name(name)
+    name = run.writer.redactor.in_name(name)
     call, branches = (
         DurableCall(Key(kind, name, 0), name, args, is_inner=is_inner),
         run.order.branches,
@@ -42,8 +42,8 @@ def make_call(
     if not is_inner:
         call.branch = branches.current().label
     run.order.matcher.claim(call)
-    if run.past.calls:
-        call.site = _own_site(run.host.code.is_own)
+    if run.recorded.calls:
+        call.site = _own_site(run.runtime.code.is_own)
     return call
 
 
@@ -117,7 +117,7 @@ async def _end(run: Run, call: DurableCall) -> None:
     if call.is_overtaken:
         call.is_overtaken = call.is_admitted = False
         await _end(run, call)
-    elif run.host.replay and call.is_admitted and not call.is_inner:
+    elif run.runtime.replay and call.is_admitted and not call.is_inner:
         await run.force_replay()
 
 
@@ -153,16 +153,16 @@ async def admit(run: Run, call: DurableCall) -> None:
     run.check()
     if held := run.order.admit(call):
         await _idle(run, call, held)
-    if run.journal.new:
-        await run.journal.flush()
+    if run.writer.new:
+        await run.writer.flush()
 
 
 def recall(run: Run, key: Key) -> Record | None:
     """What an earlier run recorded."""
     run.check()
-    record = run.past.records.get(key)
+    record = run.recorded.records.get(key)
     if record:
-        run.journal.veil.lift(record)
+        run.writer.redactor.restore(record)
     return record
 
 
@@ -170,27 +170,27 @@ async def commit(run: Run, record: Record) -> None:
     """Commit a record of a call that goes on."""
     run.check()
     run.log(record)
-    run.past.records[record.key] = record
-    await run.journal.flush()
-    if run.host.replay:
+    run.recorded.records[record.key] = record
+    await run.writer.flush()
+    if run.runtime.replay:
         await run.force_replay()
 
 
 async def wait_for(run: Run, wait: Wait) -> None:
     """Wait, parking the task once nothing else is going on. An ended task never waits."""
-    call, journal = wait.call, run.journal
+    call, writer = wait.call, run.writer
     # For a task that has ended, time stands still: a timer that was running then never ends.
-    if wait.until is not None and wait.until <= (journal.ended_at or run.host.clock()):
+    if wait.until is not None and wait.until <= (writer.ended_at or run.runtime.clock()):
         call.over_at = wait.until
     elif call.is_cleanup:
         raise asyncio.CancelledError
     await admit(run, call)
     call.over_at, was_over = math.inf, call.over_at < math.inf
-    if was_over or is_over(wait, run.past):
+    if was_over or is_over(wait, run.recorded):
         return
     if call.is_cleanup:
         raise asyncio.CancelledError
-    if journal.ended:
+    if writer.ended:
         wait.until = None
     run.order.poke()
-    await run.activity.wait(wait, run.host.clock())
+    await run.activity.wait(wait, run.runtime.clock())

@@ -34,7 +34,7 @@ async def invoke(run: Run, skill: Skill, arguments: Arguments) -> None:
         for given in arguments.values():
             keep_files(given, "input")
     try:
-        threads = run.host.threads
+        threads = run.runtime.threads
         value = await (fn(**arguments) if skill.is_async else call(threads, fn, **arguments))
         if type(value) is not str and isinstance(value, AsyncIterator | Iterator):
             await _stream(run, iterate(threads, value) if isinstance(value, Iterator) else value)
@@ -68,14 +68,14 @@ async def _stream(run: Run, values: AsyncIterator[Any]) -> None:
 
 
 async def answer_directly(
-    host: Runtime, skill: Skill, arguments: Arguments, context_id: str
+    runtime: Runtime, skill: Skill, arguments: Arguments, context_id: str
 ) -> Message:
     """Run a direct skill. With no task to end, its failures are errors."""
     limit = asyncio.timeout(skill.timeout)
-    before = log_context.set((host.agent_id, "", context_id))
+    before = log_context.set((runtime.agent_id, "", context_id))
     try:
         async with limit:
-            value = await call(host.threads, skill.fn, **arguments)
+            value = await call(runtime.threads, skill.fn, **arguments)
         parts = [Part(text="")] if value is None else to_parts(value)
         reply = Subject("", context_id).say(parts)
         if isinstance(value, Message):

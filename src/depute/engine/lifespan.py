@@ -22,7 +22,6 @@ from depute.engine.watchdog import watching
 from depute.engine.webhooks.configs import PushConfigs
 from depute.engine.webhooks.worker import WebhookWorker
 from depute.engine.worker import Worker
-from depute.extensions.authority import judges_for
 from depute.net.outbound import Outbound
 from depute.observability.counters import Counters
 from depute.protocol.card import AgentExtension
@@ -61,16 +60,16 @@ class AgentDefinition(NamedTuple):
 
 
 class Engine(NamedTuple):
-    host: Runtime
-    runner: Worker
+    runtime: Runtime
+    worker: Worker
     service: Service
-    courier: WebhookWorker
+    webhook_worker: WebhookWorker
 
     async def drain(self) -> None:
         """Stop running tasks, and then tell whoever follows one."""
-        await self.runner.drain()
-        self.host.feeds.close()
-        await self.courier.drain()
+        await self.worker.drain()
+        self.runtime.notifier.close()
+        await self.webhook_worker.drain()
 
 
 @contextlib.asynccontextmanager
@@ -80,10 +79,10 @@ async def running(
     clock: Callable[[], float] = time.time,
     replay: bool = False,
     local_url: Callable[[], str] = str,
-    tally: Counters | None = None,
+    counters: Counters | None = None,
     workers_folder: Path | None = None,
 ) -> AsyncIterator[Engine]:
-    """An engine that has yet to take tasks from the store: `runner.start()` begins that.
+    """An engine that has yet to take tasks from the store: `worker.start()` begins that.
 
     The workers of one server share a `workers_folder`, where they can tell which of them live.
     """
@@ -97,10 +96,10 @@ async def running(
             signer = own_signer(settings)
         policies = agent.auth.policies() if agent.auth else []
         sealed_under = None if isinstance(agent.sealed, bool | str) else agent.sealed
-        remotes = ClientPool(
+        clients = ClientPool(
             settings.allow_outbound, signer, next(iter(policies), None), sealed_under
         )
-        stack.push_async_callback(remotes.close)
+        stack.push_async_callback(clients.close)
         held: dict[str, Run | None] = {}
         holder = LeaseHolder(new_id(), settings.lease, lambda: list(held), clock)
         store = await open_store(settings.store, holder)
@@ -109,7 +108,7 @@ async def running(
         stem = file.resolve() if file else workers_folder and workers_folder / "worker"
         liveness = Liveness(stem, agent.id, holder.id)
         stack.callback(liveness.close)
-        remotes.shelf = store.shelf
+        clients.key_values = store.key_values
         keys = Keyring(settings)
         await check_keys(keys, store.webhooks)
         await task_secrets.check_keys(keys, store.secrets)
@@ -124,45 +123,50 @@ async def running(
             receipts = Receipts(agent.id, agent.skills, settings, store, clock)
             stack.push_async_callback(receipts.close)
             await receipts.refresh()
+        judges = []
+        if any(each._principals for each in policies):
+            from depute.extensions.authority import judges_for
+
+            judges = judges_for(policies, settings, store)
         functions = {name: skill.fn for name, skill in agent.skills.items()}
-        host = Runtime(
+        runtime = Runtime(
             agent_id=agent.id,
             skills=agent.skills,
             code=Code(functions, agent.version, [agent.own_lifespan]),
             missing_skills=MissingSkills(store, agent.id, agent.skills),
             router=agent.router,
             tenants=agent.tenants,
-            judges=judges_for(policies, settings, store),
+            judges=judges,
             state=await stack.enter_async_context(agent.lifespan()),
             settings=settings,
             local_url=local_url,
             store=store,
             liveness=liveness,
             keys=keys,
-            feeds=Notifier(store),
+            notifier=Notifier(store),
             outbound=outbound,
-            remotes=remotes,
+            clients=clients,
             signer=signer,
-            tally=tally or Counters(),
-            pace=LoadShedder(),
+            counters=counters or Counters(),
+            load_shedder=LoadShedder(),
             failing_pollers=set(),
             threads=threads,
             clock=clock,
             replay=replay,
             receipts=receipts,
         )
-        await stack.enter_async_context(host.missing_skills.announcing(host.failing_pollers))
-        await stack.enter_async_context(sweeping(host))
+        await stack.enter_async_context(runtime.missing_skills.announcing(runtime.failing_pollers))
+        await stack.enter_async_context(sweeping(runtime))
         stack.enter_context(watching(agent.skills.values()))
-        stack.enter_context(host.pace.beating())
-        runner = Worker(host, held)
-        courier = WebhookWorker(host)
-        parts = (host, runner, PushConfigs(host, courier.wake), agent.extensions)
+        stack.enter_context(runtime.load_shedder.beating())
+        worker = Worker(runtime, held)
+        webhook_worker = WebhookWorker(runtime)
+        parts = (runtime, worker, PushConfigs(runtime, webhook_worker.wake), agent.extensions)
         if agent.sealed:
             from depute.extensions.sealed import SealedService, own_party
 
             is_required = agent.sealed != "optional"
-            service: Service = SealedService(*parts, await own_party(host), is_required)
+            service: Service = SealedService(*parts, await own_party(runtime), is_required)
         else:
             service = Service(*parts)
-        yield Engine(host, runner, service, courier)
+        yield Engine(runtime, worker, service, webhook_worker)

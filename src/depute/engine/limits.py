@@ -26,7 +26,7 @@ _CAUGHT_UP_BEATS = 5
 _BURST_SECONDS = 1.0
 # and at first it is as much new work as takes this long.
 _FIRST_RATION_SECONDS = 0.5
-_LEAST_FIRST_RATION = 32
+_MIN_FIRST_RATION = 32
 _CALM_BEATS = 20
 
 # Smaller ones are bounded by the number of connections, and get through a flood of large ones.
@@ -35,7 +35,7 @@ SMALL_BYTES = 64 * 1024
 # A task is counted twice between its first commit and the news of that, which is soon over.
 _DOUBT_SECONDS, _AGAIN_SECONDS = 0.5, 0.01
 
-MOST_REMARKS = 256
+MAX_REMARKS = 256
 
 
 class LoadShedder:
@@ -87,7 +87,7 @@ class LoadShedder:
         self._spent, self._taken = self._spent + took, self._taken + self._asked
         if self._spent > _BURST_SECONDS:
             rate = self._taken / self._spent
-            self._ration = max(_LEAST_FIRST_RATION, rate * _FIRST_RATION_SECONDS)
+            self._ration = max(_MIN_FIRST_RATION, rate * _FIRST_RATION_SECONDS)
 
     def _adjust(self, took: float) -> None:
         has_refused = self._asked > self._ration
@@ -176,9 +176,9 @@ class MessageLimit:
                 sizes += (
                     len(encode(it.message)) for _, it in page if it.message and not it.answers
                 )
-            if len(sizes) > MOST_REMARKS or (len(sizes) > 1 and sum(sizes) > self._most_bytes):
+            if len(sizes) > MAX_REMARKS or (len(sizes) > 1 and sum(sizes) > self._most_bytes):
                 raise UnsupportedOperationError(
-                    f"A task takes at most {MOST_REMARKS} messages that it has not asked for, of "
+                    f"A task takes at most {MAX_REMARKS} messages that it has not asked for, of "
                     f"{self._most_bytes} bytes in all (max_body). Leave out taskId to begin a new "
                     "one."
                 )

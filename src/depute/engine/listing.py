@@ -15,7 +15,7 @@ from depute.store.interface import Cursor, Query, Row, Scope, Store
 
 DEFAULT_PAGE, LARGEST_PAGE = 50, 100
 # A page of very large tasks ends early, as the specification allows.
-_MOST_BYTES = 32 * 2**20
+_MAX_BYTES = 32 * 2**20
 
 
 async def list_tasks(store: Store, scope: Scope, request: ListTasksRequest) -> ListTasksResponse:
@@ -41,7 +41,7 @@ async def list_tasks(store: Store, scope: Scope, request: ListTasksRequest) -> L
             page.append((row, task := await _task_of(store, row, request)))
         except TaskNotFoundError:
             continue  # removed since the page was found
-        if (weight := weight + len(encode(task))) > _MOST_BYTES:
+        if (weight := weight + len(encode(task))) > _MAX_BYTES:
             break
     token = _token_of(found[passed - 1][0], scope) if len(found) > passed else ""
     page.sort(key=lambda each: each[0].status.at, reverse=True)

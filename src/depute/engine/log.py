@@ -222,7 +222,7 @@ class Entry(Struct, kw_only=True, omit_defaults=True, rename="camel"):
     # What a durable call that is still waiting wants to know next time. The last one holds.
     note: tuple[Key, Any] | None = None
     # Something outside has changed that the task may be waiting for.
-    nudge: bool = False
+    signal: bool = field(default=False, name="nudge")
     paused: Pause | None = None
     resumed: Resume | None = None
 

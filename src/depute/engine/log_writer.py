@@ -1,4 +1,4 @@
-"""A runner's side of its task's log: entries queue here, and go to the store in batches."""
+"""A worker's side of its task's log: entries queue here, and go to the store in batches."""
 
 import asyncio
 import time
@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from depute.engine.authorization.redaction import Redactor
 from depute.engine.log import PRIVATE, Entry, Key, Subject, change_of, read_log
-from depute.engine.outages import patiently, write_again
+from depute.engine.outages import retry_on_outage, write_again
 from depute.engine.runtime import Runtime
 from depute.protocol.model import Message, TaskStatus
 from depute.protocol.protojson import encode
@@ -15,18 +15,23 @@ from depute.store.interface import Change, Fence, NewTask, OutageError, Segment
 from depute.store.secrets import Secret
 
 # Output waits for the disk once this much is queued.
-_MOST_BYTES = 256 * 1024
+_MAX_BYTES = 256 * 1024
 
 
 class LeaseLost(Exception):
-    """The task is another runner's now."""
+    """The task is another worker's now."""
 
 
 class LogWriter:
     """`status` is the task's latest, queued entries included; `fence` counts the committed."""
 
     def __init__(
-        self, host: Runtime, subject: Subject, status: TaskStatus, fence: Fence, veil: Redactor
+        self,
+        runtime: Runtime,
+        subject: Subject,
+        status: TaskStatus,
+        fence: Fence,
+        redactor: Redactor,
     ) -> None:
         self.subject = subject
         self.status = status
@@ -35,10 +40,10 @@ class LogWriter:
         self.new: NewTask | None = None
         self.message_key: bytes | None = None
         self.secret: Secret | None = None
-        self.veil = veil
+        self.redactor = redactor
         # Whether it has committed a record, which starts the task's count of crashes afresh.
         self.has_progressed = False
-        self._host = host
+        self._runtime = runtime
         self._entries: list[Entry] = []
         self._lines: list[bytes] = []
         self._size = 0
@@ -66,15 +71,15 @@ class LogWriter:
 
     @property
     def full(self) -> bool:
-        return self._size > _MOST_BYTES
+        return self._size > _MAX_BYTES
 
     @property
     def last_queued(self) -> Entry | None:
         return self._entries[-1] if self._entries else None
 
     def append(self, entry: Entry) -> None:
-        if self.veil.credentials:
-            entry = self.veil.over(entry)
+        if self.redactor.credentials:
+            entry = self.redactor.over(entry)
         line = encode(entry)
         self._entries.append(entry)
         self._lines.append(line)
@@ -101,7 +106,7 @@ class LogWriter:
     def set_state(self, state: TaskState, message: Message | None = None) -> None:
         """Queue a new status, if the table of states lets it follow the present one."""
         if state in TRANSITIONS[self.status.state]:
-            entry = self.subject.update(state, self._host.clock(), message)
+            entry = self.subject.update(state, self._runtime.clock(), message)
             self.append(entry)
             self.status = entry.status or self.status
 
@@ -132,7 +137,7 @@ class LogWriter:
         """
         queued, flushes, self._wanted = len(self._entries), len(self._flushes), False
         if closing:
-            closing = [self.veil.over(entry) for entry in closing]
+            closing = [self.redactor.over(entry) for entry in closing]
         entries = self._entries + (closing or [])
         if entries or closing is not None:
             lines = [*self._lines, *map(encode, closing or ())]
@@ -145,12 +150,12 @@ class LogWriter:
             self._entries, self._lines, self._size = [], [], 0
             began = time.monotonic()
             seq = await self._write(change)
-            self._host.tally.commit(time.monotonic() - began)
+            self._runtime.counters.commit(time.monotonic() - began)
             if seq is None:
                 self._requeue(entries[:queued] + self._entries, lines[:queued] + self._lines)
                 return None
             if change.status:
-                self._host.tally.reached(change.status.state)
+                self._runtime.counters.reached(change.status.state)
             self.new = self.message_key = self.secret = None
             self.has_progressed |= change.progress
             self.fence = Fence(self.fence.epoch, seq)
@@ -158,7 +163,7 @@ class LogWriter:
             if entries:
                 # A pause, of which readers must learn, comes with a release.
                 is_private = change.kinds == PRIVATE and not change.release
-                self._host.feeds.publish(
+                self._runtime.notifier.publish(
                     change.task_id, segment, change.count, is_private=is_private
                 )
         else:
@@ -170,18 +175,18 @@ class LogWriter:
         return segment
 
     async def _write(self, change: Change) -> int | None:
-        store = self._host.store
+        store = self._runtime.store
         try:
             return await store.write(change)
         except OutageError:
             # A caller waits for a new task, and is better told at once.
             if change.new:
                 return await write_again(store, change)
-            return await patiently(write_again, store, change)
+            return await retry_on_outage(write_again, store, change)
 
     async def catch_up(self) -> list[Entry]:
         """Read what others have added to the log: messages, answers, a cancellation."""
-        news = await patiently(self._read_news)
+        news = await retry_on_outage(self._read_news)
         for position, entry in news:
             self.fence = Fence(self.fence.epoch, position)
             if entry.status and entry.status.state in TERMINAL:
@@ -194,7 +199,7 @@ class LogWriter:
         return [entry for _, entry in news]
 
     async def _read_news(self) -> list[tuple[int, Entry]]:
-        store, task_id = self._host.store, self.subject.task_id
+        store, task_id = self._runtime.store, self.subject.task_id
         row = await store.row(task_id)
         if row is None or row.epoch != self.fence.epoch:
             raise LeaseLost

@@ -14,7 +14,7 @@ class Notifier:
 
     def __init__(self, store: Store) -> None:
         self.store = store
-        self.followers: dict[str, set[Subscription]] = {}
+        self.subscriptions: dict[str, set[Subscription]] = {}
         self.closed = False
         # Called after every commit to any log.
         self.on_commit: Callable[[], None] | None = None
@@ -23,32 +23,32 @@ class Notifier:
         self, task_id: str, segment: Segment, count: int, *, is_private: bool = False
     ) -> None:
         """Announce a segment of `count` entries that this process has committed."""
-        for follower in self.followers.get(task_id, ()):
-            follower.offer(segment, segment.seq - count, is_private)
+        for subscription in self.subscriptions.get(task_id, ()):
+            subscription.offer(segment, segment.seq - count, is_private)
         if self.on_commit:
             self.on_commit()
 
     def advance(self, task_id: str, seq: int) -> None:
         """Announce that a log reaches `seq`."""
-        for follower in self.followers.get(task_id, ()):
-            if seq > follower.position:
-                follower.look_again()
+        for subscription in self.subscriptions.get(task_id, ()):
+            if seq > subscription.position:
+                subscription.look_again()
 
     def hint(self, task_id: str) -> None:
         """Announce that a log may have grown."""
-        for follower in self.followers.get(task_id, ()):
-            follower.look_again()
+        for subscription in self.subscriptions.get(task_id, ()):
+            subscription.look_again()
 
     def fail(self, task_id: str, reason: str) -> None:
-        for follower in self.followers.get(task_id, ()):
-            follower.fail(reason)
+        for subscription in self.subscriptions.get(task_id, ()):
+            subscription.fail(reason)
 
     def close(self) -> None:
         self.closed = True
         self.fail_all(_STOPPING)
 
     def fail_all(self, reason: str) -> None:
-        for task_id in self.followers:
+        for task_id in self.subscriptions:
             self.fail(task_id, reason)
 
 
@@ -58,26 +58,26 @@ _STOPPING = "The server is stopping"
 class Subscription:
     """One reader's position in a log. Use it as a context manager."""
 
-    __slots__ = ("_behind", "_failure", "_feeds", "_next", "_task_id", "_woken", "position")
+    __slots__ = ("_behind", "_failure", "_next", "_notifier", "_task_id", "_woken", "position")
 
-    def __init__(self, feeds: Notifier, task_id: str, position: int) -> None:
+    def __init__(self, notifier: Notifier, task_id: str, position: int) -> None:
         self.position = position
-        self._feeds = feeds
+        self._notifier = notifier
         self._task_id = task_id
         self._behind = True
         self._next: Segment | None = None
         self._woken: asyncio.Future[None] | None = None
-        self._failure = _STOPPING if feeds.closed else ""
+        self._failure = _STOPPING if notifier.closed else ""
 
     def __enter__(self) -> Self:
-        self._feeds.followers.setdefault(self._task_id, set()).add(self)
+        self._notifier.subscriptions.setdefault(self._task_id, set()).add(self)
         return self
 
     def __exit__(self, *_: object) -> None:
-        followers = self._feeds.followers[self._task_id]
-        followers.remove(self)
-        if not followers:
-            del self._feeds.followers[self._task_id]
+        subscriptions = self._notifier.subscriptions[self._task_id]
+        subscriptions.remove(self)
+        if not subscriptions:
+            del self._notifier.subscriptions[self._task_id]
 
     def offer(self, segment: Segment, after: int, is_private: bool) -> None:
         if after != self.position or self._behind:
@@ -127,7 +127,7 @@ class Subscription:
         elif self._behind:
             self._behind = False
             try:
-                segments, more = await self._feeds.store.log(
+                segments, more = await self._notifier.store.log(
                     self._task_id, self.position, EVERYTHING
                 )
             except OutageError:

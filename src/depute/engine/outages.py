@@ -13,7 +13,7 @@ T = TypeVar("T")
 RETRY_SECONDS = 0.25
 
 
-async def patiently(call: Callable[P, Awaitable[T]], *args: P.args, **kwargs: P.kwargs) -> T:
+async def retry_on_outage(call: Callable[P, Awaitable[T]], *args: P.args, **kwargs: P.kwargs) -> T:
     """For a call that does no harm if it is made twice."""
     while True:
         try:
@@ -23,7 +23,7 @@ async def patiently(call: Callable[P, Awaitable[T]], *args: P.args, **kwargs: P.
 
 
 async def write_again(store: Store, change: Change) -> int | None:
-    """Repeat a runner's change whose outcome is unknown.
+    """Repeat a worker's change whose outcome is unknown.
 
     Its fence keeps it from holding twice, and the log tells whether that is why it was refused.
     """

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from depute.engine.log import ARTIFACT, Entry, Key, Redo, read_log
 from depute.engine.log_writer import LogWriter
-from depute.engine.outages import patiently
+from depute.engine.outages import retry_on_outage
 from depute.engine.replay.chunks import Chunks
 from depute.engine.replay.state import ReplayState
 from depute.protocol.extensions import SEPARATE_TEXTS
@@ -61,9 +61,9 @@ class _Held(NamedTuple):
 
 
 class Output:
-    def __init__(self, journal: LogWriter, past: ReplayState) -> None:
-        self._journal = journal
-        self._past = past
+    def __init__(self, writer: LogWriter, recorded: ReplayState) -> None:
+        self._writer = writer
+        self._recorded = recorded
         self._uses: dict[str, int] = {}
         self._unsealed: set[str] = set()
         self._unnamed: dict[str, int] = {}
@@ -71,7 +71,7 @@ class Output:
         self._branches: dict[asyncio.Task[Any] | None, Key] = {}
         # New output waits here while the replay may yet turn out to differ.
         self._held: list[_Held] = []
-        self._is_holding = bool(past.order)
+        self._is_holding = bool(recorded.order)
         self._failed_tries: list[str] = []
         # For each reading of the log that is under way, the updates since it began.
         self._readings: list[list[Entry]] = []
@@ -111,23 +111,23 @@ class Output:
             self._end_result()
 
     def _end_result(self) -> None:
-        entry = self._journal.last_queued
+        entry = self._writer.last_queued
         update = entry.artifact_update if entry else None
         if update and update.artifact.artifact_id == RESULT:
             update.last_chunk = True
-            self._journal.rewrite_last()
+            self._writer.rewrite_last()
         else:
             self._send(Artifact(artifact_id=RESULT, parts=[Part(text="")]), True, True)
 
     def _emit(self, artifact: Artifact, append: bool, last: bool, within: Try | None) -> None:
-        artifact_id = self._journal.veil.in_name(artifact.artifact_id)
+        artifact_id = self._writer.redactor.in_name(artifact.artifact_id)
         if artifact_id != artifact.artifact_id:
             artifact = replace(artifact, artifact_id=artifact_id)
         if within:
             self._send(artifact, append, last, within.updates(artifact_id))
         else:
             send = functools.partial(self._send, artifact, append, last)
-            self._use(artifact_id, send, is_doubtful=artifact_id in self._past.sent)
+            self._use(artifact_id, send, is_doubtful=artifact_id in self._recorded.sent)
 
     def _unnamed_id(self, append: bool, within: Try | None) -> str:
         # Numbered within their step or branch, so that a step which is not run again leaves no gap.
@@ -149,12 +149,14 @@ class Output:
             return ""
         # A channel that the first format has used keeps the name that it had there.
         first = f"{key.name[:_MAX_LABEL]}:{key.occurrence}:"
-        is_used = _PROGRESS + first in self._past.sent or f"artifact:{first}1" in self._past.sent
+        is_used = (
+            _PROGRESS + first in self._recorded.sent or f"artifact:{first}1" in self._recorded.sent
+        )
         return first if is_used else f"{_label(key)}then:"
 
     def _use(self, channel: str, send: Callable[[], None], *, is_doubtful: bool) -> None:
         self._uses[channel] = uses = self._uses.get(channel, 0) + 1
-        if self._past.sent and uses <= self._past.sent.get(channel, 0):
+        if self._recorded.sent and uses <= self._recorded.sent.get(channel, 0):
             return
         if self._is_holding:
             self._held.append(_Held(channel, send, is_doubtful))
@@ -164,12 +166,12 @@ class Output:
 
     def _send_progress(self, parts: list[Part]) -> None:
         # While one branch's question is open, another's progress must not take it back.
-        if self._journal.status.state not in INTERRUPTED:
-            self._journal.set_state(TaskState.WORKING, self._journal.subject.say(parts))
+        if self._writer.status.state not in INTERRUPTED:
+            self._writer.set_state(TaskState.WORKING, self._writer.subject.say(parts))
 
     def _send(self, artifact: Artifact, append: bool, last: bool, by: str = "") -> None:
         redo = None
-        if remainder := self._past.unfinished.pop(artifact.artifact_id, None):
+        if remainder := self._recorded.unfinished.pop(artifact.artifact_id, None):
             redo = Redo(drops=remainder.drops, chunk=artifact, append=append)
             if append and remainder.artifact:
                 artifact = join_chunks([remainder.artifact, artifact])
@@ -179,10 +181,10 @@ class Output:
     def _append(
         self, artifact: Artifact, append: bool, last: bool, by: str, redo: Redo | None
     ) -> None:
-        if self._journal.ended:
+        if self._writer.ended:
             return
-        updates = self._past.updates.get(artifact.artifact_id, 0)
-        task_id, context_id = self._journal.subject
+        updates = self._recorded.updates.get(artifact.artifact_id, 0)
+        task_id, context_id = self._writer.subject
         update = TaskArtifactUpdateEvent(
             task_id=task_id,
             context_id=context_id,
@@ -191,8 +193,8 @@ class Output:
             last_chunk=last,
         )
         entry = Entry(artifact_update=update, by=by, redo=redo)
-        self._journal.append(entry)
-        self._past.updates[artifact.artifact_id] = updates + 1
+        self._writer.append(entry)
+        self._recorded.updates[artifact.artifact_id] = updates + 1
         for reading in self._readings:
             reading.append(entry)
 
@@ -218,7 +220,7 @@ class Output:
         self._is_holding = False
         self.release()
         # A ticker may have reported less often this time, which must not cost later reports.
-        for channel, uses in self._past.sent.items():
+        for channel, uses in self._recorded.sent.items():
             if channel.startswith(_PROGRESS) and self._uses.get(channel, uses) < uses:
                 self._uses[channel] = uses
 
@@ -233,15 +235,15 @@ class Output:
 
     async def take_back(self, failed: Try, store: Store) -> None:
         """Have the artifacts that a failed try added to start over without its chunks."""
-        if not failed.made or self._journal.ended:
+        if not failed.made or self._writer.ended:
             return
         self._failed_tries.append(failed.id)
-        logged = {each: self._past.updates[each] for each in failed.made}
+        logged = {each: self._recorded.updates[each] for each in failed.made}
         since: list[Entry] = []
         self._readings.append(since)
         try:
-            await self._journal.flush()
-            found = await patiently(self._read_chunks, store, logged)
+            await self._writer.flush()
+            found = await retry_on_outage(self._read_chunks, store, logged)
         finally:
             self._readings = [each for each in self._readings if each is not since]
         for entry in since:
@@ -251,11 +253,11 @@ class Output:
         failed_tries = tuple(self._failed_tries)
         for artifact_id, chunks in found.items():
             if remainder := chunks.without(lambda chunk: chunk.by.startswith(failed_tries)):
-                self._past.unfinished[artifact_id] = remainder
+                self._recorded.unfinished[artifact_id] = remainder
 
     async def _read_chunks(self, store: Store, counts: dict[str, int]) -> dict[str, Chunks]:
         found = {artifact_id: Chunks() for artifact_id in counts}
-        async for page in read_log(store, self._journal.subject.task_id, kinds=ARTIFACT):
+        async for page in read_log(store, self._writer.subject.task_id, kinds=ARTIFACT):
             for _, entry in page:
                 artifact_id = entry.artifact_update and entry.artifact_update.artifact.artifact_id
                 if artifact_id in found and len(found[artifact_id]) < counts[artifact_id]:
@@ -266,13 +268,13 @@ class Output:
         """The skill has ended or come to a question: nothing more is sent again."""
         if self._held:
             self.release()
-        if self._past.unfinished:
+        if self._recorded.unfinished:
             self.tidy()
 
     def tidy(self, only: set[str] | None = None) -> None:
         """Start over the artifacts that were left unfinished and have had no update since."""
-        for artifact_id in [it for it in self._past.unfinished if only is None or it in only]:
-            left, drops = self._past.unfinished.pop(artifact_id)
+        for artifact_id in [it for it in self._recorded.unfinished if only is None or it in only]:
+            left, drops = self._recorded.unfinished.pop(artifact_id)
             artifact = left or Artifact(artifact_id=artifact_id, parts=[Part(text="")])
             self._append(artifact, False, True, "", Redo(drops=drops, gone=left is None))
 

@@ -33,8 +33,8 @@ class Wait:
     state: TaskState = TaskState.INPUT_REQUIRED
     # Seconds that the question may stay open, counted from when it is first put.
     patience: float | None = None
-    # If given, the wait also ends once the task has had more nudges than this.
-    nudges: int | None = None
+    # If given, the wait also ends once the task has had more signals than this.
+    signals: int | None = None
     over: "asyncio.Future[None]" = field(
         default_factory=lambda: asyncio.get_running_loop().create_future()
     )
@@ -143,10 +143,10 @@ class Activity:
         self._running_since = None if self._naps and not self.steps else time.monotonic()
 
 
-def is_over(wait: Wait, past: ReplayState) -> bool:
+def is_over(wait: Wait, recorded: ReplayState) -> bool:
     """Whether what a wait is for has reached the log."""
-    is_answered = wait.question is not None and wait.question.message_id in past.answers
-    return is_answered or (wait.nudges is not None and past.nudges > wait.nudges)
+    is_answered = wait.question is not None and wait.question.message_id in recorded.answers
+    return is_answered or (wait.signals is not None and recorded.signals > wait.signals)
 
 
 def due(waits: list[Wait]) -> float | None:
@@ -167,17 +167,17 @@ def may_park(order: Order, waits: list[Wait], now: float) -> bool:
     )
 
 
-def next_question(waits: list[Wait], journal: LogWriter) -> Wait | None:
+def next_question(waits: list[Wait], writer: LogWriter) -> Wait | None:
     """The wait whose question is to be put, unless one is open."""
     asking = [(wait, wait.question) for wait in waits if wait.question]
-    is_open = any(journal.is_asking(question) for _, question in asking)
+    is_open = any(writer.is_asking(question) for _, question in asking)
     return asking[0][0] if asking and not is_open else None
 
 
-def check_no_deadline(wait: Wait, order: Order, past: ReplayState) -> bool:
+def check_no_deadline(wait: Wait, order: Order, recorded: ReplayState) -> bool:
     """End a wait with an error if `asyncio.timeout` limits a question that has yet to be put."""
     call = wait.call
-    is_first = call.key.kind != "delegate" and call.key not in past.records
+    is_first = call.key.kind != "delegate" and call.key not in recorded.records
     if not (is_first and order.branches.is_under_deadline(order.calls[call])):
         return True
     wait.over.set_exception(
@@ -196,12 +196,12 @@ def question_record(wait: Wait, now: float) -> Record:
     return Record(key=wait.key, at=now, value=wait.question.message_id, until=wait.until)
 
 
-def closing_entries(waits: list[Wait], journal: LogWriter, mark: Mark, now: float) -> list[Entry]:
+def closing_entries(waits: list[Wait], writer: LogWriter, mark: Mark, now: float) -> list[Entry]:
     """Those that put the first question, or that close one which the skill has not come to."""
-    if wait := next_question(waits, journal):
+    if wait := next_question(waits, writer):
         record = Entry(record=question_record(wait, now), mark=mark)
-        return [record, journal.subject.update(wait.state, now, wait.question)]
-    if journal.status.state.interrupted and not any(wait.question for wait in waits):
+        return [record, writer.subject.update(wait.state, now, wait.question)]
+    if writer.status.state.interrupted and not any(wait.question for wait in waits):
         # Its branch was given up, or the code has changed.
-        return [journal.subject.update(TaskState.WORKING, now)]
+        return [writer.subject.update(TaskState.WORKING, now)]
     return []

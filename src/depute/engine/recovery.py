@@ -42,7 +42,7 @@ _MIN_JUMP_SECONDS = 1.0
 
 
 class _Strikes(msgspec.Struct):
-    """An item of the shelf. It is raised before a run in isolation, as a crash writes nothing."""
+    """The stored count. It is raised before a run in isolation, as a crash writes nothing."""
 
     # The task's epoch before the first of its crashes in a row, which names that row.
     since: int
@@ -52,8 +52,8 @@ class _Strikes(msgspec.Struct):
 class Suspects:
     """`is_unproven` says whether a task runs in this process, and has yet to commit a record."""
 
-    def __init__(self, host: Runtime, is_unproven: Callable[[str], bool]) -> None:
-        self._host = host
+    def __init__(self, runtime: Runtime, is_unproven: Callable[[str], bool]) -> None:
+        self._runtime = runtime
         self._is_unproven = is_unproven
         # What is left to claim of the present batch.
         self._batch: list[Orphan] = []
@@ -93,7 +93,7 @@ class Suspects:
         chosen, self._batch = self._batch[:limit], self._batch[limit:]
         for each in set(chosen).intersection(waiting):
             waiting.remove(each)
-        rows = await self._host.store.claim_orphans(chosen)
+        rows = await self._runtime.store.claim_orphans(chosen)
         if rows:
             await self.end_isolation()
             if is_alone:
@@ -119,7 +119,7 @@ class Suspects:
         if await self._add_strikes(row, 1) > MAX_STRIKES:
             self._guilty.add(row.id)
             return
-        seconds = _ISOLATION_SECONDS * 2 ** (row.deaths - SUSPECT_CRASHES)
+        seconds = _ISOLATION_SECONDS * 2 ** (row.crashes - SUSPECT_CRASHES)
         seconds = min(seconds, _MAX_ISOLATION_SECONDS)
         self._isolated, self._isolated_until = row, time.monotonic() + seconds
         log.warning(
@@ -134,20 +134,20 @@ class Suspects:
         self._isolated = None
 
     async def _add_strikes(self, row: Row, change: int) -> int:
-        shelf, name = self._host.store.shelf, f"strikes/{row.id}"
-        strikes = _Strikes(row.epoch - row.deaths, change)
-        item = await shelf.get(name)
+        key_values, name = self._runtime.store.key_values, f"strikes/{row.id}"
+        strikes = _Strikes(row.epoch - row.crashes, change)
+        item = await key_values.get(name)
         known = item and msgspec.json.decode(item.value, type=_Strikes)
         if known and known.since == strikes.since:
             strikes.count += known.count
-        value, expires = msgspec.json.encode(strikes), self._host.clock() + _KEPT_SECONDS
-        await shelf.put(Item(name, value, item.stamp if item else "", expires))
+        value, expires = msgspec.json.encode(strikes), self._runtime.clock() + _KEPT_SECONDS
+        await key_values.put(Item(name, value, item.version if item else "", expires))
         return strikes.count
 
 
 class Recovery:
-    def __init__(self, host: Runtime, suspects: Suspects, on_find: Callable[[], None]) -> None:
-        self._host = host
+    def __init__(self, runtime: Runtime, suspects: Suspects, on_find: Callable[[], None]) -> None:
+        self._runtime = runtime
         self._suspects = suspects
         self._on_find = on_find
         self._orphans: list[Orphan] = []
@@ -155,22 +155,22 @@ class Recovery:
         self._late: set[str] = set()
         self._look_at = 0.0
         # The agent's clock less the monotonic one. At first, by the time of the store's last write.
-        self._offset = host.store.written_at - time.monotonic()
+        self._offset = runtime.store.written_at - time.monotonic()
 
     async def look(self) -> None:
-        host, began = self._host, time.monotonic()
+        runtime, began = self._runtime, time.monotonic()
         if began < self._look_at:
             return
         await self._follow_clock()
-        for dead in host.liveness.look():
-            await host.store.end_leases(host.agent_id, dead)
-            host.liveness.forget(dead)
-        found = await host.store.orphans(host.agent_id, host.skills)
+        for dead in runtime.liveness.look():
+            await runtime.store.end_leases(runtime.agent_id, dead)
+            runtime.liveness.forget(dead)
+        found = await runtime.store.orphans(runtime.agent_id, runtime.skills)
         # A server that is alive keeps its tasks, however late it is in renewing their leases.
-        alive = set(filter(host.liveness.is_alive, {each.runner for each in found}))
-        for each in (each for each in found if each.runner in alive - self._late):
+        alive = set(filter(runtime.liveness.is_alive, {each.holder for each in found}))
+        for each in (each for each in found if each.holder in alive - self._late):
             log.warning("The lease of task %s has run out, but its server is alive.", each.id)
-        self._late, found = alive, [each for each in found if each.runner not in alive]
+        self._late, found = alive, [each for each in found if each.holder not in alive]
         self._orphans = [each for each in found if each.crashes < SUSPECT_CRASHES]
         self._suspected = [each for each in found if each.crashes >= SUSPECT_CRASHES]
         took = time.monotonic() - began
@@ -180,12 +180,14 @@ class Recovery:
 
     async def _follow_clock(self) -> None:
         """What was due before the clock went back must not wait for it to get there again."""
-        host = self._host
-        now = host.clock()
+        runtime = self._runtime
+        now = runtime.clock()
         offset = now - time.monotonic()
         if (jump := self._offset - offset) > _MIN_JUMP_SECONDS:
             log.warning("The clock has gone back by %.0f s.", jump)
-            await host.store.bring_forward(host.agent_id, now + jump + host.settings.lease, jump)
+            await runtime.store.bring_forward(
+                runtime.agent_id, now + jump + runtime.settings.lease, jump
+            )
         self._offset = offset
 
     async def claim(self, limit: int) -> list[Row]:
@@ -193,4 +195,4 @@ class Recovery:
         if rows := await self._suspects.claim(self._suspected, limit):
             return rows
         chosen, self._orphans = self._orphans[:limit], self._orphans[limit:]
-        return await self._host.store.claim_orphans(chosen) if chosen else []
+        return await self._runtime.store.claim_orphans(chosen) if chosen else []

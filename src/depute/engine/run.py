@@ -13,7 +13,7 @@ from depute.engine.errors import conceal, log, printable, verdict_in
 from depute.engine.fingerprints.arguments import Surroundings
 from depute.engine.log import Entry, Finding, Pause, Record
 from depute.engine.log_writer import LeaseLost, LogWriter
-from depute.engine.outages import patiently
+from depute.engine.outages import retry_on_outage
 from depute.engine.output import Output
 from depute.engine.parking import Activity, Wait
 from depute.engine.pausing import pause
@@ -23,7 +23,6 @@ from depute.engine.replay.order import Order
 from depute.engine.replay.state import FINISHED, ReplayState
 from depute.engine.run_states import TRANSITIONS, RunState
 from depute.engine.runtime import Runtime
-from depute.extensions import authority as standing
 from depute.protocol.authority import Authority
 from depute.protocol.errors import UnavailableError
 from depute.protocol.model import Message, Part
@@ -42,8 +41,8 @@ CLEANUP_SECONDS = 60.0
 _THREAD_PERIODS = 10
 # How long a question waits for branches in plain awaits, which may be on their way to a step.
 _QUESTION_SECONDS = 1.0
-# Output that is dropped never fills the journal, so a loop of it has to be made to give way.
-_MOST_OUTPUTS_AT_ONCE = 2000
+# Output that is dropped never fills the writer, so a loop of it has to be made to give way.
+_MAX_OUTPUTS_AT_ONCE = 2000
 
 
 class Run:
@@ -51,17 +50,17 @@ class Run:
 
     def __init__(
         self,
-        host: Runtime,
-        journal: LogWriter,
-        past: ReplayState,
+        runtime: Runtime,
+        writer: LogWriter,
+        recorded: ReplayState,
         skill: "Skill",
         *,
         resume: bool,
         timeout: float | None,
     ) -> None:
-        self.host = host
-        self.journal = journal
-        self.past = past
+        self.runtime = runtime
+        self.writer = writer
+        self.recorded = recorded
         self.fn = skill.fn
         # Only a skill with a `Context` can make durable calls. Most others never need an order.
         self._takes_context = skill.context_parameter is not None
@@ -69,17 +68,17 @@ class Run:
         self.state = RunState.RUNNING
         # Whether the state is one that none follows.
         self.is_leaving = False
-        self.output = Output(journal, past)
+        self.output = Output(writer, recorded)
         self.activity = Activity()
         # The first commit, for whoever made the task; `None` if the message had been taken.
         self.created: asyncio.Future[Segment | None] | None = None
         # The record of the input, which a task that ends in its first commit has no use for.
         self.input: tuple[Entry, Secret | None] | None = None
         self.due: float | None = None
-        self.authority = past.origin.caller.authority if past.origin.caller else None
+        self.authority = recorded.origin.caller.authority if recorded.origin.caller else None
         self._resume = resume
         self._timeout = timeout
-        self._receipts = host.receipts
+        self._receipts = runtime.receipts
         self._main: asyncio.Task[None] | None = None
         self._has_started = self._has_returned = self._has_unwound = False
         self._is_stale = False
@@ -99,9 +98,12 @@ class Run:
     def order(self) -> Order:
         if self._order is None:
             surroundings = Surroundings(
-                self.fn, self.host.state, self.journal.subject.task_id, self.journal.veil.in_name
+                self.fn,
+                self.runtime.state,
+                self.writer.subject.task_id,
+                self.writer.redactor.in_name,
             )
-            parts = (self.journal, self.past, self.output, self.host.code)
+            parts = (self.writer, self.recorded, self.output, self.runtime.code)
             self._order = Order(self, *parts, self.fn, surroundings)
         return self._order
 
@@ -128,7 +130,7 @@ class Run:
             self._enter(RunState.RELEASING)
             if self._deadline:
                 self._deadline.cancel()
-            self.journal.abandon()
+            self.writer.abandon()
             if self._order:
                 self.order.close()
                 watching += [each.task for each in self.order.calls.values()]
@@ -137,62 +139,66 @@ class Run:
 
     async def _hold_to(self, authority: Authority) -> list[asyncio.Task[None]]:
         """Fail the task if its delegated authority has lapsed, now or while it runs."""
-        if self.journal.ended:
+        from depute.extensions import authority as standing
+
+        if self.writer.ended:
             return []
         try:
             # The chain of a new task has only just been judged.
-            if not self.journal.new and (why := await standing.lapse(self.host, authority)):
+            if not self.writer.new and (why := await standing.lapse(self.runtime, authority)):
                 self.end(TaskState.FAILED, why)
                 self._leave(RunState.RELEASING)  # to be replayed for its cleanup, as after a cancel
         except UnavailableError:
-            self._not_before = self.host.clock() + standing.RETRY_SECONDS
+            self._not_before = self.runtime.clock() + standing.RETRY_SECONDS
             self._leave(RunState.RELEASING)
-        return [asyncio.create_task(standing.watch(self.host, authority, self._fail, self.drain))]
+        return [
+            asyncio.create_task(standing.watch(self.runtime, authority, self._fail, self.drain))
+        ]
 
     async def _commit(self) -> bool:
         """Commit once, when there is reason to, and say whether that was the last time."""
-        journal = self.journal
-        await journal.wanted()
+        writer = self.writer
+        await writer.wanted()
         if self._is_stale:
             await self._catch_up()
-        if self.input and not journal.ended:
-            entry, journal.secret = self.input
-            journal.append(entry)
+        if self.input and not writer.ended:
+            entry, writer.secret = self.input
+            writer.append(entry)
         self.input = None
         if self._order and not self.is_leaving:
             self.order.log_begun()
         closing = self._closing() if self._has_unwound else None
         # The lease is kept until the end has its receipt, so that a crash leaves the task due.
-        is_last = closing is not None and self.due is None and journal.ended
+        is_last = closing is not None and self.due is None and writer.ended
         if receipts := self._receipts if is_last else None:
-            journal.append(Entry(note=(FINISHED, None)))
+            writer.append(Entry(note=(FINISHED, None)))
             closing = None
-        is_first, question = journal.new is not None, self._question
-        segment = await journal.commit(closing, self.due)
+        is_first, question = writer.new is not None, self._question
+        segment = await writer.commit(closing, self.due)
         if is_first and self.created and not self.created.done():
             self.created.set_result(segment)
             self.created = None  # or the run would hold its first commit to the end
         if segment is None and (is_first or not await self._catch_up()):
             raise LeaseLost
         if question and segment is not None:
-            self.past.questions.note(question)
+            self.recorded.questions.note(question)
             self._question = None if self._question is question else self._question
         if receipts and segment is not None:
-            await patiently(receipts.of, journal.subject.task_id)
+            await retry_on_outage(receipts.of, writer.subject.task_id)
             self._receipts = None
-            journal.want_commit()
+            writer.want_commit()
         return segment is not None and closing is not None
 
     async def _catch_up(self) -> bool:
         self._is_stale = False
-        was_open = not self.journal.ended
-        news = await self.journal.catch_up()
+        was_open = not self.writer.ended
+        news = await self.writer.catch_up()
         for entry in news:
-            self.past.note(entry)
+            self.recorded.note(entry)
         for wait in self.activity.waits:
-            if parking.is_over(wait, self.past):
+            if parking.is_over(wait, self.recorded):
                 wait.end()
-        if was_open and self.journal.ended:
+        if was_open and self.writer.ended:
             # The replay for its cleanup comes first.
             self._divergence = None if self.is_leaving else self._divergence
             if self._order and not self._has_returned:
@@ -203,7 +209,7 @@ class Run:
     def notice(self) -> None:
         """Someone else may have written to the task's log."""
         self._is_stale = True
-        self.journal.want_commit()
+        self.writer.want_commit()
 
     def drain(self) -> None:
         """Start nothing new, and leave once the steps that are running have been recorded."""
@@ -232,7 +238,7 @@ class Run:
         steps = [each for each in self.order.calls if each.key.kind == "step" and not each.is_idle]
         where = ", ".join(f"the {describe(each.key)}" for each in steps) or "code outside steps"
         fate = "That runs again when the task goes on" if self._resume else "It is never run twice"
-        task_id = self.journal.subject.task_id
+        task_id = self.writer.subject.task_id
         log.warning("Task %s is cut short in %s, as %s. %s.", task_id, where, why, fate)
 
     @property
@@ -251,21 +257,21 @@ class Run:
         error: BaseException | None = None
         try:
             self.check()
-            if self.journal.ended:
+            if self.writer.ended:
                 self._interrupt()
             elif self._timeout is not None:
                 self._watch_time()
-            if self.journal.status.state is TaskState.SUBMITTED:
-                self.journal.set_state(TaskState.WORKING)
+            if self.writer.status.state is TaskState.SUBMITTED:
+                self.writer.set_state(TaskState.WORKING)
             if not self._resume:
-                await self.journal.flush()
+                await self.writer.flush()
             await skill()
         except BaseException as raised:  # a skill's `sys.exit()` must not stop the server
             error = raised
         self._has_returned = True
         if self.is_leaving:
             self._conclude()
-        elif self.past.calls and (divergence := self._divergence_at_end(error)):
+        elif self.recorded.calls and (divergence := self._divergence_at_end(error)):
             self.on_divergence(divergence)
             return
         if error is None:
@@ -284,7 +290,7 @@ class Run:
             return self._divergence
         if matcher.trial:
             return matcher.trial.conclude()
-        return None if self.journal.ended else matcher.skipped(error)
+        return None if self.writer.ended else matcher.skipped(error)
 
     def _clean_up_branches(self) -> None:
         """The branches of a `gather` outlive its failure, and may have cleanup steps to run."""
@@ -298,28 +304,28 @@ class Run:
     def _report(self, error: BaseException) -> None:
         if verdict := verdict_in(error):
             self.end(verdict.state, printable(verdict))
-        elif not (self.is_leaving or self.journal.ended) or isinstance(error, Exception):
-            self.end(TaskState.FAILED, conceal(error, f"Task {self.journal.subject.task_id}"))
+        elif not (self.is_leaving or self.writer.ended) or isinstance(error, Exception):
+            self.end(TaskState.FAILED, conceal(error, f"Task {self.writer.subject.task_id}"))
 
     def end(self, state: TaskState, text: str = "") -> None:
         """Give the task its last status, unless it has one or this run no longer speaks for it."""
-        if self.is_leaving or self.journal.ended:
+        if self.is_leaving or self.writer.ended:
             return
         if self._has_returned:
             self.output.finish()
-        message = self.journal.subject.say([Part(text=text)]) if text else None
-        self.journal.set_state(state, message)
+        message = self.writer.subject.say([Part(text=text)]) if text else None
+        self.writer.set_state(state, message)
 
     def _watch_time(self) -> None:
         assert self._timeout is not None
-        left = self._timeout - self.past.ran - self.activity.ran
+        left = self._timeout - self.recorded.ran - self.activity.ran
         if left > 0:
             self._set_deadline(max(left, 0.01), self._watch_time)
         else:
             self._fail(f"The task timed out after {self._timeout:g} s of running.")
 
     def _fail(self, why: str) -> None:
-        if not self.journal.ended:
+        if not self.writer.ended:
             self.end(TaskState.FAILED, why)
             self._interrupt()
 
@@ -368,10 +374,10 @@ class Run:
 
     def _leave_diverged(self) -> None:
         if isinstance(self._divergence, Finding):
-            self.journal.append(Entry(finding=self._divergence))
+            self.writer.append(Entry(finding=self._divergence))
             self._leave(RunState.RELEASING)
-        elif self._divergence and self.past.is_cleanup_accepted:
-            task_id, why = self.journal.subject.task_id, self._divergence.describe()
+        elif self._divergence and self.recorded.is_cleanup_accepted:
+            task_id, why = self.writer.subject.task_id, self._divergence.describe()
             log.warning("Task %s has ended, and its cleanup is given up. %s", task_id, why)
             self._leave(RunState.FINISHING)
         else:
@@ -395,15 +401,15 @@ class Run:
         elif self.state is RunState.CLEANING_UP:
             if not (order.replay or order.branches.is_any_at_work):
                 order.give_up_waiting([wait.over for wait in waits])
-        elif waits and len(waits) == len(self.activity.waits) and not self.journal.ended:
+        elif waits and len(waits) == len(self.activity.waits) and not self.writer.ended:
             self._ask_or_park(waits)
 
     def _ask_or_park(self, waits: list[Wait]) -> None:
-        now, order = self.host.clock(), self.order
+        now, order = self.runtime.clock(), self.order
         may_park = parking.may_park(order, waits, now)
-        if wait := parking.next_question(waits, self.journal):
+        if wait := parking.next_question(waits, self.writer):
             self._ask_at = self._ask_at or time.monotonic() + _QUESTION_SECONDS
-            if not parking.check_no_deadline(wait, order, self.past):
+            if not parking.check_no_deadline(wait, order, self.recorded):
                 return
             if not may_park and (left := self._ask_at - time.monotonic()) > 0:
                 order.poke_in(left)
@@ -416,8 +422,8 @@ class Run:
             self._leave(RunState.PARKING)
         elif wait:
             self.log(parking.question_record(wait, now))
-            self.journal.set_state(wait.state, wait.question)
-            self._question = self.journal.last_queued
+            self.writer.set_state(wait.state, wait.question)
+            self._question = self.writer.last_queued
             self.activity.set_alarm(wait, now)
 
     def _leave(self, state: RunState) -> None:
@@ -435,7 +441,7 @@ class Run:
 
     def _conclude(self) -> None:
         self._has_unwound = True
-        self.journal.want_commit()
+        self.writer.want_commit()
 
     def _set_deadline(self, seconds: float, action: Callable[[], None]) -> None:
         if self._deadline:
@@ -447,15 +453,15 @@ class Run:
         if self.state is RunState.FINISHING:
             self.due = None
             return []
-        now, journal, waits = self.host.clock(), self.journal, self._parked
+        now, writer, waits = self.runtime.clock(), self.writer, self._parked
         if self.state is RunState.PAUSING and isinstance(self._divergence, Pause):
-            why = replace(self._divergence, code=self.host.code.version)
-            entries, self.due = pause.pause(journal, why, now)
+            why = replace(self._divergence, code=self.runtime.code.version)
+            entries, self.due = pause.pause(writer, why, now)
             return entries
-        if not waits or journal.ended or any(parking.is_over(wait, self.past) for wait in waits):
+        if not waits or writer.ended or any(parking.is_over(wait, self.recorded) for wait in waits):
             self.due = max(now, self._not_before)
             return []
-        entries = parking.closing_entries(waits, journal, self.order.mark_of_question(), now)
+        entries = parking.closing_entries(waits, writer, self.order.mark_of_question(), now)
         self.due = parking.due(waits)
         if self.authority:
             self.due = min(self.due or math.inf, self.authority.last.expires)
@@ -474,20 +480,20 @@ class Run:
         """Come here before output. It waits for the disk if too much is queued."""
         self.check()
         self._outputs += 1
-        if self.journal.full or self._outputs > _MOST_OUTPUTS_AT_ONCE:
+        if self.writer.full or self._outputs > _MAX_OUTPUTS_AT_ONCE:
             self._outputs = 0
-            await self.journal.flush()
+            await self.writer.flush()
             self.check()
 
     def commit_soon(self) -> None:
         """May be called from a step's thread."""
         if self._main and not self.is_leaving:
-            self._main.get_loop().call_soon_threadsafe(self.journal.want_commit)
+            self._main.get_loop().call_soon_threadsafe(self.writer.want_commit)
 
     def stamp(self, record: Record) -> None:
         """Have a record make the output so far final."""
         record.sent = self.output.unsealed()
-        record.ran = round(self.past.ran + self.activity.ran, 3)
+        record.ran = round(self.recorded.ran + self.activity.ran, 3)
 
     def log(self, record: Record) -> None:
         """Queue a record that does not end its call."""
@@ -499,7 +505,7 @@ class Run:
         """For tests: give way to a replay, unless that would cut something short."""
         order = self.order
         is_at_work = order.branches.is_any_at_work or order.held or order.wakes
-        is_asking = parking.next_question(self.activity.waits, self.journal)
+        is_asking = parking.next_question(self.activity.waits, self.writer)
         if self._resume and not (self.activity.steps or is_at_work or is_asking):
             self._leave(RunState.RELEASING)
             await asyncio.sleep(0)
@@ -508,11 +514,11 @@ class Run:
     def withdraw(self, question: Message) -> None:
         """Close a question that has expired or is no longer needed, if it is the open one."""
         may_write = not (self.is_leaving or self._divergence or self.order.matcher.trial)
-        if may_write and self.journal.is_asking(question):
-            self.journal.set_state(TaskState.WORKING)
+        if may_write and self.writer.is_asking(question):
+            self.writer.set_state(TaskState.WORKING)
 
     def postpone(self, seconds: float) -> NoReturn:
         """Leave what cannot be done now, and cannot wait, for a later replay."""
-        self._not_before = self.host.clock() + seconds
+        self._not_before = self.runtime.clock() + seconds
         self._leave(RunState.RELEASING)
         raise asyncio.CancelledError

@@ -42,13 +42,13 @@ class Runtime:
     store: Store
     liveness: Liveness
     keys: Keyring
-    feeds: Notifier
+    notifier: Notifier
     outbound: Outbound
-    remotes: ClientPool
+    clients: ClientPool
     # Signs with the agent's own key, if it has one.
     signer: "Signer | None" = None
-    tally: Counters
-    pace: LoadShedder
+    counters: Counters
+    load_shedder: LoadShedder
     # The names of the pollers whose last poll met an unexpected error.
     failing_pollers: set[str]
     # Where plain functions run.

@@ -73,17 +73,19 @@ class Service:
 
     def __init__(
         self,
-        host: Runtime,
-        runner: Worker,
+        runtime: Runtime,
+        worker: Worker,
         configs: PushConfigs,
         extensions: Sequence[AgentExtension],
     ) -> None:
-        self._host = host
+        self._runtime = runtime
         self._configs = configs
-        self._intake = Submitter(host, runner, configs)
-        self.waking = Wakeups(host, self._intake.nudge)
-        self.grants = Grants(host.agent_id, host.store, host.keys, host.clock, self._intake.write)
-        self.redirects = Redirects(host, self.grants, self._intake.nudge)
+        self._submitter = Submitter(runtime, worker, configs)
+        self.wakeups = Wakeups(runtime, self._submitter.signal)
+        self.grants = Grants(
+            runtime.agent_id, runtime.store, runtime.keys, runtime.clock, self._submitter.write
+        )
+        self.redirects = Redirects(runtime, self.grants, self._submitter.signal)
         self._extensions = [each.uri for each in extensions]
         self._required = [each.uri for each in extensions if each.required]
         self._calls: dict[str, Callable[[Any, Scope, RequestInfo], Awaitable[Model]]] = {
@@ -101,7 +103,7 @@ class Service:
             "SendStreamingMessage": self._send_streaming_message,
             "SubscribeToTask": self._subscribe_to_task,
         }
-        if receipts := host.receipts:
+        if receipts := runtime.receipts:
             self._calls = {name: receipts.on_call(each) for name, each in self._calls.items()}
             self._streams = {name: receipts.on_stream(each) for name, each in self._streams.items()}
 
@@ -112,7 +114,7 @@ class Service:
 
         `known` has what the binding has found out already.
         """
-        version = check_version(header, shape, self._host.settings.protocol)
+        version = check_version(header, shape, self._runtime.settings.protocol)
         wanted = {*map(str.strip, ",".join(extensions).split(","))}
         for uri in self._required:
             if uri not in wanted:
@@ -128,7 +130,7 @@ class Service:
     ) -> RequestInfo:
         """The call with a span in its caller's trace. Only for when tracing is on."""
         assert tracing.tracer
-        span = tracing.tracer.serving(binding, wire, header, self._host.agent_id)
+        span = tracing.tracer.serving(binding, wire, header, self._runtime.agent_id)
         return replace(call, span=span)
 
     async def call(self, operation: Operation, request: Model, call: RequestInfo) -> Model:
@@ -168,25 +170,25 @@ class Service:
             raise InternalError(conceal(error, operation.name)) from None
 
     def _scope(self, request: Any, call: RequestInfo) -> Scope:
-        host = self._host
+        runtime = self._runtime
         # The extended card is how a caller of several tenants may first learn of the agent.
         is_exempt = isinstance(request, r.GetExtendedAgentCardRequest) and not request.tenant
-        tenant = "" if is_exempt else tenant_of(request.tenant, call.caller, host.tenants)
-        return Scope(host.agent_id, tenant, _owner(call))
+        tenant = "" if is_exempt else tenant_of(request.tenant, call.caller, runtime.tenants)
+        return Scope(runtime.agent_id, tenant, _owner(call))
 
     async def _scope_of_task(self, request: Any, call: RequestInfo, refusal: A2AError) -> Scope:
         """For a tenant that the caller may not name, in which one task may be its own even so."""
         named = getattr(request, "message", request)
         task_id = named.task_id if hasattr(named, "task_id") else getattr(named, "id", "")
-        scope = Scope(self._host.agent_id, request.tenant, _owner(call))
-        if not (task_id and await was_begun_without_tenants(self._host.store, task_id, scope)):
+        scope = Scope(self._runtime.agent_id, request.tenant, _owner(call))
+        if not (task_id and await was_begun_without_tenants(self._runtime.store, task_id, scope)):
             raise refusal
         return scope
 
     def _accept(
         self, request: r.SendMessageRequest, scope: Scope, call: RequestInfo
     ) -> Awaitable[Accepted | Message]:
-        check_send(request, self._host.settings.max_parts)
+        check_send(request, self._runtime.settings.max_parts)
         configuration = request.configuration or _DEFAULTS
         push = None
         if config := configuration.task_push_notification_config:
@@ -201,7 +203,7 @@ class Service:
                 caller=call.caller,
                 trace=trace,
             )
-        return self._intake.accept(request, scope, origin, push)
+        return self._submitter.accept(request, scope, origin, push)
 
     async def _send_message(
         self, request: r.SendMessageRequest, scope: Scope, call: RequestInfo
@@ -223,9 +225,9 @@ class Service:
         self, task_id: str, snapshot: Snapshot, position: int, may_be_paused: bool
     ) -> None:
         """Bring a snapshot from its position up to the task's next end or question."""
-        with CallerSubscription(self._host, task_id, position, may_be_paused) as follower:
+        with CallerSubscription(self._runtime, task_id, position, may_be_paused) as subscription:
             while True:
-                for _, entry in await follower.next_entries():
+                for _, entry in await subscription.next_entries():
                     apply(snapshot, entry)
                     if snapshot.status.state in SETTLED:
                         return
@@ -239,7 +241,7 @@ class Service:
             return
         is_old = _is_old(accepted, request)
         if accepted.is_retry and call.last_event_id == "0":
-            accepted = await self._intake.as_first_accepted(accepted, request.message)
+            accepted = await self._submitter.as_first_accepted(accepted, request.message)
         task_id, position = accepted.task_id, accepted.position
         task = accepted.snapshot.task((request.configuration or _DEFAULTS).history_length)
         # Only a retry finds its task at such a state already.
@@ -256,11 +258,11 @@ class Service:
         self, request: r.SubscribeToTaskRequest, scope: Scope, call: RequestInfo
     ) -> Stream:
         require(request.id, "id")
-        row = await self._intake.own_row(request.id, scope)
+        row = await self._submitter.own_row(request.id, scope)
         if position := await self._resumable_from(call.last_event_id or "", row):
             yield []
         else:
-            snapshot, position = await read_snapshot(self._host.store, request.id)
+            snapshot, position = await read_snapshot(self._runtime.store, request.id)
             if (state := snapshot.status.state) in TERMINAL:
                 raise UnsupportedOperationError(
                     f"The task has ended ({state}), so get it instead of subscribing"
@@ -279,46 +281,46 @@ class Service:
             return 0
         if row.status.state not in TERMINAL:
             return position
-        async for page in read_log(self._host.store, row.id, position, STATUS):
+        async for page in read_log(self._runtime.store, row.id, position, STATUS):
             if any(entry.status for _, entry in page):
                 return position
         return 0
 
     async def _events(self, task_id: str, position: int, may_be_paused: bool) -> Stream:
         """A task's events after a position, as far as its end or its next question."""
-        with CallerSubscription(self._host, task_id, position, may_be_paused) as follower:
+        with CallerSubscription(self._runtime, task_id, position, may_be_paused) as subscription:
             is_last = False
             while not is_last:
-                batch, is_last = _batch_of(await follower.next_entries())
+                batch, is_last = _batch_of(await subscription.next_entries())
                 yield batch
                 del batch  # here and on its way out, or a silent stream would hold its last events
 
     async def _get_task(self, request: r.GetTaskRequest, scope: Scope, call: RequestInfo) -> Task:
         require(request.id, "id")
         check_history_length(request.history_length)
-        await self._intake.own_row(request.id, scope)
-        snapshot, _ = await read_snapshot(self._host.store, request.id)
+        await self._submitter.own_row(request.id, scope)
+        snapshot, _ = await read_snapshot(self._runtime.store, request.id)
         return snapshot.task(request.history_length)
 
     async def _list_tasks(
         self, request: r.ListTasksRequest, scope: Scope, call: RequestInfo
     ) -> r.ListTasksResponse:
         check_history_length(request.history_length)
-        if self._host.settings.allow_anonymous and not scope.caller:
+        if self._runtime.settings.allow_anonymous and not scope.caller:
             if not request.context_id:
                 raise InvalidParamsError(
                     "contextId: Required, because anonymous callers cannot be told apart",
                     field="contextId",
                 )
             check_anonymous_context(request.context_id, "contextId")
-        return await list_tasks(self._host.store, scope, request)
+        return await list_tasks(self._runtime.store, scope, request)
 
     async def _cancel_task(
         self, request: r.CancelTaskRequest, scope: Scope, call: RequestInfo
     ) -> Task:
         require(request.id, "id")
-        await self._intake.cancel(request.id, scope)
-        snapshot, _ = await read_snapshot(self._host.store, request.id)
+        await self._submitter.cancel(request.id, scope)
+        snapshot, _ = await read_snapshot(self._runtime.store, request.id)
         return snapshot.task()
 
     async def _create_push_config(
@@ -346,12 +348,12 @@ class Service:
     ) -> r.Empty:
         require(request.id, "id")
         await self._check_owner(request.task_id, scope)
-        await self._host.store.webhooks.delete(request.task_id, request.id)
+        await self._runtime.store.webhooks.delete(request.task_id, request.id)
         return r.Empty()
 
     async def _check_owner(self, task_id: str, scope: Scope) -> None:
         require(task_id, "taskId")
-        await self._intake.own_row(task_id, scope)
+        await self._submitter.own_row(task_id, scope)
 
 
 def _owner(call: RequestInfo) -> str:

@@ -27,7 +27,6 @@ from depute.engine.runtime import Runtime
 from depute.engine.values import storage
 from depute.engine.values.conversion import convert
 from depute.engine.values.encoding import UnreadableError, dump, load
-from depute.extensions import tracing as traced
 from depute.protocol.errors import A2AError, SetupError
 from depute.protocol.protojson import encode
 from depute.protocol.states import TaskState
@@ -36,8 +35,8 @@ from depute.protocol.values import Codec, codec, to_json
 # The try of a step that the current code runs inside.
 current_try: ContextVar[Try | None] = ContextVar("depute.step", default=None)
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 30.0
-_MOST_FAILED_TRIES = 20
+_FIRST_PAUSE, _MAX_PAUSE = 0.1, 30.0
+_MAX_FAILED_TRIES = 20
 
 # Changing this would change the idempotency keys and message ids of stored tasks.
 _STABLE_IDS = uuid.UUID("4f0b7a52-6d1c-4b8e-9a55-3c1f0de9a7b4")
@@ -74,18 +73,18 @@ class Tries:
     """`run` and `call` are those of a step that is recorded."""
 
     def __init__(
-        self, step: Step, key: Key, host: Runtime, run: Run | None, call: DurableCall | None
+        self, step: Step, key: Key, runtime: Runtime, run: Run | None, call: DurableCall | None
     ) -> None:
         self._step = step
         self._key = key
-        self._host = host
+        self._runtime = runtime
         self._run = run
         self._call = call
         self._branch: Branch | None = run.order.branches.running() if run and call else None
         self._thread: Future[Any] | None = None
 
     async def make(self) -> Tried:
-        step, clock = self._step, self._host.clock
+        step, clock = self._step, self._runtime.clock
         began = clock()
         record = Record(key=self._key, at=0, began=began)
         failed_in: set[str] = set()
@@ -99,7 +98,7 @@ class Tries:
             failed_in |= this_try.made
             await self._before_retry(this_try, record.tries)
             failed = FailedTry(began, ended, type(failure).__name__, clock())
-            record.failed = (*record.failed[: _MOST_FAILED_TRIES - 1], failed)
+            record.failed = (*record.failed[: _MAX_FAILED_TRIES - 1], failed)
             record.tries, began = record.tries + 1, failed.resumed
         if failed_in and self._run:
             self._run.output.tidy(failed_in)
@@ -140,7 +139,7 @@ class Tries:
             result = fn(*args)
         else:
             self._set_shield(True)
-            self._thread = in_thread(self._host.threads, functools.partial(fn, *args))
+            self._thread = in_thread(self._runtime.threads, functools.partial(fn, *args))
             result = await asyncio.wrap_future(self._thread)
             if inspect.isawaitable(result):
                 self._set_shield(False)
@@ -158,8 +157,8 @@ class Tries:
                 await asyncio.wrap_future(self._thread)
         self._set_shield(False)
         if self._run:
-            await self._run.output.take_back(failed, self._host.store)
-        pause = min(_FIRST_PAUSE * 2 ** min(tries - 1, 20), _LONGEST_PAUSE)
+            await self._run.output.take_back(failed, self._runtime.store)
+        pause = min(_FIRST_PAUSE * 2 ** min(tries - 1, 20), _MAX_PAUSE)
         await asyncio.sleep(pause * random.uniform(0.5, 1))
 
     def _error(self, failure: BaseException) -> tuple[str, str]:
@@ -185,15 +184,15 @@ async def perform(run: Run, step: Step, call: DurableCall) -> Any:
         return await _recorded(run, step, call)
     # A key must stay with its arguments, in whatever order a replay makes the calls. And a thread
     # that a crash cuts short must be seen through, even if its task has been cancelled by then.
-    has_key = run.host.code.uses_idempotency_keys and (
+    has_key = run.runtime.code.uses_idempotency_keys and (
         len(call.args) > 1 or run.order.branches.is_concurrent
     )
     if has_key or (call.is_from_thread and not call.is_inner):
         run.order.log_begun()
-        await run.journal.flush()
+        await run.writer.flush()
     run.activity.count_step(1)
     try:
-        record, value, failure = await _attempt(step, call.key, run.host, run, call)
+        record, value, failure = await _attempt(step, call.key, run.runtime, run, call)
         call.record = record
         if step.arguments and not (failure and verdict_in(failure)):
             changed = step.arguments.changed(
@@ -224,7 +223,7 @@ async def _keep(run: Run, step: Step, record: Record, value: Any) -> Any:
             value = convert(value, step.into, is_new=True)
         dumped = dump(value)
         value = load(*dumped, _hints(run, step) if dumped.typed else ())
-        await storage.keep(run.host, run.journal.subject.task_id, record, dumped)
+        await storage.keep(run.runtime, run.writer.subject.task_id, record, dumped)
         return value
     except A2AError as error:
         record.error = ("TypeError", f"{_MISFIT}: {error}")
@@ -243,7 +242,7 @@ async def _recorded(run: Run, step: Step, call: DurableCall) -> Any:
         if not call.logged.code:
             return _codec_in_first_format(step).read(to_json(record.value))
         hints = _hints(run, step) if record.typed else ()
-        value = await storage.restore(run.host, record, hints, accept=call.logged.is_accepted)
+        value = await storage.restore(run.runtime, record, hints, accept=call.logged.is_accepted)
         return value if step.into is None else convert(value, step.into)
     except (A2AError, TypeError, UnreadableError) as error:
         reason = f"The recorded result of the {describe(call.key)} cannot be read. {error}"
@@ -251,7 +250,7 @@ async def _recorded(run: Run, step: Step, call: DurableCall) -> Any:
 
 
 def _hints(run: Run, step: Step) -> tuple[Any, ...]:
-    return (step.fn, *step.args, step.into, run.fn, run.host.outbound)
+    return (step.fn, *step.args, step.into, run.fn, run.runtime.outbound)
 
 
 def _codec_in_first_format(step: Step) -> Codec:
@@ -282,7 +281,7 @@ async def perform_own(run: Run, step: Step, call: DurableCall, key: Key | None =
         await durable_calls.admit(run, call)
     if record is None:
         with run.activity.step():
-            record, value, failure = await _attempt(step, key or call.key, run.host, run, None)
+            record, value, failure = await _attempt(step, key or call.key, run.runtime, run, None)
         record.value = None if record.error else to_json(value)
         if key:
             await durable_calls.commit(run, record)
@@ -293,9 +292,9 @@ async def perform_own(run: Run, step: Step, call: DurableCall, key: Key | None =
     return codec(step.into).read(record.value)
 
 
-async def perform_unrecorded(step: Step, key: Key, host: Runtime) -> Any:
+async def perform_unrecorded(step: Step, key: Key, runtime: Runtime) -> Any:
     """A step of a direct skill, which has no task to record it in."""
-    record, value, failure = await _attempt(step, key, host, None, None)
+    record, value, failure = await _attempt(step, key, runtime, None, None)
     if record.error:
         raise _error_of(record) from failure
     try:
@@ -305,16 +304,18 @@ async def perform_unrecorded(step: Step, key: Key, host: Runtime) -> Any:
 
 
 async def _attempt(
-    step: Step, key: Key, host: Runtime, run: Run | None, call: DurableCall | None
+    step: Step, key: Key, runtime: Runtime, run: Run | None, call: DurableCall | None
 ) -> Tried:
-    if run and run.past.has_crashed and not run.journal.has_progressed:
+    if run and run.recorded.has_crashed and not run.writer.has_progressed:
         log.warning(
             "Task %s goes on with the %s, which the crash may have cut short.",
-            *(run.journal.subject.task_id, describe(key)),
+            *(run.writer.subject.task_id, describe(key)),
         )
-    tries = Tries(step, key, host, run, call).make()
+    from depute.extensions import tracing as traced
+
+    tries = Tries(step, key, runtime, run, call).make()
     tried = await (traced.attempt(tracing.tracer, key.name, tries) if tracing.tracer else tries)
-    if host.replay and tried.failure and not verdict_in(tried.failure):
+    if runtime.replay and tried.failure and not verdict_in(tried.failure):
         # The replay that follows raises from the record, which has no traceback.
         log.warning("Step %r failed.", key.name, exc_info=tried.failure)
     return tried

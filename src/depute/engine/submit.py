@@ -62,17 +62,17 @@ class Accepted(msgspec.Struct):
 
 
 class Submitter:
-    def __init__(self, host: Runtime, runner: Worker, configs: PushConfigs) -> None:
-        self._host = host
-        self._runner = runner
+    def __init__(self, runtime: Runtime, worker: Worker, configs: PushConfigs) -> None:
+        self._runtime = runtime
+        self._worker = worker
         self._configs = configs
         # Messages on their way to the store, each with the retries of it that wait behind it.
         self._arriving: dict[bytes, list[asyncio.Future[None]]] = {}
-        self._direct_places = asyncio.Semaphore(host.settings.max_running)
+        self._direct_places = asyncio.Semaphore(runtime.settings.max_running)
         self._direct_calls = 0
-        self._remarks = MessageLimit(host.store, host.settings.max_body)
-        most = host.settings.max_per_caller
-        self._quota = CallerQuota(host.store, most) if most else None
+        self._message_limit = MessageLimit(runtime.store, runtime.settings.max_body)
+        most = runtime.settings.max_per_caller
+        self._quota = CallerQuota(runtime.store, most) if most else None
 
     async def accept(
         self,
@@ -81,7 +81,7 @@ class Submitter:
         origin: Origin | None,
         push: RequestedWebhook | None,
     ) -> Accepted | Message:
-        store, key = self._host.store, self._key_of(request, scope)
+        store, key = self._runtime.store, self._key_of(request, scope)
         if key:
             while key in self._arriving:
                 turn = asyncio.get_running_loop().create_future()
@@ -96,7 +96,7 @@ class Submitter:
                 task_id = await store.task_of_message(key) if key else None
                 if task_id and (retry := await self._retry(task_id, push)):
                     return retry
-                if self._runner.draining:
+                if self._worker.draining:
                     raise UnavailableError("The server is stopping. Send the message again.")
                 if request.message.task_id:
                     accepted = await self._add(request.message, scope, origin, key, push)
@@ -115,7 +115,7 @@ class Submitter:
 
     async def as_first_accepted(self, retry: Accepted, message: Message) -> Accepted:
         """The task as it stood when a message that has now come again was first taken in."""
-        store, until = self._host.store, 1
+        store, until = self._runtime.store, 1
         async for page in read_log(store, retry.task_id, kinds=HISTORY):
             for position, entry in page:
                 taken = entry.message
@@ -129,7 +129,7 @@ class Submitter:
         message = request.message
         # Anonymous callers share one identity, so another's `msg-1` must not count as theirs.
         its_own = scope.caller or message.task_id or is_uuid(message.message_id)
-        if not (self._host.settings.dedupe and its_own):
+        if not (self._runtime.settings.dedupe and its_own):
             return None
         if message.task_id and answers_in(message.parts):
             # A client that sends an answer again may since have seen, and named, the next question.
@@ -142,7 +142,7 @@ class Submitter:
         try:
             if push:
                 await self._configs.create(task_id, push)
-            return Accepted(task_id, *await read_snapshot(self._host.store, task_id), [], True)
+            return Accepted(task_id, *await read_snapshot(self._runtime.store, task_id), [], True)
         except TaskNotFoundError:
             return None
 
@@ -154,13 +154,15 @@ class Submitter:
         key: bytes | None,
         push: RequestedWebhook | None,
     ) -> Accepted | Message | None:
-        host = self._host
-        host.pace.admit()
-        now, caller = host.clock(), origin.caller if origin else None
-        if request.message.context_id and host.settings.allow_anonymous and not caller:
+        runtime = self._runtime
+        runtime.load_shedder.admit()
+        now, caller = runtime.clock(), origin.caller if origin else None
+        if request.message.context_id and runtime.settings.allow_anonymous and not caller:
             check_anonymous_context(request.message.context_id, "message.contextId")
         context_id = request.message.context_id or new_id()
-        skill, arguments = await choose(host.skills, host.router, request, host.outbound, caller)
+        skill, arguments = await choose(
+            runtime.skills, runtime.router, request, runtime.outbound, caller
+        )
         task_id = "" if skill.direct else new_id()
         message = replace(request.message, task_id=task_id, context_id=context_id)
         # A replay reads the stored message, which has both ids; so must the first run.
@@ -168,7 +170,7 @@ class Submitter:
             if value is request.message:
                 arguments[name] = message
         if skill.direct:
-            with_context(skill, arguments, host, scope, message, origin or Origin(), now, None)
+            with_context(skill, arguments, runtime, scope, message, origin or Origin(), now, None)
             return await self._answer_directly(skill, arguments, context_id)
         if origin and skill.scopes:
             origin = replace(origin, scopes=tuple(skill.scopes))
@@ -178,7 +180,7 @@ class Submitter:
         awaited = DELEGATION in (message.metadata or ())
         webhook = await self._configs.registration(task_id, push) if push else None
         new = NewTask(scope, context_id, skill.id, now, awaited=awaited, webhook=webhook)
-        segment = await self._runner.create(new, skill, arguments, opening, key)
+        segment = await self._worker.create(new, skill, arguments, opening, key)
         if segment is None:
             return None
         # Read back from what was committed: the skill may have changed the message since.
@@ -189,16 +191,16 @@ class Submitter:
     async def _answer_directly(
         self, skill: Skill, arguments: Arguments, context_id: str
     ) -> Message:
-        host = self._host
-        if self._direct_calls >= host.settings.max_running + host.settings.max_queued:
-            raise self._runner.busy()
+        runtime = self._runtime
+        if self._direct_calls >= runtime.settings.max_running + runtime.settings.max_queued:
+            raise self._worker.busy()
         self._direct_calls += 1
         try:
             async with self._direct_places:
                 if tracer := tracing.tracer:
-                    with tracer.run((host.agent_id, "", context_id), skill.id, None):
-                        return await answer_directly(host, skill, arguments, context_id)
-                return await answer_directly(host, skill, arguments, context_id)
+                    with tracer.run((runtime.agent_id, "", context_id), skill.id, None):
+                        return await answer_directly(runtime, skill, arguments, context_id)
+                return await answer_directly(runtime, skill, arguments, context_id)
         finally:
             self._direct_calls -= 1
 
@@ -219,7 +221,7 @@ class Submitter:
                 field="message.contextId",
             )
         if row.status.state.terminal:
-            if key and await self._host.store.task_of_message(key):
+            if key and await self._runtime.store.task_of_message(key):
                 return None
             raise UnsupportedOperationError(
                 f"The task has ended ({row.status.state}), and takes no more messages. Leave out "
@@ -231,25 +233,25 @@ class Submitter:
         if question and is_answer:
             entries[0].answers = question.message_id
             entries[0].trace = origin.trace if origin else None
-            entries.append(_update(row, TaskState.WORKING, self._host.clock()))
+            entries.append(_update(row, TaskState.WORKING, self._runtime.clock()))
         change = change_of(row.id, entries)
         change.message_key = key
         change.webhook = await self._configs.registration(row.id, push) if push else None
         if is_answer:
             change.if_status_at, change.wake = row.status.at, True
-        async with contextlib.nullcontext() if is_answer else self._remarks.place(message):
+        async with contextlib.nullcontext() if is_answer else self._message_limit.place(message):
             seq = await self.write(change)
         if seq is None:
             return None
-        snapshot, _ = await read_snapshot(self._host.store, row.id, until=seq)
+        snapshot, _ = await read_snapshot(self._runtime.store, row.id, until=seq)
         return Accepted(row.id, snapshot, seq, [])
 
     async def _check_caller(self, row: Row, caller: Caller | None) -> None:
-        skill = self._host.skills.get(row.skill)
+        skill = self._runtime.skills.get(row.skill)
         if skill and may_call(skill, caller):
             check_scopes(skill.id, skill.scopes, caller)
             return
-        segments, _ = await self._host.store.log(row.id, 0, HISTORY)
+        segments, _ = await self._runtime.store.log(row.id, 0, HISTORY)
         first = next((each.origin for _, each in entries_of(segments[:1]) if each.origin), Origin())
         # A task that was accepted without its chain naming the skill can be finished that way.
         if skill and may_call(skill, first.caller):
@@ -259,34 +261,36 @@ class Submitter:
     async def cancel(self, task_id: str, scope: Scope) -> None:
         """End the task at once. Its skill is then stopped, or woken to clean up."""
         row = await self.own_row(task_id, scope)
-        await cancel(self._host.store, row, self._host.clock, self.write)
+        await cancel(self._runtime.store, row, self._runtime.clock, self.write)
 
-    async def nudge(self, task_id: str) -> None:
+    async def signal(self, task_id: str) -> None:
         """Have a task look again at what it is waiting for."""
-        change = change_of(task_id, [Entry(nudge=True)])
+        change = change_of(task_id, [Entry(signal=True)])
         change.wake = True
         await self.write(change)
 
     async def own_row(self, task_id: str, scope: Scope) -> Row:
         """A task's row. Another's task looks exactly like a missing one."""
-        row = await self._host.store.row(task_id)
+        row = await self._runtime.store.row(task_id)
         if row is None or row.scope != scope:
             raise not_found(task_id)
         return row
 
     async def write(self, change: Change) -> int | None:
         """Commit a change to a task from outside its run."""
-        # Shielded, so that the task's runner and followers are told even if the caller hangs up.
-        written = asyncio.ensure_future(self._host.store.write(change))
+        # Shielded, so that the task's worker and followers are told even if the caller hangs up.
+        written = asyncio.ensure_future(self._runtime.store.write(change))
         written.add_done_callback(lambda _: self._announce(change, written))
         return await asyncio.shield(written)
 
     def _announce(self, change: Change, written: "asyncio.Future[int | None]") -> None:
         if not written.cancelled() and not written.exception() and (seq := written.result()):
-            self._host.feeds.publish(change.task_id, Segment(seq, change.entries), change.count)
-            self._runner.notice(change.task_id)
+            self._runtime.notifier.publish(
+                change.task_id, Segment(seq, change.entries), change.count
+            )
+            self._worker.notice(change.task_id)
             if change.status:
-                self._host.tally.reached(change.status.state)
+                self._runtime.counters.reached(change.status.state)
 
 
 async def cancel(

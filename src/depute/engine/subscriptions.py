@@ -15,16 +15,16 @@ from depute.store.served_skills import ANNOUNCE_SECONDS
 class CallerSubscription(Subscription):
     """`may_be_paused` is false for a task that has just begun here, which saves it a query."""
 
-    __slots__ = ("_host", "_may_be_paused")
+    __slots__ = ("_may_be_paused", "_runtime")
 
-    def __init__(self, host: Runtime, task_id: str, position: int, may_be_paused: bool) -> None:
-        super().__init__(host.feeds, task_id, position)
-        self._host = host
+    def __init__(self, runtime: Runtime, task_id: str, position: int, may_be_paused: bool) -> None:
+        super().__init__(runtime.notifier, task_id, position)
+        self._runtime = runtime
         self._may_be_paused = may_be_paused
 
     async def next_entries(self) -> list[tuple[int, Entry]]:
         """The next entries, or none after a while. Past a paused task's last, it raises."""
-        patience = self._host.settings.keep_alive
+        patience = self._runtime.settings.keep_alive
         if self._may_be_paused:
             await self._check()
         entries = await self.read(
@@ -37,10 +37,10 @@ class CallerSubscription(Subscription):
 
     async def _check(self) -> None:
         """The store decides, as a pause that a reader comes to in the log may be long over."""
-        host = self._host
+        runtime = self._runtime
         try:
-            row = await host.store.row(self._task_id)
-            if row is None or not (row.skill not in host.skills or _says_paused(row)):
+            row = await runtime.store.row(self._task_id)
+            if row is None or not (row.skill not in runtime.skills or _says_paused(row)):
                 self._may_be_paused = False
             elif row.seq > self.position:
                 self.look_again()
@@ -54,12 +54,12 @@ class CallerSubscription(Subscription):
             pass  # the worker ends every stream if the outage lasts
 
     async def _is_stuck(self, row: Row) -> bool:
-        host = self._host
-        if row.skill not in host.skills:
-            return row.skill in host.missing_skills or _says_paused(row)
+        runtime = self._runtime
+        if row.skill not in runtime.skills:
+            return row.skill in runtime.missing_skills or _says_paused(row)
         # If this code has yet to try the task, it is about to.
-        history = await read_pauses(host.store, row.id)
-        return history.current is not None and host.code.version in history.versions
+        history = await read_pauses(runtime.store, row.id)
+        return history.current is not None and runtime.code.version in history.versions
 
 
 def _says_paused(row: Row) -> bool:

@@ -30,17 +30,17 @@ async def sleep(run: Run, seconds: float, call: DurableCall) -> None:
         return
     if (record := durable_calls.recall(run, call.key)) is None:
         await durable_calls.admit(run, call)
-        now = run.host.clock()
+        now = run.runtime.clock()
         record = Record(key=call.key, at=now, until=now + seconds)
         await durable_calls.commit(run, record)
     assert record.until is not None
     wait = Wait(call=call, key=call.key, until=record.until)
-    if run.journal.ended or not 0 < record.until - run.host.clock() <= NAP_SECONDS:
+    if run.writer.ended or not 0 < record.until - run.runtime.clock() <= NAP_SECONDS:
         await durable_calls.wait_for(run, wait)
     else:
         await durable_calls.admit(run, call)
         run.order.poke()
-        await run.activity.nap(wait, run.host.clock())
+        await run.activity.nap(wait, run.runtime.clock())
 
 
 async def ask(
@@ -48,32 +48,32 @@ async def ask(
 ) -> Any:
     """Put a question, again and again until an answer fits."""
     key, parsed = call.key, call.key._replace(kind=ANSWER)
-    hints = (into, run.fn, run.host.outbound)
+    hints = (into, run.fn, run.runtime.outbound)
     if call.has_result and (record := durable_calls.recall(run, parsed)):
         # If a deploy has changed the type, the answer is read again.
         with contextlib.suppress(A2AError, TypeError, UnreadableError):
             return convert(load(record.value, record.typed, (), hints), into)
-    asked = OwnQuestion(stable_id(run.journal.subject.task_id, key), question, into)
+    asked = OwnQuestion(stable_id(run.writer.subject.task_id, key), question, into)
     refused, until = None, None
     while True:
-        message = asked.message(run.journal.subject, refused)
+        message = asked.message(run.writer.subject, refused)
         wait = Wait(call=call, key=key, until=until, question=message, patience=timeout)
         answer = await _answer_to(run, wait)
         if answer is None:
             raise TimeoutError(f"No answer came to {key.name!r} within {timeout} s")
         try:
-            value = asked.read(message, answer, run.past.questions, run.host.outbound)
+            value = asked.read(message, answer, run.recorded.questions, run.runtime.outbound)
             break
         except AnswerRefused as refusal:
             refused = refusal
             key, until = key._replace(attempt=key.attempt + 1), wait.until
     keep_files(value, message.message_id)
-    call.over_at = run.past.answered_at.get(message.message_id, 0)
+    call.over_at = run.recorded.answered_at.get(message.message_id, 0)
     if not (into in _READ_ALIKE_EVERY_TIME or core(into) is Message or is_files(into)):
         # What cannot be recorded, or is secret, is read from the answer again.
         with contextlib.suppress(TypeError):
             if not (dumped := dump(value)).secrets:
-                now = run.host.clock()
+                now = run.runtime.clock()
                 call.record = Record(key=parsed, at=now, value=dumped.json, typed=dumped.typed)
     return value
 
@@ -85,15 +85,15 @@ async def _answer_to(run: Run, wait: Wait) -> Message | None:
         wait.question.message_id, wait.until = record.value, record.until
     question_id = wait.question.message_id
     expiry = wait.key._replace(kind="expiry")
-    if expiry in run.past.records:
+    if expiry in run.recorded.records:
         wait.call.over_at = wait.until or 0
-    elif question_id not in run.past.answers:
+    elif question_id not in run.recorded.answers:
         try:
             await durable_calls.wait_for(run, wait)
         finally:
             # Answered, expired or given up by the skill: in no case does the question stay open.
             run.withdraw(wait.question)
-        if question_id not in run.past.answers:
-            await durable_calls.commit(run, Record(key=expiry, at=run.host.clock()))
+        if question_id not in run.recorded.answers:
+            await durable_calls.commit(run, Record(key=expiry, at=run.runtime.clock()))
     # An answer that was committed while the expiry was on its way to the store has won.
-    return run.past.answers.get(question_id)
+    return run.recorded.answers.get(question_id)

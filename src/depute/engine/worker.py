@@ -1,4 +1,4 @@
-"""Decides which tasks run in this process: new ones, due ones, and those of dead runners."""
+"""Decides which tasks run in this process: new ones, due ones, and those of dead workers."""
 
 import asyncio
 import contextlib
@@ -8,8 +8,8 @@ from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
 from depute import tracing
-from depute.engine.authorization.grants import veil_for
-from depute.engine.authorization.redaction import Redactor, current_veil
+from depute.engine.authorization.grants import redactor_for
+from depute.engine.authorization.redaction import Redactor, current_redactor
 from depute.engine.errors import Fail, conceal, log
 from depute.engine.invocation import Arguments, invoke, with_context
 from depute.engine.limits import SMALL_BYTES, MemoryBudget
@@ -48,20 +48,20 @@ from depute.store.interface import (
 from depute.store.secrets import Secret
 
 _POLL_SECONDS = 0.1
-_MOST_CLAIMS = 100
+_MAX_CLAIMS = 100
 # After an outage every lease may have lapsed. Their holders get this long to renew them.
-_AMNESTY_SECONDS = 4.0
+_TAKEOVER_GRACE_SECONDS = 4.0
 
 
 class Worker:
     """`held` has the id of each task under this process's lease, with its run once that exists."""
 
-    def __init__(self, host: Runtime, held: dict[str, Run | None]) -> None:
+    def __init__(self, runtime: Runtime, held: dict[str, Run | None]) -> None:
         self.draining = False
-        self._host = host
+        self._runtime = runtime
         self.held = held
-        self._bodies = MemoryBudget(host.settings.max_buffered)
-        self._paused = PausedTasks(host)
+        self._memory = MemoryBudget(runtime.settings.max_buffered)
+        self._paused = PausedTasks(runtime)
         self._supervisors: set[asyncio.Task[None]] = set()
         # Whether due tasks may be waiting for a place, so that a new one must not go before them.
         self._backlog = False
@@ -69,10 +69,10 @@ class Worker:
         self._reserved = 0
         self._claiming = asyncio.Lock()
         self._joining_queue = 0
-        failing = host.failing_pollers
+        failing = runtime.failing_pollers
         self._poller = Poller("task", self._poll, _POLL_SECONDS, failing)
-        self._suspects = Suspects(host, self._is_unproven)
-        self._recovery = Recovery(host, self._suspects, self._poller.wake)
+        self._suspects = Suspects(runtime, self._is_unproven)
+        self._recovery = Recovery(runtime, self._suspects, self._poller.wake)
         self._recovery_poller = Poller("recovery", self._recovery.look, LOOK_SECONDS, failing)
         self._heard_at = time.monotonic()
         # During an outage: goes off when the leases can no longer be counted on.
@@ -84,11 +84,11 @@ class Worker:
         self._dropped: set[str] = set()
 
     async def start(self) -> None:
-        host = self._host
-        for agent, skill, count in await host.store.stranded(host.agent_id, host.skills):
+        runtime = self._runtime
+        for agent, skill, count in await runtime.store.stranded(runtime.agent_id, runtime.skills):
             whose = f"the skill {skill!r}" if skill else f"an agent with the id {agent!r}"
             log.warning("%d stored task(s) wait for %s, which this is not serving.", count, whose)
-        host.store.listen(self._hear)
+        runtime.store.listen(self._hear)
         # First, so that a task which may have killed the last server gets to run by itself.
         with contextlib.suppress(UnavailableError):
             await self._recovery.look()
@@ -97,7 +97,7 @@ class Worker:
 
     def _is_unproven(self, task_id: str) -> bool:
         run = self.held.get(task_id)
-        return task_id in self.held and not (run and run.journal.has_progressed)
+        return task_id in self.held and not (run and run.writer.has_progressed)
 
     async def create(
         self,
@@ -110,10 +110,10 @@ class Worker:
         """Make a task, and run or queue it. Gives its first commit, or `None` for a taken key."""
         task = opening[0].task
         assert task
-        host, settings = self._host, self._host.settings
+        runtime, settings = self._runtime, self._runtime.settings
         kept, secret = None, None
         if dumped := record_input(skill, arguments):
-            kept, secret = storage.keep_input(host, task.id, dumped, task.history[0])
+            kept, secret = storage.keep_input(runtime, task.id, dumped, task.history[0])
         parsed = [Entry(input=kept)] if kept else []
         if self._reserved and len(self.held) + self._reserved >= settings.max_running:
             # A place that the claim leaves free must not be missed.
@@ -126,14 +126,14 @@ class Worker:
         if full or self._suspects.has_isolated or (self._backlog and settings.max_queued):
             return await self._queue(task.id, new, opening + parsed, message_key, secret)
         subject = Subject(task.id, task.context_id)
-        journal = LogWriter(host, subject, task.status, Fence(FIRST_EPOCH, 0), Redactor())
-        journal.new, journal.message_key = new, message_key
+        writer = LogWriter(runtime, subject, task.status, Fence(FIRST_EPOCH, 0), Redactor())
+        writer.new, writer.message_key = new, message_key
         for entry in opening:
-            journal.append(entry)
-        if journal.size > SMALL_BYTES:  # a run keeps its message after the request has ended
-            self._bodies.hold(task.id, journal.size)
-        past = ReplayState(task.history[0], opening[-1].origin)
-        run = Run(host, journal, past, skill, resume=skill.resume, timeout=skill.timeout)
+            writer.append(entry)
+        if writer.size > SMALL_BYTES:  # a run keeps its message after the request has ended
+            self._memory.hold(task.id, writer.size)
+        recorded = ReplayState(task.history[0], opening[-1].origin)
+        run = Run(runtime, writer, recorded, skill, resume=skill.resume, timeout=skill.timeout)
         run.input = (parsed[0], secret) if parsed else None
         run.created = asyncio.get_running_loop().create_future()
         self.held[task.id] = run
@@ -148,15 +148,18 @@ class Worker:
         message_key: bytes | None,
         secret: Secret | None,
     ) -> Segment | None:
-        host = self._host
-        if await host.store.queued(host.agent_id) + self._joining_queue >= host.settings.max_queued:
+        runtime = self._runtime
+        if (
+            await runtime.store.queued(runtime.agent_id) + self._joining_queue
+            >= runtime.settings.max_queued
+        ):
             raise self.busy()
         change = change_of(task_id, opening)
         change.new, change.message_key, change.secret = new, message_key, secret
         change.release, change.due = True, new.created_at
         self._joining_queue += 1
         try:
-            seq = await host.store.write(change)
+            seq = await runtime.store.write(change)
         finally:
             self._joining_queue -= 1
         self._backlog = True
@@ -164,7 +167,7 @@ class Worker:
         return None if seq is None else Segment(seq, change.entries)
 
     def busy(self) -> UnavailableError:
-        settings = self._host.settings
+        settings = self._runtime.settings
         return UnavailableError(
             f"The agent is busy: {settings.max_running} tasks are running (max_running), and the "
             f"queue of {settings.max_queued} is full (max_queued). Try again later."
@@ -178,7 +181,7 @@ class Worker:
 
     def _hear(self, grown: list[str], is_due: bool) -> None:
         for task_id in grown:
-            self._host.feeds.hint(task_id)
+            self._runtime.notifier.hint(task_id)
             if run := self.held.get(task_id):
                 run.notice()
         if is_due:
@@ -186,7 +189,7 @@ class Worker:
 
     async def _poll(self) -> None:
         try:
-            await self.take_up()
+            await self.claim_due()
             await self._hear_others()
         except OutageError:
             self._note_outage()
@@ -200,38 +203,38 @@ class Worker:
         if self._lapse is None:
             log.warning("Tasks wait until the store is back.")
             # Leases are renewed when a quarter has run.
-            left = self._heard_at + self._host.settings.lease * 3 / 4 - time.monotonic()
+            left = self._heard_at + self._runtime.settings.lease * 3 / 4 - time.monotonic()
             # A query also times out if this process was held up, so it gets another try.
             left = max(left, 2 * RETRY_SECONDS)
             self._lapse = asyncio.get_running_loop().call_later(left, self._give_way)
 
     def _give_way(self) -> None:
-        if not self._host.store.is_local:
+        if not self._runtime.store.is_local:
             for run in filter(None, self.held.values()):
                 run.yield_lease()
-        self._host.feeds.fail_all("The task store is away")
+        self._runtime.notifier.fail_all("The task store is away")
 
     def _end_outage(self) -> None:
         if self._lapse:
             log.warning("The task store is back.")
             self._lapse.cancel()
             self._lapse = None
-            amnesty = min(self._host.settings.lease, _AMNESTY_SECONDS)
-            self._no_takeover_until = time.monotonic() + amnesty
+            takeover_grace = min(self._runtime.settings.lease, _TAKEOVER_GRACE_SECONDS)
+            self._no_takeover_until = time.monotonic() + takeover_grace
 
     async def _release_strays(self) -> None:
-        """Hand back what a commit or a claim of unknown outcome leased, before it is a death."""
-        host, running = self._host, set(self.held)
+        """Hand back what a commit or a claim of unknown outcome leased, before it is a crash."""
+        runtime, running = self._runtime, set(self.held)
         self._has_strays = False
-        leased = await host.store.leased(host.agent_id)
+        leased = await runtime.store.leased(runtime.agent_id)
         self._dropped &= leased.keys()
         for task_id in leased.keys() - running - self.held.keys() - self._dropped:
             fence = leased[task_id]
-            await host.store.write(
-                Change(task_id=task_id, fence=fence, release=True, due=host.clock())
+            await runtime.store.write(
+                Change(task_id=task_id, fence=fence, release=True, due=runtime.clock())
             )
 
-    async def take_up(self) -> None:
+    async def claim_due(self) -> None:
         """Start the tasks that are due, as far as there are places."""
         async with self._claiming:
             if self._has_strays:
@@ -239,8 +242,8 @@ class Worker:
             await self._claim()
 
     async def _claim(self) -> None:
-        host = self._host
-        places = min(host.settings.max_running - len(self.held), _MOST_CLAIMS)
+        runtime = self._runtime
+        places = min(runtime.settings.max_running - len(self.held), _MAX_CLAIMS)
         if places <= 0 or self.draining or self._suspects.blocks_others:
             # An answer or a timer may have made a task due, which only a claim can tell.
             self._backlog = True
@@ -251,7 +254,7 @@ class Worker:
             rows = await self._recovery.claim(places) if may_take_over else []
             has_taken_over = bool(rows)
             rows = rows or await self._paused.claim(places)
-            rows = rows or await host.store.claim(host.agent_id, host.skills, places)
+            rows = rows or await runtime.store.claim(runtime.agent_id, runtime.skills, places)
             if rows and self._suspects.has_isolated:
                 await self._suspects.end_isolation()
         finally:
@@ -265,68 +268,71 @@ class Worker:
             self._supervise(row.id, self._resume(row))
 
     async def _hear_others(self) -> None:
-        feeds = self._host.feeds
-        if not (self.held or feeds.followers):
+        notifier = self._runtime.notifier
+        if not (self.held or notifier.subscriptions):
             return
-        heads = await self._host.store.heads(lambda: [*self.held, *feeds.followers])
+        heads = await self._runtime.store.heads(lambda: [*self.held, *notifier.subscriptions])
         for task_id, head in heads.items():
-            feeds.advance(task_id, head.seq)
-            if (run := self.held.get(task_id)) and run.journal.fence != head:
+            notifier.advance(task_id, head.seq)
+            if (run := self.held.get(task_id)) and run.writer.fence != head:
                 run.notice()
 
     async def _resume(self, row: Row) -> None:
-        host = self._host
-        log_context.set((host.agent_id, row.id, row.context_id))
-        skill = host.skills[row.skill]
+        runtime = self._runtime
+        log_context.set((runtime.agent_id, row.id, row.context_id))
+        skill = runtime.skills[row.skill]
         failure = _reason_not_to_run(row, skill, self._suspects.is_guilty(row.id))
-        past = await read_replay_state(host.store, row.id, row.seq)
-        if row.deaths:
-            host.tally.takeover()
-            past.has_crashed = True
-            _log_takeover(row, past, failure)
+        recorded = await read_replay_state(runtime.store, row.id, row.seq)
+        if row.crashes:
+            runtime.counters.takeover()
+            recorded.has_crashed = True
+            _log_takeover(row, recorded, failure)
         status = decode(row.status.json, TaskStatus)
-        subject, veil = Subject(row.id, row.context_id), await veil_for(host, row.id, past)
-        journal = LogWriter(host, subject, status, Fence(row.epoch, row.seq), veil)
-        if await stays_paused(host, journal, past.pauses):
+        subject, redactor = (
+            Subject(row.id, row.context_id),
+            await redactor_for(runtime, row.id, recorded),
+        )
+        writer = LogWriter(runtime, subject, status, Fence(row.epoch, row.seq), redactor)
+        if await stays_paused(runtime, writer, recorded.pauses):
             return
         # Only what has been recorded can need cleaning up after.
-        is_over = journal.ended and (not past.calls or FINISHED in past.notes)
+        is_over = writer.ended and (not recorded.calls or FINISHED in recorded.notes)
         if failure or self.draining or is_over:
-            no_past = ReplayState(past.message, past.origin)
-            run = Run(host, journal, no_past, skill, resume=True, timeout=None)
+            nothing_recorded = ReplayState(recorded.message, recorded.origin)
+            run = Run(runtime, writer, nothing_recorded, skill, resume=True, timeout=None)
             if self.draining:
                 run.stop()
             await _carry_out(run, skill, lambda: _fail(failure))
             return
-        run = Run(host, journal, past, skill, resume=skill.resume, timeout=skill.timeout)
+        run = Run(runtime, writer, recorded, skill, resume=skill.resume, timeout=skill.timeout)
         self.held[row.id] = run
         # Whatever was written between the claim and now found no run to tell.
         run.notice()
-        if row.deaths >= MAX_CRASHES:
-            await _carry_out(run, skill, lambda: _pause_unproven(run, row.deaths))
+        if row.crashes >= MAX_CRASHES:
+            await _carry_out(run, skill, lambda: _pause_unproven(run, row.crashes))
             return
         await self._execute(run, skill, row.scope, row.created_at, None)
 
     async def _execute(
         self, run: Run, skill: Skill, scope: Scope, created_at: float, arguments: Arguments | None
     ) -> None:
-        host, past = self._host, run.past
-        log_context.set((host.agent_id, *run.journal.subject))
-        current_veil.set(run.journal.veil)
+        runtime, recorded = self._runtime, run.recorded
+        log_context.set((runtime.agent_id, *run.writer.subject))
+        current_redactor.set(run.writer.redactor)
         # In a test, the code that has this run taken up may be inside another task's step.
         current_try.set(None)
 
         async def call_skill() -> None:
             given = await _input_of(run, skill) if arguments is None else arguments
-            context = (host, scope, past.message, past.origin, created_at, run)
+            context = (runtime, scope, recorded.message, recorded.origin, created_at, run)
             await invoke(run, skill, with_context(skill, given, *context))
 
         try:
             await _carry_out(run, skill, call_skill)
         except RefusedError as error:
-            if run.journal.new:
+            if run.writer.new:
                 raise
-            await pause_unwritable(host, run.journal, error.message)
+            await pause_unwritable(runtime, run.writer, error.message)
         if run.due is not None:
             self._poller.wake()
 
@@ -343,16 +349,16 @@ class Worker:
             run = self.held[task_id]
             if isinstance(error, OutageError):
                 self._has_strays = True
-            elif not (run and run.journal.new):
+            elif not (run and run.writer.new):
                 self._dropped.add(task_id)
             if not isinstance(error, UnavailableError | InvalidParamsError):
                 error = InternalError(conceal(error, f"The runner of task {task_id}"))
             if run and run.created and not run.created.done():
                 run.created.set_exception(error)
-            self._host.feeds.fail(task_id, str(error))
+            self._runtime.notifier.fail(task_id, str(error))
         finally:
             del self.held[task_id]
-            self._bodies.release(task_id)
+            self._memory.release(task_id)
             self._supervisors.discard(asyncio.current_task())
             if self._backlog:
                 self._poller.wake()
@@ -362,8 +368,8 @@ class Worker:
         self.draining = True
         for run in filter(None, self.held.values()):
             run.drain()
-        await self._wait_for_runs(self._host.settings.grace)
-        # What a claim under way takes must be released too, or it would count as a death.
+        await self._wait_for_runs(self._runtime.settings.grace)
+        # What a claim under way takes must be released too, or it would count as a crash.
         async with self._claiming:
             for run in filter(None, self.held.values()):
                 run.stop()
@@ -391,11 +397,11 @@ def _carry_out(run: Run, skill: Skill, work: Callable[[], Awaitable[None]]) -> A
     return traced.execute(tracer, run, skill.id, work) if tracer else run.execute(work)
 
 
-def _log_takeover(row: Row, past: ReplayState, failure: str) -> None:
-    last = next(reversed(past.records), None)
+def _log_takeover(row: Row, recorded: ReplayState, failure: str) -> None:
+    last = next(reversed(recorded.records), None)
     log.warning(
         "Task %s of the skill %r is taken over after a crash (%d in a row), %s.%s",
-        *(row.id, row.skill, row.deaths),
+        *(row.id, row.skill, row.crashes),
         f"with its last record that of the {describe(last)}" if last else "before its first record",
         failure and f" It fails: {failure}",
     )
@@ -403,8 +409,8 @@ def _log_takeover(row: Row, past: ReplayState, failure: str) -> None:
 
 def _reason_not_to_run(row: Row, skill: Skill, is_guilty: bool) -> str:
     if is_guilty:
-        return f"The server died {row.deaths} times in a row while running this task."
-    if row.deaths and not skill.resume and row.status.state is not TaskState.SUBMITTED:
+        return f"The server died {row.crashes} times in a row while running this task."
+    if row.crashes and not skill.resume and row.status.state is not TaskState.SUBMITTED:
         return "The server died while running this task, and this skill is never run twice."
     return ""
 
@@ -419,9 +425,11 @@ async def _pause_unproven(run: Run, crashes: int) -> None:
 
 async def _input_of(run: Run, skill: Skill) -> Arguments:
     """The arguments of a task that has run or been queued before."""
-    host, past = run.host, run.past
+    runtime, recorded = run.runtime, run.recorded
     try:
-        dumped = await storage.restore_input(host, past.input) if past.input else None
-        return restore_input(skill, dumped, past.message, host.outbound, accept=past.is_accepted)
+        dumped = await storage.restore_input(runtime, recorded.input) if recorded.input else None
+        return restore_input(
+            skill, dumped, recorded.message, runtime.outbound, accept=recorded.is_accepted
+        )
     except UnreadableError as misfit:
         run.pause(f"The skill has changed, and the task's input no longer fits. {misfit}")

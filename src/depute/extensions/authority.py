@@ -34,23 +34,23 @@ def judges_for(policies: list["Trust"], settings: Settings, store: Store) -> lis
         return []
     from depute.trust.authority.judge import Judge
 
-    return [Judge(each, settings, store.shelf) for each in policies]
+    return [Judge(each, settings, store.key_values) for each in policies]
 
 
-async def lapse(host: Runtime, authority: Authority) -> str | None:
+async def lapse(runtime: Runtime, authority: Authority) -> str | None:
     """Why the chain no longer counts, if it does not. `UnavailableError` if none can tell."""
-    judge = next((each for each in host.judges if each.knows(authority)), None)
+    judge = next((each for each in runtime.judges if each.knows(authority)), None)
     if judge is None:
         return "The principal that this task acts for is no longer trusted."
     try:
-        await judge.review(authority, host.clock())
+        await judge.review(authority, runtime.clock())
     except UnauthenticatedError as refusal:
         return refusal.message
     return None
 
 
 async def watch(
-    host: Runtime,
+    runtime: Runtime,
     authority: Authority,
     on_lapse: Callable[[str], None],
     on_doubt: Callable[[], None],
@@ -58,7 +58,7 @@ async def watch(
     while True:
         await asyncio.sleep(_LOOK_SECONDS)
         try:
-            if why := await lapse(host, authority):
+            if why := await lapse(runtime, authority):
                 return on_lapse(why)
         except UnavailableError:
             on_doubt()
@@ -66,10 +66,10 @@ async def watch(
             return on_lapse(conceal(error, "Checking a task's authority"))
 
 
-async def chain_for(run: Run, remote: Client, errand: DelegationRequest) -> str:
+async def chain_for(run: Run, remote: Client, request: DelegationRequest) -> str:
     """The task's chain, or a new one, with a link for the delegate. `SetupError` says why not."""
-    assert errand.scopes is not None
-    if run.host.signer is None:
+    assert request.scopes is not None
+    if run.runtime.signer is None:
         raise SetupError("Passing authority on needs the agent's own key: give --signing-key.")
     connection = remote._connection
     if connection._vetting is None:
@@ -84,19 +84,23 @@ async def chain_for(run: Run, remote: Client, errand: DelegationRequest) -> str:
         raise SetupError("The delegate's card declares no key to grant to.")
     name = card.name[:64] if card.name.isprintable() else None
     # A chain that another key holds is an error: the agent's own authority may reach further.
-    under, now = run.authority, run.host.clock()
-    key = ((under and _own(run.host, under.last.holder)) or run.host.signer).key
-    return str(add_link(key, theirs[0].thumbprint, name, errand.scopes, errand.limits, under, now))
+    under, now = run.authority, run.runtime.clock()
+    key = ((under and _own(run.runtime, under.last.holder)) or run.runtime.signer).key
+    return str(
+        add_link(key, theirs[0].thumbprint, name, request.scopes, request.limits, under, now)
+    )
 
 
-def signer_for(host: Runtime, chain: str) -> Signer | None:
+def signer_for(runtime: Runtime, chain: str) -> Signer | None:
     """Who signs the requests that hand a chain over."""
-    return _own(host, held(chain).last.grantor) or host.signer
+    return _own(runtime, held(chain).last.grantor) or runtime.signer
 
 
-def _own(host: Runtime, thumbprint: str) -> Signer | None:
+def _own(runtime: Runtime, thumbprint: str) -> Signer | None:
     """The agent as one of its keys, which after a rotation need not be the first."""
-    if host.signer is None or host.signer.key.thumbprint == thumbprint:
-        return host.signer
-    keys = (key for key in signing_keys(host.settings.signing_key) if key.thumbprint == thumbprint)
-    return next((Signer(key, card=host.signer.card) for key in keys), None)
+    if runtime.signer is None or runtime.signer.key.thumbprint == thumbprint:
+        return runtime.signer
+    keys = (
+        key for key in signing_keys(runtime.settings.signing_key) if key.thumbprint == thumbprint
+    )
+    return next((Signer(key, card=runtime.signer.card) for key in keys), None)

@@ -1,7 +1,7 @@
 """Gives each ended task its one receipt, adds it to whatever shows that end, and serves the chain.
 
 A receipt is made from the log, after the end is committed, by whoever first needs it. The task's
-runner always does before it lets go of the task, so a crash in between leaves the task due.
+worker always does before it lets go of the task, so a crash in between leaves the task due.
 """
 
 import asyncio
@@ -43,7 +43,7 @@ T = TypeVar("T")
 # How long cards go on showing the head that was last read.
 _FRESH_SECONDS = 1.0
 # A larger task is hashed in a thread, so that it holds up no other.
-_MOST_BYTES_IN_LOOP = 64 * 1024
+_MAX_BYTES_IN_LOOP = 64 * 1024
 
 LARGEST_PAGE = 100
 
@@ -58,7 +58,7 @@ class Receipts:
         clock: Callable[[], float],
     ) -> None:
         self.notary = notary_of(settings.signing_key)
-        self.chain = Chain(store.shelf, agent_id, _constraints(skills), clock)
+        self.chain = Chain(store.key_values, agent_id, _constraints(skills), clock)
         self.evidence_url = f"{settings.url}{EVIDENCE_PATH}"
         # What cards show.
         self.tally = Tally()
@@ -138,7 +138,7 @@ class Receipts:
         link = await self.chain.find(sha256(task_id.encode()))
         if link is None:
             task = (await read_snapshot(self._store, task_id))[0].task()
-            if len(encode(task)) > _MOST_BYTES_IN_LOOP:
+            if len(encode(task)) > _MAX_BYTES_IN_LOOP:
                 draft = await asyncio.to_thread(self._draft, row, task)
             else:
                 draft = self._draft(row, task)
@@ -200,13 +200,13 @@ def _constraints(skills: Mapping[str, Skill]) -> dict[str, Any]:
     return msgspec.json.decode(encode(limits), type=dict)
 
 
-def evidence_routes(settings: Settings, host: Callable[[], Runtime]) -> dict[str, Route]:
+def evidence_routes(settings: Settings, runtime: Callable[[], Runtime]) -> dict[str, Route]:
     notary_of(settings.signing_key)  # so that a lack shows before anything has started
-    return {EVIDENCE_PATH: page(Rule.PUBLIC, lambda request: _evidence(host(), request))}
+    return {EVIDENCE_PATH: page(Rule.PUBLIC, lambda request: _evidence(runtime(), request))}
 
 
-async def _evidence(host: Runtime, request: Request) -> Response:
-    receipts = host.receipts
+async def _evidence(runtime: Runtime, request: Request) -> Response:
+    receipts = runtime.receipts
     assert receipts
     after = _number(request, "after", 0, range(2**53))
     limit = _number(request, "limit", LARGEST_PAGE, range(1, LARGEST_PAGE + 1))

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from depute.auth.caller import identity
 from depute.engine.errors import conceal
-from depute.engine.outages import patiently
+from depute.engine.outages import retry_on_outage
 from depute.engine.run import Run
 from depute.engine.runtime import Runtime
 from depute.engine.service import RequestInfo, Service, Stream
@@ -52,15 +52,17 @@ class _Opened(NamedTuple):
     key_message: bytes
 
 
-async def own_party(host: Runtime) -> Party:
-    return Party.restored(await _kept(host, "party", lambda: Party.new().saved()))
+async def own_party(runtime: Runtime) -> Party:
+    return Party.restored(await _kept(runtime, "party", lambda: Party.new().saved()))
 
 
 @contextlib.asynccontextmanager
 async def delegating(run: Run) -> AsyncIterator[None]:
     """Seal with the agent's own secret, so that any replica finds the delegated task again."""
     with run.activity.step():
-        secret = await patiently(_kept, run.host, "delegator", lambda: os.urandom(KEY_BYTES))
+        secret = await retry_on_outage(
+            _kept, run.runtime, "delegator", lambda: os.urandom(KEY_BYTES)
+        )
     token = delegator.set(secret)
     try:
         yield
@@ -68,23 +70,25 @@ async def delegating(run: Run) -> AsyncIterator[None]:
         delegator.reset(token)
 
 
-async def _kept(host: Runtime, kind: str, make: Callable[[], bytes]) -> bytes:
-    name = f"{kind}/{hashlib.sha256(host.agent_id.encode()).hexdigest()}"
-    return await get_or_create(host.keys, host.store.shelf, name, make)
+async def _kept(runtime: Runtime, kind: str, make: Callable[[], bytes]) -> bytes:
+    name = f"{kind}/{hashlib.sha256(runtime.agent_id.encode()).hexdigest()}"
+    return await get_or_create(runtime.keys, runtime.store.key_values, name, make)
 
 
 class SealedService(Service):
     def __init__(
         self,
-        host: Runtime,
-        runner: Worker,
+        runtime: Runtime,
+        worker: Worker,
         configs: PushConfigs,
         extensions: Sequence[AgentExtension],
         own: Party,
         is_required: bool,
     ) -> None:
-        super().__init__(host, runner, configs, [*extensions, AgentExtension(uri=SEALED)])
-        self._sessions = Sessions(own, host.agent_id, host.store.shelf, host.keys, host.clock)
+        super().__init__(runtime, worker, configs, [*extensions, AgentExtension(uri=SEALED)])
+        self._sessions = Sessions(
+            own, runtime.agent_id, runtime.store.key_values, runtime.keys, runtime.clock
+        )
         self._is_required = is_required
         self.sealing = AgentExtension(
             uri=SEALED,
@@ -174,7 +178,7 @@ class SealedService(Service):
         self, opened: _Opened, outer: Any, streams: bool
     ) -> tuple[Operation, m.Model, RequestInfo]:
         """The request inside, held to the limits of a clear one."""
-        settings, call = self._host.settings, opened.call
+        settings, call = self._runtime.settings, opened.call
         line, _, body = opened.plain.partition(b"\n")
         if protojson.has_more_objects(opened.plain, (most := settings.max_objects) + 1):
             raise e.InvalidRequestError(

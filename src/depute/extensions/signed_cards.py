@@ -21,7 +21,7 @@ from depute.trust.identity.certificates import Certificate, check_time
 from depute.trust.identity.tokens import workload_token
 from depute.trust.keys import JWKS_PATH, key_set, signing_keys
 from depute.trust.requests.declared import declaration
-from depute.trust.signatures import MOST_SIGNATURES, check_unexpired, sign
+from depute.trust.signatures import MAX_SIGNATURES, check_unexpired, sign
 
 log = logging.getLogger("depute")
 
@@ -36,8 +36,8 @@ class CardSigner:
                 "Host header would choose the address that gets signed."
             )
         self._keys = signing_keys(settings.signing_key)
-        if 2 * len(self._keys) > MOST_SIGNATURES:
-            raise SetupError(f"--signing-key takes at most {MOST_SIGNATURES // 2} keys.")
+        if 2 * len(self._keys) > MAX_SIGNATURES:
+            raise SetupError(f"--signing-key takes at most {MAX_SIGNATURES // 2} keys.")
         check_unexpired(self._keys)
         self.extension = declaration(self._keys)
         self._jku = settings.url + JWKS_PATH

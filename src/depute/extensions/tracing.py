@@ -21,8 +21,8 @@ async def execute(
     tracer: "Tracer", run: Run, skill_id: str, skill: Callable[[], Awaitable[None]]
 ) -> None:
     """`run.execute(skill)`, in the trace that is stored with the task."""
-    journal, past = run.journal, run.past
-    was_open, failure = not journal.ended, ("", "")
+    writer, recorded = run.writer, run.recorded
+    was_open, failure = not writer.ended, ("", "")
 
     async def watched() -> None:
         nonlocal failure
@@ -33,18 +33,18 @@ async def execute(
             raise
 
     def has_credentials() -> bool:
-        return bool(journal.veil.credentials)
+        return bool(writer.redactor.credentials)
 
-    stored = past.origin.trace or {}
+    stored = recorded.origin.trace or {}
     with tracer.run(
-        log_context.get(), skill_id, stored, past.answer_trace, has_credentials
+        log_context.get(), skill_id, stored, recorded.answer_trace, has_credentials
     ) as span:
-        span.set_attribute("depute.run.resumed", journal.new is None)
+        span.set_attribute("depute.run.resumed", writer.new is None)
         await run.execute(watched)
         span.set_attribute("depute.run.ending", run.state.value)
-        if journal.ended:
-            span.set_attribute("a2a.task.state", journal.status.state.value)
-        if was_open and journal.status.state is TaskState.FAILED:
+        if writer.ended:
+            span.set_attribute("a2a.task.state", writer.status.state.value)
+        if was_open and writer.status.state is TaskState.FAILED:
             tracer.fail(span, failure[0] or TaskState.FAILED.value, failure[1])
 
 

@@ -43,8 +43,8 @@ SCHEMA: dict[str, Any] = {
 
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
 # Some providers refuse a tool whose description is longer.
-_LONGEST_DESCRIPTION = 1024
-_LONGEST_RESULT = 50_000
+_MAX_DESCRIPTION = 1024
+_MAX_RESULT = 50_000
 _CARD_SECONDS, _CANCEL_SECONDS = 30, 5
 # What a model is given as `task_id` names the question too, so that it cannot leave that out.
 _QUESTION = "#question="
@@ -119,7 +119,7 @@ def _description(card: AgentCard) -> str:
     )
     for skill in card.skills:
         more = f" Skill: {quoted(f'{skill.name}: {skill.description}', 160)}."
-        if len(text) + len(more) > _LONGEST_DESCRIPTION:
+        if len(text) + len(more) > _MAX_DESCRIPTION:
             break
         text += more
     return text
@@ -207,7 +207,7 @@ def _groups(artifact: Artifact) -> list[list[Part]]:
 
 def _shown(groups: list[list[Part]]) -> str:
     text = "\n".join("".join(map(_part, parts)).strip("\n") for parts in groups)
-    return _cut(text, _LONGEST_RESULT)
+    return _cut(text, _MAX_RESULT)
 
 
 def _part(part: Part) -> str:
@@ -221,5 +221,5 @@ def _part(part: Part) -> str:
     if is_text(part.filename, part.media_type):
         with contextlib.suppress(DeputeError):
             text = decode(part.raw, part.filename, part.media_type)
-            return f"\n[{file}]\n{text[:_LONGEST_RESULT]}\n"
+            return f"\n[{file}]\n{text[:_MAX_RESULT]}\n"
     return f"\n[{file}, {len(part.raw)} bytes]\n"

@@ -13,7 +13,7 @@ from depute.protocol.errors import quoted
 # uvicorn closes its own after 5.
 IDLE_SECONDS = 4.0
 # aiohttp's default, 8,190, takes a reply with a long cookie or policy for a broken one.
-_LONGEST_HEADER = 64 * 1024
+_MAX_HEADER = 64 * 1024
 
 
 def open_session(
@@ -27,7 +27,7 @@ def open_session(
         cookie_jar=DummyCookieJar(),
         trust_env=False,
         timeout=timeout,
-        max_field_size=_LONGEST_HEADER,
+        max_field_size=_MAX_HEADER,
     )
 
 

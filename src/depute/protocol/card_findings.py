@@ -14,7 +14,7 @@ from depute.protocol.model import Model
 
 M = TypeVar("M", bound=Model)
 
-_MOST_FINDINGS = 200
+_MAX_FINDINGS = 200
 _CAMEL_CASE = {
     snake: camel
     for model in Model.__subclasses__()
@@ -65,13 +65,11 @@ class Place(NamedTuple):
 
     @property
     def is_full(self) -> bool:
-        return len(self.findings) > _MOST_FINDINGS
+        return len(self.findings) > _MAX_FINDINGS
 
     def note(self, message: str) -> None:
-        if len(self.findings) == _MOST_FINDINGS:
-            self.findings.append(
-                Finding("", f"Only the first {_MOST_FINDINGS} findings are shown.")
-            )
+        if len(self.findings) == _MAX_FINDINGS:
+            self.findings.append(Finding("", f"Only the first {_MAX_FINDINGS} findings are shown."))
         elif not self.is_full:
             self.findings.append(Finding(self.path, message))
 

@@ -7,7 +7,7 @@ from depute.protocol.model import Role
 from depute.protocol.requests import SendMessageRequest
 
 # Context ids are chosen by callers, and are indexed.
-LONGEST_ID = 255
+MAX_ID = 255
 # A smaller document is read quickly, whatever it holds.
 _LARGE_BYTES = 256 * 1024
 
@@ -48,8 +48,8 @@ def check_send(request: SendMessageRequest, max_parts: int) -> None:
     _check_parts(len(message.parts), max_parts)
     if len(message.reference_task_ids) > max_parts:
         raise _invalid("message.referenceTaskIds", f"At most {max_parts} are allowed (max_parts)")
-    if len(message.context_id) > LONGEST_ID:
-        raise _invalid("message.contextId", f"At most {LONGEST_ID} characters are allowed")
+    if len(message.context_id) > MAX_ID:
+        raise _invalid("message.contextId", f"At most {MAX_ID} characters are allowed")
     if request.configuration:
         check_history_length(request.configuration.history_length, "configuration.historyLength")
 

@@ -5,9 +5,9 @@ from urllib.parse import urlsplit
 
 from depute.protocol.errors import InvalidParamsError
 from depute.protocol.requests import TaskPushNotificationConfig
-from depute.protocol.validation import LONGEST_ID
+from depute.protocol.validation import MAX_ID
 
-_LONGEST = 8192
+_MAX_LENGTH = 8192
 # RFC 9110, 11.1.
 _SCHEME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]{1,64}")
 _HOST = re.compile(r"[\w.:%-]{1,253}")
@@ -28,8 +28,8 @@ def origin_of(url: str) -> str:
 
 def _problems(config: TaskPushNotificationConfig) -> dict[str, str]:
     problems = {"url": _url_problem(config.url), "token": _header_problem(config.token)}
-    if len(config.id) > LONGEST_ID or "/" in config.id or not config.id.isprintable():
-        problems["id"] = f"At most {LONGEST_ID} printable characters are allowed, and no slash"
+    if len(config.id) > MAX_ID or "/" in config.id or not config.id.isprintable():
+        problems["id"] = f"At most {MAX_ID} printable characters are allowed, and no slash"
     if login := config.authentication:
         if (login.scheme or login.credentials) and not _SCHEME.fullmatch(login.scheme):
             problems["authentication.scheme"] = "Must be one word, such as Bearer or Basic"
@@ -40,8 +40,8 @@ def _problems(config: TaskPushNotificationConfig) -> dict[str, str]:
 def _url_problem(url: str) -> str:
     if not url:
         return "This field is required"
-    if len(url) > _LONGEST:
-        return f"At most {_LONGEST} characters are allowed"
+    if len(url) > _MAX_LENGTH:
+        return f"At most {_MAX_LENGTH} characters are allowed"
     if not url.isprintable() or " " in url or "\\" in url:
         return "Spaces, backslashes and control characters must be percent-encoded"
     try:
@@ -57,8 +57,8 @@ def _url_problem(url: str) -> str:
 
 
 def _header_problem(value: str) -> str:
-    if len(value) > _LONGEST:
-        return f"At most {_LONGEST} characters are allowed"
+    if len(value) > _MAX_LENGTH:
+        return f"At most {_MAX_LENGTH} characters are allowed"
     if not (value.isascii() and value.isprintable()) or value != value.strip():
         return "Must fit in an HTTP header: printable ASCII, with no space or line end around it"
     return ""

@@ -53,7 +53,7 @@ class RegistryApp:
         largest = min(settings.max_body, 2 * LARGEST_CARD)
         self.settings = dataclasses.replace(settings, max_body=largest)
         self._server = server
-        self._door = Admission(server.auth, settings)
+        self._admission = Admission(server.auth, settings)
         # What needs no credentials. Everything else passes the door.
         self._routes: dict[str, Route] = {
             "/healthz": page(Rule.PROBE, healthz),
@@ -87,14 +87,14 @@ class RegistryApp:
         host, route = exchange.header(b"host"), self._routes.get(path)
         if route and exchange.scope["method"] in route.verbs:
             if route.rule is not Rule.PROBE:
-                self._door.check_address(
+                self._admission.check_address(
                     host, exchange.origin, exchange.peer, exchange.proxy_sign()
                 )
             await route.handler(exchange)
         elif self._console and f"{path}/".startswith("/console/"):
             await self._console.answer(exchange)
         else:
-            exchange.caller = await self._door.enter(
+            exchange.caller = await self._admission.enter(
                 exchange.presented, host, exchange.origin, exchange.peer, exchange.proxy_sign()
             )
             await self.running().answer(exchange, path.rstrip("/"))
@@ -120,13 +120,13 @@ class RegistryApp:
                 settings.store, LeaseHolder(new_id(), settings.lease, list, time.time)
             )
             stack.push_async_callback(store.close)
-            self._door.shelf = store.shelf
-            examiner = Examiner(server.trust, settings.allow_outbound, store.shelf)
+            self._admission.key_values = store.key_values
+            examiner = Examiner(server.trust, settings.allow_outbound, store.key_values)
             stack.push_async_callback(examiner.close)
-            roll = Roll(store.shelf, await asyncio.to_thread(_ranker, server))
+            roll = Roll(store.key_values, await asyncio.to_thread(_ranker, server))
             await roll.catch_up()
             registrar = Registrar(server, roll, examiner)
-            upkeep = asyncio.create_task(Upkeep(registrar, store.shelf, outbound).run())
+            upkeep = asyncio.create_task(Upkeep(registrar, store.key_values, outbound).run())
             stack.push_async_callback(partial(asyncio.wait, [upkeep]))
             stack.callback(upkeep.cancel)
             self._operations = Operations(registrar, settings.url)

@@ -14,7 +14,7 @@ from depute.net.outbound import Outbound, shown
 from depute.protocol import ard
 
 LARGEST_CATALOG = 16 * 2**20
-_MOST_CATALOGS = 100
+_MAX_CATALOGS = 100
 _FETCH_SECONDS = 30
 _IDENTIFIER = re.compile(r"urn:air:([a-zA-Z0-9.-]+)(:[a-zA-Z0-9._-]{1,100}){1,8}")
 
@@ -36,7 +36,7 @@ async def read_catalog(outbound: Outbound, url: str, most: int) -> tuple[list[Li
     failures: list[str] = []
     waiting: deque[tuple[URL, Any]] = deque([(first, None)])
     seen = {first}
-    for _ in range(_MOST_CATALOGS):
+    for _ in range(_MAX_CATALOGS):
         home, document = waiting.popleft()
         try:
             entries = _entries(home, document or await _fetched(outbound, home))
@@ -53,7 +53,7 @@ async def read_catalog(outbound: Outbound, url: str, most: int) -> tuple[list[Li
         if not waiting or len(agents) > most:
             break
     if waiting or len(agents) > most:
-        failures.append(f"It has more than {most} agents or {_MOST_CATALOGS} catalogs")
+        failures.append(f"It has more than {most} agents or {_MAX_CATALOGS} catalogs")
     return agents[:most], failures
 
 

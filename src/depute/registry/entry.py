@@ -6,9 +6,9 @@ from depute.protocol.card import AgentCard
 from depute.protocol.errors import MethodNotFoundError
 
 LARGEST_CARD = 2**20
-MOST_SKILLS = 1000
-LONGEST_NAME = 1000
-LONGEST_URL = 2000
+MAX_SKILLS = 1000
+MAX_NAME = 1000
+MAX_URL = 2000
 # One fetch may fail during a deploy.
 FAILURES_UNTIL_DOWN = 2
 

@@ -22,9 +22,9 @@ from depute.protocol.card_reader import read_card
 from depute.protocol.errors import DeputeError, InvalidCardError, UntrustedCardError
 from depute.registry.entry import (
     LARGEST_CARD,
-    LONGEST_NAME,
-    LONGEST_URL,
-    MOST_SKILLS,
+    MAX_NAME,
+    MAX_SKILLS,
+    MAX_URL,
     Entry,
     Verdict,
 )
@@ -34,7 +34,7 @@ from depute.trust.identity.tokens import Person, Workload
 from depute.trust.issuers import KeySets
 from depute.trust.policy import Trust
 from depute.trust.revocation import RevocationList, Revocations
-from depute.trust.signatures import MOST_SIGNATURES, Signature
+from depute.trust.signatures import MAX_SIGNATURES, Signature
 from depute.trust.verifying import Verified, examine
 
 _FETCH_SECONDS = 15
@@ -42,13 +42,16 @@ _FETCH_SECONDS = 15
 
 class Examiner:
     def __init__(
-        self, trust: Trust | None, allow_outbound: Iterable[str], shelf: KeyValueStore | None = None
+        self,
+        trust: Trust | None,
+        allow_outbound: Iterable[str],
+        key_values: KeyValueStore | None = None,
     ) -> None:
         self.policy = _digest(trust) if trust else ""
         self._trust = trust
         self._reach = Reach((), allow_outbound, True, LARGEST_CARD)
         self._sets = KeySets(allow_outbound)
-        self._revocations = Revocations(trust, self._sets, shelf) if trust else None
+        self._revocations = Revocations(trust, self._sets, key_values) if trust else None
         self._list = functools.lru_cache(1024)(self._list_of)
 
     async def close(self) -> None:
@@ -115,10 +118,10 @@ def public_address(text: str) -> URL:
     """An address that may stand in an entry, which every caller can read."""
     with contextlib.suppress(ValueError):
         url = web_address(text)
-        if len(text) <= LONGEST_URL and url.raw_user is None and url.raw_password is None:
+        if len(text) <= MAX_URL and url.raw_user is None and url.raw_password is None:
             return url.with_fragment(None)
     raise InvalidCardError(
-        f"An agent's address is an http(s) URL of at most {LONGEST_URL} characters, with no "
+        f"An agent's address is an http(s) URL of at most {MAX_URL} characters, with no "
         "user or password."
     )
 
@@ -128,10 +131,10 @@ def _read(document: bytes) -> tuple[AgentCard, bytes]:
     if len(document) > LARGEST_CARD:
         raise InvalidCardError(f"The card is larger than {LARGEST_CARD} bytes.")
     card, _ = read_card(document)
-    if len(card.skills) > MOST_SKILLS:
-        raise InvalidCardError(f"The card has more than {MOST_SKILLS} skills.")
-    if len(card.name) > LONGEST_NAME:
-        raise InvalidCardError(f"The card's name has more than {LONGEST_NAME} characters.")
+    if len(card.skills) > MAX_SKILLS:
+        raise InvalidCardError(f"The card has more than {MAX_SKILLS} skills.")
+    if len(card.name) > MAX_NAME:
+        raise InvalidCardError(f"The card's name has more than {MAX_NAME} characters.")
     return card, protojson.encode(json.loads(document))
 
 
@@ -143,7 +146,7 @@ def _list_named(verified: Verified) -> tuple[int, str] | None:
 def _claimed_keys(card: AgentCard) -> tuple[str, ...]:
     """Nothing proves these, but a card that names other keys is not by the same signer."""
     claims = set()
-    for each in card.signatures[:MOST_SIGNATURES]:
+    for each in card.signatures[:MAX_SIGNATURES]:
         with contextlib.suppress(ValueError):
             header = Signature.read(
                 {"protected": each.protected, "signature": each.signature}

@@ -16,7 +16,7 @@ _FILTERS = ("displayName", "type", "publisherId", "createdAfter", "updatedAfter"
 _TERM = re.compile(
     r"""\s*(\w+)\s*([=>:])\s*(?:'([^']*)'|"([^"]*)"|([^\s'"]+))(?:\s+(?i:AND)\s|\s*$)"""
 )
-_LONGEST = 2000
+_MAX_LENGTH = 2000
 _ORDERS: dict[str, Callable[[Entry], Any]] = {
     "identifier": lambda entry: entry.identifier,
     **dict.fromkeys(("name", "displayname"), lambda entry: entry.card.name.casefold()),
@@ -28,8 +28,8 @@ _ORDERS: dict[str, Callable[[Entry], Any]] = {
 def listing(registrar: Registrar, entries: list[Entry], asked: Mapping[str, str]) -> dict[str, Any]:
     """The reply. This looks at every entry, and so belongs in a thread."""
     expression, order = asked.get("filter", ""), asked.get("orderBy", "")
-    if len(expression) + len(order) > _LONGEST:
-        raise InvalidParamsError(f"filter and orderBy have more than {_LONGEST} characters")
+    if len(expression) + len(order) > _MAX_LENGTH:
+        raise InvalidParamsError(f"filter and orderBy have more than {_MAX_LENGTH} characters")
     terms = _terms(expression) + [(name, asked[name]) for name in _FILTERS if name in asked]
     size = asked.get("pageSize", "20")
     number = int(size) if re.fullmatch(r"[0-9]{1,9}", size) else 0

@@ -23,7 +23,7 @@ from depute.server.local_access import is_loopback
 
 T = TypeVar("T")
 
-_MOST_AT_ONCE = 256
+_MAX_AT_ONCE = 256
 # Of the cards behind the entries in the registry's own catalog.
 _CATALOG_BYTES = 8 * 2**20
 _ROUTES = "POST /search, GET and POST /agents, and GET and DELETE /agents/IDENTIFIER"
@@ -125,8 +125,8 @@ class Operations:
     @contextlib.contextmanager
     def _counted(self, *, is_addition: bool) -> Iterator[None]:
         """Additions are counted apart, since they wait for strangers' servers."""
-        if self._under_way[is_addition] >= _MOST_AT_ONCE:
-            raise errors.RateLimitedError(f"{_MOST_AT_ONCE} such requests are under way already")
+        if self._under_way[is_addition] >= _MAX_AT_ONCE:
+            raise errors.RateLimitedError(f"{_MAX_AT_ONCE} such requests are under way already")
         self._under_way[is_addition] += 1
         try:
             yield

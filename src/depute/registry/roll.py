@@ -1,4 +1,4 @@
-"""The entries on the store's shelf, mirrored in this process and kept in step with other replicas.
+"""The entries in the store, mirrored in this process and kept in step with other replicas.
 
 Every write moves one counter and leaves a numbered note of the entry that it changed. So writes
 have one order, and a replica learns from a single read that it has missed nothing.
@@ -24,8 +24,8 @@ from depute.store.key_value import Item, KeyValueStore
 _COUNTER, _NOTES, _ENTRIES = "registry/counter", "registry/note/", "registry/entry/"
 # A replica that is further behind reads everything again.
 _NOTE_SECONDS = 3600
-_MOST_NOTES = 500
-_MOST_TRIES = 30
+_MAX_NOTES = 500
+_MAX_TRIES = 30
 _decode = msgspec.json.Decoder(Entry).decode
 
 # An identifier, and its new entry or `None` to remove it.
@@ -33,7 +33,7 @@ Change = tuple[str, Entry | None]
 
 
 class Roll:
-    def __init__(self, shelf: KeyValueStore, ranker: Ranker) -> None:
+    def __init__(self, key_values: KeyValueStore, ranker: Ranker) -> None:
         self.entries: dict[str, Entry] = {}
         self.by_url: dict[str, Entry] = {}
         self.by_name_and_endpoint: dict[object, Entry] = {}
@@ -42,20 +42,20 @@ class Roll:
         self.facets = Facets()
         self.ranker = ranker
         self.index = Index(ranker)
-        self._shelf = shelf
+        self._key_values = key_values
         self._identifiers: dict[str, str] = {}
         self._position = -1
         self._changing = asyncio.Lock()
 
     async def catch_up(self) -> None:
-        if _number(await self._shelf.get(_COUNTER)) != self._position:
+        if _number(await self._key_values.get(_COUNTER)) != self._position:
             async with self._changing:
                 await self._follow()
 
     async def change(self, decide: Callable[[], Change | None]) -> Entry | None:
         """Write what `decide` gives, with no other write in between. It may be called again."""
         async with self._changing:
-            for tries in range(_MOST_TRIES):
+            for tries in range(_MAX_TRIES):
                 counter = await self._follow()
                 if (change := decide()) is None:
                     return None
@@ -71,25 +71,29 @@ class Roll:
 
     async def _write(self, counter: Item | None, identifier: str, entry: Entry | None) -> bool:
         name, number, ends = _name_of(identifier), _number(counter) + 1, time.time() + _NOTE_SECONDS
-        old = await self._shelf.get(name)
+        old = await self._key_values.get(name)
         # A removal is an empty item that expires, since `delete` cannot share this commit.
         value, expires = (msgspec.json.encode(entry), None) if entry else (b"", ends)
-        stored = await self._shelf.put(
-            Item(_COUNTER, b"%d" % number, counter.stamp if counter else ""),
+        stored = await self._key_values.put(
+            Item(_COUNTER, b"%d" % number, counter.version if counter else ""),
             Item(_note(number), name.encode(), expires=ends),
-            Item(name, value, old.stamp if old else "", expires),
+            Item(name, value, old.version if old else "", expires),
         )
         return stored is not None
 
     async def _follow(self) -> Item | None:
-        counter = await self._shelf.get(_COUNTER)
+        counter = await self._key_values.get(_COUNTER)
         if behind := _number(counter) - self._position:
-            is_near = self._position >= 0 and 0 < behind <= _MOST_NOTES
-            notes = await self._shelf.scan(_NOTES, _note(self._position), behind) if is_near else []
+            is_near = self._position >= 0 and 0 < behind <= _MAX_NOTES
+            notes = (
+                await self._key_values.scan(_NOTES, _note(self._position), behind)
+                if is_near
+                else []
+            )
             wanted = range(self._position + 1, _number(counter) + 1)
             if notes and [each.name for each in notes] == list(map(_note, wanted)):
                 names = {each.value.decode() for each in notes}
-                items = [await self._shelf.get(name) or Item(name, b"") for name in names]
+                items = [await self._key_values.get(name) or Item(name, b"") for name in names]
                 await self._take(await asyncio.to_thread(self._read, items))
             else:
                 await self._load()
@@ -98,7 +102,7 @@ class Roll:
 
     async def _load(self) -> None:
         gone, after = set(self._identifiers), ""
-        while items := await self._shelf.scan(_ENTRIES, after, 200):
+        while items := await self._key_values.scan(_ENTRIES, after, 200):
             entries = await asyncio.to_thread(self._read, items)
             await self._take(entries)
             # A start without the model must not throw away what the model has made.
@@ -114,7 +118,7 @@ class Roll:
         if changed := [
             item._replace(value=value) for item, value in encoded if value != item.value
         ]:
-            await self._shelf.put(*changed)
+            await self._key_values.put(*changed)
 
     def _read(self, items: Iterable[Item]) -> dict[str, Entry | None]:
         return {

@@ -13,7 +13,7 @@ from depute.registry.ranking.index import SHORTLIST
 from depute.registry.registrar import Registrar
 from depute.registry.views import INDEXED, condition, view
 
-_MOST_RESULTS = 1000
+_MAX_RESULTS = 1000
 _Values = Annotated[list[str | bool], Meta(max_length=20)]
 
 
@@ -38,7 +38,7 @@ def search(registrar: Registrar, asked: Search, source: str) -> dict[str, Any]:
         raise InvalidParamsError("query.text is empty; say what the agent is needed for")
     page = Page.asked(asked.page_size, asked.page_token or "", asked.query)
     filters = {path: _texts(given) for path, given in asked.query.filter.items() if given != []}
-    hits = _hits(registrar, asked.query.text, filters, min(page.end + 1, _MOST_RESULTS))
+    hits = _hits(registrar, asked.query.text, filters, min(page.end + 1, _MAX_RESULTS))
     results = []
     for hit in hits[page.start : page.end]:
         if entry := registrar.roll.entries.get(hit.key):

@@ -26,11 +26,11 @@ _CATALOG = "catalog "
 
 
 class Upkeep:
-    def __init__(self, registrar: Registrar, shelf: KeyValueStore, outbound: Outbound) -> None:
+    def __init__(self, registrar: Registrar, key_values: KeyValueStore, outbound: Outbound) -> None:
         self._registrar = registrar
         self._roll = registrar.roll
         self._examiner = registrar.examiner
-        self._shelf = shelf
+        self._key_values = key_values
         self._outbound = outbound
 
     async def run(self) -> None:
@@ -59,7 +59,9 @@ class Upkeep:
         period, now = self._registrar.server.refresh_seconds, time.time()
         await self._roll.catch_up()
         # One replica does each round.
-        if await self._shelf.spend(f"registry/round/{round(now / period)}", now + 2 * period):
+        if await self._key_values.put_if_absent(
+            f"registry/round/{round(now / period)}", now + 2 * period
+        ):
             await _each(self._refresh, list(self._roll.entries.values()))
             await _each(self._import, self._registrar.server.catalogs)
 

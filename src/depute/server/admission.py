@@ -20,7 +20,7 @@ from depute.server.local_access import check_address
 from depute.settings import Settings
 from depute.store.key_value import KeyValueStore
 
-_MOST_CALLERS = 100_000
+_MAX_CALLERS = 100_000
 
 
 class RateLimiter:
@@ -43,7 +43,7 @@ class RateLimiter:
             raise refusal
         self._whole_at[caller] = whole_at
         self._whole_at.move_to_end(caller)
-        if len(self._whole_at) > _MOST_CALLERS:
+        if len(self._whole_at) > _MAX_CALLERS:
             self._whole_at.popitem(last=False)
 
 
@@ -51,7 +51,7 @@ class Admission:
     def __init__(self, auth: Auth | None, settings: Settings) -> None:
         self.auth = auth
         # Where a scheme records what may be used only once. Set when the store is open.
-        self.shelf: KeyValueStore | None = None
+        self.key_values: KeyValueStore | None = None
         self._settings = settings
         self._rates = RateLimiter(*settings.rate_limit) if settings.rate_limit else None
 
@@ -74,7 +74,7 @@ class Admission:
         caller = None
         if self.auth is not None:
             self._check_page(host, self._foreign(origin))
-            presented = present()._replace(shelf=self.shelf, spent=set())
+            presented = present()._replace(key_values=self.key_values, spent=set())
             caller = await _authenticate(self.auth, presented)
         if self._rates:
             self._rates.count(identity(caller) or peer or "")

@@ -28,7 +28,7 @@ from depute.protocol.ard import CATALOG_PATH
 from depute.protocol.errors import A2AError, InternalError, SetupError, needs_extra
 from depute.server import jsonrpc, rest
 from depute.server.admission import Admission
-from depute.server.card import CardRoute, Profile
+from depute.server.card import CardProfile, CardRoute
 from depute.server.card.catalog import catalog
 from depute.server.exchange import Exchange, HangUps, HungUp
 from depute.server.oauth_callback import landing, loopback_url
@@ -59,14 +59,16 @@ _NOT_STARTED = (
 class App:
     """An agent as an ASGI app, which can be served as it is or mounted under any prefix."""
 
-    def __init__(self, definition: AgentDefinition, profile: Profile, settings: Settings) -> None:
+    def __init__(
+        self, definition: AgentDefinition, profile: CardProfile, settings: Settings
+    ) -> None:
         self.settings = settings
         self._definition = definition
         self._clock: Callable[[], float] = time.time
         self._replay = False
         self._card = CardRoute(profile, settings)
-        self._door = Admission(profile.auth, settings)
-        self._bodies = MemoryBudget(settings.max_buffered)
+        self._admission = Admission(profile.auth, settings)
+        self._memory = MemoryBudget(settings.max_buffered)
         self._hang_ups = HangUps()
         self._routes = {
             "/healthz": page(Rule.PROBE, healthz),
@@ -85,7 +87,7 @@ class App:
         if definition.receipts:
             from depute.extensions.receipts import evidence_routes
 
-            self._routes |= evidence_routes(settings, lambda: self._running().host)
+            self._routes |= evidence_routes(settings, lambda: self._running().runtime)
         if settings.aps_txt:
             from depute.extensions.signed_cards import aps_routes
 
@@ -105,7 +107,7 @@ class App:
         self._listed_at = settings.url
         if settings.metrics_token:
             _metrics_of()
-        self._tally = Counters()
+        self._counters = Counters()
         self._workers_grpc_port: int | None = None
         self._workers_folder: Path | None = None
         self._engine: Engine | None = None
@@ -139,9 +141,9 @@ class App:
             return contextlib.nullcontext(self._engine.service.grants)
         return grants_in_store(self._definition.id, self.settings, self._clock)
 
-    def _join_workers(self, tally: Counters, grpc_port: int | None, folder: Path) -> None:
+    def _join_workers(self, counters: Counters, grpc_port: int | None, folder: Path) -> None:
         """Before the start: share counts, a gRPC port and locks with the other workers."""
-        self._tally, self._workers_grpc_port, self._workers_folder = tally, grpc_port, folder
+        self._counters, self._workers_grpc_port, self._workers_folder = counters, grpc_port, folder
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -151,14 +153,14 @@ class App:
 
     async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
         exchange = Exchange(scope, receive, send, self.settings)
-        exchange.bodies, exchange.hang_ups = self._bodies, self._hang_ups
+        exchange.memory, exchange.hang_ups = self._memory, self._hang_ups
         path = scope["path"].removeprefix(scope.get("root_path", "")) or "/"
         route = self._routes.get(_CONSOLE_FILES if path.startswith(_CONSOLE_FILES) else path)
         began = time.monotonic()
         try:
             if route and scope["method"] in route.verbs:
                 if route.rule is Rule.PUBLIC:
-                    self._door.check_address(
+                    self._admission.check_address(
                         exchange.header(b"host"),
                         exchange.origin,
                         exchange.peer,
@@ -171,7 +173,7 @@ class App:
             else:
                 # Everything that is not one of `_routes` comes through the door.
                 exchange.binding = "JSONRPC" if path == "/" else "HTTP+JSON"
-                exchange.caller = await self._door.enter(
+                exchange.caller = await self._admission.enter(
                     exchange.presented,
                     exchange.header(b"host"),
                     exchange.origin,
@@ -188,10 +190,10 @@ class App:
             pass
         finally:
             if exchange.is_large:
-                self._bodies.release(exchange)
+                self._memory.release(exchange)
             if exchange.binding:
                 took = time.monotonic() - began
-                self._tally.request(exchange.binding, exchange.operation, exchange.outcome, took)
+                self._counters.request(exchange.binding, exchange.operation, exchange.outcome, took)
 
     def _operate(self, exchange: Exchange, path: str) -> Awaitable[None]:
         """Hand a request that has been let in to its binding."""
@@ -218,28 +220,28 @@ class App:
             metrics_of = _metrics_of()
         except SetupError as error:
             return PlainTextResponse(str(error), 501)
-        return await metrics_of([app._running().host for app in request.scope.get(APPS, [self])])
+        return await metrics_of([app._running().runtime for app in request.scope.get(APPS, [self])])
 
     async def _show_console(self, exchange: Exchange) -> None:
         if self._console is None:
             from depute.server.console.served import console_of
 
-            has_auth = self._door.auth is not None
+            has_auth = self._admission.auth is not None
             self._console = console_of(
-                lambda: self._running().host, self._card, self.settings, has_auth=has_auth
+                lambda: self._running().runtime, self._card, self.settings, has_auth=has_auth
             )
         await self._console.answer(exchange)
 
     async def _wake(self, exchange: Exchange) -> None:
-        waking = self._running().service.waking
-        parent = waking.parent_of(exchange.header(b"x-a2a-notification-token"))
+        wakeups = self._running().service.wakeups
+        parent = wakeups.parent_of(exchange.header(b"x-a2a-notification-token"))
         with contextlib.ExitStack() as stack:
             if tracer := tracing.tracer:
                 ids = (self._definition.id, parent, "")
                 stack.enter_context(
                     tracer.receipt(ids, lambda name: exchange.header(name.encode()))
                 )
-            await waking.hear(parent, await exchange.body())
+            await wakeups.hear(parent, await exchange.body())
         await exchange.respond(200, b"{}")
 
     async def _land(self, exchange: Exchange) -> None:
@@ -263,8 +265,8 @@ class App:
             raise SetupError("This app is running already; call agent.app() again for another.")
         async with contextlib.AsyncExitStack() as stack:
             stack.callback(self._hang_ups.close)
-            if self._door.auth:
-                stack.push_async_callback(self._door.auth.close)
+            if self._admission.auth:
+                stack.push_async_callback(self._admission.auth.close)
             engine = await stack.enter_async_context(
                 running(
                     self._definition,
@@ -272,22 +274,22 @@ class App:
                     self._clock,
                     self._replay,
                     self._local_url,
-                    self._tally,
+                    self._counters,
                     self._workers_folder,
                 )
             )
             # After the agent's own lifespan, which may be what sets a tracer provider.
             tracing.look()
-            self._door.shelf = engine.host.store.shelf
+            self._admission.key_values = engine.runtime.store.key_values
             self._readiness = Readiness(engine)
             self._card.offer_sealing(engine.service.sealing)
-            self._card.receipts = engine.host.receipts
+            self._card.receipts = engine.runtime.receipts
             if self.settings.grpc_port is not None:
-                self._grpc = _grpc_server(engine, self._door, self._card, self._bodies)
+                self._grpc = _grpc_server(engine, self._admission, self._card, self._memory)
                 self._card.grpc_port = await self._grpc.start(self._workers_grpc_port)
                 stack.push_async_callback(self._grpc.stop)
-            await engine.runner.start()
-            engine.courier.start()
+            await engine.worker.start()
+            engine.webhook_worker.start()
             self._engine, self._draining = engine, None
             stack.callback(setattr, self, "_engine", None)
             stack.push_async_callback(self.drain)
@@ -299,7 +301,7 @@ class App:
                     registering(
                         self.settings,
                         lambda: self._listed_at or self._local_url(),
-                        engine.host.signer,
+                        engine.runtime.signer,
                     )
                 )
             yield
@@ -342,8 +344,10 @@ def _metrics_of() -> Callable[[list[Runtime]], Awaitable[Response]]:
 
 
 def _grpc_server(
-    engine: Engine, door: Admission, card: CardRoute, bodies: MemoryBudget
+    engine: Engine, admission: Admission, card: CardRoute, memory: MemoryBudget
 ) -> "GrpcServer":
     with needs_extra("grpc", "gRPC"):
         from depute.server.grpc import GrpcServer
-    return GrpcServer(engine.service, door, card, engine.host.settings, engine.host.tally, bodies)
+    return GrpcServer(
+        engine.service, admission, card, engine.runtime.settings, engine.runtime.counters, memory
+    )

@@ -84,7 +84,7 @@ class Exchange:
     """As a context manager, it ends its block when the caller hangs up. That cancels no task."""
 
     # Where a large body is counted, until whoever set this releases it.
-    bodies: MemoryBudget | None = None
+    memory: MemoryBudget | None = None
     is_large = False
     # Without this, it listens for a hang-up from the start.
     hang_ups: HangUps | None = None
@@ -188,9 +188,9 @@ class Exchange:
                 raise HungUp
             chunks.append(event.get("body", b""))
             size, more = size + len(chunks[-1]), event.get("more_body", False)
-            if size > SMALL_BYTES and self.bodies:
+            if size > SMALL_BYTES and self.memory:
                 self.is_large = True
-                self.bodies.hold(self, size, int(declared[:20]) if declared.isdigit() else 0)
+                self.memory.hold(self, size, int(declared[:20]) if declared.isdigit() else 0)
         if more or size > limit:
             raise TooLargeError(f"The request is larger than {limit} bytes (max_body)")
         self._body = b"".join(chunks)

@@ -54,7 +54,7 @@ _LAST_STATUS_SECONDS = 0.05
 # By default gRPC may refuse metadata over 8 KiB. A token can be longer, and so can an error, whose
 # text goes once percent-encoded and twice in the details.
 _LARGEST_METADATA = 64 * 1024
-_LONGEST_ERROR_BYTES = 1000
+_MAX_ERROR_BYTES = 1000
 # Up to this many calls past `max_connections` the refusal is ours, and health checks get through.
 _CALLS_MARGIN = 1000
 # After this a connection without calls gives up its place.
@@ -67,17 +67,17 @@ class GrpcServer:
     def __init__(
         self,
         service: Service,
-        door: Admission,
+        admission: Admission,
         card: CardRoute,
         settings: Settings,
-        tally: Counters,
-        bodies: MemoryBudget,
+        counters: Counters,
+        memory: MemoryBudget,
     ) -> None:
-        self._bodies = bodies
+        self._memory = memory
         self._calls: set[_Context] = set()
-        self._tally = tally
+        self._counters = counters
         self._service = service
-        self._door = door
+        self._admission = admission
         self._card = card
         self._settings = settings
         self._stalls = Stalls(settings)
@@ -237,8 +237,8 @@ class GrpcServer:
 
     def _end(self, wire: Wire, context: _Context, outcome: str, began: float) -> None:
         self._calls.discard(context)
-        self._bodies.release(context)
-        self._tally.request("GRPC", wire.operation.name, outcome, time.monotonic() - began)
+        self._memory.release(context)
+        self._counters.request("GRPC", wire.operation.name, outcome, time.monotonic() - began)
 
     async def _admit(self, wire: Wire, context: _Context) -> tuple[Model, RequestInfo]:
         self._stalls.stop_waiting()
@@ -270,7 +270,7 @@ class GrpcServer:
         presented = Presented(named, named, peer, partial(_certificate, context), settings, sent)
         # A web page cannot speak gRPC, so there is no Host or Origin to distrust.
         proxy_sign = sign_of_proxy(tuple(map(str.encode, metadata)))
-        caller = await self._door.enter(lambda: presented, "localhost", None, peer, proxy_sign)
+        caller = await self._admission.enter(lambda: presented, "localhost", None, peer, proxy_sign)
         body = await read()
         extended_card = partial(self._card.extended, None) if self._card.has_extended else None
         known = RequestInfo((), metadata.get("last-event-id"), "", caller, extended_card)
@@ -292,7 +292,7 @@ class GrpcServer:
         if len(body) > (limit := self._settings.max_body):
             raise TooLargeError(f"The request is larger than {limit} bytes (max_body)")
         if len(body) > SMALL_BYTES:
-            self._bodies.hold(context, len(body))
+            self._memory.hold(context, len(body))
         return body
 
 
@@ -348,9 +348,9 @@ async def _refuse(context: _Context, error: Exception, version: str) -> None:
     if not isinstance(error, A2AError):
         # gRPC itself would show the caller the exception's text.
         error = InternalError(conceal(error, "A gRPC call"))
-    if len(text := error.message.encode()) > _LONGEST_ERROR_BYTES:
+    if len(text := error.message.encode()) > _MAX_ERROR_BYTES:
         error = copy.copy(error)
-        error.message = text[:_LONGEST_ERROR_BYTES].decode(errors="ignore") + "…"
+        error.message = text[:_MAX_ERROR_BYTES].decode(errors="ignore") + "…"
     code = grpc.StatusCode[error.codes.grpc]
     message = f"{error.codes.name}: {error.message}" if version == "0.3" else error.message
     status = json_format.ParseDict(

@@ -29,7 +29,7 @@ class _Reading(NamedTuple):
     agent: str
     totals: list[float]
     # `None` while the store is away, which is when the rest is needed most.
-    census: StoreStats | None
+    stats: StoreStats | None
 
 
 async def metrics_of(hosts: Iterable[Runtime]) -> Response:
@@ -37,14 +37,14 @@ async def metrics_of(hosts: Iterable[Runtime]) -> Response:
     return Response(generate_latest(_Readings(readings)), media_type=_MEDIA_TYPE)
 
 
-async def _read(host: Runtime) -> _Reading:
+async def _read(runtime: Runtime) -> _Reading:
     try:
         async with asyncio.timeout(_STORE_SECONDS):
-            census = await read_stats(host.store, host.agent_id)
-        census = census._replace(paused=census.paused + await host.missing_skills.count_tasks())
+            stats = await read_stats(runtime.store, runtime.agent_id)
+        stats = stats._replace(paused=stats.paused + await runtime.missing_skills.count_tasks())
     except (UnavailableError, TimeoutError):
-        census = None
-    return _Reading(host.agent_id, host.tally.totals(), census)
+        stats = None
+    return _Reading(runtime.agent_id, runtime.counters.totals(), stats)
 
 
 class _Readings(Collector):
@@ -106,17 +106,17 @@ _GAUGES = {
 
 def _stored(readings: Sequence[_Reading]) -> Iterator[Metric]:
     up = GaugeMetricFamily("depute_store_up", "Whether the store answered.", labels=["agent"])
-    for agent, _, census in readings:
-        up.add_metric([agent], census is not None)
+    for agent, _, stats in readings:
+        up.add_metric([agent], stats is not None)
     yield up
-    known = [(agent, census) for agent, _, census in readings if census]
+    known = [(agent, stats) for agent, _, stats in readings if stats]
     tasks = GaugeMetricFamily("depute_tasks", "Tasks in the store.", labels=["agent", "state"])
-    for agent, census in known:
+    for agent, stats in known:
         for state in list(TaskState)[1:]:
-            tasks.add_metric([agent, state.name], census.states.get(state, 0))
+            tasks.add_metric([agent, state.name], stats.states.get(state, 0))
     yield tasks
     for name, (field, meaning) in _GAUGES.items():
         gauge = GaugeMetricFamily(name, meaning, labels=["agent"])
-        for agent, census in known:
-            gauge.add_metric([agent], getattr(census, field))
+        for agent, stats in known:
+            gauge.add_metric([agent], getattr(stats, field))
         yield gauge

@@ -22,7 +22,7 @@ class Readiness:
 
     async def status(self) -> str:
         """`READY`, or a word for why not, which tells a stranger nothing about the store."""
-        if self._engine.runner.draining:
+        if self._engine.worker.draining:
             return "draining"
         async with self._asking:
             if time.monotonic() >= self._stale_at:
@@ -30,13 +30,13 @@ class Readiness:
                 self._stale_at = time.monotonic() + _FRESH_SECONDS
         if not self._answers:
             return "store unavailable"
-        failing = self._engine.host.failing_pollers
+        failing = self._engine.runtime.failing_pollers
         return f"{min(failing)} poller failing" if failing else READY
 
     async def _ping(self) -> bool:
         try:
             async with asyncio.timeout(_PING_SECONDS):
-                await self._engine.host.store.ping()
+                await self._engine.runtime.store.ping()
         except (UnavailableError, TimeoutError):
             return False
         return True

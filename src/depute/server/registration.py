@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("depute")
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 30.0
+_FIRST_PAUSE, _MAX_PAUSE = 0.25, 30.0
 # A registry may lose its store, and adding an unchanged agent again writes nothing.
 _AGAIN_SECONDS = 300.0
 
@@ -51,10 +51,10 @@ async def _keep_listed(
             if last != (last := str(error)):
                 log.warning("Not registered at %s yet, and trying again: %s", shown(url), error)
             await asyncio.sleep(pause)
-            pause = min(2 * pause, _LONGEST_PAUSE)
+            pause = min(2 * pause, _MAX_PAUSE)
         except Exception:
             log.exception("Registering at %s has failed, and is tried again.", shown(url))
-            await asyncio.sleep(_LONGEST_PAUSE)
+            await asyncio.sleep(_MAX_PAUSE)
         else:
             if last != (last := added.identifier):
                 log.info("Registered at %s as %r", shown(url), added.identifier)

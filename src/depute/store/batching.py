@@ -10,10 +10,10 @@ R = TypeVar("R")
 Outcome = int | Exception | None
 
 # Keeps a batch within the number of values that one SQL statement can bind.
-_MOST_CHANGES = 256
+_MAX_CHANGES = 256
 # A request that has reached the server is about this many turns of the loop from its commit.
 _QUIET_TURNS = 6
-_MOST_GATHERING_SECONDS = 0.005
+_MAX_GATHERING_SECONDS = 0.005
 
 
 class Batcher(Generic[C, R]):
@@ -48,7 +48,7 @@ class Batcher(Generic[C, R]):
             while self._waiting:
                 if self._gathers and self._was_shared:
                     await self._gather()
-                batch, self._waiting = self._waiting[:_MOST_CHANGES], self._waiting[_MOST_CHANGES:]
+                batch, self._waiting = self._waiting[:_MAX_CHANGES], self._waiting[_MAX_CHANGES:]
                 self._was_shared = len(batch) > 1
                 try:
                     outcomes = await self._commit([change for change, _ in batch])
@@ -66,9 +66,9 @@ class Batcher(Generic[C, R]):
 
     async def _gather(self) -> None:
         """Let the loop turn while that brings changes. An idle loop turns in microseconds."""
-        quiet, deadline = 0, time.monotonic() + _MOST_GATHERING_SECONDS
+        quiet, deadline = 0, time.monotonic() + _MAX_GATHERING_SECONDS
         while quiet < _QUIET_TURNS and time.monotonic() < deadline:
-            if (before := len(self._waiting)) >= _MOST_CHANGES:
+            if (before := len(self._waiting)) >= _MAX_CHANGES:
                 return
             await asyncio.sleep(0)
             quiet = quiet + 1 if len(self._waiting) == before else 0

@@ -57,7 +57,7 @@ class Row(NamedTuple):
     status: Status
     seq: int
     epoch: int
-    deaths: int
+    crashes: int
     created_at: float
 
 
@@ -66,7 +66,7 @@ class Orphan(NamedTuple):
 
     id: str
     skill: str
-    runner: str
+    holder: str
     crashes: int
 
 
@@ -89,7 +89,7 @@ class NewTask(NamedTuple):
 
 
 class Fence(NamedTuple):
-    """A runner's belief about its task: the epoch of its lease, and the end of the log."""
+    """A worker's belief about its task: the epoch of its lease, and the end of the log."""
 
     epoch: int
     seq: int
@@ -113,7 +113,7 @@ def paused_due(code_version: str) -> float:
 class Change(Struct, kw_only=True):
     """Entries for one task's log, and what they mean for its row. All of it holds, or none.
 
-    A change is refused if its `message_key` is taken, or its condition fails. A runner's condition
+    A change is refused if its `message_key` is taken, or its condition fails. A worker's condition
     is its `fence`. Anyone else's is that the task has not ended and, with `if_status_at`, that its
     status is still the one seen.
     """
@@ -132,13 +132,13 @@ class Change(Struct, kw_only=True):
     # Gives up the lease. The task can be claimed from `due` on, or never.
     release: bool = False
     due: float | None = None
-    # Makes the task due now, unless a runner has it.
+    # Makes the task due now, unless a worker has it.
     wake: bool = False
     # A push configuration that is stored with the entries, and begins at their end.
     webhook: Registration | None = None
     # A secret that is stored with the entries, under a name that is not taken.
     secret: Secret | None = None
-    # Starts the count of deaths afresh.
+    # Starts the count of crashes afresh.
     progress: bool = False
 
 
@@ -176,7 +176,7 @@ class Store(Protocol):
         """What tasks keep sealed, outside their logs."""
 
     @property
-    def shelf(self) -> KeyValueStore:
+    def key_values(self) -> KeyValueStore:
         """What belongs to no task."""
 
     def write(self, change: Change) -> Awaitable[int | None]:
@@ -215,16 +215,16 @@ class Store(Protocol):
         """How many of a caller's tasks are submitted or working."""
 
     async def claim(self, agent: str, skills: Collection[str], limit: int) -> list[Row]:
-        """Lease tasks that are due and that no runner holds, at a new epoch."""
+        """Lease tasks that are due and that no worker holds, at a new epoch."""
 
     async def orphans(self, agent: str, skills: Collection[str]) -> list[Orphan]:
         """The tasks whose leases have run out, but for those that this process runs."""
 
     async def claim_orphans(self, orphans: list[Orphan]) -> list[Row]:
-        """Lease those that are orphans still, at a new epoch. Each counts as a death."""
+        """Lease those that are orphans still, at a new epoch. Each counts as a crash."""
 
     async def end_leases(self, agent: str, runner: str) -> None:
-        """Have a dead runner's leases on tasks and webhooks run out now."""
+        """Have a dead worker's leases on tasks and webhooks run out now."""
 
     async def bring_forward(self, agent: str, until: float, seconds: float) -> None:
         """Make the tasks and webhooks that come due before a time that many seconds earlier."""

@@ -1,8 +1,9 @@
 """Which skills each agent's code has, as its servers tell the store.
 
 The command line has no code to ask, and a replica knows only its own. An agent has one item on the
-shelf, with each set of skills that is being served. While there is one set, it holds for good and
-nothing is written. While there are several, as in a rolling deploy, each has to be renewed.
+key-value table, with each set of skills that is being served. While there is one set, it holds for
+good and nothing is written. While there are several, as in a rolling deploy, each has to be
+renewed.
 """
 
 import asyncio
@@ -27,10 +28,10 @@ class _Stored(msgspec.Struct):
     sets: list[tuple[list[str], float]]
 
 
-async def read_served(shelf: KeyValueStore, now: float) -> dict[str, frozenset[str]]:
+async def read_served(key_values: KeyValueStore, now: float) -> dict[str, frozenset[str]]:
     """The skills of each agent that is being served, or was served last."""
     served, after = {}, ""
-    while items := await shelf.scan(PREFIX, after):
+    while items := await key_values.scan(PREFIX, after):
         for item in items:
             agent, sets = _decode(item)
             latest = min(now, max(sets.values()))
@@ -40,33 +41,37 @@ async def read_served(shelf: KeyValueStore, now: float) -> dict[str, frozenset[s
 
 
 async def announce(
-    shelf: KeyValueStore, agent: str, skills: Collection[str], now: float, *, is_starting: bool
+    key_values: KeyValueStore, agent: str, skills: Collection[str], now: float, *, is_starting: bool
 ) -> frozenset[str] | None:
     """Say that these skills are served, and give all that are; `None` if another wrote first."""
     name = PREFIX + hashlib.sha256(agent.encode()).hexdigest()
-    item = await shelf.get(name)
+    item = await key_values.get(name)
     before = _decode(item)[1] if item else {}
     after = _with_own(before, frozenset(skills), now, is_starting)
     if after != before:
         stored = _Stored(agent, [(sorted(each), until) for each, until in after.items()])
-        if not await shelf.put(Item(name, msgspec.json.encode(stored), item.stamp if item else "")):
+        if not await key_values.put(
+            Item(name, msgspec.json.encode(stored), item.version if item else "")
+        ):
             return None
     return frozenset[str]().union(*after)
 
 
-async def is_served(shelf: KeyValueStore) -> bool:
+async def is_served(key_values: KeyValueStore) -> bool:
     """Whether any server is running, even an idle one, which renews a set that has run out."""
-    stamps = {}
-    for item in await shelf.scan(PREFIX):
+    versions = {}
+    for item in await key_values.scan(PREFIX):
         agent, sets = _decode(item)
         latest = [(sorted(each), _LONG_AGO) for each in sets if sets[each] == max(sets.values())]
-        stored = await shelf.put(item._replace(value=msgspec.json.encode(_Stored(agent, latest))))
+        stored = await key_values.put(
+            item._replace(value=msgspec.json.encode(_Stored(agent, latest)))
+        )
         if not stored:
             return True
-        stamps[item.name] = stored[0].stamp
-    if stamps:
+        versions[item.name] = stored[0].version
+    if versions:
         await asyncio.sleep(3 * ANNOUNCE_SECONDS)
-    return stamps != {item.name: item.stamp for item in await shelf.scan(PREFIX)}
+    return versions != {item.name: item.version for item in await key_values.scan(PREFIX)}
 
 
 def _with_own(sets: _Sets, own: frozenset[str], now: float, is_starting: bool) -> _Sets:

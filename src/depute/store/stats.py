@@ -36,7 +36,7 @@ _GIVEN_UP = "SELECT count(*) FROM $webhooks WHERE agent = :agent AND given_up IS
 class StoreStats(NamedTuple):
     states: dict[TaskState, int]
     running: int
-    # Tasks that a runner could take now: new, answered, woken, or left by a dead runner.
+    # Tasks that a worker could take now: new, answered, woken, or left by a dead worker.
     queued: int
     queue_age: float
     # `read_stats` leaves out those whose skill is missing, which cost more to count.

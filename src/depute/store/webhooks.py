@@ -37,7 +37,7 @@ class Webhook(NamedTuple):
     position: int
     # How far deliveries are planned. It moves only once `position` has reached it, so whatever is
     # sent again is merged as it was the first time.
-    horizon: int
+    batch_end: int
     epoch: int
     # The failures in a row, and when the first of them was.
     failures: int
@@ -80,7 +80,7 @@ class Webhooks(Protocol):
     ) -> list[tuple[str, str]]:
         """The keys and origins of those due, but for the `held` keys and the `busy` origins.
 
-        A lease that has run out stays with its runner, if that is `alive`.
+        A lease that has run out stays with its worker, if that is `alive`.
         """
 
     async def next_due(self, agent: str) -> float | None:

@@ -109,8 +109,8 @@ class Remote(Client):
     async def resume(self, task_id: str | Task, accept: bool = False) -> None:
         """Have a paused task go on, as `depute store tasks resume` does."""
         async with self._steering:
-            host = self._engine("no task can be resumed").host
-            await resume.resume(host.store, id_of(task_id), host.clock, accept=accept)
+            runtime = self._engine("no task can be resumed").runtime
+            await resume.resume(runtime.store, id_of(task_id), runtime.clock, accept=accept)
 
     async def skip(self, seconds: durations.Duration) -> None:
         """Move the agent's clock forward, and let what comes due on the way run.
@@ -122,7 +122,7 @@ class Remote(Client):
         async with self._steering:
             engine, began = self._engine("its time cannot be skipped"), self._agent_clock()
             await self._agent_clock.skip(engine, seconds)
-            if paused := await pauses_since(engine.host, began):
+            if paused := await pauses_since(engine.runtime, began):
                 for other in paused[1:]:
                     paused[0].add_note(other.message)
                 raise paused[0]
@@ -141,8 +141,8 @@ class Remote(Client):
             return await super()._in_time(work, task_id, deadline)
         except TaskPausedError as error:
             async with self._steering:
-                host = self._engine("the cause of a pause cannot be read").host
-                raise await explained(host, error.task_id or "") or error from None
+                runtime = self._engine("the cause of a pause cannot be read").runtime
+                raise await explained(runtime, error.task_id or "") or error from None
 
 
 def _app(agent: Agent, settings: Settings, clock: Clock, replay: bool) -> App:

@@ -10,7 +10,7 @@ from depute.engine.retention import sweep
 # itself is holding up.
 _PATIENCE_SECONDS = 2.0
 # A skill that polls for ever must not make a long skip take for ever too.
-_MOST_STOPS = 200
+_MAX_STOPS = 200
 
 
 class Clock:
@@ -27,7 +27,7 @@ class Clock:
         goal = self._ahead + seconds
         busy: set[str] = set()
         await _settle(engine, busy)
-        for _ in range(_MOST_STOPS):
+        for _ in range(_MAX_STOPS):
             due = await _next_timer(engine)
             if due is None or (ahead := due - time.time()) > goal:
                 break
@@ -35,29 +35,31 @@ class Clock:
             await _settle(engine, busy)
         self._ahead = goal
         await _settle(engine, busy)
-        await sweep(engine.host)
+        await sweep(engine.runtime)
 
 
 async def _next_timer(engine: Engine) -> float | None:
-    host = engine.host
-    timers = [at for run in engine.runner.held.values() if run for at in run.activity.alarms]
-    stored = [await each.next_due(host.agent_id) for each in (host.store, host.store.webhooks)]
+    runtime = engine.runtime
+    timers = [at for run in engine.worker.held.values() if run for at in run.activity.alarms]
+    stored = [
+        await each.next_due(runtime.agent_id) for each in (runtime.store, runtime.store.webhooks)
+    ]
     return min([*timers, *filter(None, stored)], default=None)
 
 
 async def _settle(engine: Engine, busy: set[str]) -> None:
     """Take up what is due, and let it run. Tasks that outlast our patience are added to `busy`."""
-    runner = engine.runner
-    for run in filter(None, runner.held.values()):
-        run.activity.set_alarms(engine.host.clock())
+    worker = engine.worker
+    for run in filter(None, worker.held.values()):
+        run.activity.set_alarms(engine.runtime.clock())
     give_up = time.monotonic() + _PATIENCE_SECONDS
     while True:
         await asyncio.sleep(0.002)
         # What ends while a database server is being asked may leave something due that it missed.
         before = _working(engine)
-        await runner.take_up()
+        await worker.claim_due()
         before |= _working(engine)
-        await engine.courier.take_up()
+        await engine.webhook_worker.claim_due()
         working = _working(engine)
         if before | working <= busy or time.monotonic() > give_up:
             busy |= working
@@ -66,5 +68,5 @@ async def _settle(engine: Engine, busy: set[str]) -> None:
 
 def _working(engine: Engine) -> set[str]:
     return {
-        task_id for task_id, run in engine.runner.held.items() if not (run and run.is_resting)
-    } | engine.courier.held.keys()
+        task_id for task_id, run in engine.worker.held.items() if not (run and run.is_resting)
+    } | engine.webhook_worker.held.keys()

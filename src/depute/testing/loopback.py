@@ -16,7 +16,7 @@ from depute.server.uvicorn.upgrades import WithoutUpgrades
 
 
 class Loopback(uvicorn.Server):
-    """One socket, and behind it one app at a time. Signals and logging stay the test runner's."""
+    """One socket, and behind it one app at a time. Signals and logging stay the test worker's."""
 
     app: App
     url: str

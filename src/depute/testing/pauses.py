@@ -25,19 +25,23 @@ class PausedError(TaskPausedError):
         self.line = pause.line
 
 
-async def explained(host: Runtime, task_id: str) -> PausedError | None:
-    assert isinstance(host.store, SqlStore)
-    found = await find(host.store, task_id)
+async def explained(runtime: Runtime, task_id: str) -> PausedError | None:
+    assert isinstance(runtime.store, SqlStore)
+    found = await find(runtime.store, task_id)
     if found is None:
         return None
     # A worker may be holding it for a moment, to find that it is to stay paused.
-    pause = await pause_of(host.store, found) or (await read_pauses(host.store, task_id)).current
+    pause = (
+        await pause_of(runtime.store, found) or (await read_pauses(runtime.store, task_id)).current
+    )
     return PausedError(task_id, pause) if pause else None
 
 
-async def pauses_since(host: Runtime, since: float) -> list[PausedError]:
+async def pauses_since(runtime: Runtime, since: float) -> list[PausedError]:
     """Of the tasks that runs have paused since a time, and that are paused still."""
-    assert isinstance(host.store, SqlStore)
-    found, _ = await search(host.store, TaskFilter(agent=host.agent_id, paused=True), _MAX_TASKS)
-    pauses = [(each.row.id, await pause_of(host.store, each)) for each in found]
+    assert isinstance(runtime.store, SqlStore)
+    found, _ = await search(
+        runtime.store, TaskFilter(agent=runtime.agent_id, paused=True), _MAX_TASKS
+    )
+    pauses = [(each.row.id, await pause_of(runtime.store, each)) for each in found]
     return [PausedError(task_id, pause) for task_id, pause in pauses if pause and pause.at >= since]

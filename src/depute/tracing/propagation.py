@@ -9,7 +9,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 _W3C = TraceContextTextMapPropagator()
 # The least that the standard asks everyone to pass on (Trace Context 3.3.1.5).
-_MOST_CHARACTERS, _MOST_MEMBERS = 512, 32
+_MAX_CHARACTERS, _MAX_MEMBERS = 512, 32
 # The library would log a member that it refuses, and that is a stranger's text.
 _MEMBER = re.compile(
     r"([a-z][a-z0-9_*/-]{0,255}|[a-z0-9][a-z0-9_*/-]{0,240}@[a-z][a-z0-9_*/-]{0,13})"
@@ -27,12 +27,10 @@ def current_headers() -> dict[str, str]:
 def context_in(header: Callable[[str], str | None]) -> Context:
     """The context that headers name. It is empty, so begins a trace, if they are not valid."""
     parent = header("traceparent") or ""
-    if len(parent) > _MOST_CHARACTERS:
+    if len(parent) > _MAX_CHARACTERS:
         return Context()
-    listed = (header("tracestate") or "").split(",", _MOST_MEMBERS)[:_MOST_MEMBERS]
+    listed = (header("tracestate") or "").split(",", _MAX_MEMBERS)[:_MAX_MEMBERS]
     members = [member for each in listed if _MEMBER.fullmatch(member := each.strip(" \t"))]
     ends = itertools.accumulate(len(member) + 1 for member in members)
-    kept = [
-        member for member, end in zip(members, ends, strict=True) if end <= _MOST_CHARACTERS + 1
-    ]
+    kept = [member for member, end in zip(members, ends, strict=True) if end <= _MAX_CHARACTERS + 1]
     return _W3C.extract({"traceparent": parent, "tracestate": ",".join(kept)})

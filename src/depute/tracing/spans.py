@@ -26,7 +26,7 @@ Header = Callable[[str], str | None]
 
 _SYSTEMS = {"JSONRPC": "jsonrpc", "GRPC": "grpc", "HTTP+JSON": "http_json"}
 _CONTENT = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
-_LONGEST_NAME, _LONGEST_CONTENT = 256, 8192
+_MAX_NAME, _MAX_CONTENT = 256, 8192
 
 # Says whether the running task has been granted a credential, which any of its texts may hold.
 _has_credentials: ContextVar[Callable[[], bool]] = ContextVar("depute.credentials", default=bool)
@@ -48,9 +48,7 @@ class Tracer:
 
     def fail(self, span: Span, kind: str, text: str = "") -> None:
         span.set_attribute("error.type", kind)
-        span.set_status(
-            StatusCode.ERROR, _cut(text, _LONGEST_CONTENT) if self.shows_content else ""
-        )
+        span.set_status(StatusCode.ERROR, _cut(text, _MAX_CONTENT) if self.shows_content else "")
 
     def operation(self, name: str, request: Model, kind: SpanKind, parent: Context | None) -> Span:
         span = self._tracer.start_span(name, parent, kind)
@@ -254,10 +252,10 @@ def _peer(url: str) -> dict[str, str | int]:
 
 
 def _messages(role: str, text: str) -> str:
-    part = {"type": "text", "content": _cut(text, _LONGEST_CONTENT)}
+    part = {"type": "text", "content": _cut(text, _MAX_CONTENT)}
     return encode([{"role": role, "parts": [part]}]).decode()
 
 
-def _cut(text: str, most: int = _LONGEST_NAME) -> str:
+def _cut(text: str, most: int = _MAX_NAME) -> str:
     """Bounded, and without lone surrogates, for one of which an exporter drops a whole batch."""
     return text[:most].encode(errors="replace").decode()

@@ -20,7 +20,7 @@ FRESH_SECONDS = 300.0
 _STALE_SECONDS = 3600.0
 _PATIENCE_SECONDS = 10.0
 _LARGEST = 256 * 1024
-_MOST_SETS = 64
+_MAX_SETS = 64
 
 
 class _Fetched(NamedTuple):
@@ -60,7 +60,7 @@ class KeySets:
                 return keys
             raise OutboundError(f"the keys at {shown(str(url))} cannot be had: {error}") from None
         self._known[url] = _Fetched(fetched, time.monotonic())
-        if len(self._known) > _MOST_SETS:
+        if len(self._known) > _MAX_SETS:
             del self._known[next(iter(self._known))]
         return [key for key in fetched if key.kid == kid]
 

@@ -31,7 +31,7 @@ _ALGORITHMS = {
     "RSA": ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512"),
 }
 ALGORITHMS = frozenset(name for names in _ALGORITHMS.values() for name in names)
-_LEAST_RSA_BITS = 2048
+_MIN_RSA_BITS = 2048
 _PEM = re.compile(r"-----BEGIN ([A-Z ]*KEY|CERTIFICATE)-----.*?-----END \1-----", re.DOTALL)
 _MALFORMED = (JoseError, ValueError, TypeError, LookupError, AttributeError, UnsupportedAlgorithm)
 
@@ -185,8 +185,8 @@ def _key(material: Any, fields: Mapping[str, Any]) -> Key:
     algorithms = _ALGORITHMS.get("RSA" if is_rsa else material.curve_name)
     if algorithms is None:
         raise ValueError("its curve is not P-256, P-384, P-521 or Ed25519")
-    if is_rsa and material.public_key.key_size < _LEAST_RSA_BITS:
-        raise ValueError(f"an RSA key needs {_LEAST_RSA_BITS} bits or more")
+    if is_rsa and material.public_key.key_size < _MIN_RSA_BITS:
+        raise ValueError(f"an RSA key needs {_MIN_RSA_BITS} bits or more")
     if (named := fields.get("alg")) is not None:
         if named not in algorithms:
             raise ValueError(f"its `alg` is not {' or '.join(algorithms)}")

@@ -30,7 +30,7 @@ LARGEST = 4 * 2**20
 _FRESH_SECONDS = 2.0
 _PATIENCE_SECONDS = 3.0
 _RETRY_SECONDS = 1.0
-_MOST_LISTS = 1024
+_MAX_LISTS = 1024
 
 
 class RevokedError(DeputeError):
@@ -76,15 +76,17 @@ class _Copy:
         self.body = b""
         self.ids: frozenset[str] = frozenset()
         self.expires = math.inf
-        # By the name of each item in the store: its stamp, and how many ids it had then.
+        # By the name of each item in the store: its version, and how many ids it had then.
         self.pooled: dict[str, tuple[str, int]] = {}
 
 
 class Revocations:
-    """A policy's view of the lists. What it has seen outlasts the process only with a `shelf`."""
+    """A policy's view of the lists. What it has seen outlasts the process only with a store."""
 
-    def __init__(self, trust: Trust, sets: KeySets, shelf: KeyValueStore | None = None) -> None:
-        self.shelf = shelf
+    def __init__(
+        self, trust: Trust, sets: KeySets, key_values: KeyValueStore | None = None
+    ) -> None:
+        self.key_values = key_values
         self._trust, self._sets = trust, sets
         self._own = [RevocationList(*each, is_named=True) for each in trust._revocations]
         self._copies: dict[RevocationList, _Copy] = {}
@@ -126,7 +128,7 @@ class Revocations:
 
     def _copy(self, source: RevocationList) -> _Copy:
         if source not in self._copies:
-            if len(self._copies) >= _MOST_LISTS:
+            if len(self._copies) >= _MAX_LISTS:
                 del self._copies[next(iter(self._copies))]
             self._copies[source] = _Copy()
         return self._copies[source]
@@ -138,7 +140,7 @@ class Revocations:
                 return
             began = time.monotonic()
             failure = await self._failure_to_read(source, copy, began)
-            if self.shelf and not await _pool(self.shelf, source, copy):
+            if self.key_values and not await _pool(self.key_values, source, copy):
                 failure = failure or "cannot be compared with the store, which is away"
             if failure:
                 if failure != copy.failure:
@@ -178,11 +180,11 @@ class Revocations:
 def _remember(source: RevocationList, copy: _Copy, ids: Iterable[str]) -> None:
     # Whoever revokes `Billing` means `billing`, and nothing would tell them of the miss.
     copy.ids = copy.ids.union(map(str.casefold, ids), _seen.get(source, ()))
-    if copy.ids and (source.is_named or source in _seen or len(_seen) < _MOST_LISTS):
+    if copy.ids and (source.is_named or source in _seen or len(_seen) < _MAX_LISTS):
         _seen[source] = copy.ids
 
 
-async def _pool(shelf: KeyValueStore, source: RevocationList, copy: _Copy) -> bool:
+async def _pool(key_values: KeyValueStore, source: RevocationList, copy: _Copy) -> bool:
     """Give the store what this process has seen of a list, and take what others have.
 
     False if the store has never answered, since the list may then be an old one.
@@ -190,21 +192,23 @@ async def _pool(shelf: KeyValueStore, source: RevocationList, copy: _Copy) -> bo
     try:
         async with asyncio.timeout(_PATIENCE_SECONDS):
             for name in _names(source):
-                await _exchange(shelf, name, source, copy)
+                await _exchange(key_values, name, source, copy)
     except (UnavailableError, TimeoutError):
         return bool(copy.pooled)  # It is tried again with the next fetch.
     return True
 
 
-async def _exchange(shelf: KeyValueStore, name: str, source: RevocationList, copy: _Copy) -> None:
+async def _exchange(
+    key_values: KeyValueStore, name: str, source: RevocationList, copy: _Copy
+) -> None:
     while True:
-        item = await shelf.get(name) or Item(name, b"[]")
-        if copy.pooled.get(name) == (item.stamp, len(copy.ids)):
+        item = await key_values.get(name) or Item(name, b"[]")
+        if copy.pooled.get(name) == (item.version, len(copy.ids)):
             return
         _remember(source, copy, stored := set(map(str.casefold, json.loads(item.value))))
-        copy.pooled[name] = item.stamp, len(stored)
+        copy.pooled[name] = item.version, len(stored)
         merged = item._replace(value=json.dumps(sorted(copy.ids)).encode())
-        if len(stored) == len(copy.ids) or await shelf.put(merged):
+        if len(stored) == len(copy.ids) or await key_values.put(merged):
             return
 
 

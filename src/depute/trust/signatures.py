@@ -14,8 +14,8 @@ from depute.trust.keys import ALGORITHMS, Key, is_time
 PARTIAL = "partial"
 # In the protected header of a countersignature: the digests of the signatures that it endorses.
 COUNTERSIGNS = "countersigns"
-MOST_SIGNATURES = 32
-_LONGEST_HEADER = 16384
+MAX_SIGNATURES = 32
+_MAX_HEADER = 16384
 
 
 class Signature(NamedTuple):
@@ -30,9 +30,9 @@ class Signature(NamedTuple):
         """Raises `ValueError` with the rest of a sentence that begins "Signature 1"."""
         try:
             protected = entry["protected"]
-            header = from_segment(protected[:_LONGEST_HEADER])
+            header = from_segment(protected[:_MAX_HEADER])
             value = from_base64url(entry["signature"])
-            is_whole = len(protected) <= _LONGEST_HEADER
+            is_whole = len(protected) <= _MAX_HEADER
             is_sound = is_whole and all(isinstance(header[name], str) for name in ("alg", "kid"))
         except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
             is_sound = False

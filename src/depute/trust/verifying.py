@@ -21,11 +21,11 @@ from depute.trust.issuers import KeySets, key_address
 from depute.trust.keys import JWKS_PATH, Key, keys_in
 from depute.trust.policy import Party, Trust
 from depute.trust.revocation import RevocationList, Revocations, RevokedError
-from depute.trust.signatures import COUNTERSIGNS, MOST_SIGNATURES, PARTIAL, Signature, entries_of
+from depute.trust.signatures import COUNTERSIGNS, MAX_SIGNATURES, PARTIAL, Signature, entries_of
 from depute.trust.times import in_force, key_in_force
 
 # How many addresses of its own choosing one card can have fetched.
-_MOST_NAMED = 4
+_MAX_NAMED = 4
 NO_KEY = "matches no trusted key"
 
 
@@ -96,8 +96,8 @@ async def examine(
     entries = entries_of(document)
     if not entries:
         raise UntrustedCardError("The card is not signed.")
-    if len(entries) > MOST_SIGNATURES:
-        raise UntrustedCardError(f"The card has more than {MOST_SIGNATURES} signatures.")
+    if len(entries) > MAX_SIGNATURES:
+        raise UntrustedCardError(f"The card has more than {MAX_SIGNATURES} signatures.")
     check = _Check(trust, sets, entries, forms(document))
     revocations = revocations or Revocations(trust, sets)
     await check.read_certificate(read_card(document)[0])
@@ -268,7 +268,7 @@ class _Check:
     def _is_one_too_many(self, named: URL) -> bool:
         """Counts the addresses that the card itself names, since each costs a request."""
         self._named.add(named)
-        return len(self._named) > _MOST_NAMED
+        return len(self._named) > _MAX_NAMED
 
     async def _published(self, url: URL, kid: str, is_allowed: bool) -> list[Key]:
         if url not in self._failed:

@@ -145,15 +145,15 @@ async def test_a_write_whose_reply_is_lost_counts_once(monkeypatch):
 
     @(watched := Agent("Till", "Loses replies")).skill(id="pay")
     async def unlucky(mandate: str, bill: ap2.Bill, then: str, ctx: Context) -> str:
-        shelf = type(ctx._host.store.shelf)
-        put = shelf.put
+        key_values = type(ctx._runtime.store.key_values)
+        put = key_values.put
 
         async def losing(self, *items):
             lost.append(await put(self, *items))
             raise OutageError("The database went away.")
 
         with monkeypatch.context() as patch:
-            patch.setattr(shelf, "put", losing)
+            patch.setattr(key_values, "put", losing)
             return await pay(mandate, bill, then, ctx)
 
     opened = shop.allow(ap2.Budget(2000, "EUR"), ANY_TIME)

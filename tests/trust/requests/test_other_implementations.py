@@ -23,7 +23,7 @@ from tests.support.signed_requests import refusal, served, unsigned, who_agent
 from tests.support.signing import key, public
 
 ALGORITHMS = {"Ed25519": algorithms.ED25519, "ES256": algorithms.ECDSA_P256_SHA256}
-LEAST = ("@method", "@authority", "@path", "content-digest")
+MIN_SCORE = ("@method", "@authority", "@path", "content-digest")
 
 
 def theirs(kind, jwk):
@@ -54,7 +54,7 @@ async def test_it_verifies_what_our_client_sends(kind):
             await remote.send("héllo")
             await remote.get("a b/é", history_length=2)
     verifier = HTTPMessageVerifier(**theirs(kind, jwk))
-    ours = (*LEAST, "a2a-version", "a2a-extensions", "a2a-agent-card")
+    ours = (*MIN_SCORE, "a2a-version", "a2a-extensions", "a2a-agent-card")
     for (sent, body), also in zip(seen, ("content-type", "@query"), strict=True):
         (result,) = verifier.verify(sent, body=body, require_components=(*ours, also))
         assert result.parameters.keys() >= {"created", "nonce", "keyid"}
@@ -73,7 +73,7 @@ async def test_we_accept_what_it_signs(kind, include_alg):
                 label="anything",
                 nonce=uuid.uuid4().hex,
                 include_alg=include_alg,
-                covered_component_ids=(*also, *LEAST),
+                covered_component_ids=(*also, *MIN_SCORE),
                 body=request.body,
             )
             assert await request.to() == (200, "alice")

@@ -173,8 +173,8 @@ async def test_a_failure_at_the_ratchets_commit_loses_no_message(
 ):
     served = await behind_gateway(agent := vault())
     await retrying.send("first", skill="echo")
-    shelf = served.app._engine.host.store.shelf
-    put, ran_by_then = shelf.put, []
+    key_values = served.app._engine.runtime.store.key_values
+    put, ran_by_then = key_values.put, []
 
     async def fail(*items):
         monkeypatch.undo()
@@ -183,7 +183,7 @@ async def test_a_failure_at_the_ratchets_commit_loses_no_message(
         ran_by_then.extend(agent.runs)
         raise OutageError("The database is away")
 
-    monkeypatch.setattr(shelf, "put", fail)
+    monkeypatch.setattr(key_values, "put", fail)
     assert (await retrying.send("second", skill="echo")).text == "heard second"
     assert "result" not in middle.replies[1]
     assert (ran_by_then, agent.runs) == (["first"], ["first", "second"])

@@ -94,14 +94,14 @@ async def test_sessions_and_tasks_outlast_a_restart(behind_proxy, proxy, key_fil
 async def test_many_requests_at_once_keep_within_a_callers_sessions(
     behind_proxy, proxy, monkeypatch
 ):
-    monkeypatch.setattr(sessions, "MOST_PER_CALLER", 16)
+    monkeypatch.setattr(sessions, "MAX_PER_CALLER", 16)
     served = await behind_proxy(agent := vault(), secret_key=["ab" * 32])
     texts = [str(n) for n in range(24)]
     async with Client(proxy.url, trust=TRUST, sealed=True, retries=12) as client:
         tasks = await asyncio.gather(*(client.send(each, skill="echo") for each in texts))
     assert [each.text for each in tasks] == [f"heard {each}" for each in texts]
     assert sorted(agent.runs) == sorted(texts)
-    kept = await served.app._engine.host.store.shelf.scan("secret/session/")
+    kept = await served.app._engine.runtime.store.key_values.scan("secret/session/")
     assert 0 < len(kept) <= 16 and all(each.expires for each in kept)
     assert not found_in([each.value for each in kept], ["own_ratchet_priv"])
 

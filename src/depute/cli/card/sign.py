@@ -9,7 +9,7 @@ from depute.protocol.errors import SetupError
 from depute.trust.forms import plain
 from depute.trust.issuers import key_address
 from depute.trust.keys import signing_keys
-from depute.trust.signatures import MOST_SIGNATURES, check_unexpired, entries_of, sign
+from depute.trust.signatures import MAX_SIGNATURES, check_unexpired, entries_of, sign
 
 
 @click.command("sign", cls=CallingCommand)
@@ -38,6 +38,6 @@ async def card_sign(
     document = plain(await call.card_document())
     entries = [] if replace else entries_of(document)
     entries = [*entries, *sign(document, keys, jku=jku, expires=expires, counter=countersign)]
-    if len(entries) > MOST_SIGNATURES:
-        raise SetupError(f"A card may have {MOST_SIGNATURES} signatures; --replace drops the old.")
+    if len(entries) > MAX_SIGNATURES:
+        raise SetupError(f"A card may have {MAX_SIGNATURES} signatures; --replace drops the old.")
     call.json(document | {"signatures": entries})

@@ -59,7 +59,7 @@ async def copy(origin: Settings, target: Settings, *, is_move: bool) -> dict[str
             raise SetupError(
                 f"Tasks in {name} are running, or were until a moment ago (--lease). {_STOP_FIRST}"
             )
-        if is_move and not source.is_local and await is_served(source.shelf):
+        if is_move and not source.is_local and await is_served(source.key_values):
             raise SetupError(f"A server is running on {name}. {_STOP_FIRST}")
         sizes = await copying.sizes(snapshot)
         with click.progressbar(

@@ -204,7 +204,7 @@ async def _described(store: SqlStore, found: Found) -> dict[str, Any]:
         "updated": _time(row.status.at),
         "leasedUntil": _time(due if is_held else None),
         "due": _time(None if is_held else due),
-        "deaths": row.deaths,
+        "deaths": row.crashes,
     }
 
 

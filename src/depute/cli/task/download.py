@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from depute import Client
 
 # What most file systems allow, less room for a number.
-_LONGEST_NAME = 240
+_MAX_NAME = 240
 
 
 @click.command("download", cls=CallingCommand)
@@ -103,7 +103,7 @@ def _files(remote: "Client", task: Task, artifact: Artifact) -> Iterator[File]:
 def _save(folder: Path, name: str, content: bytes) -> Path:
     """`name` is a `File`'s, so it is no path. Mode "x" follows no link, not even a dangling one."""
     folder.mkdir(parents=True, exist_ok=True)
-    short = Path(File(b"", name.encode()[-_LONGEST_NAME:].decode(errors="ignore")).name)
+    short = Path(File(b"", name.encode()[-_MAX_NAME:].decode(errors="ignore")).name)
     numbered = (f"{short.stem}-{number}{short.suffix}" for number in itertools.count(2))
     path = folder / name
     while True:

@@ -14,7 +14,7 @@ from depute.trust.policy import Trust, is_url
 from depute.trust.receipts.auditing import audit
 from depute.trust.receipts.format import Tally
 
-_LONGEST_LINE = 2**20
+_MAX_LINE = 2**20
 _FILE = click.File("rb")
 _LABELS = {
     "actionCount": "Receipts",
@@ -80,7 +80,7 @@ def trust_audit(
 def _lines(file: BinaryIO) -> Iterator[Any]:
     """Each line's JSON, or `None`."""
     text = io.TextIOWrapper(file, "utf-8-sig", "replace")
-    while line := text.readline(_LONGEST_LINE):
+    while line := text.readline(_MAX_LINE):
         if "\0" in line:
             raise click.UsageError(f"{file.name} is not UTF-8 text; save it as that.")
         try:

@@ -34,23 +34,23 @@ async def authorize(
 ) -> Any:
     key, put = call.key, list[Message]()
     decision, expiry = decision_of(key), key._replace(kind=EXPIRY)
-    if expiry not in run.past.records:
+    if expiry not in run.recorded.records:
         try:
             await _put_until_decided(run, call, reason, oauth, timeout, put)
         finally:
             # The skill may have given the request up.
             for request in put:
                 run.withdraw(request)
-        if decision not in run.past.notes:
+        if decision not in run.recorded.notes:
             # A decision that is committed before the withdrawal has won.
-            await run.journal.flush()
-    if expiry in run.past.records or decision not in run.past.notes:
-        call.record = None if call.has_result else Record(key=expiry, at=run.host.clock())
+            await run.writer.flush()
+    if expiry in run.recorded.records or decision not in run.recorded.notes:
+        call.record = None if call.has_result else Record(key=expiry, at=run.runtime.clock())
         raise TimeoutError(f"No decision came on {key.name!r} within {timeout} s")
-    if not run.past.notes[decision]:
+    if not run.recorded.notes[decision]:
         text = " ".join(part.text for part in reason if part.text)
         raise AuthorizationDeniedError(f"Authorization was denied: {text or key.name}")
-    return await _credential(run, steps.stable_id(run.journal.subject.task_id, decision))
+    return await _credential(run, steps.stable_id(run.writer.subject.task_id, decision))
 
 
 async def _put_until_decided(
@@ -65,57 +65,59 @@ async def _put_until_decided(
 
     It returns without a decision once the request's time has run out.
     """
-    past, key, decision = run.past, call.key, decision_of(call.key)
+    recorded, key, decision = run.recorded, call.key, decision_of(call.key)
     link: Link | None = None
     until: float | None = None
 
     def has_expired() -> bool:
-        return link is not None and link.until <= run.host.clock()
+        return link is not None and link.until <= run.runtime.clock()
 
     while True:
         run.check()
         link_key = key._replace(kind="link")
-        is_new = key not in past.records and link_key not in past.records
-        if is_new and decision in past.notes:
+        is_new = key not in recorded.records and link_key not in recorded.records
+        if is_new and decision in recorded.notes:
             return
-        if oauth and (link_key in past.records or (is_new and (link is None or has_expired()))):
+        if oauth and (link_key in recorded.records or (is_new and (link is None or has_expired()))):
             link = await _link(run, call, link_key, oauth)
-        request = run.journal.subject.say([*reason, *link.parts()] if link else reason)
+        request = run.writer.subject.say([*reason, *link.parts()] if link else reason)
         if record := durable_calls.recall(run, key):
             request.message_id, until = record.value, record.until
         put.append(request)
-        while not (decision in past.notes or request.message_id in past.answers or has_expired()):
+        while not (
+            decision in recorded.notes or request.message_id in recorded.answers or has_expired()
+        ):
             wait = Wait(call=call, key=key, until=until, question=request, patience=timeout)
-            wait.state, wait.nudges = TaskState.AUTH_REQUIRED, past.nudges
+            wait.state, wait.signals = TaskState.AUTH_REQUIRED, recorded.signals
             await durable_calls.wait_for(run, wait)
             until = wait.until
-            if until is not None and until <= run.host.clock():
+            if until is not None and until <= run.runtime.clock():
                 return
         key = key._replace(attempt=key.attempt + 1)
 
 
 async def _link(run: Run, call: DurableCall, key: Key, oauth: "OAuthApp") -> Link:
-    host, task_id = run.host, run.journal.subject.task_id
-    redirect = "" if key in run.past.records else redirect_uri(host)
-    make = functools.partial(make_link, host, task_id, decision_of(key), oauth, redirect)
+    runtime, task_id = run.runtime, run.writer.subject.task_id
+    redirect = "" if key in run.recorded.records else redirect_uri(runtime)
+    make = functools.partial(make_link, runtime, task_id, decision_of(key), oauth, redirect)
     step = Step(fn=make, into=Link, retries=_LINK_RETRIES)
     link: Link = await steps.perform_own(run, step, call, key)
     return link
 
 
 async def _credential(run: Run, name: str) -> Any:
-    veil = run.journal.veil
-    if name not in veil.credentials:
+    redactor = run.writer.redactor
+    if name not in redactor.credentials:
         try:
             with run.activity.step():
-                credential = await read_credential(run.host, name)
+                credential = await read_credential(run.runtime, name)
         except (WrongKeyError, UnavailableError) as error:
-            log.error("Task %s waits to read its credential: %s", run.journal.subject[0], error)
+            log.error("Task %s waits to read its credential: %s", run.writer.subject[0], error)
             run.postpone(_READ_AGAIN_SECONDS)
         if credential is None:
             # Ended here, for a skill that only raised would count as having gone another way.
             run.end(TaskState.FAILED, _DELETED)
             raise Fail(_DELETED)
-        veil.learn(name, credential)
+        redactor.learn(name, credential)
     # A copy, since the skill may change what it gets.
-    return to_json(veil.give(name))
+    return to_json(redactor.give(name))

@@ -23,7 +23,7 @@ from depute.engine.log import (
     not_found,
     read_log,
 )
-from depute.engine.outages import patiently
+from depute.engine.outages import retry_on_outage
 from depute.engine.replay.state import ReplayState
 from depute.engine.runtime import Runtime
 from depute.engine.steps import stable_id
@@ -94,7 +94,7 @@ class Grants:
             # Later than the status that it replaces, so that of two decisions only one finds that.
             now = max(self._clock(), row.status.at + 1e-5)
             entries = [
-                Entry(note=(key, credential is not None), nudge=True),
+                Entry(note=(key, credential is not None), signal=True),
                 Subject(row.id, row.context_id).update(TaskState.WORKING, now),
             ]
             change = change_of(task_id, entries)
@@ -203,22 +203,22 @@ async def grants_in_store(
         await store.close()
 
 
-async def read_credential(host: Runtime, name: str) -> Credential | None:
+async def read_credential(runtime: Runtime, name: str) -> Credential | None:
     """Raises `WrongKeyError` if it is there, but none of this process's keys opens it."""
-    secret = await patiently(host.store.secrets.get, name)
+    secret = await retry_on_outage(runtime.store.secrets.get, name)
     if secret is None:
         return None
-    return msgspec.json.decode(task_secrets.decrypt(host.keys, secret), type=Credential)
+    return msgspec.json.decode(task_secrets.decrypt(runtime.keys, secret), type=Credential)
 
 
-async def veil_for(host: Runtime, task_id: str, past: ReplayState) -> Redactor:
-    """A veil that knows what a task has been granted, before its replay reads the first record."""
-    veil = Redactor()
-    for key, is_granted in past.notes.items():
+async def redactor_for(runtime: Runtime, task_id: str, recorded: ReplayState) -> Redactor:
+    """A redactor that knows what a task has been granted, before its replay begins."""
+    redactor = Redactor()
+    for key, is_granted in recorded.notes.items():
         if key.kind == DECISION and is_granted:
             name = stable_id(task_id, key)
             # `ctx.authorize` will meet the same error, and knows what to do.
             with contextlib.suppress(WrongKeyError):
-                if credential := await read_credential(host, name):
-                    veil.learn(name, credential)
-    return veil
+                if credential := await read_credential(runtime, name):
+                    redactor.learn(name, credential)
+    return redactor

@@ -19,7 +19,7 @@ from depute.auth.oauth_records import OAuthError, Provider, Registration
 from depute.engine.authorization.grants import Grants
 from depute.engine.errors import log
 from depute.engine.log import Key
-from depute.engine.outages import patiently
+from depute.engine.outages import retry_on_outage
 from depute.engine.runtime import Runtime
 from depute.protocol.errors import SetupError, TaskNotFoundError, UnsupportedOperationError
 from depute.protocol.model import Part
@@ -73,8 +73,8 @@ class Arrival(enum.Enum):
     UNKNOWN = enum.auto()
 
 
-def redirect_uri(host: Runtime) -> str:
-    url = host.settings.url or host.local_url()
+def redirect_uri(runtime: Runtime) -> str:
+    url = runtime.settings.url or runtime.local_url()
     if not url:
         raise SetupError(
             "ctx.authorize(oauth=...) needs the agent's public address for the redirect: "
@@ -84,7 +84,7 @@ def redirect_uri(host: Runtime) -> str:
 
 
 async def make_link(
-    host: Runtime, task_id: str, decision: Key, app: "OAuthApp", redirect: str
+    runtime: Runtime, task_id: str, decision: Key, app: "OAuthApp", redirect: str
 ) -> Link:
     from depute.auth import oauth
 
@@ -103,31 +103,31 @@ async def make_link(
     )
     flow = _Flow(
         decision=decision,
-        until=host.clock() + LINK_SECONDS,
+        until=runtime.clock() + LINK_SECONDS,
         provider=provider,
         client=client,
         verifier=verifier,
         redirect_uri=redirect,
     )
-    secret = task_secrets.encrypt(host.keys, _name_of(state), task_id, msgspec.json.encode(flow))
-    await patiently(host.store.write, Change(task_id=task_id, secret=secret))
+    secret = task_secrets.encrypt(runtime.keys, _name_of(state), task_id, msgspec.json.encode(flow))
+    await retry_on_outage(runtime.store.write, Change(task_id=task_id, secret=secret))
     return Link(url, flow.until)
 
 
 class Redirects:
     def __init__(
-        self, host: Runtime, grants: Grants, nudge: Callable[[str], Awaitable[None]]
+        self, runtime: Runtime, grants: Grants, signal: Callable[[str], Awaitable[None]]
     ) -> None:
-        self._host = host
+        self._runtime = runtime
         self._grants = grants
-        self._nudge = nudge
+        self._signal = signal
         self._turns = weakref.WeakValueDictionary[str, asyncio.Lock]()
 
     async def arrive(self, query: Mapping[str, str]) -> Arrival:
         name = _name_of(query.get("state", ""))
         # One at a time: a provider that is shown a code twice revokes the token that it gave.
         async with self._turns.setdefault(name, asyncio.Lock()):
-            secret = await self._host.store.secrets.get(name)
+            secret = await self._runtime.store.secrets.get(name)
             if secret is None:
                 return Arrival.UNKNOWN
             try:
@@ -138,12 +138,12 @@ class Redirects:
     async def _follow(self, secret: Secret, query: Mapping[str, str]) -> Arrival:
         from depute.auth import oauth
 
-        host, task_id = self._host, secret.task_id
-        flow = msgspec.json.decode(task_secrets.decrypt(host.keys, secret), type=_Flow)
+        runtime, task_id = self._runtime, secret.task_id
+        flow = msgspec.json.decode(task_secrets.decrypt(runtime.keys, secret), type=_Flow)
         await self._grants.open_request(task_id, flow.decision)
-        if flow.until <= host.clock():
-            await self._nudge(task_id)
-            await host.store.secrets.delete(secret.name)
+        if flow.until <= runtime.clock():
+            await self._signal(task_id)
+            await runtime.store.secrets.delete(secret.name)
             return Arrival.EXPIRED
         provider = msgspec.convert(flow.provider, Provider)
         client = msgspec.convert(flow.client, Registration)

@@ -14,7 +14,7 @@ from depute.engine.log import Entry, Record
 
 MASK = "[credential]"
 # A shorter text, such as "yes" or "Bearer", is no secret, and would be found in innocent output.
-_SHORTEST = 8
+_MIN_LENGTH = 8
 _FORMATTER = logging.Formatter()
 
 
@@ -65,7 +65,7 @@ class Redactor:
         masked: Entry = _rewritten(entry, self.mask)
         return masked
 
-    def lift(self, record: Record) -> None:
+    def restore(self, record: Record) -> None:
         """Make a stored record what it was to the run that made it."""
         if self._marks:
             record.value, record.error = _rewritten((record.value, record.error), self._unmark)
@@ -90,8 +90,8 @@ class Redactor:
         return text
 
 
-# The veil of the run that the current code belongs to.
-current_veil: ContextVar[Redactor | None] = ContextVar("depute.veil", default=None)
+# The redactor of the run that the current code belongs to.
+current_redactor: ContextVar[Redactor | None] = ContextVar("depute.veil", default=None)
 
 
 def _spellings(value: Any) -> list[str]:
@@ -104,7 +104,7 @@ def _texts(value: Any) -> Iterator[str]:
     if isinstance(value, dict | list):
         for each in value.values() if isinstance(value, dict) else value:
             yield from _texts(each)
-    elif isinstance(value, str) and len(value) >= _SHORTEST:
+    elif isinstance(value, str) and len(value) >= _MIN_LENGTH:
         yield value
 
 
@@ -125,10 +125,10 @@ def _rewritten(value: Any, rewrite: Callable[[str], str]) -> Any:
 
 
 def _mask_log_record(record: logging.LogRecord) -> bool:
-    veil = current_veil.get()
-    if veil and veil.credentials:
+    redactor = current_redactor.get()
+    if redactor and redactor.credentials:
         text = _FORMATTER.format(record)
-        if (masked := veil.mask(text)) != text:
+        if (masked := redactor.mask(text)) != text:
             # The traceback stays as text: a handler would find the credential in the exception.
             record.msg = record.message = masked
             record.args = record.exc_info = record.exc_text = record.stack_info = None

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from depute.store.key_value import KeyValueStore
     from depute.trust import Signer, Trust
 
-_MOST_CLIENTS = 1000
+_MAX_CLIENTS = 1000
 
 
 class ClientPool:
@@ -28,7 +28,7 @@ class ClientPool:
         sealed_under: "Trust | None" = None,
     ) -> None:
         # Set once the store is open.
-        self.shelf: KeyValueStore | None = None
+        self.key_values: KeyValueStore | None = None
         self._sealed_under = sealed_under
         self._trust = trust
         self._signer = signer
@@ -62,14 +62,14 @@ class ClientPool:
         agent = f"verified {agent}" if trust else agent
         client = self._clients.pop(agent, None) or self._new(source, trust)
         if vetting := client._connection._vetting:
-            vetting.revocations.shelf = self.shelf
+            vetting.revocations.key_values = self.key_values
         self._clients[agent] = client
         self._users[agent] += 1
         try:
             yield client
         finally:
             self._users[agent] -= 1
-            if len(self._clients) > _MOST_CLIENTS:
+            if len(self._clients) > _MAX_CLIENTS:
                 self._drop_one()
 
     def _new(self, source: str | Match, trust: "Trust | None") -> "Client":

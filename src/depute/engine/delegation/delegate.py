@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from depute.client.client import Client
 from depute.client.match import Match
-from depute.client.retrying import is_passing, never_left
+from depute.client.retrying import is_transient, never_left
 from depute.engine import durable_calls, steps
 from depute.engine.callables import call
 from depute.engine.delegation.remote_task import PATIENCE, RemoteTask, TaskWatcher, mark_of
@@ -41,26 +41,26 @@ _CANCEL_AGAIN_SECONDS = 5.0
 
 
 async def delegate(
-    run: Run, agent: str | Match | Client, errand: DelegationRequest
+    run: Run, agent: str | Match | Client, request: DelegationRequest
 ) -> Task | Message:
     # The same on every replay, so that a message which is sent again is known for the same.
-    errand.message.message_id = steps.stable_id(run.journal.subject.task_id, errand.key)
-    with run.host.remotes.lend(agent, verified=errand.scopes is not None) as remote:
+    request.message.message_id = steps.stable_id(run.writer.subject.task_id, request.key)
+    with run.runtime.clients.lend(agent, verified=request.scopes is not None) as remote:
         async with contextlib.AsyncExitStack() as stack:
             if remote._connection.sealer:
                 from depute.extensions.sealed import delegating
 
                 await stack.enter_async_context(delegating(run))
-            return await _Delegation(run, RemoteTask(remote), errand).result()
+            return await _Delegation(run, RemoteTask(remote), request).result()
 
 
 class _Delegation:
-    def __init__(self, run: Run, child: RemoteTask, errand: DelegationRequest) -> None:
+    def __init__(self, run: Run, child: RemoteTask, request: DelegationRequest) -> None:
         self._run = run
-        self._errand = errand
+        self._request = request
         self._child = child
-        self._watch = TaskWatcher(run, child, errand)
-        self._lacks_chain = errand.scopes is not None
+        self._watch = TaskWatcher(run, child, request)
+        self._lacks_chain = request.scopes is not None
         # Holds the chain on the child's client until the delegation is over.
         self._granted = contextlib.ExitStack()
         self._sending: asyncio.Task[Task | Message] | None = None
@@ -72,25 +72,25 @@ class _Delegation:
             return await self._result()
 
     async def _result(self) -> Task | Message:
-        is_new = self._key("begun") not in self._run.past.records
+        is_new = self._key("begun") not in self._run.recorded.records
         if is_new:
-            message = self._errand.message
+            message = self._request.message
             sent = [message.parts, message.metadata, message.context_id]
-            check_credentials(self._run, self._errand, "The value", sent)
+            check_credentials(self._run, self._request, "The value", sent)
         self._is_unsent = is_new or self._watch.seen.is_unsent
         await self._phase("begun", 1, _nothing)
-        self._watch.began = self._run.past.records[self._key("begun")].at
+        self._watch.began = self._run.recorded.records[self._key("begun")].at
         try:
             outcome = await self._converse()
         except asyncio.CancelledError:
             # Parking and shutting down unwind this too, but then the child is to go on.
             if not self._run.is_leaving:
-                self._errand.call.is_unwinding = True
+                self._request.call.is_unwinding = True
                 await self._phase("dismissed", 1, self._dismiss)
             raise
         except StepError:
             # `on_question` has failed, so nobody is going to answer the child.
-            if not self._errand.call.has_result:
+            if not self._request.call.has_result:
                 await self._phase("dismissed", 1, self._dismiss)
             raise
         finally:
@@ -99,11 +99,11 @@ class _Delegation:
         if self._watch.child_id and outcome.failure:
             await self._phase("dismissed", 1, self._dismiss)
         elif (
-            self._watch.child_id and self._child.keeps_results and not self._errand.call.has_result
+            self._watch.child_id and self._child.keeps_results and not self._request.call.has_result
         ):
             with self._run.activity.napping(), contextlib.suppress(DeputeError):
                 await self._child.remote.cancel(self._watch.child_id)
-        return result_of(self._errand.key.name, outcome)
+        return result_of(self._request.key.name, outcome)
 
     async def _converse(self) -> Outcome:
         if self._lacks_chain:
@@ -112,7 +112,7 @@ class _Delegation:
             granted = await self._phase("granted", 1, self._grant)
             if granted.failure:
                 return granted
-            signer = signer_for(self._run.host, granted.chain)
+            signer = signer_for(self._run.runtime, granted.chain)
             self._granted.enter_context(self._child.acting(granted.chain, signer))
             self._lacks_chain = False
         outcome = await self._phase("sent", 1, self._send)
@@ -136,20 +136,20 @@ class _Delegation:
         run, key = self._run, self._key(name, number)
         record = durable_calls.recall(run, key)
         if record is None:
-            await durable_calls.admit(run, self._errand.call)
+            await durable_calls.admit(run, self._request.call)
             outcome = await work()
             # The record of a send that cannot be repeated waits for nothing.
-            if outcome.task and (name != "sent" or self._child.may_repeat(self._errand.message)):
+            if outcome.task and (name != "sent" or self._child.may_repeat(self._request.message)):
                 await self._watch.catch_up(outcome.task)
             if outcome.task and not outcome.task.state.terminal:
                 outcome.task = replace(outcome.task, artifacts=[], history=[])
-            record = Record(key=key, at=run.host.clock(), value=to_json(outcome))
+            record = Record(key=key, at=run.runtime.clock(), value=to_json(outcome))
             await durable_calls.commit(run, record)
         recorded: Outcome = codec(Outcome).read(record.value)
         return recorded
 
     def _key(self, phase: str, number: int = 1) -> Key:
-        return self._errand.key._replace(kind=f"delegate {phase}", attempt=number)
+        return self._request.key._replace(kind=f"delegate {phase}", attempt=number)
 
     # Sending.
 
@@ -161,17 +161,17 @@ class _Delegation:
             try:
                 with self._run.activity.napping():
                     return Outcome(
-                        chain=await chain_for(self._run, self._child.remote, self._errand)
+                        chain=await chain_for(self._run, self._child.remote, self._request)
                     )
             except DeputeError as error:
-                if not is_passing(error):
+                if not is_transient(error):
                     return Outcome(failure=str(error))
                 self._watch.seen.is_unsent = self._is_unsent
                 if failure := await self._watch.outage(error, self._watch.began + _FIRST_PATIENCE):
                     return failure
 
     async def _send(self) -> Outcome:
-        return await self._deliver(self._errand.message, self._watch.began + _FIRST_PATIENCE)
+        return await self._deliver(self._request.message, self._watch.began + _FIRST_PATIENCE)
 
     async def _deliver(self, message: Message, give_up_at: float) -> Outcome:
         """Send a message, and again while that is safe and there is time."""
@@ -184,7 +184,7 @@ class _Delegation:
                 if isinstance(error, UnsupportedOperationError) and message.task_id:
                     return await self._watch.until_settled()  # it has ended, and the task says how
                 if not (
-                    is_passing(error) and (never_left(error) or self._child.may_repeat(message))
+                    is_transient(error) and (never_left(error) or self._child.may_repeat(message))
                 ):
                     return Outcome(failure=str(error))
                 if failure := await self._watch.outage(error, give_up_at):
@@ -197,42 +197,42 @@ class _Delegation:
 
     async def _send_once(self, message: Message) -> Task | Message | None:
         """The reply, or `None` if the time-out comes first, as it may with a child that blocks."""
-        run, timeout = self._run, self._errand.timeout
+        run, timeout = self._run, self._request.timeout
         with run.activity.step():
             if self._watch.seen.is_unsent:
                 self._watch.seen.is_unsent = False
                 self._watch.note()
-                await run.journal.flush()
+                await run.writer.flush()
             # A task of its own, so that a cancel can still learn which task to pass itself on to.
             self._sending = asyncio.create_task(self._child.remote.send(message, wait=False))
-            wait = Wait(call=self._errand.call, key=self._errand.key)
+            wait = Wait(call=self._request.call, key=self._request.key)
             wait.until = None if timeout is None else self._watch.began + timeout
             self._sending.add_done_callback(lambda _: wait.end())
-            await run.activity.nap(wait, run.host.clock())
+            await run.activity.nap(wait, run.runtime.clock())
         return self._sending.result() if self._sending.done() else None
 
     # Questions.
 
     async def _own_answer(self, task: Task, number: int) -> list[Part] | None:
         """What `on_question` answers, if anything."""
-        on_question, threads = self._errand.on_question, self._run.host.threads
+        on_question, threads = self._request.on_question, self._run.runtime.threads
         if on_question is None or not may_answer_automatically(task.status):
             return None
 
         async def answer() -> list[Part] | None:
             value = await call(threads, on_question, question_of(task))
             parts = None if value is None else to_parts(value)
-            check_credentials(self._run, self._errand, "An answer", parts)
+            check_credentials(self._run, self._request, "An answer", parts)
             return parts
 
         step, key = Step(fn=answer, into=list[Part] | None), self._key("answer", number)
-        parts: list[Part] | None = await steps.perform_own(self._run, step, self._errand.call, key)
+        parts: list[Part] | None = await steps.perform_own(self._run, step, self._request.call, key)
         return parts
 
     async def _answer(self, asking: Task, own: list[Part] | None, number: int) -> Outcome:
         """Put the child's question to our caller, again and again until an answer is for it."""
-        key, task_id = self._key("question", number), self._run.journal.subject.task_id
-        ids = (steps.stable_id(task_id, each) for each in (self._errand.key, key))
+        key, task_id = self._key("question", number), self._run.writer.subject.task_id
+        ids = (steps.stable_id(task_id, each) for each in (self._request.key, key))
         relayed = RelayedQuestion(question_of(asking), asking.state, *ids)
         refused, refusals = None, 0
         while True:
@@ -252,14 +252,14 @@ class _Delegation:
     ) -> Outcome:
         """Put the child's question to our caller, unless we have an answer, and send that down."""
         run = self._run
-        question = relayed.message(run.journal.subject, "", refused)
+        question = relayed.message(run.writer.subject, "", refused)
         if record := durable_calls.recall(run, key):
             question.message_id = record.value
         try:
             while True:
-                nudges = run.past.nudges
-                run.past.questions.check(question)
-                answer = run.past.answers.get(question.message_id)
+                signals = run.recorded.signals
+                run.recorded.questions.check(question)
+                answer = run.recorded.answers.get(question.message_id)
                 parts = own or (answer and answer.parts)
                 # An answer is sent only to its own question, which matters if it was sent before.
                 look = await self._watch.look(attach=False)
@@ -274,18 +274,18 @@ class _Delegation:
                     return self._watch.too_late()
                 # The look has fetched the card, which has the child's name.
                 question.parts = relayed.message(
-                    run.journal.subject, self._child.name, refused
+                    run.writer.subject, self._child.name, refused
                 ).parts
                 # Authorization is granted out of band, so only looking shows it.
                 is_idle = asking.state is TaskState.INPUT_REQUIRED or self._watch.seen.has_webhook
-                wait = Wait(call=self._errand.call, key=key, question=question, state=asking.state)
+                wait = Wait(call=self._request.call, key=key, question=question, state=asking.state)
                 await self._watch.pause(
-                    nudges, None if parts else wait, is_idle=bool(is_idle and not parts)
+                    signals, None if parts else wait, is_idle=bool(is_idle and not parts)
                 )
         finally:
             run.withdraw(question)
         message = Message(
-            message_id=steps.stable_id(run.journal.subject.task_id, key),
+            message_id=steps.stable_id(run.writer.subject.task_id, key),
             task_id=asking.id,
             context_id=asking.context_id,
             role=Role.USER,
@@ -312,12 +312,12 @@ class _Delegation:
                 if child_id := self._watch.child_id or await self._find_child():
                     await self._child.remote.cancel(child_id)
         except DeputeError as error:
-            ended_at = run.journal.ended_at
-            if is_passing(error) and ended_at and run.host.clock() < ended_at + PATIENCE:
-                since = run.host.clock() - ended_at
+            ended_at = run.writer.ended_at
+            if is_transient(error) and ended_at and run.runtime.clock() < ended_at + PATIENCE:
+                since = run.runtime.clock() - ended_at
                 run.postpone(min(max(since / 4, _CANCEL_AGAIN_SECONDS), 900))
-            if is_passing(error):
-                log.warning("The delegate %r was not cancelled: %s", self._errand.key.name, error)
+            if is_transient(error):
+                log.warning("The delegate %r was not cancelled: %s", self._request.key.name, error)
         return Outcome()
 
     async def _find_child(self) -> str:
@@ -333,9 +333,9 @@ class _Delegation:
             return ""
         else:
             await self._child.remote.card()
-            if not self._child.may_repeat(self._errand.message):
+            if not self._child.may_repeat(self._request.message):
                 return ""
-            result = await self._child.remote.send(self._errand.message, wait=False)
+            result = await self._child.remote.send(self._request.message, wait=False)
         return result.id if isinstance(result, Task) else ""
 
 

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from depute.client.client import Client
 from depute.client.following import Following
-from depute.client.retrying import is_passing
+from depute.client.retrying import is_transient
 from depute.engine import durable_calls
 from depute.engine.delegation.request import DelegationRequest, Outcome
 from depute.engine.delegation.wakeups import wake_config
@@ -127,13 +127,13 @@ class RemoteTask:
 
 
 class TaskWatcher:
-    def __init__(self, run: Run, child: RemoteTask, errand: DelegationRequest) -> None:
+    def __init__(self, run: Run, child: RemoteTask, request: DelegationRequest) -> None:
         self._run = run
         self._child = child
-        self._errand = errand
+        self._request = request
         self.child_id = ""
         self.began = 0.0
-        self.seen: Seen = codec(Seen).read(run.past.notes.get(errand.key, {}))
+        self.seen: Seen = codec(Seen).read(run.recorded.notes.get(request.key, {}))
         # The question last answered, which a child may go on showing for a moment.
         self.answered = ""
         # The last status that an attachment of this run has read.
@@ -141,19 +141,19 @@ class TaskWatcher:
 
     async def outage(self, error: DeputeError, give_up_at: float) -> Outcome | None:
         """Pause after a passing failure, or give up."""
-        now = self._run.host.clock()
+        now = self._run.runtime.clock()
         if self.is_late():
             return Outcome(failure=f"{self.too_late().failure}: {error}")
-        if self._errand.timeout is None and now > give_up_at:
+        if self._request.timeout is None and now > give_up_at:
             return Outcome(failure=str(error))
         self.seen.lost_at = self.seen.lost_at or now
-        await self.pause(self._run.past.nudges)
+        await self.pause(self._run.recorded.signals)
         return None
 
     async def until_settled(self) -> Outcome:
         """Wait until the child has ended or asks something new."""
         while True:
-            nudges = self._run.past.nudges
+            signals = self._run.recorded.signals
             match await self.look(attach=True):
                 case Outcome() as failure:
                     return failure
@@ -163,11 +163,11 @@ class TaskWatcher:
                     return Outcome(task=task)
             if self.is_late():
                 return self.too_late()
-            await self.pause(nudges, is_idle=bool(self.seen.has_webhook))
+            await self.pause(signals, is_idle=bool(self.seen.has_webhook))
 
     async def look(self, *, attach: bool) -> Task | Outcome | None:
         """The child's task; `None` while its agent is away; a failure if it is gone for good."""
-        seen, clock = self.seen, self._run.host.clock
+        seen, clock = self.seen, self._run.runtime.clock
         try:
             with self._run.activity.napping():
                 task = await self._child.remote.get(self.child_id)
@@ -175,8 +175,8 @@ class TaskWatcher:
                     task = await self._attach(task)
         except DeputeError as error:
             seen.lost_at = seen.lost_at or clock()
-            patience = PATIENCE if is_passing(error) else _STUMBLING_PATIENCE
-            may_pass = is_passing(error) or isinstance(error, _STUMBLES)
+            patience = PATIENCE if is_transient(error) else _STUMBLING_PATIENCE
+            may_pass = is_transient(error) or isinstance(error, _STUMBLES)
             is_gone = not may_pass or clock() > seen.lost_at + patience
             return Outcome(failure=str(error)) if is_gone else None
         seen.lost_at = None
@@ -215,7 +215,7 @@ class TaskWatcher:
         task = await child.remote.get(task.id)
         if seen.has_webhook is None and not task.state.terminal:
             config = wake_config(
-                run.host, run.journal.subject.task_id, self._errand.message.message_id
+                run.runtime, run.writer.subject.task_id, self._request.message.message_id
             )
             seen.has_webhook = config is not None and await child.add_webhook(task.id, config)
             if seen.has_webhook:  # it will not tell of what happened before
@@ -235,33 +235,33 @@ class TaskWatcher:
             seen.progress_id = message.message_id
             self._run.check()
             # Progress that is passed on is never sent again, as if it came from within a step.
-            self._run.output.progress(message.parts, Try(self._errand.key))
+            self._run.output.progress(message.parts, Try(self._request.key))
 
-    async def pause(self, nudges: int, wait: Wait | None = None, *, is_idle: bool = False) -> None:
+    async def pause(self, signals: int, wait: Wait | None = None, *, is_idle: bool = False) -> None:
         """Park until it is time for another look, or the child calls."""
-        run, key = self._run, self._errand.key
+        run, key = self._run, self._request.key
         self.note()
         share, least, most = _CHECKING if is_idle else _POLLING
         since = self.seen.lost_at or self.seen.changed_at
-        now = run.host.clock()
-        wait = wait or Wait(call=self._errand.call, key=key)
-        wait.nudges = nudges
+        now = run.runtime.clock()
+        wait = wait or Wait(call=self._request.call, key=key)
+        wait.signals = signals
         wait.until = now + min(max(share * (now - since), least), most)
-        if self._errand.timeout is not None:
-            wait.until = min(wait.until, self.began + self._errand.timeout)
+        if self._request.timeout is not None:
+            wait.until = min(wait.until, self.began + self._request.timeout)
         await durable_calls.wait_for(run, wait)
 
     def note(self) -> None:
         """Put what is known of the child in the log, if it has changed."""
-        run, key = self._run, self._errand.key
-        if (note := to_json(self.seen)) != run.past.notes.get(key):
+        run, key = self._run, self._request.key
+        if (note := to_json(self.seen)) != run.recorded.notes.get(key):
             run.check()
-            run.past.notes[key] = note
-            run.journal.append(Entry(note=(key, note)))
+            run.recorded.notes[key] = note
+            run.writer.append(Entry(note=(key, note)))
 
     def is_late(self) -> bool:
-        timeout = self._errand.timeout
-        return timeout is not None and self._run.host.clock() >= self.began + timeout
+        timeout = self._request.timeout
+        return timeout is not None and self._run.runtime.clock() >= self.began + timeout
 
     def too_late(self) -> Outcome:
-        return Outcome(failure=f"It timed out after {self._errand.timeout:g} s")
+        return Outcome(failure=f"It timed out after {self._request.timeout:g} s")

@@ -45,8 +45,8 @@ class Outcome(Struct, kw_only=True, omit_defaults=True):
 
 def first_message(run: Run, value: Any, skill: str | None, context_id: str | None) -> Message:
     """The message that begins a child's task, but for its id."""
-    depth = _depth_of(run.past.message) + 1
-    if depth > run.host.settings.max_delegation:
+    depth = _depth_of(run.recorded.message) + 1
+    if depth > run.runtime.settings.max_delegation:
         raise TooDeep(TOO_DEEP)
     metadata = dict(value.metadata or {}) if isinstance(value, Message) else {}
     metadata |= {DELEGATION: {"depth": depth}} | ({"skillId": skill} if skill else {})
@@ -59,14 +59,14 @@ def first_message(run: Run, value: Any, skill: str | None, context_id: str | Non
     )
 
 
-def check_credentials(run: Run, errand: DelegationRequest, what: str, value: Any) -> None:
+def check_credentials(run: Run, request: DelegationRequest, what: str, value: Any) -> None:
     """Refuses to put a granted credential into another agent's history by accident."""
-    if errand.share_credentials or not run.journal.veil.is_in(value):
+    if request.share_credentials or not run.writer.redactor.is_in(value):
         return
     # A task that the first format began was accepted without this check, and must finish.
-    if all(call.code for call in run.past.calls.values()):
+    if all(call.code for call in run.recorded.calls.values()):
         raise SetupError(
-            f"{what} of the delegation {errand.key.name!r} holds a credential from ctx.authorize, "
+            f"{what} of the delegation {request.key.name!r} holds a credential from ctx.authorize, "
             "which would stay in the other agent's history. To authenticate with it, delegate to "
             "Client(url, token=...). If that agent is to read it, pass share_credentials=True."
         )

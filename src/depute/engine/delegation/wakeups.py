@@ -14,27 +14,31 @@ WAKE_PATH = "/delegations/wake"
 _PURPOSE = "waking a parent"
 # A woken parent stays attached for longer than this, and so misses nothing.
 _PROGRESS_SECONDS = 1.0
-_MOST_REMEMBERED = 10_000
+_MAX_REMEMBERED = 10_000
 
 
-def wake_config(host: Runtime, task_id: str, config_id: str) -> TaskPushNotificationConfig | None:
+def wake_config(
+    runtime: Runtime, task_id: str, config_id: str
+) -> TaskPushNotificationConfig | None:
     """The webhook to give a task's delegate, if this agent has a public address and a key."""
-    if not host.settings.url or host.keys.is_missing:
+    if not runtime.settings.url or runtime.keys.is_missing:
         return None
     # Sealed, since to an agent that takes anonymous callers a task's id is the key to the task.
-    token = host.keys.seal(task_id.encode(), _PURPOSE)
-    return TaskPushNotificationConfig(id=config_id, url=host.settings.url + WAKE_PATH, token=token)
+    token = runtime.keys.seal(task_id.encode(), _PURPOSE)
+    return TaskPushNotificationConfig(
+        id=config_id, url=runtime.settings.url + WAKE_PATH, token=token
+    )
 
 
 class Wakeups:
-    def __init__(self, host: Runtime, nudge: Callable[[str], Awaitable[None]]) -> None:
-        self._host = host
-        self._nudge = nudge
+    def __init__(self, runtime: Runtime, signal: Callable[[str], Awaitable[None]]) -> None:
+        self._runtime = runtime
+        self._signal = signal
         self._woken_at: dict[str, float] = {}
 
     def parent_of(self, token: str) -> str:
         try:
-            return self._host.keys.open(token, _PURPOSE).decode()
+            return self._runtime.keys.open(token, _PURPOSE).decode()
         except DeputeError:
             raise UnauthenticatedError("The token is not one that this agent gave out") from None
 
@@ -46,7 +50,7 @@ class Wakeups:
         now = time.monotonic()
         is_recent = now - self._woken_at.get(task_id, -_PROGRESS_SECONDS) < _PROGRESS_SECONDS
         if holder.state in SETTLED or not is_recent:
-            if len(self._woken_at) > _MOST_REMEMBERED:
+            if len(self._woken_at) > _MAX_REMEMBERED:
                 self._woken_at.clear()
             self._woken_at[task_id] = now
-            await self._nudge(task_id)
+            await self._signal(task_id)

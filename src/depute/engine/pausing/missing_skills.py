@@ -71,7 +71,7 @@ class MissingSkills:
     async def _announce(self) -> None:
         try:
             served = await announce(
-                self._store.shelf,
+                self._store.key_values,
                 self._agent_id,
                 self._own,
                 time.time(),

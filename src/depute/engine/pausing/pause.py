@@ -21,52 +21,54 @@ _SEARCH_SECONDS = 1.0
 _PAGE = 100
 
 
-def pause(journal: LogWriter, why: Pause, now: float) -> tuple[list[Entry], float]:
+def pause(writer: LogWriter, why: Pause, now: float) -> tuple[list[Entry], float]:
     """The entries that pause a task, and the `due` that goes with them. Tells the operator."""
-    subject = journal.subject
+    subject = writer.subject
     log.error(
         "Task %s is paused. %s Deploy a fix, or run `depute store tasks resume %s`.",
         *(subject.task_id, why.describe(), subject.task_id),
     )
     entries = [Entry(paused=replace(why, at=now))]
-    if not journal.ended:
+    if not writer.ended:
         notice = subject.say([Part(text=_STATUS_TEXT)], {PAUSED: True})
         entries.append(subject.update(TaskState.WORKING, now, notice))
     return entries, paused_due(why.code)
 
 
-async def pause_unwritable(host: Runtime, failed: LogWriter, reason: str) -> None:
+async def pause_unwritable(runtime: Runtime, failed: LogWriter, reason: str) -> None:
     """For a run whose commit the store will never take. Another run would only repeat its step."""
-    why = Pause(reason, code=host.code.version)
-    while (row := await host.store.row(failed.subject.task_id)) and row.epoch == failed.fence.epoch:
+    why = Pause(reason, code=runtime.code.version)
+    while (
+        row := await runtime.store.row(failed.subject.task_id)
+    ) and row.epoch == failed.fence.epoch:
         status, fence = decode(row.status.json, TaskStatus), Fence(row.epoch, row.seq)
-        journal = LogWriter(host, failed.subject, status, fence, failed.veil)
-        if await journal.commit(*pause(journal, why, host.clock())):
+        writer = LogWriter(runtime, failed.subject, status, fence, failed.redactor)
+        if await writer.commit(*pause(writer, why, runtime.clock())):
             return
 
 
-async def stays_paused(host: Runtime, journal: LogWriter, history: PauseHistory) -> bool:
+async def stays_paused(runtime: Runtime, writer: LogWriter, history: PauseHistory) -> bool:
     """Come here with a task that has been claimed. If it is not to run, its lease is released.
 
     A delegate's webhook or a grant makes a paused task due like any other, but does not resume it.
     """
     if history.current is None:
         return False
-    now, version = host.clock(), host.code.version
+    now, version = runtime.clock(), runtime.code.version
     if version in history.versions:
-        if await journal.commit([], paused_due(history.current.code)):
+        if await writer.commit([], paused_due(history.current.code)):
             return True
     else:
-        journal.append(Entry(resumed=Resume(at=now, code=version)))
-        journal.set_state(TaskState.WORKING)
-        if await journal.commit():
-            log.info("Task %s is tried again under the new code.", journal.subject.task_id)
+        writer.append(Entry(resumed=Resume(at=now, code=version)))
+        writer.set_state(TaskState.WORKING)
+        if await writer.commit():
+            log.info("Task %s is tried again under the new code.", writer.subject.task_id)
             return False
         # Someone else wrote first, perhaps to resume it. The next claim reads that.
-        journal = LogWriter(host, journal.subject, journal.status, journal.fence, journal.veil)
-    await journal.catch_up()
-    while not await journal.commit([], now):
-        await journal.catch_up()
+        writer = LogWriter(runtime, writer.subject, writer.status, writer.fence, writer.redactor)
+    await writer.catch_up()
+    while not await writer.commit([], now):
+        await writer.catch_up()
     return True
 
 
@@ -76,8 +78,8 @@ class PausedTasks:
     It keeps looking, because during a rolling deploy an old replica may pause a task at any time.
     """
 
-    def __init__(self, host: Runtime) -> None:
-        self._host = host
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
         self._search_at = 0.0
         # What the search under way has yet to look at: each task's id and the end of its log.
         self._left: list[tuple[str, int]] = []
@@ -86,11 +88,13 @@ class PausedTasks:
 
     async def claim(self, limit: int) -> list[Row]:
         """Lease some of them. Most calls find that it is not time to look, and cost nothing."""
-        host, began = self._host, time.monotonic()
+        runtime, began = self._runtime, time.monotonic()
         if not self._left:
             if began < self._search_at:
                 return []
-            found = await host.store.paused_by_others(host.agent_id, host.skills, host.code.version)
+            found = await runtime.store.paused_by_others(
+                runtime.agent_id, runtime.skills, runtime.code.version
+            )
             self._tried &= set(found)
             self._left = [each for each in found if each not in self._tried]
             # A long search is made seldom.
@@ -98,14 +102,14 @@ class PausedTasks:
         count = min(limit, _PAGE)
         page, self._left = self._left[-count:], self._left[:-count]
         untried = [each[0] for each in page if await self._is_untried(each)]
-        return await host.store.claim_paused(untried) if untried else []
+        return await runtime.store.claim_paused(untried) if untried else []
 
     async def _is_untried(self, task: tuple[str, int]) -> bool:
         try:
-            history = await read_pauses(self._host.store, task[0])
+            history = await read_pauses(self._runtime.store, task[0])
         except TaskNotFoundError:
             return False
-        if self._host.code.version in history.versions:
+        if self._runtime.code.version in history.versions:
             self._tried.add(task)
             return False
         return True

@@ -31,15 +31,15 @@ _ACTIONS = ("step", "ask", "authorize", "delegate")
 
 
 class Matcher:
-    def __init__(self, past: ReplayState, code: str, skill: Callable[..., Any]) -> None:
+    def __init__(self, recorded: ReplayState, code: str, skill: Callable[..., Any]) -> None:
         # Set once the skill has been given a result that may not be its own.
         self.trial: Trial | None = None
         # The calls that have a logged one, and have yet to be awaited.
         self.unawaited: set[DurableCall] = set()
-        self._past = past
+        self._recorded = recorded
         self._code = code
         self._skill = skill
-        self._known = past.findings[code]
+        self._known = recorded.findings[code]
         self._uses: dict[Name, int] = {}
         self._highest: dict[Name, int] = {}
         # The highest number of each name in the log, outside steps.
@@ -54,7 +54,7 @@ class Matcher:
         self._changes = set(self._known.changes)
         self._varying: dict[Name, set[str]] = {}
         self._inner_loans: dict[LoggedCall, DurableCall] = {}
-        for logged in sorted(past.calls.values(), key=lambda each: each.key.occurrence):
+        for logged in sorted(recorded.calls.values(), key=lambda each: each.key.occurrence):
             kind, name, occurrence, _ = logged.key
             self._highest[kind, name] = occurrence
             if not logged.is_inner:
@@ -66,7 +66,7 @@ class Matcher:
                 alike.setdefault(logged.branch, deque()).append(logged)
 
     def _stable(self, args: Digests) -> Digests:
-        unstable = self._past.unstable
+        unstable = self._recorded.unstable
         return {k: v for k, v in args.items() if k not in unstable} if unstable else args
 
     def claim(self, call: DurableCall) -> None:
@@ -74,10 +74,10 @@ class Matcher:
         kind, name, _, _ = call.key
         self._uses[kind, name] = use = self._uses.get((kind, name), 0) + 1
         call.key = key = Key(kind, name, use)
-        if not self._past.calls:
+        if not self._recorded.calls:
             return
         call.args = self._stable(call.args)
-        in_place = self._past.calls.get(key)
+        in_place = self._recorded.calls.get(key)
         # A call that was made and never awaited has left a gap, and must not take a twin's record.
         is_in_gap = in_place is None and use < self._last_logged.get((kind, name), 0)
         logged = None if is_in_gap else self._take_alike(call, call.branch)
@@ -92,7 +92,7 @@ class Matcher:
 
     def _new_key(self, call: DurableCall) -> None:
         key, highest = call.key, self._highest.get(call.key[:2], 0)
-        if key in self._past.calls or key in self._new_keys:
+        if key in self._recorded.calls or key in self._new_keys:
             call.key = key = key._replace(occurrence=highest + 1)
         self._new_keys.add(key)
         self._highest[key[:2]] = max(highest, key.occurrence)
@@ -125,7 +125,7 @@ class Matcher:
 
     def take_as_it_is(self, key: Key) -> bool:
         """Whether a call has a result. The skill may now skip it, or make it with any arguments."""
-        logged = self._past.calls.get(key)
+        logged = self._recorded.calls.get(key)
         if logged is None or logged.record is None:
             return False
         logged.args, logged.is_accepted = None, True
@@ -145,7 +145,7 @@ class Matcher:
             and key.kind in _ACTIONS
             and (even_accepted or not logged.is_accepted)
             and not (logged.is_inner or logged.was_cancelled)
-            and (key.kind != "ask" or key in self._past.records)
+            and (key.kind != "ask" or key in self._recorded.records)
         )
 
     def is_plainly_new(self, call: DurableCall) -> bool:
@@ -172,7 +172,7 @@ class Matcher:
             # The loop goes on in another order, so a record is only for the very same item.
             if logged := self._closest(call, is_expected, only=tolerated):
                 self._lend(logged, call)
-            elif not self.trial and not self._past.trials and self._past.has_final_chunks:
+            elif not self.trial and not self._recorded.trials and self._recorded.has_final_chunks:
                 return Finding(code=self._code, resend=True)
         elif call.identity in self._known.new:
             pass
@@ -210,7 +210,7 @@ class Matcher:
         for logged, borrower in self._inner_loans.items():
             if logged.key[:2] == call.key[:2] and logged.args == call.args:
                 return Finding(code=self._code, new=[borrower.identity])
-        in_place = self._past.calls.get(call.key._replace(occurrence=self._uses[call.key[:2]]))
+        in_place = self._recorded.calls.get(call.key._replace(occurrence=self._uses[call.key[:2]]))
         if in_place and in_place.claimant is None and call.identity not in self._known.new:
             is_other = not all(map(is_trait, differing(in_place.args or {}, call.args)))
             if is_other and in_place.code == self._code and not in_place.is_accepted:
@@ -270,7 +270,7 @@ class Matcher:
         return best
 
     def _lend(self, logged: LoggedCall, call: DurableCall) -> None:
-        trial = self.trial = self.trial or Trial(self._past, self._code, self._skill)
+        trial = self.trial = self.trial or Trial(self._recorded, self._code, self._skill)
         changed, is_lent = differing(logged.args or {}, call.args), logged in trial.loans
         self._give(logged, call)
         if not is_lent:
@@ -282,7 +282,9 @@ class Matcher:
     def _varying_in(self, name: Name) -> set[str]:
         """The arguments that the logged calls of a name do not all share."""
         if name not in self._varying:
-            given = [it.args for it in self._past.calls.values() if it.key[:2] == name and it.args]
+            given = [
+                it.args for it in self._recorded.calls.values() if it.key[:2] == name and it.args
+            ]
             self._varying[name] = {label for each in given for label in differing(given[0], each)}
         return self._varying[name]
 
@@ -298,7 +300,7 @@ class Matcher:
 
     def skipped(self, error: BaseException | None) -> Pause | None:
         """For a skill that has ended: why it should not have, if it should not."""
-        if logged := next(filter(self._is_owed, self._past.calls.values()), None):
+        if logged := next(filter(self._is_owed, self._recorded.calls.values()), None):
             how, call = (
                 f"raised {type(error).__name__}" if error else "returned",
                 describe(logged.key),

@@ -138,8 +138,8 @@ class Order:
     def __init__(
         self,
         owner: Owner,
-        journal: LogWriter,
-        past: ReplayState,
+        writer: LogWriter,
+        recorded: ReplayState,
         output: Output,
         code: Code,
         skill: Callable[..., Any],
@@ -147,19 +147,19 @@ class Order:
     ) -> None:
         self.surroundings = surroundings
         self.branches = Branches(self, code.is_own, surroundings)
-        self.matcher = Matcher(past, code.version, skill)
+        self.matcher = Matcher(recorded, code.version, skill)
         self.wakes = Wakes(self.branches)
         # The calls that are being awaited, outside steps.
         self.calls: dict[DurableCall, Branch] = {}
         # Those that wait to be identified, or to go beyond their records.
         self.held: dict[DurableCall, asyncio.Future[None]] = {}
-        self.replay = Replayer(self, past, output, code.version) if past.order else None
+        self.replay = Replayer(self, recorded, output, code.version) if recorded.order else None
         # For each family of calls, a value that one has given. A trial makes do with these.
         self.samples: dict[Family, Any] = {}
         # Calls may not begin, since the run is about to leave or its skill to be cancelled.
         self.is_stopping = False
         self._owner = owner
-        self._journal = journal
+        self._writer = writer
         self._output = output
         self._marks = Marks(code.version)
         self._outcomes: deque[_Outcome] = deque()
@@ -286,7 +286,7 @@ class Order:
         if self.matcher.trial and not call.is_admitted:
             return None
         self.log(event, call, call.record)
-        call.record, committed = None, self._journal.flush()
+        call.record, committed = None, self._writer.flush()
         if call.is_inner:
             return self._inner.turn(math.inf, committed)
         outcome = _Outcome(committed)
@@ -345,7 +345,7 @@ class Order:
             mark.wakes = self.wakes.take()
             mark.place = self.replay.insert() if self.replay else None
             mark.busy = record is not None and self.is_busy
-        self._journal.append(Entry(record=record, mark=mark))
+        self._writer.append(Entry(record=record, mark=mark))
 
     def log_the_rest(self) -> None:
         """As the run leaves: all that a replay needs in order to get this far."""
@@ -373,7 +373,7 @@ class Order:
     def overtake_waits(self) -> None:
         """A wait whose end is not committed when the task's is gets the cancel instead."""
         waits = {it.key: it for it in self.calls if it.key.kind in _WAITS and not it.is_unwinding}
-        for key in self._journal.take_back_ends(waits):
+        for key in self._writer.take_back_ends(waits):
             waits[key].is_overtaken = True
 
     @property
@@ -387,7 +387,7 @@ class Order:
 
     def log_interrupt(self) -> None:
         self.log("interrupted", None)
-        committed = self._journal.flush()
+        committed = self._writer.flush()
         committed.add_done_callback(self.poke)
         self._outcomes.append(_Outcome(committed))
 

@@ -26,19 +26,19 @@ _MAX_BACKOFFS = 5
 
 
 class Replayer:
-    def __init__(self, order: "Order", past: ReplayState, output: Output, code: str) -> None:
+    def __init__(self, order: "Order", recorded: ReplayState, output: Output, code: str) -> None:
         # How many slots are behind it, those that this run has put among them included.
         self.position = 0
         self._order = order
         self._output = output
         self._code = code
-        self._slots = deque(past.order)
+        self._slots = deque(recorded.order)
         # Since when the first slot has been kept waiting.
         self._since: float | None = None
         # Branches that have been waited for in vain, such as a ticker.
         self._given_up: set[Branch] = set()
-        self._backoffs = past.trials
-        self._shared_seconds = _SHARED_SECONDS * 2**past.trials * random.uniform(1, 2)
+        self._backoffs = recorded.trials
+        self._shared_seconds = _SHARED_SECONDS * 2**recorded.trials * random.uniform(1, 2)
 
     @property
     def next_call(self) -> LoggedCall | None:

@@ -56,7 +56,7 @@ class ReplayState:
         self.questions = QuestionTracker()
         self.answer_trace: dict[str, str] | None = None
         self.notes: dict[Key, Any] = {}
-        self.nudges = 0
+        self.signals = 0
         # The task's running time so far.
         self.ran = 0.0
         # How often each output channel had been used when it was last made final.
@@ -88,7 +88,7 @@ class ReplayState:
             self.origin = entry.origin
         elif entry.note:
             self.notes[entry.note[0]] = entry.note[1]
-        self.nudges += entry.nudge
+        self.signals += entry.signal
 
 
 async def read_replay_state(store: Store, task_id: str, until: int) -> ReplayState:
@@ -105,8 +105,8 @@ async def read_replay_state(store: Store, task_id: str, until: int) -> ReplaySta
 
 
 class _Reader:
-    def __init__(self, past: ReplayState) -> None:
-        self._past = past
+    def __init__(self, recorded: ReplayState) -> None:
+        self._recorded = recorded
         self._chunks: dict[str, Chunks] = defaultdict(Chunks)
         # The tries of steps whose output stays.
         self._kept: set[str] = set()
@@ -116,7 +116,7 @@ class _Reader:
         self._sent: dict[str, int] = {}
 
     def read(self, entry: Entry) -> None:
-        past = self._past
+        recorded = self._recorded
         if entry.artifact_update:
             self._chunks[entry.artifact_update.artifact.artifact_id].add(entry)
         elif entry.record or entry.mark:
@@ -129,53 +129,53 @@ class _Reader:
         elif entry.finding:
             self._finding(entry.finding)
         elif entry.input:
-            past.input = entry.input
+            recorded.input = entry.input
         else:
-            past.pauses.note(entry)
-            past.note(entry)
+            recorded.pauses.note(entry)
+            recorded.note(entry)
             if entry.status_update:
                 self._has_ended = entry.status_update.status.state.terminal
             elif entry.resumed:
-                past.trials = 0
-                past.is_accepted |= entry.resumed.accept
-                past.is_cleanup_accepted = entry.resumed.accept and self._has_ended
-                for call in past.calls.values() if entry.resumed.accept else ():
+                recorded.trials = 0
+                recorded.is_accepted |= entry.resumed.accept
+                recorded.is_cleanup_accepted = entry.resumed.accept and self._has_ended
+                for call in recorded.calls.values() if entry.resumed.accept else ():
                     call.is_accepted = True
 
     def finish(self) -> ReplayState:
         for artifact_id, chunks in self._chunks.items():
-            self._past.updates[artifact_id] = len(chunks)
+            self._recorded.updates[artifact_id] = len(chunks)
             left = chunks.without(lambda it: not (it.by in self._kept if it.by else it.is_final))
             if left:
-                self._past.unfinished[artifact_id] = left
-        return self._past
+                self._recorded.unfinished[artifact_id] = left
+        return self._recorded
 
     def _record(self, record: Record) -> None:
-        past = self._past
-        past.records[record.key] = record
-        past.ran = max(past.ran, record.ran)
-        past.sent.update(record.sent)
+        recorded = self._recorded
+        recorded.records[record.key] = record
+        recorded.ran = max(recorded.ran, record.ran)
+        recorded.sent.update(record.sent)
         for channel in (*record.sent, *record.made):
             if channel in self._chunks:
                 self._chunks[channel].make_final()
 
     def _mark(self, mark: Mark, record: Record | None) -> None:
-        past, call = self._past, None
+        recorded, call = self._recorded, None
         self._code = mark.code or self._code
         slot = Slot(
-            mark.event, None, mark.wakes, None, mark.thread, mark.took, number=len(past.records)
+            mark.event, None, mark.wakes, None, mark.thread, mark.took, number=len(recorded.records)
         )
         if mark.event in ("begun", "ended", "cancelled"):
             key = mark.key or (record and record.key)
             assert key
-            if (call := past.calls.get(key)) is None:
+            if (call := recorded.calls.get(key)) is None:
                 call = LoggedCall(key, mark.args or {}, mark.branch, self._code, mark.inner)
-                past.calls[key] = call
+                recorded.calls[key] = call
             if mark.event == "begun":
                 call.is_in_thread = mark.thread
             else:
                 # A call may be cancelled between the commit of its result and its turn.
-                call.end, call.record, past.trials = slot, record or call.record, 0
+                call.end, call.record, recorded.trials = slot, record or call.record, 0
                 self._kept.add(mark.output)
         if record and record.sent:
             self._sent |= record.sent
@@ -183,16 +183,16 @@ class _Reader:
             slot.call = call
             if record and not mark.busy:
                 slot.sent, self._sent = self._sent, {}
-            past.order.insert(len(past.order) if mark.place is None else mark.place, slot)
+            recorded.order.insert(len(recorded.order) if mark.place is None else mark.place, slot)
 
     def _finding(self, finding: Finding) -> None:
-        past = self._past
-        past.trials += 1
-        known = past.findings[finding.code]
+        recorded = self._recorded
+        recorded.trials += 1
+        known = recorded.findings[finding.code]
         known.new.update(finding.new)
-        past.unstable.update(finding.unstable)
+        recorded.unstable.update(finding.unstable)
         for key, args in finding.changed:
-            call = past.calls[key]
+            call = recorded.calls[key]
             if args is not None:
                 known.changes.add(differing(call.args or {}, args))
             call.is_from_older_code |= call.code != finding.code
@@ -202,7 +202,9 @@ class _Reader:
         if finding.resend:
             for chunks in self._chunks.values():
                 chunks.undo_final()
-            for sent in filter(None, (past.sent, self._sent, *(it.sent for it in past.order))):
+            for sent in filter(
+                None, (recorded.sent, self._sent, *(it.sent for it in recorded.order))
+            ):
                 for artifact_id in sent.keys() & self._chunks.keys():
                     del sent[artifact_id]
 
@@ -211,11 +213,11 @@ class _Reader:
         kind, name, occurrence, _ = record.key
         kind = _CALL_KINDS.get(kind, kind.partition(" ")[0])
         key, is_step = Key(kind, name, occurrence), kind in ("step", "look-up")
-        call = self._past.calls.setdefault(key, LoggedCall(key))
+        call = self._recorded.calls.setdefault(key, LoggedCall(key))
         slot = Slot("ended" if is_step else "begun", call, sent=record.sent, at=record.at)
         slot.is_cleanup = self._has_ended
         if is_step:
             call.end, call.record = slot, record
         call.is_inner = is_step and bool(_INNER_NAME.match(name))
         if not call.is_inner:
-            self._past.order.append(slot)
+            self._recorded.order.append(slot)

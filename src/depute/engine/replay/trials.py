@@ -58,9 +58,9 @@ class Loan:
 
 
 class Trial:
-    def __init__(self, past: ReplayState, code: str, skill: Callable[..., Any]) -> None:
+    def __init__(self, recorded: ReplayState, code: str, skill: Callable[..., Any]) -> None:
         self.loans: dict[LoggedCall, Loan] = {}
-        self._past = past
+        self._recorded = recorded
         self._code = code
         self._skill = getattr(definition(skill), "__code__", None)
         self._doubtful: dict[Loan, None] = {}
@@ -112,7 +112,7 @@ class Trial:
             and it.args is not None
             and it.args != loan.logged.args
             and loan.is_as_close(it.key, it.args, loan.call.args)
-            for it in self._past.calls.values()
+            for it in self._recorded.calls.values()
         )
 
     def stand_in(self, call: DurableCall, unclaimed: Iterable[LoggedCall]) -> bool:
@@ -139,7 +139,7 @@ class Trial:
 
     def conclude(self) -> Finding | Pause:
         loans = list(self.loans.values())
-        if self._past.trials >= _MAX_TRIALS:
+        if self._recorded.trials >= _MAX_TRIALS:
             return explain(loans[0].call, loans[0].logged)
         self._disprove_outliers()
         if disproved := [loan for loan in loans if loan.owner_differs is not None]:

@@ -48,8 +48,8 @@ class Downloads:
     ) -> bytes:
         self._reads[name] += is_replayed
         failure = Key(_FAILURE, name, self._reads[name])
-        if is_replayed and failure in self._run.past.notes:
-            raise OutboundError(self._run.past.notes[failure])
+        if is_replayed and failure in self._run.recorded.notes:
+            raise OutboundError(self._run.recorded.notes[failure])
         async with self._locks.setdefault(name, asyncio.Lock()):
             if name not in self._contents:
                 try:
@@ -73,7 +73,7 @@ class Downloads:
         return content
 
     def _stored(self, name: str) -> bytes | None:
-        notes = self._run.past.notes
+        notes = self._run.recorded.notes
         count, digest = notes.get(Key(_CONTENT, name, 0), (0, ""))
         # A cancel of the task drops the piece that is queued when it comes.
         pieces = (notes.get(Key(_CONTENT, name, n), "") for n in range(1, count + 1))
@@ -83,8 +83,8 @@ class Downloads:
     async def _commit(self, key: Key, value: Any) -> None:
         # A file may outlive its run, which then has no log to write to.
         if not self._run.is_leaving:
-            self._run.journal.append(Entry(note=(key, value)))
-            await self._run.journal.flush()
+            self._run.writer.append(Entry(note=(key, value)))
+            await self._run.writer.flush()
 
 
 def keep_files(value: Any, source: str) -> None:

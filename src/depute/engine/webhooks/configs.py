@@ -19,7 +19,7 @@ from depute.store.encryption.keys import NO_KEY
 from depute.store.encryption.webhooks import decrypt, encrypt
 from depute.store.webhooks import Registration
 
-MOST_PER_TASK = 10
+MAX_PER_TASK = 10
 
 
 class RequestedWebhook(NamedTuple):
@@ -32,14 +32,14 @@ class RequestedWebhook(NamedTuple):
 class PushConfigs:
     """Whoever calls has checked that the task is the caller's. `wake` starts delivery."""
 
-    def __init__(self, host: Runtime, wake: Callable[[], None]) -> None:
-        self._host = host
-        self._store = host.store.webhooks
+    def __init__(self, runtime: Runtime, wake: Callable[[], None]) -> None:
+        self._runtime = runtime
+        self._store = runtime.store.webhooks
         self.wake = wake
 
     async def registration(self, task_id: str, wanted: RequestedWebhook) -> Registration:
         """What to store. If the store refuses it, another came first, and this is asked again."""
-        keys = self._host.keys
+        keys = self._runtime.keys
         if keys.is_missing:
             raise PushNotificationNotSupportedError(f"{NO_KEY}, so it cannot keep a webhook")
         config = replace(wanted.config, task_id=task_id)
@@ -57,11 +57,11 @@ class PushConfigs:
             slot = old.slot
             if (its.url, old.version) == (config.url, wanted.version):
                 key = old.key
-        elif free := set(range(MOST_PER_TASK)) - {each.slot for each, _ in known.values()}:
+        elif free := set(range(MAX_PER_TASK)) - {each.slot for each, _ in known.values()}:
             slot = min(free)
         else:
             raise InvalidParamsError(
-                f"A task can have at most {MOST_PER_TASK} push configurations; delete one first"
+                f"A task can have at most {MAX_PER_TASK} push configurations; delete one first"
             )
         origin = origin_of(config.url)
         return Registration(
@@ -81,7 +81,7 @@ class PushConfigs:
         if not found and version == "0.3" and id in ("", "default"):
             found = stored.get(task_id) or (None if id else next(iter(stored.values()), None))
         if found:
-            return decrypt(self._host.keys, found)
+            return decrypt(self._runtime.keys, found)
         named = f" {quoted(id)}" if id else ""
         raise TaskNotFoundError(f"The task has no push configuration{named}")
 
@@ -90,11 +90,11 @@ class PushConfigs:
     ) -> r.ListTaskPushNotificationConfigsResponse:
         if request.page_size < 0:
             raise InvalidParamsError("pageSize: Must not be negative", field="pageSize")
-        if request.page_token not in ("", *map(str, range(MOST_PER_TASK))):
+        if request.page_token not in ("", *map(str, range(MAX_PER_TASK))):
             raise InvalidParamsError("pageToken: Not one that this agent gave", field="pageToken")
-        first, size = int(request.page_token or 0), request.page_size or MOST_PER_TASK
+        first, size = int(request.page_token or 0), request.page_size or MAX_PER_TASK
         stored = [each for each in await self._store.of_task(request.task_id) if each.slot >= first]
         return r.ListTaskPushNotificationConfigsResponse(
-            configs=[decrypt(self._host.keys, each) for each in stored[:size]],
+            configs=[decrypt(self._runtime.keys, each) for each in stored[:size]],
             next_page_token=str(stored[size].slot) if stored[size:] else "",
         )

@@ -1,6 +1,6 @@
 """Cuts a task's log into the bodies of webhooks.
 
-The cuts depend only on the log, the position and the horizon, never on timing or paging. So a
+The cuts depend only on the log, the position and the batch's end, never on timing or paging. So a
 delivery that is made again, by any process, has the same end and the same body.
 """
 
@@ -21,7 +21,7 @@ from depute.store.webhooks import Webhook
 T = TypeVar("T")
 
 # Chunks are merged up to this size, which is within the default limit of common web frameworks.
-_MOST_MERGED_BYTES = 64 * 1024
+_MAX_MERGED_BYTES = 64 * 1024
 
 
 class Delivery(NamedTuple):
@@ -31,40 +31,40 @@ class Delivery(NamedTuple):
     body: bytes
 
 
-async def deliveries(host: Runtime, webhook: Webhook) -> AsyncGenerator[Delivery, None]:
-    """What is owed, as far as the horizon. It begins with the task as it was at registration."""
+async def deliveries(runtime: Runtime, webhook: Webhook) -> AsyncGenerator[Delivery, None]:
+    """What is owed, up to `batch_end`. It begins with the task as it was at registration."""
     is_old = webhook.version == "0.3"
     if not webhook.position:
-        snapshot, _ = await read_snapshot(host.store, webhook.task_id, until=webhook.since)
-        task = await _with_receipt(host, snapshot.task())
+        snapshot, _ = await read_snapshot(runtime.store, webhook.task_id, until=webhook.since)
+        task = await _with_receipt(runtime, snapshot.task())
         body = write_old_webhook(task) if is_old else encode(StreamResponse(task=task))
         yield Delivery(webhook.since, body)
         webhook = webhook._replace(position=webhook.since)
-    async for delivery in (_tasks if is_old else _events)(host, webhook):
+    async for delivery in (_tasks if is_old else _events)(runtime, webhook):
         yield delivery
 
 
-async def _with_receipt(host: Runtime, shown: T) -> T:
-    return await host.receipts.added_to(shown) if host.receipts else shown
+async def _with_receipt(runtime: Runtime, shown: T) -> T:
+    return await runtime.receipts.added_to(shown) if runtime.receipts else shown
 
 
 async def _entries(store: Store, webhook: Webhook) -> AsyncGenerator[tuple[int, Entry], None]:
     async for page in read_log(store, webhook.task_id, webhook.position, PUBLIC):
         for position, entry in page:
-            if position > webhook.horizon:
+            if position > webhook.batch_end:
                 return
             yield position, entry
 
 
-async def _events(host: Runtime, webhook: Webhook) -> AsyncGenerator[Delivery, None]:
+async def _events(runtime: Runtime, webhook: Webhook) -> AsyncGenerator[Delivery, None]:
     """1.0: every event, with each run of one artifact's chunks as a single one."""
     run: list[TaskArtifactUpdateEvent] = []
     size = end = 0
-    async for position, entry in _entries(host.store, webhook):
+    async for position, entry in _entries(runtime.store, webhook):
         if not (event := entry.event):
             continue
-        body, chunk = encode(await _with_receipt(host, event)), entry.artifact_update
-        if run and not (chunk and _follows(run, chunk) and size + len(body) <= _MOST_MERGED_BYTES):
+        body, chunk = encode(await _with_receipt(runtime, event)), entry.artifact_update
+        if run and not (chunk and _follows(run, chunk) and size + len(body) <= _MAX_MERGED_BYTES):
             yield Delivery(end, _merged(run))
             run, size = [], 0
         if chunk:
@@ -92,16 +92,18 @@ def _merged(run: list[TaskArtifactUpdateEvent]) -> bytes:
     return encode(StreamResponse(artifact_update=update))
 
 
-async def _tasks(host: Runtime, webhook: Webhook) -> AsyncGenerator[Delivery, None]:
+async def _tasks(runtime: Runtime, webhook: Webhook) -> AsyncGenerator[Delivery, None]:
     """0.3: the whole task at each status, and again if artifacts have changed since."""
-    snapshot, _ = await read_snapshot(host.store, webhook.task_id, until=webhook.position)
+    snapshot, _ = await read_snapshot(runtime.store, webhook.task_id, until=webhook.position)
     is_news = False
-    async for position, entry in _entries(host.store, webhook):
+    async for position, entry in _entries(runtime.store, webhook):
         apply(snapshot, entry)
         if entry.status_update:
-            yield Delivery(position, write_old_webhook(await _with_receipt(host, snapshot.task())))
+            yield Delivery(
+                position, write_old_webhook(await _with_receipt(runtime, snapshot.task()))
+            )
             is_news = False
         elif entry.artifact_update:
             is_news = True
     if is_news:
-        yield Delivery(webhook.horizon, write_old_webhook(snapshot.task()))
+        yield Delivery(webhook.batch_end, write_old_webhook(snapshot.task()))

@@ -8,7 +8,7 @@ from collections import Counter
 
 from depute import tracing
 from depute.engine.errors import conceal
-from depute.engine.outages import patiently
+from depute.engine.outages import retry_on_outage
 from depute.engine.polling import Poller
 from depute.engine.runtime import Runtime
 from depute.engine.webhooks.deliveries import deliveries
@@ -25,26 +25,26 @@ from depute.store.webhooks import Progress, Webhook
 log = logging.getLogger("depute.push")
 
 # A receiver that hangs can fill its own origin's places, and no others.
-MOST_AT_ONCE, MOST_PER_ORIGIN = 512, 32
+MAX_AT_ONCE, MAX_PER_ORIGIN = 512, 32
 _POLL_SECONDS = 0.25
 _AWAIT_KEY_SECONDS = 30.0
-_LONGEST_DRAIN = 1.0
+_MAX_DRAIN = 1.0
 
 
 class WebhookWorker:
     """`held` has the key of each webhook under this process's lease, with the task that sends."""
 
-    def __init__(self, host: Runtime) -> None:
+    def __init__(self, runtime: Runtime) -> None:
         self.held: dict[str, asyncio.Task[None]] = {}
-        self._host = host
-        self._store = host.store.webhooks
-        self._poster = Poster(host.settings.allow_outbound, host.signer)
+        self._runtime = runtime
+        self._store = runtime.store.webhooks
+        self._poster = Poster(runtime.settings.allow_outbound, runtime.signer)
         self._origins: Counter[str] = Counter()
         self._claiming = asyncio.Lock()
-        self._renew_every = host.settings.lease / 4
+        self._renew_every = runtime.settings.lease / 4
         self._renewed_at = 0.0
         interval = min(_POLL_SECONDS, self._renew_every)
-        self._poller = Poller("webhook", self._poll, interval, host.failing_pollers)
+        self._poller = Poller("webhook", self._poll, interval, runtime.failing_pollers)
 
     def start(self) -> None:
         self._poller.start()
@@ -59,23 +59,23 @@ class WebhookWorker:
         elif now - self._renewed_at >= self._renew_every:
             self._renewed_at = now
             await self._store.renew(list(self.held))
-        await self.take_up()
+        await self.claim_due()
 
-    async def take_up(self) -> None:
+    async def claim_due(self) -> None:
         """Start the deliveries that are due, as far as there are places."""
         async with self._claiming:
-            places = min(MOST_AT_ONCE - len(self.held), 2 * MOST_PER_ORIGIN)
-            busy = [origin for origin, n in self._origins.items() if n >= MOST_PER_ORIGIN]
-            agent, alive = self._host.agent_id, self._host.liveness.alive
+            places = min(MAX_AT_ONCE - len(self.held), 2 * MAX_PER_ORIGIN)
+            busy = [origin for origin, n in self._origins.items() if n >= MAX_PER_ORIGIN]
+            agent, alive = self._runtime.agent_id, self._runtime.liveness.alive
             due = await self._store.due(agent, list(self.held), busy, places, alive)
             if not due:
                 return
             # Only from now on, so that an agent without webhooks pays nothing for each commit.
-            self._host.feeds.on_commit = self.wake
+            self._runtime.notifier.on_commit = self.wake
             taken, keys = self._origins.copy(), []
             for key, origin in due:
                 taken[origin] += 1
-                if taken[origin] <= MOST_PER_ORIGIN:
+                if taken[origin] <= MAX_PER_ORIGIN:
                     keys.append(key)
             for webhook in await self._store.claim(keys):
                 self._origins[webhook.origin] += 1
@@ -85,12 +85,12 @@ class WebhookWorker:
 
     async def _hold(self, webhook: Webhook) -> None:
         """If the work fails, its lease runs out, and it is claimed again as after a crash."""
-        log_context.set((self._host.agent_id, webhook.task_id, ""))
+        log_context.set((self._runtime.agent_id, webhook.task_id, ""))
         try:
             trace: dict[str, str] = {}
             if tracing.tracer:
-                context_id, trace = await traced.trace_of(self._host.store, webhook.task_id)
-                log_context.set((self._host.agent_id, webhook.task_id, context_id))
+                context_id, trace = await traced.trace_of(self._runtime.store, webhook.task_id)
+                log_context.set((self._runtime.agent_id, webhook.task_id, context_id))
             leased: Webhook | None = webhook
             while leased:
                 leased = await self._deliver(leased, trace)
@@ -104,24 +104,24 @@ class WebhookWorker:
             self.wake()
 
     async def _deliver(self, webhook: Webhook, trace: dict[str, str]) -> Webhook | None:
-        """Send what lies before the horizon. Gives the webhook if it is still ours, with more."""
-        host, horizon = self._host, webhook.horizon
-        async with contextlib.aclosing(deliveries(host, webhook)) as owed:
+        """Send what lies before `batch_end`. Gives the webhook if it is still ours, with more."""
+        runtime, batch_end = self._runtime, webhook.batch_end
+        async with contextlib.aclosing(deliveries(runtime, webhook)) as owed:
             async for position, body in owed:
                 progress = await self._attempt(webhook, position, body, trace)
-                leased = await patiently(self._store.advance, progress)
-                if leased is None or leased.horizon != horizon:
+                leased = await retry_on_outage(self._store.advance, progress)
+                if leased is None or leased.batch_end != batch_end:
                     return leased
                 webhook = leased
-        # What is left before the horizon is private to the task.
-        return await self._store.advance(Progress(webhook._replace(position=horizon)))
+        # What is left before the batch's end is private to the task.
+        return await self._store.advance(Progress(webhook._replace(position=batch_end)))
 
     async def _attempt(
         self, webhook: Webhook, position: int, body: bytes, trace: dict[str, str]
     ) -> Progress:
-        clock = self._host.clock
+        clock = self._runtime.clock
         try:
-            config = decrypt(self._host.keys, webhook)
+            config = decrypt(self._runtime.keys, webhook)
         except (WrongKeyError, SetupError) as error:
             # The fault is not the receiver's, so it uses up none of the patience.
             log.error("%s waits for its key. %s", _named(webhook), error)
@@ -144,8 +144,8 @@ class WebhookWorker:
         if not self._poller.has_started:
             return
         with contextlib.suppress(TimeoutError, DeputeError):
-            async with asyncio.timeout(min(self._host.settings.grace, _LONGEST_DRAIN)):
-                await self.take_up()
+            async with asyncio.timeout(min(self._runtime.settings.grace, _MAX_DRAIN)):
+                await self.claim_due()
                 while self.held:
                     await asyncio.wait(self.held.values())
         async with self._claiming:
@@ -157,8 +157,8 @@ class WebhookWorker:
         await self._poster.close()
         # The next server need not wait for the leases to run out.
         with contextlib.suppress(TimeoutError, DeputeError):
-            async with asyncio.timeout(_LONGEST_DRAIN):
-                await self._store.release(self._host.agent_id)
+            async with asyncio.timeout(_MAX_DRAIN):
+                await self._store.release(self._runtime.agent_id)
 
 
 def _report(webhook: Webhook, outcome: Outcome) -> None:

@@ -18,8 +18,8 @@ from depute.protocol.extensions import SCHEMAS
 
 ANSWER_TOOL = "answer_question"
 
-_LONGEST_SCHEMA = 32_000
-_MOST_SKILLS = 200
+_MAX_SCHEMA = 32_000
+_MAX_SKILLS = 200
 _TEXT: Json = {
     "type": "object",
     "properties": {"message": {"type": "string", "description": "What to ask of the agent."}},
@@ -81,7 +81,7 @@ def demand(schema: Json, value: Any, place: str = "arguments") -> None:
 
 def _skills(card: AgentCard) -> Sequence[AgentSkill | None]:
     """An agent that lists no skill is still one tool."""
-    return card.skills[:_MOST_SKILLS] or [None]
+    return card.skills[:_MAX_SKILLS] or [None]
 
 
 def _offer(name: str, agent: Client, card: AgentCard, skill: AgentSkill | None) -> Offer:
@@ -106,7 +106,7 @@ def _schema(card: AgentCard, skill: str) -> tuple[Json, str | None]:
     try:
         params: Any = next(e.params for e in card.capabilities.extensions if e.uri == SCHEMAS)
         given = params["skills"][skill]["input"]
-        if not isinstance(given, dict) or len(json.dumps(given)) > _LONGEST_SCHEMA:
+        if not isinstance(given, dict) or len(json.dumps(given)) > _MAX_SCHEMA:
             return _TEXT, "message"
         jsonschema.Draft202012Validator.check_schema(given)
     except (StopIteration, KeyError, TypeError, RecursionError, jsonschema.SchemaError):

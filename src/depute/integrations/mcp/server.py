@@ -25,7 +25,7 @@ from depute.integrations.mcp.questions import Question
 Request = ServerRequestContext[Any]
 Reply = types.CallToolResult | types.InputRequiredResult
 
-_MOST_QUESTIONS = 100
+_MAX_QUESTIONS = 100
 
 _ANSWER = types.Tool(
     name=ANSWER_TOOL,
@@ -106,7 +106,7 @@ class Gateway:
     async def _settle(
         self, request: Request, errand: Errand, result: Task | Message, *, forms: bool = True
     ) -> Reply:
-        for _ in range(_MOST_QUESTIONS):
+        for _ in range(_MAX_QUESTIONS):
             if not (isinstance(result, Task) and result.state.interrupted):
                 return outcome(result)
             question = Question(result)
@@ -129,7 +129,7 @@ class Gateway:
             session = request.session
             filled = await session.elicit_form(question.text, question.form, request.request_id)
             result = await _go_on(errand, question.mark, filled)
-        return failure(f"The agent has asked {_MOST_QUESTIONS} questions in one call.")
+        return failure(f"The agent has asked {_MAX_QUESTIONS} questions in one call.")
 
 
 def _requiring(token: str, app: ASGIApp) -> ASGIApp:

@@ -31,7 +31,7 @@ log = logging.getLogger("depute")
 _CALL = timedelta(seconds=10)
 # Just under the minute that a cancelled task has for cleaning up.
 _CANCEL_SECONDS = 55
-_MOST_RUNS_AT_ONCE = 50
+_MAX_RUNS_AT_ONCE = 50
 _GONE = (RPCStatusCode.NOT_FOUND,)
 # The same request would get these again, whenever it was made.
 _PERMANENT = (RPCStatusCode.INVALID_ARGUMENT, RPCStatusCode.OUT_OF_RANGE)
@@ -98,7 +98,7 @@ class Execution:
     ) -> Sighting | None:
         """What has changed, if anything. New progress goes to `tell`."""
         now = last
-        for _ in range(_MOST_RUNS_AT_ONCE):
+        for _ in range(_MAX_RUNS_AT_ONCE):
             run_id = now.run_id
             with self._unless_away(_GONE):
                 now = await self._look_at_run(now, tell)
@@ -226,10 +226,10 @@ class Execution:
         except (RPCError, RuntimeError) as error:
             if isinstance(error, RPCError):
                 is_refused = error.status in (*final, *_PERMANENT)
-                is_passing = not (is_refused or _TOO_LARGE.search(error.message))
+                is_transient = not (is_refused or _TOO_LARGE.search(error.message))
             else:  # which is all that a lazy client's first connection raises
-                is_passing = str(error).startswith("Failed client connect")
-            if not is_passing:
+                is_transient = str(error).startswith("Failed client connect")
+            if not is_transient:
                 raise
             log.warning("Temporal is unavailable, so the workflow %s waits: %s", self._id, error)
 

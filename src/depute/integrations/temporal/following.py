@@ -9,7 +9,7 @@ from depute import Context
 from depute.integrations.temporal.execution import Execution, Sighting
 from depute.integrations.temporal.questions import Question
 
-_SHORTEST_PAUSE = 0.1
+_MIN_PAUSE = 0.1
 # How long after its end a task comes back to cancel its workflow.
 _MAX_CANCEL_SECONDS = 7 * 24 * 3600
 
@@ -25,7 +25,7 @@ class _Pace:
         self._age = self.quiet = 0.0
 
     async def pause(self) -> None:
-        seconds = min(max(_SHORTEST_PAUSE, self.quiet / 4, self._age / 60), self._longest)
+        seconds = min(max(_MIN_PAUSE, self.quiet / 4, self._age / 60), self._longest)
         self._age += seconds
         self.quiet += seconds
         await self._ctx.sleep(seconds, name=self._name)
@@ -63,8 +63,8 @@ class Follower:
     def _postpone(self) -> None:
         """An ended task cannot sleep, but can give up its lease and be replayed later."""
         run = self._ctx._run
-        if run and (ended_at := run.journal.ended_at):
-            since = run.host.clock() - ended_at
+        if run and (ended_at := run.writer.ended_at):
+            since = run.runtime.clock() - ended_at
             if since < _MAX_CANCEL_SECONDS:
                 run.postpone(min(max(since / 4, 1), self._poll))
 

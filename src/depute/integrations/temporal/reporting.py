@@ -19,7 +19,7 @@ T = TypeVar("T")
 REPORT, ANSWER = "depute.report", "depute.answer"
 REJECT, FAIL = "depute.Reject", "depute.Fail"
 # A query's reply has to fit into one Temporal payload.
-_MOST_PROGRESS = 200
+_MAX_PROGRESS = 200
 _MAX_REPORT_BYTES = 1_500_000
 
 
@@ -74,7 +74,7 @@ class _Desk:
     """One run's progress and open questions, with the handlers that the agent reaches them by."""
 
     def __init__(self) -> None:
-        self.progress: deque[Any] = deque(maxlen=_MOST_PROGRESS)
+        self.progress: deque[Any] = deque(maxlen=_MAX_PROGRESS)
         self.count = 0
         self._questions: dict[str, dict[str, Any]] = {}
         self._answers: dict[str, Any] = {}

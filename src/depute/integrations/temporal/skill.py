@@ -18,7 +18,7 @@ from depute.protocol.durations import Duration, seconds
 
 _CONTEXT = "depute_context"
 # A pause of a second or less does not park a task.
-_SHORTEST_POLL = 2
+_MIN_POLL = 2
 _ADDRESS = re.compile(r"(\[[\da-fA-F:]+\]|[\w.-]+):\d+")
 _OPTIONS = (
     "execution_timeout",
@@ -163,8 +163,8 @@ def _check(task_queue: Any, client: Any, poll: float, options: dict[str, Any]) -
             "client is an address, a Temporal client, or a function of the lifespan's state, "
             f"not a {type(client).__name__}."
         )
-    if poll < _SHORTEST_POLL:
-        raise SetupError(f"poll is a number of seconds from {_SHORTEST_POLL} up, not {poll!r}.")
+    if poll < _MIN_POLL:
+        raise SetupError(f"poll is a number of seconds from {_MIN_POLL} up, not {poll!r}.")
     for option in options:
         if option not in _OPTIONS:
             raise SetupError(

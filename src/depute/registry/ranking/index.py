@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from depute.protocol.card import AgentCard, AgentSkill
 from depute.registry.ranking import scores
 from depute.registry.ranking.model import Vectors
-from depute.registry.ranking.passages import MOST_PASSAGES, passages
+from depute.registry.ranking.passages import MAX_PASSAGES, passages
 from depute.registry.ranking.ranker import STEPS, Ranker, vocabulary
 from depute.registry.ranking.table import Table
 from depute.skills.modes import overlap
@@ -70,7 +70,7 @@ class Index:
         if vectors is None:
             raise ValueError("These bytes are of another model or card: embed the card again.")
         row_of = vocabulary(found)
-        offers = [_offer(card, skill) for skill in card.skills[:MOST_PASSAGES]]
+        offers = [_offer(card, skill) for skill in card.skills[:MAX_PASSAGES]]
         entry = _Entry([], offers or [_offer(card, None)], vectors.words)
         with self._lock:
             self.remove(key)
@@ -150,7 +150,7 @@ class Index:
             return hits
         if hits[0].score < scores.bar(request, len(self._entries)):
             return []
-        least = max(scores.LEAST, scores.LEAST_SHARE_OF_BEST * hits[0].score)
+        least = max(scores.MIN_SCORE, scores.MIN_SHARE_OF_BEST * hits[0].score)
         return [hit for hit in hits if hit.score >= least]
 
     def _narrowed(

@@ -12,7 +12,7 @@ from tokenizers import Tokenizer, Truncation
 
 Vectors = NDArray[np.float32]
 
-MOST_TOKENS = 128
+MAX_TOKENS = 128
 _TOKENS_IN_A_BATCH = 512
 
 
@@ -25,7 +25,7 @@ class Model:
 
         vocabulary, graph = _files(source)
         tokenizer = Tokenizer.from_file(str(vocabulary))
-        tokenizer.padding, tokenizer.truncation = None, Truncation(MOST_TOKENS)
+        tokenizer.padding, tokenizer.truncation = None, Truncation(MAX_TOKENS)
         self._tokenizer = tokenizer.compile()
         options = onnxruntime.SessionOptions()
         # Searches run side by side, and ONNX Runtime's own threads spin while they wait.

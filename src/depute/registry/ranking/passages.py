@@ -7,13 +7,13 @@ from typing import NamedTuple
 from depute.protocol.card import AgentCard, AgentSkill
 from depute.registry.ranking.words import plain, spaced, words
 
-MOST_PASSAGES = 256
-MOST_WORDS = 40
-MOST_WORDS_ON_A_CARD = 2048
-MOST_EXAMPLES = 5
-MOST_TAGS = 16
-LONGEST_NAME = 80
-LONGEST_TEXT = 600
+MAX_PASSAGES = 256
+MAX_WORDS = 40
+MAX_WORDS_ON_A_CARD = 2048
+MAX_EXAMPLES = 5
+MAX_TAGS = 16
+MAX_NAME = 80
+MAX_TEXT = 600
 
 
 class Passage(NamedTuple):
@@ -32,10 +32,10 @@ class Passage(NamedTuple):
 def passages(card: AgentCard) -> list[Passage]:
     found = []
     vocabulary: set[str] = set()
-    for passage in islice(_all(card), MOST_PASSAGES):
-        kept = dict(islice(passage.words.items(), MOST_WORDS))
+    for passage in islice(_all(card), MAX_PASSAGES):
+        kept = dict(islice(passage.words.items(), MAX_WORDS))
         vocabulary.update(kept.values())
-        if len(vocabulary) > MOST_WORDS_ON_A_CARD:
+        if len(vocabulary) > MAX_WORDS_ON_A_CARD:
             break
         if kept:
             found.append(passage._replace(words=kept))
@@ -44,23 +44,23 @@ def passages(card: AgentCard) -> list[Passage]:
 
 def _all(card: AgentCard) -> Iterator[Passage]:
     """Examples come last, so that they are what a card that is too long loses."""
-    skills = card.skills[:MOST_PASSAGES]
+    skills = card.skills[:MAX_PASSAGES]
     described = [_described(n, s.name, s.description, s.tags) for n, s in enumerate(skills)]
     yield from described
     own = _described(None, card.name, card.description, [])
     if not any(own.words.keys() <= each.words.keys() for each in described):
         yield own
-    for turn in range(MOST_EXAMPLES):
+    for turn in range(MAX_EXAMPLES):
         for skill, passage in zip(skills, described, strict=True):
             if turn < len(skill.examples):
-                yield _example(skill, passage, plain(skill.examples[turn], LONGEST_TEXT))
+                yield _example(skill, passage, plain(skill.examples[turn], MAX_TEXT))
 
 
 def _described(skill: int | None, name: str, description: str, tags: list[str]) -> Passage:
-    name, description = _name(name), plain(description, LONGEST_TEXT)
+    name, description = _name(name), plain(description, MAX_TEXT)
     whole = f"{name}: {description}"
     said = words(whole)
-    if new := [tag for tag in map(_name, tags[:MOST_TAGS]) if words(tag).keys() - said.keys()]:
+    if new := [tag for tag in map(_name, tags[:MAX_TAGS]) if words(tag).keys() - said.keys()]:
         whole = f"{whole} ({', '.join(new)})"
     # Tags go before the description, since a long one uses up the words that are kept.
     found = words(" ".join([name, *new, description]))
@@ -76,4 +76,4 @@ def _example(skill: AgentSkill, described: Passage, example: str) -> Passage:
 
 
 def _name(name: str) -> str:
-    return spaced(plain(name, LONGEST_NAME))
+    return spaced(plain(name, MAX_NAME))

@@ -23,8 +23,8 @@ logger = logging.getLogger("depute.registry")
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 
-LONGEST_REQUEST = 2000
-MOST_REQUEST_WORDS = 64
+MAX_REQUEST = 2000
+MAX_REQUEST_WORDS = 64
 # A component is stored as one signed byte: this many steps make 1. Few are beyond a quarter.
 STEPS = 400
 _MARK_BYTES = 16
@@ -89,8 +89,8 @@ class Ranker:
 
     def request(self, query: str) -> tuple[list[str], Request | None]:
         """The stems of a request, and its vectors if there is a model."""
-        text = plain(query, LONGEST_REQUEST)
-        asked = dict(islice(words(text).items(), MOST_REQUEST_WORDS))
+        text = plain(query, MAX_REQUEST)
+        asked = dict(islice(words(text).items(), MAX_REQUEST_WORDS))
         if self._model is None or not asked:
             return list(asked), None
         # People give the background first, and end with what they want.

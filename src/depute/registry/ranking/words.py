@@ -6,7 +6,7 @@ import unicodedata
 
 import snowballstemmer
 
-LONGEST_WORD = 30
+MAX_WORD = 30
 
 # Grammar, and the politeness that requests are wrapped in.
 _EMPTY = """
@@ -38,7 +38,7 @@ def words(text: str) -> dict[str, str]:
     """Each stem once, in order, with the first word that has it."""
     found: dict[str, str] = {}
     for pair, whole in _WORD.findall(spaced(text).casefold()):
-        word = (pair or whole)[:LONGEST_WORD]
+        word = (pair or whole)[:MAX_WORD]
         if word not in _SKIPPED:
             found.setdefault(_stem(word), word)
     return found

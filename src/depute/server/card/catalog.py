@@ -5,11 +5,11 @@ from starlette.responses import JSONResponse, Response
 
 from depute.protocol import ard
 from depute.server.address import PROXY_HEADERS, public_url
-from depute.server.card import Profile, build_card
+from depute.server.card import CardProfile, build_card
 from depute.settings import Settings
 
 
-async def catalog(profile: Profile, settings: Settings, request: Request) -> Response:
+async def catalog(profile: CardProfile, settings: Settings, request: Request) -> Response:
     """One entry, which says no more than the public card does."""
     url = settings.url or public_url(request)
     entry = {

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from depute.client.refusals import MOST_DEPTH
+from depute.client.refusals import MAX_DEPTH
 from depute.protocol import protojson
 from depute.protocol.card import AgentCard
 from depute.protocol.errors import A2AError, InvalidParamsError
@@ -13,7 +13,7 @@ from depute.protocol.model import Artifact, Message, Model, Role, StreamResponse
 from depute.protocol.states import TaskState
 from depute.protocol.wires import Wire
 
-_MOST_PROBLEMS = 10
+_MAX_PROBLEMS = 10
 
 
 def judge(
@@ -23,8 +23,8 @@ def judge(
     problems: list[str] = []
     try:
         if binding != "GRPC":
-            if protojson.nests_deeper(body, MOST_DEPTH):
-                return None, [f"It nests deeper than {MOST_DEPTH} levels."]
+            if protojson.nests_deeper(body, MAX_DEPTH):
+                return None, [f"It nests deeper than {MAX_DEPTH} levels."]
             document = protojson.parse(body)
             if binding == "JSONRPC":
                 problems += _envelope(document, is_request)
@@ -34,14 +34,12 @@ def judge(
                 if not isinstance(document, dict):
                     return None, problems
                 body = protojson.encode(document.get("params" if is_request else "result"))
-        read = (
-            wire.read_request(body, MOST_DEPTH, 2**31) if is_request else wire.read_response(body)
-        )
+        read = wire.read_request(body, MAX_DEPTH, 2**31) if is_request else wire.read_response(body)
     except A2AError as error:
         return None, [*problems, error.message]
     if binding != "GRPC" and wire.version == "1.0" and not isinstance(read, AgentCard):
         problems += _spelling(body, type(read))
-    return read, list(dict.fromkeys([*problems, *_lacks(read, "")]))[:_MOST_PROBLEMS]
+    return read, list(dict.fromkeys([*problems, *_lacks(read, "")]))[:_MAX_PROBLEMS]
 
 
 def _envelope(document: Any, is_request: bool) -> list[str]:

@@ -13,18 +13,18 @@ from depute.protocol.wires import Wire
 from depute.server.console.checks import judge
 from depute.server.console.curl import curl, curl_of_grpc
 
-_LONGEST_SHOWN = 64 * 1024
+_MAX_SHOWN = 64 * 1024
 # Frames are taken with each event, and a stream may go on without holding any.
-_MOST_WAITING = 2000
+_MAX_WAITING = 2000
 # A shorter one would also match ordinary words.
-_SHORTEST_SECRET = 6
+_MIN_SECRET = 6
 
 
 class Frames:
     """A `Tap` on a client."""
 
     def __init__(self) -> None:
-        self._waiting: deque[dict[str, Any]] = deque(maxlen=_MOST_WAITING)
+        self._waiting: deque[dict[str, Any]] = deque(maxlen=_MAX_WAITING)
         self._secrets: set[str] = set()
         self._binding = ""
 
@@ -62,7 +62,7 @@ class Frames:
     def redacted(self, text: str) -> str:
         """An agent may echo a credential, which the page is not to learn."""
         for secret in sorted(self._secrets, key=len, reverse=True):
-            if len(secret) >= _SHORTEST_SECRET:
+            if len(secret) >= _MIN_SECRET:
                 text = text.replace(secret, "[secret]")
         return text
 
@@ -92,10 +92,10 @@ class Frames:
             "label": self.redacted(label),
             "at": time.time(),
             "size": len(body),
-            "text": shown[:_LONGEST_SHOWN],
-            "isCut": len(shown) > _LONGEST_SHOWN,
+            "text": shown[:_MAX_SHOWN],
+            "isCut": len(shown) > _MAX_SHOWN,
             "isError": is_error or not (read or problems or is_request),
-            "protobuf": base64.b64encode(body[:_LONGEST_SHOWN]).decode()
+            "protobuf": base64.b64encode(body[:_MAX_SHOWN]).decode()
             if is_protobuf and is_clean
             else None,
             "problems": [self.redacted(each) for each in problems],

@@ -10,7 +10,7 @@ from depute.server.console.own_socket import own_address
 from depute.server.console.site import Console
 from depute.settings import Settings
 
-_MOST_MATCHES = 20
+_MAX_MATCHES = 20
 
 
 def searching(connect: Callable[[Asked, Scope], Registry]) -> Action:
@@ -18,7 +18,7 @@ def searching(connect: Callable[[Asked, Scope], Registry]) -> Action:
         async with connect(asked, scope) as registry:
             matches = await registry.find(
                 asked.text,
-                limit=_MOST_MATCHES,
+                limit=_MAX_MATCHES,
                 tags=asked.tags,
                 media_types=asked.media_types,
                 trusted=asked.trusted,

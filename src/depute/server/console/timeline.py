@@ -22,17 +22,17 @@ from depute.store.webhooks import Webhook
 _REDRAW_SECONDS = 10
 
 
-async def timeline(host: Runtime, task_id: str) -> dict[str, Any]:
+async def timeline(runtime: Runtime, task_id: str) -> dict[str, Any]:
     """The timeline of one of this agent's tasks, whoever's it is."""
-    stored = await _own(host, task_id)
+    stored = await _own(runtime, task_id)
     reading = Reading(stored.created_at)
-    async for page in read_log(host.store, task_id):
+    async for page in read_log(runtime.store, task_id):
         for _, entry in page:
             reading.read(entry)
-    webhooks = [_webhook(each) for each in await host.store.webhooks.of_task(task_id)]
+    webhooks = [_webhook(each) for each in await runtime.store.webhooks.of_task(task_id)]
 
     def draw() -> dict[str, Any]:
-        reading.finish(host.clock())
+        reading.finish(runtime.clock())
         reading.states.facts = {"Skill": stored.skill, **reading.states.facts}
         calls = sorted(reading.rows.values(), key=lambda row: min(bar.start for bar in row.bars))
         return _drawn(task_id, [reading.states, *fewer_rows(calls), *webhooks])
@@ -41,27 +41,27 @@ async def timeline(host: Runtime, task_id: str) -> dict[str, Any]:
     return await asyncio.to_thread(draw)
 
 
-async def standing(host: Runtime, found: Found) -> tuple[str, bool]:
+async def standing(runtime: Runtime, found: Found) -> tuple[str, bool]:
     """A text that changes whenever the timeline does, and whether it has stopped changing."""
     row = found.row
-    webhooks = await host.store.webhooks.of_task(row.id)
+    webhooks = await runtime.store.webhooks.of_task(row.id)
     # The cleanup of a task that has ended may be still to come, and may pause.
     has_ended = row.status.state.terminal and found.due is None and not found.is_paused
     sent = [(each.id, each.failures, each.given_up, each.attempts) for each in webhooks]
-    marks = (row.seq, found.is_paused, sent, has_ended or host.clock() // _REDRAW_SECONDS)
+    marks = (row.seq, found.is_paused, sent, has_ended or runtime.clock() // _REDRAW_SECONDS)
     # Webhooks go on after their task has ended.
     settled = has_ended and all(each.given_up or each.position >= row.seq for each in webhooks)
     return hashlib.sha256(ascii(marks).encode()).hexdigest()[:16], settled
 
 
-async def resend(host: Runtime, task_id: str, config_id: str) -> None:
+async def resend(runtime: Runtime, task_id: str, config_id: str) -> None:
     """Have a failing or given-up webhook sent now, from where it stopped."""
-    await _own(host, task_id)
-    found = await host.store.webhooks.of_task(task_id)
+    await _own(runtime, task_id)
+    found = await runtime.store.webhooks.of_task(task_id)
     keys = [each.key for each in found if each.id == config_id and each.failures]
     if not keys:
         raise InvalidParamsError(f"The task has no failed webhook {quoted(config_id)}")
-    await host.store.webhooks.revive(keys)
+    await runtime.store.webhooks.revive(keys)
 
 
 def timeline_of_task(task: Task) -> dict[str, Any]:
@@ -86,9 +86,9 @@ def timeline_of_task(task: Task) -> dict[str, Any]:
     return _drawn(task.id, [states, *fewer_rows(artifacts)]) | {"remote": True}
 
 
-async def _own(host: Runtime, task_id: str) -> interface.Row:
-    row = await host.store.row(task_id)
-    if row is None or row.scope.agent != host.agent_id:
+async def _own(runtime: Runtime, task_id: str) -> interface.Row:
+    row = await runtime.store.row(task_id)
+    if row is None or row.scope.agent != runtime.agent_id:
         raise not_found(task_id)
     return row
 

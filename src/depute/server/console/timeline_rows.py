@@ -11,7 +11,7 @@ from msgspec.structs import replace
 Tone = Literal["idle", "ok", "work", "wait", "warn", "bad"]
 # When bars or rows become one, the later tone in this list is kept.
 _GRAVITY: list[Tone] = ["idle", "ok", "work", "wait", "warn", "bad"]
-MOST_ROWS, MOST_BARS = 100, 60
+MAX_ROWS, MAX_BARS = 100, 60
 _NUMBER = re.compile(r"[0-9a-f-]{16,}|\d+")
 
 
@@ -54,9 +54,9 @@ def gravest(*tones: Tone) -> Tone:
 
 def fewer_rows(rows: list[Row]) -> list[Row]:
     """Names that differ by a number share a row; then all but the first, last and troubled do."""
-    if len(rows) > MOST_ROWS:
+    if len(rows) > MAX_ROWS:
         rows = _grouped(rows, lambda row: (row.kind, _NUMBER.sub("#", row.name)))
-    if len(rows) > MOST_ROWS:
+    if len(rows) > MAX_ROWS:
         troubled = [row for row in rows if row.tone == "bad"]
         troubled += [row for row in rows if row.tone == "warn"]
         kept = {id(row) for row in (*rows[:30], *rows[-30:], *troubled[:30])}
@@ -94,7 +94,7 @@ def _joined(name: str, rows: list[Row]) -> Row:
 def fewer_bars(bars: list[Bar]) -> list[Bar]:
     """Join the neighbours that cover the least time together, so that long pauses stay in sight."""
     bars = sorted(bars, key=lambda bar: bar.start)
-    while (excess := len(bars) - MOST_BARS) > 0:
+    while (excess := len(bars) - MAX_BARS) > 0:
         lengths = [max(left.end, right.end) - left.start for left, right in pairwise(bars)]
         longest = sorted(lengths)[min(excess, len(bars) // 2) - 1]
         fewer, index = [], 0

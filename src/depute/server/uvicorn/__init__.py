@@ -1,1 +1,1 @@
-"""All that depends on uvicorn's private API. `pyproject.toml` bounds its version for that reason."""
+"""All that depends on uvicorn's private API. `pyproject.toml` bounds its version accordingly."""

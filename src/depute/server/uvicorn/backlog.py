@@ -6,7 +6,7 @@ import socket
 import ssl
 from collections.abc import Callable
 
-_MOST_AT_ONCE = 256
+_MAX_AT_ONCE = 256
 
 
 class Backlog:
@@ -26,7 +26,7 @@ class Backlog:
         self._connecting: set[asyncio.Task[None]] = set()
 
     def take(self, room: int) -> None:
-        for _ in range(min(room - len(self._connecting), _MOST_AT_ONCE)):
+        for _ in range(min(room - len(self._connecting), _MAX_AT_ONCE)):
             try:
                 accepted, _ = self._listener.accept()
             except OSError:  # as a rule, because nobody waits

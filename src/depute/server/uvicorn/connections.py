@@ -18,14 +18,14 @@ from depute.settings import Settings
 log = logging.getLogger("depute")
 
 # httptools keeps a request's line, headers and trailers however long they grow.
-_MOST_HEAD_BYTES = 128 * 1024
+_MAX_HEAD_BYTES = 128 * 1024
 # uvicorn reads on after each reply, however many requests are waiting behind it.
-_MOST_PIPELINED = 32
+_MAX_PIPELINED = 32
 # So much of a body counts as progress. A byte now and then does not.
 _STRIDE_BYTES = 64 * 1024
 # When every place is taken, this is all the time that an idle or stalled connection gets.
 _CROWDED_SECONDS = 2.0
-_LEAST_SURPLUS = 64
+_MIN_SURPLUS = 64
 _PROBES = ("/healthz", "/readyz")
 
 
@@ -46,7 +46,7 @@ class Connections:
     @property
     def room(self) -> int:
         """How many more may be accepted at once, if only to be refused."""
-        return self.most - len(self.admitted) + _LEAST_SURPLUS
+        return self.most - len(self.admitted) + _MIN_SURPLUS
 
     def admit(self, connection: "Connection") -> bool:
         if len(self.admitted) >= self.most:
@@ -57,7 +57,7 @@ class Connections:
 
     def keep_waiting(self, connection: "Connection") -> None:
         self.surplus[connection] = None
-        if len(self.surplus) > max(self.most // 8, _LEAST_SURPLUS):
+        if len(self.surplus) > max(self.most // 8, _MIN_SURPLUS):
             self._drop(next(iter(self.surplus)))
 
     def note_unsent(self, connection: "Connection", size: int) -> None:
@@ -126,11 +126,11 @@ class Connection(WithoutUpgrades):
         self._head_bytes += len(data)
         self._idle = None
         super().data_received(data)
-        if self._head_bytes > _MOST_HEAD_BYTES:
-            self.dismiss(431, f"The headers are larger than {_MOST_HEAD_BYTES} bytes.")
-        elif len(self.pipeline) > _MOST_PIPELINED:
+        if self._head_bytes > _MAX_HEAD_BYTES:
+            self.dismiss(431, f"The headers are larger than {_MAX_HEAD_BYTES} bytes.")
+        elif len(self.pipeline) > _MAX_PIPELINED:
             # RFC 9112, 9.3.2: a client sends again what was not answered before the close.
-            while len(self.pipeline) > _MOST_PIPELINED:
+            while len(self.pipeline) > _MAX_PIPELINED:
                 self.pipeline.popleft()
             self.cycle = self.pipeline[0][0]
             self.cycle.keep_alive, self._is_deaf = False, True

@@ -5,7 +5,7 @@ from collections import deque
 from typing import Any
 
 # Beyond this a write goes out at once, so the transport's flow control stays in charge.
-_MOST_HELD_BYTES = 16 * 1024
+_MAX_HELD_BYTES = 16 * 1024
 
 _SLICE_BYTES = 64 * 1024
 
@@ -44,7 +44,7 @@ class JoiningTransport:
         return self._transport.is_closing()
 
     def write(self, data: bytes) -> None:
-        if len(self._held) + len(data) > _MOST_HELD_BYTES:
+        if len(self._held) + len(data) > _MAX_HELD_BYTES:
             self.flush()
             self._transport.write(data)
             return

@@ -1,4 +1,4 @@
-"""Secrets on the shelf, each sealed for its name under the store's key."""
+"""Secrets in the key-value table, each sealed for its name under the store's key."""
 
 from collections.abc import AsyncIterator, Callable
 
@@ -19,29 +19,29 @@ def decrypt(keys: Keyring, item: Item) -> bytes:
 
 
 async def get_or_create(
-    keys: Keyring, shelf: KeyValueStore, name: str, make: Callable[[], bytes]
+    keys: Keyring, key_values: KeyValueStore, name: str, make: Callable[[], bytes]
 ) -> bytes:
     """A secret that is made once, by whichever replica comes first."""
-    while (item := await shelf.get(PREFIX + name)) is None:
-        await shelf.put(encrypt(keys, Item(PREFIX + name, b""), make()))
+    while (item := await key_values.get(PREFIX + name)) is None:
+        await key_values.put(encrypt(keys, Item(PREFIX + name, b""), make()))
     with keys_must_fit():
         return decrypt(keys, item)
 
 
-async def unreadable(keys: Keyring, shelf: KeyValueStore) -> list[Item]:
+async def unreadable(keys: Keyring, key_values: KeyValueStore) -> list[Item]:
     """The secrets that none of the keys opens."""
-    return [item async for item in _all(shelf) if not opens(keys, decrypt, item)]
+    return [item async for item in _all(key_values) if not opens(keys, decrypt, item)]
 
 
-async def reseal(keys: Keyring, shelf: KeyValueStore) -> None:
-    async for item in _all(shelf):
+async def reseal(keys: Keyring, key_values: KeyValueStore) -> None:
+    async for item in _all(key_values):
         # If this is refused, a server has just written the item, under the newest key.
-        await shelf.put(encrypt(keys, item, decrypt(keys, item)))
+        await key_values.put(encrypt(keys, item, decrypt(keys, item)))
 
 
-async def _all(shelf: KeyValueStore) -> AsyncIterator[Item]:
+async def _all(key_values: KeyValueStore) -> AsyncIterator[Item]:
     after = ""
-    while page := await shelf.scan(PREFIX, after):
+    while page := await key_values.scan(PREFIX, after):
         for item in page:
             yield item
         after = page[-1].name

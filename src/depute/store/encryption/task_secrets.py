@@ -44,7 +44,7 @@ def keys_must_fit() -> Iterator[None]:
         raise SetupError(f"{error}, so the store's secrets cannot be read. {REMEDY}") from None
 
 
-def opens(keys: Keyring, unseal: Callable[[Keyring, T], object], sealed: T) -> bool:
+def opens(keys: Keyring, decrypt: Callable[[Keyring, T], object], sealed: T) -> bool:
     try:
         decrypt(keys, sealed)
     except WrongKeyError:

@@ -26,7 +26,7 @@ T = TypeVar("T")
 # From the rows that were locked: the statements to commit.
 Plan = Callable[[Rows], list[Statement]]
 
-_MOST_DEADLOCKS = 8
+_MAX_DEADLOCKS = 8
 _LONG_SECONDS = 60.0
 # The server ends a transaction whose client is silent for 3 s, so that a frozen replica keeps no
 # lock. Both MySQL and MariaDB have this setting, and it is less than others wait for a lock.
@@ -58,7 +58,7 @@ class MySqlDatabase:
         self._thread.start()
 
     def _live(self) -> None:
-        # The runner cancels and awaits whatever is left at the end.
+        # The worker cancels and awaits whatever is left at the end.
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
             runner.run(self._closing.wait())
             runner.run(self._close_sessions())
@@ -111,7 +111,7 @@ class MySqlDatabase:
                 lambda it, locked: it.run(*plan(locked), *_COMMIT, patience=patience),
             )
 
-        for deadlocks in range(_MOST_DEADLOCKS):
+        for deadlocks in range(_MAX_DEADLOCKS):
             with contextlib.suppress(DeadlockError):
                 return await attempt()
             await asyncio.sleep(random.uniform(0, 0.002 * 2**deadlocks))

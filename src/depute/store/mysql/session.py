@@ -17,7 +17,7 @@ PATIENCE = 5.0
 _CONNECT_SECONDS = 3
 _SLOWEST_BYTES_A_SECOND = 2**20
 # A value within a statement is sent in hex. One above this size goes by itself, and as it is.
-_MOST_INLINE = 2**18
+_MAX_INLINE = 2**18
 _PACKET_MARGIN = 1024
 
 # Nothing is left to the server's defaults. Under READ COMMITTED a lock takes no gaps with it.
@@ -116,7 +116,7 @@ class Session:
                 spelled.append("TRUE" if " NOT " in membership else "FALSE")
             elif membership:
                 spelled.append(f"{membership}({','.join(map(self._connection.escape, value))})")
-            elif isinstance(value, bytes) and len(value) > _MOST_INLINE:
+            elif isinstance(value, bytes) and len(value) > _MAX_INLINE:
                 spelled.append(await self._variable(value))
             else:
                 spelled.append(self._connection.escape(value))

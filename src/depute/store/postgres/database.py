@@ -24,8 +24,8 @@ ANSWER_SECONDS = 3.0
 SCAN_SECONDS = 60.0
 _TICK_SECONDS = 0.5
 _CANCEL_SECONDS = 0.5
-_MOST_CONNECTIONS, _MOST_SCANS = 6, 2
-_MOST_TRIES = 4
+_MAX_CONNECTIONS, _MAX_SCANS = 6, 2
+_MAX_TRIES = 4
 
 _DIALECT = Dialect(
     prefix="depute_",
@@ -56,8 +56,8 @@ class PostgresDatabase:
     def __init__(self, connect: Callable[[], Awaitable[asyncpg.Connection]]) -> None:
         self._connect = connect
         self._idle: list[asyncpg.Connection] = []
-        self._places = asyncio.Semaphore(_MOST_CONNECTIONS)
-        self._scans = asyncio.Semaphore(_MOST_SCANS)
+        self._places = asyncio.Semaphore(_MAX_CONNECTIONS)
+        self._scans = asyncio.Semaphore(_MAX_SCANS)
         self._under_way: set[_Patience] = set()
         # While the database hangs, one call at a time waits for it, and the rest fail at once.
         self._hangs = False
@@ -102,7 +102,7 @@ class PostgresDatabase:
             except FAILURES as error:
                 state = getattr(error, "sqlstate", None) or "08"
                 # Class 40 is a deadlock or the like, and has been rolled back.
-                if state.startswith("40") and tries < _MOST_TRIES:
+                if state.startswith("40") and tries < _MAX_TRIES:
                     continue
                 if not state.startswith((*_OUTAGES, "40")):
                     raise UnavailableError(f"The task store failed: {reason(error)}") from None

@@ -1,4 +1,4 @@
-"""The statements on the `shelf` table."""
+"""The statements on the `key_values` table."""
 
 import functools
 import secrets
@@ -10,8 +10,8 @@ from depute.store.sql.database import Database, Statement, TakenError
 
 _SWEEP_SECONDS = 10
 _SELECT = "SELECT name, value, stamp, expires FROM $shelf"
-# If the stamp has moved this deletes nothing, so the insert that follows undoes the transaction.
-_REPLACE = "DELETE FROM $shelf WHERE name = :name AND stamp = :stamp"
+# If the version has moved this deletes nothing, so the insert that follows undoes the transaction.
+_REPLACE = "DELETE FROM $shelf WHERE name = :name AND stamp = :version"
 _DELETE = "DELETE FROM $shelf WHERE name = :name"
 
 
@@ -20,7 +20,7 @@ class SqlKeyValueStore:
         self._database = database
         self._clock = clock
         self._swept_at = 0.0
-        self.batcher: Batcher[Item, bool] = Batcher(self._spend_each)
+        self.batcher: Batcher[Item, bool] = Batcher(self._put_each_if_absent)
 
     async def get(self, name: str) -> Item | None:
         found = await self._database.read(f"{_SELECT} WHERE name = :name", {"name": name})
@@ -36,26 +36,28 @@ class SqlKeyValueStore:
 
     async def put(self, *items: Item) -> list[Item] | None:
         await self._sweep()
-        stamp = secrets.token_hex(8)
-        stored = [each._replace(stamp=stamp) for each in items]
+        version = secrets.token_hex(8)
+        stored = [each._replace(version=version) for each in items]
         # In one order everywhere, so that replicas do not deadlock.
-        replaced = [(_REPLACE, each._asdict()) for each in sorted(items) if each.stamp]
+        replaced = [(_REPLACE, each._asdict()) for each in sorted(items) if each.version]
         try:
             await self._database.write(*replaced, _insert(sorted(stored)))
         except TakenError:
             return None
         return stored
 
-    async def spend(self, name: str, expires: float) -> bool:
+    async def put_if_absent(self, name: str, expires: float) -> bool:
         return await self.batcher.write(Item(name, b"", expires=expires))
 
-    async def _spend_each(self, items: list[Item]) -> list[bool | Exception]:
+    async def _put_each_if_absent(self, items: list[Item]) -> list[bool | Exception]:
         if await self.put(*items):
             return [True] * len(items)
         if len(items) == 1:
             return [False]
         middle = len(items) // 2
-        return await self._spend_each(items[:middle]) + await self._spend_each(items[middle:])
+        return await self._put_each_if_absent(items[:middle]) + await self._put_each_if_absent(
+            items[middle:]
+        )
 
     async def delete(self, *names: str) -> None:
         await self._database.write(*[(_DELETE, {"name": name}) for name in sorted(names)])

@@ -30,7 +30,7 @@ class TaskFilter(NamedTuple):
 
 class Found(NamedTuple):
     row: Row
-    # Whether a runner has it, and so whether `due` is the end of a lease or of a wait.
+    # Whether a worker has it, and so whether `due` is the end of a lease or of a wait.
     is_held: bool
     due: float | None
     # Whether a run has paused it, or it `lacks_skill`: it needs a skill that is no longer served.
@@ -59,7 +59,7 @@ async def search(
         known = await store.database.scan("SELECT DISTINCT caller FROM $counts", {})
         values["caller"] = [each for (each,) in known if caller_of(each)[1] == wanted.caller]
     conditions = [text for name, text in _CONDITIONS.items() if values[name] is not None]
-    served = await read_served(store.shelf, time.time())
+    served = await read_served(store.key_values, time.time())
     is_paused, skills = _paused(served)
     values |= skills
     if wanted.paused:
@@ -78,7 +78,7 @@ async def search(
 
 async def find(store: SqlStore, task_id: str) -> Found | None:
     rows = await store.database.read(f"{_SELECT} WHERE id = :id", {"id": task_id})
-    return _found(await read_served(store.shelf, time.time()), *rows[0]) if rows else None
+    return _found(await read_served(store.key_values, time.time()), *rows[0]) if rows else None
 
 
 def caller_of(identity: str) -> tuple[str, str]:

@@ -32,9 +32,9 @@ from depute.store.sql.webhooks import SqlWebhooks
 
 # How much of a log is read at once, which bounds what a slow reader holds in memory.
 PAGE_BYTES = 256 * 1024
-_MOST_LONG_READS = 4
+_MAX_LONG_READS = 4
 PAGE_SEGMENTS = 500
-_MOST_EXPIRED = 10_000
+_MAX_EXPIRED = 10_000
 _REMOVED_AT_ONCE = 100
 
 _ROW = f"SELECT {ROW} FROM $tasks WHERE id = :id"
@@ -79,7 +79,7 @@ _ORPHANS = f"""
 _LOCK = "SELECT id FROM $tasks $by_id WHERE id IN :ids ORDER BY id $for_update"
 _CHANGED_AT_ONCE = 500
 
-# What a claim sets. Taking a task from a runner that did not release it is a death.
+# What a claim sets. Taking a task from a worker that did not release it is a crash.
 LEASED = """
     deaths = deaths + CASE WHEN runner IS NULL THEN 0 ELSE 1 END,
     epoch = epoch + 1, runner = :runner, due = $clock + :lease
@@ -112,7 +112,7 @@ _FIND_EXPIRED = f"""
         WHERE agent = :agent AND state IN ({ENDED})
     ) AS scopes CROSS JOIN $tasks $by_status
     WHERE agent = :agent AND $in_scopes AND $tasks.state = scopes.state AND {EXPIRED}
-    LIMIT {_MOST_EXPIRED}
+    LIMIT {_MAX_EXPIRED}
 """
 
 
@@ -126,12 +126,12 @@ class SqlStore(abc.ABC):
     written_at = 0.0
 
     def __init__(self, database: Database, holder: LeaseHolder) -> None:
-        self.long_reads = asyncio.Semaphore(_MOST_LONG_READS)
+        self.long_reads = asyncio.Semaphore(_MAX_LONG_READS)
         self.database = database
         self.holder = holder
         self.webhooks = SqlWebhooks(database, holder)
         self.secrets = SqlSecrets(database)
-        self.shelf = SqlKeyValueStore(database, holder.clock)
+        self.key_values = SqlKeyValueStore(database, holder.clock)
         self._batcher: Batcher[Change, int | None] = Batcher(self._commit, gathers=True)
         self._lookups: Batcher[bytes, str | None] = Batcher(self._look_up)
 
@@ -224,7 +224,7 @@ class SqlStore(abc.ABC):
         return [Orphan(*columns) for columns in await self.database.scan(_ORPHANS, values)]
 
     async def claim_orphans(self, orphans: list[Orphan]) -> list[Row]:
-        ids, dead = [each.id for each in orphans], list({each.runner for each in orphans})
+        ids, dead = [each.id for each in orphans], list({each.holder for each in orphans})
         return await self._claim_chosen(f"{_LAPSED} AND runner IN :dead", ids=ids, dead=dead)
 
     async def end_leases(self, agent: str, runner: str) -> None:
@@ -312,14 +312,14 @@ class SqlStore(abc.ABC):
             found = [task_id for (task_id,) in await self.database.scan(_FIND_EXPIRED, values)]
             for start in range(0, len(found), _REMOVED_AT_ONCE):
                 await self._remove({**values, "ids": found[start : start + _REMOVED_AT_ONCE]})
-            if len(found) < _MOST_EXPIRED:
+            if len(found) < _MAX_EXPIRED:
                 return
 
     async def close(self) -> None:
         await self._batcher.close()
         await self._lookups.close()
         await self.webhooks.batcher.close()
-        await self.shelf.batcher.close()
+        await self.key_values.batcher.close()
         await self._disconnect()
 
 

@@ -12,7 +12,8 @@ from depute.store.interface import LeaseHolder
 from depute.store.sql.database import Database, Rows, Statement, TakenError, Values
 from depute.store.webhooks import Progress, Registration, Webhook
 
-_SELECT = f"SELECT ${', '.join(Webhook._fields)} FROM $webhooks"
+# The column `horizon` holds `batch_end`.
+_SELECT = f"SELECT ${', '.join(Webhook._fields).replace('batch_end', 'horizon')} FROM $webhooks"
 _HELD = f"{_SELECT} WHERE $key IN :keys AND runner = :runner"
 _LOG_END = "(SELECT seq FROM $tasks WHERE $tasks.id = $webhooks.task_id)"
 _AFRESH = "failures = 0, failing_since = NULL, given_up = NULL"

@@ -48,11 +48,11 @@ class Connection:
         self,
         connection: sqlite3.Connection,
         path: Path | None = None,
-        room: DiskSpace | None = None,
+        disk_space: DiskSpace | None = None,
     ) -> None:
         self._connection = connection
         self._wal = Wal(path) if path else None
-        self._room = room
+        self._disk_space = disk_space
         self._lock = threading.Lock()
 
     def read(self, statements: Statements[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
@@ -74,8 +74,8 @@ class Connection:
                         self._wal.checkpoint(self._connection)
                 return result
         except sqlite3.Error as error:
-            if self._room:
-                self._room.raise_if_cause(error)
+            if self._disk_space:
+                self._disk_space.raise_if_cause(error)
             if is_locked(error):
                 # As by a server whose skill holds the interpreter's lock in mid-commit.
                 log.warning("Another process has kept the task store locked for seconds.")
@@ -100,8 +100,8 @@ class SqliteDatabase:
     """
 
     def __init__(self, path: Path | None) -> None:
-        self.room = DiskSpace(path)
-        self.writer = Connection(schema.prepare(path), path, self.room)
+        self.disk_space = DiskSpace(path)
+        self.writer = Connection(schema.prepare(path), path, self.disk_space)
         self.reader = self._scanner = self.writer
         if path is not None:
             self.reader = Connection(schema.connect(path))

@@ -11,9 +11,9 @@ from depute.store.sqlite.database import execute
 
 # Fewer free pages than this are left for new tasks to use.
 SPARE_PAGES = 64
-_MOST_SEGMENTS = 1000
-_MOST_BYTES = 4 * 2**20
-_MOST_PAGES = 256
+_MAX_SEGMENTS = 1000
+_MAX_BYTES = 4 * 2**20
+_MAX_PAGES = 256
 
 
 def remove(connection: Connection, values: Values) -> None:
@@ -33,9 +33,9 @@ def trim_logs(connection: Connection) -> None:
             SELECT id FROM (
                 SELECT id, sum(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS earlier FROM (
                     SELECT log.rowid AS id, length(entries) AS size
-                    FROM removed CROSS JOIN log USING (task_id) LIMIT {_MOST_SEGMENTS}
+                    FROM removed CROSS JOIN log USING (task_id) LIMIT {_MAX_SEGMENTS}
                 )
-            ) WHERE earlier < {_MOST_BYTES}
+            ) WHERE earlier < {_MAX_BYTES}
         )
         """
     )
@@ -52,5 +52,5 @@ def shrink(connection: Connection) -> bool:
     """Give some free pages back, and say whether to go on. Not for use inside a transaction."""
     before = free_pages(connection)
     # The pragma frees one page a step, and only a script is stepped to its end.
-    connection.executescript(f"PRAGMA incremental_vacuum({_MOST_PAGES})")
+    connection.executescript(f"PRAGMA incremental_vacuum({_MAX_PAGES})")
     return 0 < free_pages(connection) < before

@@ -69,12 +69,12 @@ class SqliteStore(SqlStore):
                     log.exception("Leases were not renewed.")
 
     async def ping(self) -> None:
-        await self._check_room()
+        await self._check_disk_space()
         await super().ping()
 
-    async def _check_room(self) -> None:
-        if self.database.room.is_short:
-            await self._in_turn(self.database.room.check)
+    async def _check_disk_space(self) -> None:
+        if self.database.disk_space.is_short:
+            await self._in_turn(self.database.disk_space.check)
 
     async def log(self, task_id: str, after: int, kinds: int) -> tuple[list[Segment], bool]:
         return self._reader.read(_log, task_id, after, kinds)
@@ -87,8 +87,8 @@ class SqliteStore(SqlStore):
         return [to_row(columns) for columns in await self._in_turn(self._writer.write, claim)]
 
     async def heads(self, task_ids: Callable[[], list[str]]) -> dict[str, Fence]:
-        # This is how the runner learns of a full disk, and that it is over.
-        await self._check_room()
+        # This is how the worker learns of a full disk, and that it is over.
+        await self._check_disk_space()
         if not await self._in_turn(self._writer.read, self._others_wrote):
             return {}
         return await super().heads(task_ids)

@@ -7,14 +7,14 @@ from depute.protocol.errors import SetupError, quoted
 from depute.store.key_value import KeyValueStore
 from depute.trust.ap2.disclosures import SdJwt
 from depute.trust.ap2.errors import unresolved, unsound
-from depute.trust.ap2.jwts import LONGEST, believe, check_key, check_times, digest
+from depute.trust.ap2.jwts import MAX_LENGTH, believe, check_key, check_times, digest
 from depute.trust.keys import Key, keys_in
 from depute.trust.policy import Trust
 
 LAST_HOP, FURTHER_HOP = "kb+sd-jwt", "kb+sd-jwt+kb"
 # Withholding one of a list of alternatives can only narrow a mandate.
 ALTERNATIVES = ("allowed", "acceptable_items")
-_MOST_LINKS = 8
+_MAX_LINKS = 8
 _BINDINGS = ("sd_hash", "issuer_jwt_hash")
 # What a mandate says of itself, and not of the transaction.
 _OWN_CLAIMS = {"vct", "constraints", "cnf", "iat", "exp", "nbf", "iss", "sub", "jti"}
@@ -91,7 +91,7 @@ class Chain(NamedTuple):
         audience: str,
         nonce: str | None,
         now: float,
-        shelf: KeyValueStore | None = None,
+        key_values: KeyValueStore | None = None,
     ) -> None:
         """Everything but the constraints."""
         if not (isinstance(audience, str) and audience):
@@ -104,7 +104,7 @@ class Chain(NamedTuple):
         for holder in (link.holder for link in self.links[:-1]):
             check_key(holder, now, what)
             ids |= dict.fromkeys((holder.kid, holder.thumbprint), "The key of the mandate's holder")
-        await believe(trust, self.links[0].token.jwt, now, what, ids=ids, shelf=shelf)
+        await believe(trust, self.links[0].token.jwt, now, what, ids=ids, key_values=key_values)
         for before, link in zip([None, *self.links], self.links, strict=False):
             if before:
                 _check_hop(before, link, LAST_HOP if link is self.closed else FURTHER_HOP)
@@ -130,11 +130,13 @@ class Chain(NamedTuple):
 
 def split(text: str, what: str) -> list[str]:
     """The tokens of a chain, each without its last `~`."""
-    if not (isinstance(text, str) and len(text) <= LONGEST and text.strip().endswith("~")):
-        raise unsound(f"The {what} is not an SD-JWT, ending in `~`, of {LONGEST} bytes or fewer.")
+    if not (isinstance(text, str) and len(text) <= MAX_LENGTH and text.strip().endswith("~")):
+        raise unsound(
+            f"The {what} is not an SD-JWT, ending in `~`, of {MAX_LENGTH} bytes or fewer."
+        )
     texts = text.strip()[:-1].split("~~")
-    if len(texts) > _MOST_LINKS:
-        raise unsound(f"The {what} has more than {_MOST_LINKS} tokens.")
+    if len(texts) > _MAX_LINKS:
+        raise unsound(f"The {what} has more than {_MAX_LINKS} tokens.")
     return texts
 
 

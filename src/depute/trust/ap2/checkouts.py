@@ -26,10 +26,10 @@ async def verify_offer(offer: str, merchants: Trust, *, at: float | None = None)
 
 
 async def checked_offer(
-    offer: str, merchants: Trust, now: float, shelf: KeyValueStore | None
+    offer: str, merchants: Trust, now: float, key_values: KeyValueStore | None
 ) -> Checkout:
     jwt = read_jwt(offer, "checkout")
-    await believe(merchants, jwt, now, "checkout", shelf=shelf)
+    await believe(merchants, jwt, now, "checkout", key_values=key_values)
     check_times(jwt.claims, now, "checkout")
     checkout = checkout_in(offer)
     if ends := checkout.expires_at:

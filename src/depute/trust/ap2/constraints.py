@@ -14,7 +14,7 @@ from depute.protocol.errors import SetupError, needs_extra, quoted
 from depute.trust.ap2.errors import forbidden, unresolved
 from depute.trust.ap2.model import (
     LARGEST,
-    MOST_ITEMS,
+    MAX_ITEMS,
     Amount,
     Checkout,
     Count,
@@ -44,7 +44,7 @@ _GAPS = {
     "QUARTERLY": (3, 0),
     "ANNUALLY": (12, 0),
 }
-_MOST_CONSTRAINTS = 32
+_MAX_CONSTRAINTS = 32
 
 
 class Spent(Record, frozen=True):
@@ -90,7 +90,7 @@ class Choice(Record, frozen=True, forbid_unknown_fields=True):
 class LineItems(Constraint, frozen=True, tag="checkout.line_items"):
     """The checkout holds all of these choices, and nothing else."""
 
-    items: Annotated[Sequence[Choice], Meta(min_length=1, max_length=MOST_ITEMS)]
+    items: Annotated[Sequence[Choice], Meta(min_length=1, max_length=MAX_ITEMS)]
 
     def _check(self, checkout: Checkout) -> None:
         cart: Counter[str] = Counter()
@@ -240,8 +240,8 @@ def constraints_in(content: dict[str, Any], kind: str) -> list[Any]:
     union, required = _KINDS[kind]
     known = {each.__struct_config__.tag: each for each in get_args(union)}
     listed = content.get("constraints")
-    if not (isinstance(listed, list) and len(listed) <= _MOST_CONSTRAINTS):
-        raise unresolved(f"An open mandate has a list of at most {_MOST_CONSTRAINTS} constraints.")
+    if not (isinstance(listed, list) and len(listed) <= _MAX_CONSTRAINTS):
+        raise unresolved(f"An open mandate has a list of at most {_MAX_CONSTRAINTS} constraints.")
     found = []
     for each in listed:
         name = str(each.get("type") if isinstance(each, dict) else None)

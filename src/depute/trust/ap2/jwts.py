@@ -20,15 +20,15 @@ from depute.trust.statements import Statement, signed
 from depute.trust.times import in_force, key_in_force
 
 HASHES = {"sha-256": hashlib.sha256, "sha-384": hashlib.sha384, "sha-512": hashlib.sha512}
-LONGEST = 256 * 1024
+MAX_LENGTH = 256 * 1024
 _encoder = msgspec.json.Encoder(decimal_format="number")
 _published = KeySets()
 
 
 def read_jwt(text: Any, what: str) -> Statement:
     """A token that is not yet verified."""
-    if not (isinstance(text, str) and len(text) <= LONGEST):
-        raise unsound(f"The {what} is not a text of {LONGEST} bytes or fewer.")
+    if not (isinstance(text, str) and len(text) <= MAX_LENGTH):
+        raise unsound(f"The {what} is not a text of {MAX_LENGTH} bytes or fewer.")
     try:
         return Statement.parse(text, fraction=Decimal)
     except ValueError as error:
@@ -73,7 +73,7 @@ async def believe(
     what: str,
     *,
     ids: Mapping[str, str] | None = None,
-    shelf: KeyValueStore | None = None,
+    key_values: KeyValueStore | None = None,
 ) -> None:
     """Refuse a token unless a trusted key signed it, and neither that nor any of `ids` is revoked.
 
@@ -90,6 +90,6 @@ async def believe(
     check_key(key, now, what)
     names = dict.fromkeys((key.kid, key.thumbprint), f"The key that signed the {what}")
     try:
-        await Revocations(trust, _published, shelf).check({**(ids or {}), **names})
+        await Revocations(trust, _published, key_values).check({**(ids or {}), **names})
     except RevokedError as error:
         raise unsound(str(error)) from None

@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 # As far as every JSON reader is exact.
 LARGEST = 2**53 - 1
-MOST_ITEMS = 200
+MAX_ITEMS = 200
 Minor = Annotated[int, Meta(ge=0, le=LARGEST)]
 Count = Annotated[int, Meta(ge=1, le=LARGEST)]
 Currency = Annotated[str, Meta(pattern=r"^[A-Z]{3}\Z")]
@@ -85,7 +85,7 @@ class Checkout(Record, frozen=True):
 
     id: Name
     merchant: Merchant
-    line_items: Annotated[tuple[Line, ...], Meta(min_length=1, max_length=MOST_ITEMS)]
+    line_items: Annotated[tuple[Line, ...], Meta(min_length=1, max_length=MAX_ITEMS)]
     currency: Currency
     totals: tuple[Total, ...]
     status: str

@@ -1,4 +1,4 @@
-"""Uses a mandate once: a step that verifies it, and enters it on the store's shelf."""
+"""Uses a mandate once: a step that verifies it, and enters it in the store's key-value table."""
 
 import asyncio
 import random
@@ -25,7 +25,7 @@ from depute.trust.ap2.verifying import (
 from depute.trust.policy import Trust
 
 T = TypeVar("T")
-_LONGEST_PAUSE = 0.25
+_MAX_PAUSE = 0.25
 
 
 class Context(Protocol):
@@ -38,7 +38,7 @@ class Context(Protocol):
     def idempotency_key(self) -> str: ...
 
     @property
-    def _host(self) -> Any: ...
+    def _runtime(self) -> Any: ...
 
     @property
     def step(self) -> Callable[..., Awaitable[Any]]: ...
@@ -69,18 +69,18 @@ async def accept_order(
 ) -> Order:
     """`verify_order`, as a step that succeeds once for each checkout."""
 
-    async def take(shelf: KeyValueStore, now: float) -> Order | None:
+    async def take(key_values: KeyValueStore, now: float) -> Order | None:
         order = order_in(chain := Chain.read(mandate, "checkout"))
         # Not by its hash, which anyone can change by re-encoding the merchant's signature.
         name = _name("order", order.checkout.merchant.id, order.checkout.id)
-        by, used = digest(ctx.idempotency_key + mandate), await shelf.get(name)
+        by, used = digest(ctx.idempotency_key + mandate), await key_values.get(name)
         if used and _decoded(used, _Use).by == by:
             return order
-        await chain.verify(people, audience, nonce, now, shelf)
-        await checked_order(chain, merchants, audience, now, shelf)
+        await chain.verify(people, audience, nonce, now, key_values)
+        await checked_order(chain, merchants, audience, now, key_values)
         if used:
             raise forbidden("This checkout has been ordered already.")
-        return order if await shelf.put(_item(name, _Use(by, ctx.task_id))) else None
+        return order if await key_values.put(_item(name, _Use(by, ctx.task_id))) else None
 
     return await _step(ctx, f"order {_short(mandate)}", take, Order)
 
@@ -102,16 +102,18 @@ async def accept_payment(
     name = _name("payment", bill.transaction_id)
     cart = _name("cart", bill.payee.id, bill.cart) if bill.cart else None
 
-    async def take(shelf: KeyValueStore, now: float) -> Payment | None:
+    async def take(key_values: KeyValueStore, now: float) -> Payment | None:
         chain = Chain.read(mandate, "payment")
         payment = payment_in(chain)
         # These before the use: were a write of ours to land late, it would then show as our own.
-        tallies = [[await _tally(shelf, each) for each in _names(link)] for link in chain.opened]
-        mark = await shelf.get(cart) if cart else None
-        by, used = digest(ctx.idempotency_key + mandate), await shelf.get(name)
+        tallies = [
+            [await _tally(key_values, each) for each in _names(link)] for link in chain.opened
+        ]
+        mark = await key_values.get(cart) if cart else None
+        by, used = digest(ctx.idempotency_key + mandate), await key_values.get(name)
         if used and _decoded(used, _Use).by == by:
             return payment
-        await chain.verify(people, audience, nonce, now, shelf)
+        await chain.verify(people, audience, nonce, now, key_values)
         if used:
             raise forbidden("A mandate has been used for this checkout already.")
         if mark and not _decoded(mark, _Use).is_released:
@@ -126,7 +128,7 @@ async def accept_payment(
         if cart:
             added[cart] = _item(mark or cart, _Use(by, ctx.task_id))
         use = _item(name, _Use(by, ctx.task_id, now, amount, lasts, cart=cart))
-        return payment if await shelf.put(use, *added.values()) else None
+        return payment if await key_values.put(use, *added.values()) else None
 
     return await _step(ctx, f"payment {_short(name)}", take, Payment)
 
@@ -138,20 +140,20 @@ async def release(ctx: Context, payment: Payment) -> None:
     """
     name = _name("payment", payment.transaction_id)
 
-    async def give_back(shelf: KeyValueStore, now: float) -> bool | None:
-        used = await shelf.get(name)
+    async def give_back(key_values: KeyValueStore, now: float) -> bool | None:
+        used = await key_values.get(name)
         if not used or (use := _decoded(used, _Use)).task_id != ctx.task_id:
             raise SetupError("Only the task that accepted a payment can release it.")
         if use.is_released:
             return True
         items = [_item(used, msgspec.structs.replace(use, is_released=True))]
-        if use.cart and (mark := await shelf.get(use.cart)):
+        if use.cart and (mark := await key_values.get(use.cart)):
             items.append(_item(mark, _Use(use.by, use.task_id, is_released=True)))
         for each, before in use.tallies.items():
-            was = _decoded(item := await _tally(shelf, each), Spent)
+            was = _decoded(item := await _tally(key_values, each), Spent)
             last = before if was.last == use.at else was.last
             items.append(_item(item, Spent(was.count - 1, was.total - use.amount, last)))
-        return True if await shelf.put(*items) else None
+        return True if await key_values.put(*items) else None
 
     await _step(ctx, f"release {_short(name)}", give_back, bool)
 
@@ -168,13 +170,15 @@ async def _step(
         pause = 0.002
         while True:
             try:
-                if (value := await attempt(ctx._host.store.shelf, ctx._host.clock())) is not None:
+                if (
+                    value := await attempt(ctx._runtime.store.key_values, ctx._runtime.clock())
+                ) is not None:
                     return {"value": msgspec.to_builtins(value)}
             except MandateError as error:
                 return {"refusal": [error.code, error.reason]}
             except OutageError:
                 pass  # The write may have held, which the next attempt sees.
-            pause = min(pause * 2, _LONGEST_PAUSE)
+            pause = min(pause * 2, _MAX_PAUSE)
             await asyncio.sleep(random.uniform(0, pause))
 
     verdict = await ctx.step(f"ap2 {name}", decide)
@@ -203,8 +207,8 @@ def _short(text: str) -> str:
     return digest(ascii(text))[:16]
 
 
-async def _tally(shelf: KeyValueStore, name: str) -> Item:
-    return await shelf.get(name) or _item(name, Spent())
+async def _tally(key_values: KeyValueStore, name: str) -> Item:
+    return await key_values.get(name) or _item(name, Spent())
 
 
 def _item(replaced: Item | str, value: Record) -> Item:

@@ -49,11 +49,15 @@ async def verify_payment(
 
 
 async def checked_order(
-    chain: Chain, merchants: Trust, audience: str, now: float, shelf: KeyValueStore | None = None
+    chain: Chain,
+    merchants: Trust,
+    audience: str,
+    now: float,
+    key_values: KeyValueStore | None = None,
 ) -> Order:
     """The order in a chain that has been verified, if its offer and its constraints hold."""
     order = order_in(chain)
-    await checked_offer(chain.closed.content["checkout_jwt"], merchants, now, shelf)
+    await checked_offer(chain.closed.content["checkout_jwt"], merchants, now, key_values)
     seller = order.checkout.merchant
     if not chain.addressees and audience not in (seller.id, seller.website):
         raise unsound(

@@ -11,7 +11,7 @@ from depute.trust.keys import Key
 from depute.trust.signatures import moment
 
 # With a request's other headers, this stays under the 8 KiB that proxies and gRPC allow.
-LONGEST = 6000
+MAX_LENGTH = 6000
 
 
 class Broken(Exception):
@@ -26,11 +26,11 @@ class Chain(NamedTuple):
 
 
 def read(token: str) -> Chain:
-    if len(token) > LONGEST:
-        raise Broken(f"it is longer than {LONGEST} characters")
+    if len(token) > MAX_LENGTH:
+        raise Broken(f"it is longer than {MAX_LENGTH} characters")
     texts = token.split(SEPARATOR)
-    if len(texts) > links.MOST_LINKS:
-        raise Broken(f"it has more than {links.MOST_LINKS} links")
+    if len(texts) > links.MAX_LINKS:
+        raise Broken(f"it has more than {links.MAX_LINKS} links")
     signed = [_link(number, text) for number, text in enumerate(texts, 1)]
     if signed[0].parent is not None:
         raise Broken("link 1 names a parent, so the chain was cut or reordered")

@@ -19,7 +19,7 @@ from depute.trust.signatures import check_unexpired
 
 THUMBPRINT = re.compile(r"[\w-]{43}", re.ASCII)
 _FIRST_LIFETIME = 24 * 3600
-_LONGEST_LIFETIME = 100 * 366 * 86400
+_MAX_LIFETIME = 100 * 366 * 86400
 
 
 def grant(
@@ -62,7 +62,7 @@ def add_link(
     lifetime, depth = _lifetime(limits), limits.get("depth")
     expires = above.expires if above else now + _FIRST_LIFETIME
     if depth is None:
-        depth = max(above.depth - 1, 0) if above else links.MOST_LINKS - 1
+        depth = max(above.depth - 1, 0) if above else links.MAX_LINKS - 1
     audience = _narrowed(limits.get("audience"), above.audience if above else None)
     claims = {
         "jti": secrets.token_urlsafe(12),
@@ -151,7 +151,7 @@ def _thumbprint(holder: Source | Signer) -> str:
 def _lifetime(limits: Limits) -> float | None:
     if (given := limits.get("lifetime")) is None:
         return None
-    if not 0 < (lifetime := seconds(given, "A lifetime")) < _LONGEST_LIFETIME:
+    if not 0 < (lifetime := seconds(given, "A lifetime")) < _MAX_LIFETIME:
         raise SetupError(f"A lifetime is above 0 and under 100 years, not {quoted(given)}.")
     return lifetime
 
@@ -161,5 +161,5 @@ def _check(limits: Limits) -> None:
         known = ", ".join(Limits.__annotations__)
         raise SetupError(f"A link has no limit {quoted(unknown)}; it has {known}.")
     depth = limits.get("depth")
-    if depth is not None and not (type(depth) is int and 0 <= depth < links.MOST_LINKS):
-        raise SetupError(f"A depth is from 0 to {links.MOST_LINKS - 1}, not {quoted(depth)}.")
+    if depth is not None and not (type(depth) is int and 0 <= depth < links.MAX_LINKS):
+        raise SetupError(f"A depth is from 0 to {links.MAX_LINKS - 1}, not {quoted(depth)}.")

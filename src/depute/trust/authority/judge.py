@@ -29,9 +29,9 @@ class Judge:
     Raises `UnavailableError` while a revocation list cannot be had, unless the policy allows that.
     """
 
-    def __init__(self, trust: Trust, settings: Settings, shelf: KeyValueStore) -> None:
+    def __init__(self, trust: Trust, settings: Settings, key_values: KeyValueStore) -> None:
         self._principals = {key: each for each in trust._principals for key in each._keys}
-        self._revocations = Revocations(trust, KeySets(settings.allow_outbound), shelf)
+        self._revocations = Revocations(trust, KeySets(settings.allow_outbound), key_values)
         self._own_keys = {key.thumbprint for key in signing_keys(settings.signing_key)}
         self._own_names = {*self._own_keys, agent_url(settings.url or "")}
 

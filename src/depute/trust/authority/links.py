@@ -12,7 +12,7 @@ from depute.trust.keys import Key, keys_in
 from depute.trust.statements import Statement, signed
 
 TYPE = "a2a-authority+jwt"
-MOST_LINKS = 8
+MAX_LINKS = 8
 
 _PUBLIC = ("kty", "crv", "x", "y", "n", "e")
 _Digest = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_-]{43}\Z")]
@@ -34,7 +34,7 @@ class Claims(Struct, kw_only=True, forbid_unknown_fields=True):
     skills: list[_Word] | None = None
     aud: list[_Word] | None = None
     exp: Annotated[int, Meta(ge=0, lt=2**37)]
-    depth: Annotated[int, Meta(ge=0, lt=MOST_LINKS)]
+    depth: Annotated[int, Meta(ge=0, lt=MAX_LINKS)]
     revocations: str | None = None
 
 

@@ -1,6 +1,6 @@
-"""One agent's chain of receipts, on the store's shelf.
+"""One agent's chain of receipts, in the store's key-value table.
 
-The head, the new receipts and their tasks' stubs go in with one `put`. So the head's stamp rules
+The head, the new receipts and their tasks' stubs go in with one `put`. So the head's version rules
 out a fork, a stub's name rules out a double, and the transaction rules out a gap.
 """
 
@@ -45,25 +45,25 @@ class _Draft(NamedTuple):
 
 class Chain:
     def __init__(
-        self, shelf: KeyValueStore, agent_id: str, constraints: Any, clock: Callable[[], float]
+        self, key_values: KeyValueStore, agent_id: str, constraints: Any, clock: Callable[[], float]
     ) -> None:
-        self._shelf, self._clock = shelf, clock
+        self._key_values, self._clock = key_values, clock
         self._prefix = f"receipt/{hashlib.sha256(agent_id.encode()).hexdigest()[:32]}/"
         self._constraints, self._constraints_hash = constraints, digest(constraints)
         self._batcher: Batcher[_Draft, Link] = Batcher(self._append_all)
 
     async def head(self) -> Head:
-        return _head_in(await self._shelf.get(self._prefix + "head"))
+        return _head_in(await self._key_values.get(self._prefix + "head"))
 
     async def page(self, after: int, limit: int) -> list[bytes]:
-        items = await self._shelf.scan(self._prefix + "n/", self._name(after), limit)
+        items = await self._key_values.scan(self._prefix + "n/", self._name(after), limit)
         return [item.value for item in items]
 
     async def find(self, task_hash: str) -> Link | None:
-        if (item := await self._shelf.get(self._stub_name(task_hash))) is None:
+        if (item := await self._key_values.get(self._stub_name(task_hash))) is None:
             return None
         stub = json.decode(item.value, type=Stub)
-        if (receipt := await self._shelf.get(self._name(stub.seq))) is None:
+        if (receipt := await self._key_values.get(self._name(stub.seq))) is None:
             raise UnavailableError(f"Receipt {stub.seq} is missing from the store.")
         return Link(stub, receipt.value)
 
@@ -81,21 +81,21 @@ class Chain:
         refused_at = None
         while owed:
             # Never remembered, or the replica that won once would always be a step ahead.
-            head = await self._shelf.get(name) or Item(name, b"")
-            if head.stamp == refused_at:
+            head = await self._key_values.get(name) or Item(name, b"")
+            if head.version == refused_at:
                 # The head has not moved, so what was taken is a stub's name.
                 found = {task: link for task in owed if (link := await self.find(task))}
-                if not found and await self._shelf.get(name) in (head, None):
+                if not found and await self._key_values.get(name) in (head, None):
                     raise UnavailableError("The head of the receipts in the store is behind them.")
                 links |= found
                 owed = {task: draft for task, draft in owed.items() if task not in found}
                 refused_at = None
                 continue
             items, made = self._extension(head, list(owed.values()))
-            if await self._shelf.put(*items):
+            if await self._key_values.put(*items):
                 links |= made
                 break
-            refused_at = head.stamp
+            refused_at = head.version
         return [links[draft.claims.task] for draft in drafts]
 
     def _extension(self, head: Item, drafts: list[_Draft]) -> tuple[list[Item], dict[str, Link]]:

@@ -12,12 +12,12 @@ from depute.protocol.states import TaskState
 from depute.trust.encoding import base64url, from_base64url, segment, sha256
 from depute.trust.keys import Key, signing_keys
 from depute.trust.receipts.digests import salted
-from depute.trust.signatures import MOST_SIGNATURES, Signature
+from depute.trust.signatures import MAX_SIGNATURES, Signature
 
 EVIDENCE_PATH = "/.well-known/receipts"
 TYPE = "depute-receipt+json"
 _ALGORITHM = "EdDSA"
-_LONGEST_PAYLOAD = 8192
+_MAX_PAYLOAD = 8192
 
 
 class Claims(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -102,7 +102,7 @@ class Signed(NamedTuple):
             entries = list(document["signatures"])
         except (ValueError, TypeError, LookupError, AttributeError):
             raise ValueError("is not a JWS with `payload` and `signatures`") from None
-        if len(payload) > _LONGEST_PAYLOAD or not 0 < len(entries) <= MOST_SIGNATURES:
+        if len(payload) > _MAX_PAYLOAD or not 0 < len(entries) <= MAX_SIGNATURES:
             raise ValueError("is too long, or has no signature or too many")
         try:
             signatures = list(map(Signature.read, entries))

@@ -25,9 +25,9 @@ from depute.trust.verifying import Verified, verify
 _FRESH_SECONDS = 60.0
 # How soon a card is fetched again after a failure, or for a key that it did not have.
 _RETRY_SECONDS = 1.0
-_LONGEST_ADDRESS = 512
-_MOST_CARDS = 1024
-_MOST_STRANGERS = 64
+_MAX_ADDRESS = 512
+_MAX_CARDS = 1024
+_MAX_STRANGERS = 64
 
 
 class Sender(NamedTuple):
@@ -48,11 +48,11 @@ class _Copy:
 
 class Cards:
     def __init__(
-        self, trust: Trust, rules: Iterable[str], shelf: KeyValueStore | None = None
+        self, trust: Trust, rules: Iterable[str], key_values: KeyValueStore | None = None
     ) -> None:
         self._trust = trust
         self._sets = KeySets(rules)
-        self._revocations = Revocations(trust, self._sets, shelf)
+        self._revocations = Revocations(trust, self._sets, key_values)
         self._believed: dict[URL, _Copy] = {}
         # Anyone can name an address, so those never believed cannot crowd the others out.
         self._strangers: dict[URL, _Copy] = {}
@@ -78,7 +78,7 @@ class Cards:
         return [Signatory(Sender(str(url), verified.identity), key) for key in keys]
 
     def _stranger(self, url: URL) -> _Copy:
-        if url not in self._strangers and len(self._strangers) >= _MOST_STRANGERS:
+        if url not in self._strangers and len(self._strangers) >= _MAX_STRANGERS:
             idle = (each for each, copy in self._strangers.items() if not copy.turn.locked())
             if (oldest := next(idle, None)) is None:
                 raise UnavailableError("Too many callers' cards are being fetched; try again.")
@@ -100,7 +100,7 @@ class Cards:
         self._strangers.pop(url, None)
         self._believed.pop(url, None)
         self._believed[url] = copy
-        if len(self._believed) > _MOST_CARDS:
+        if len(self._believed) > _MAX_CARDS:
             del self._believed[next(iter(self._believed))]
 
 
@@ -111,7 +111,7 @@ def _named(keys: list[Key], keyid: str) -> list[Key]:
 def _address(text: str) -> URL:
     if not text:
         raise Refusal("The request does not name its sender's card, in the header A2A-Agent-Card.")
-    url = key_address(text) if len(text) <= _LONGEST_ADDRESS else None
+    url = key_address(text) if len(text) <= _MAX_ADDRESS else None
     if url is None or url.query_string:
         raise Refusal("A2A-Agent-Card must be an https address, without a user or a query.")
     return url

@@ -28,7 +28,7 @@ OLDEST_SECONDS = 300
 _AHEAD_SECONDS = 60
 # A nonce outlasts its signature by this, as the replica that removes it has a clock of its own.
 _MARGIN_SECONDS = 300
-_MOST_SIGNATURES = 4
+_MAX_SIGNATURES = 4
 REQUIRED = ("@method", "@authority", "@path", "content-digest")
 # These say who calls, on whose behalf, and which delivery it is: nobody else may add or change one.
 _COVERED_IF_PRESENT = (CARD_HEADER, "a2a-authority", "webhook-id")
@@ -88,8 +88,8 @@ def claims(request: Request) -> list[Claim]:
     inputs, values = dictionary(request, "signature-input"), dictionary(request, "signature")
     if not inputs:
         raise Refusal("The request is not signed: it has no Signature-Input (RFC 9421).")
-    if len(inputs) > _MOST_SIGNATURES:
-        raise Refusal(f"The request has more than {_MOST_SIGNATURES} signatures.")
+    if len(inputs) > _MAX_SIGNATURES:
+        raise Refusal(f"The request has more than {_MAX_SIGNATURES} signatures.")
     found = []
     for label, (components, parameters) in inputs.items():
         if not isinstance(components, list) or any(type(name) is not str for name, _ in components):

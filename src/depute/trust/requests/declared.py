@@ -6,7 +6,7 @@ from depute.protocol.card import AgentCard, AgentExtension
 from depute.protocol.extensions import SIGNED_REQUESTS
 from depute.trust.keys import Key, key_set, keys_in
 
-_MOST_KEYS = 16
+_MAX_KEYS = 16
 
 
 def declaration(keys: Iterable[Key]) -> AgentExtension:
@@ -20,7 +20,7 @@ def declared_keys(card: AgentCard) -> list[Key] | None:
         if extension.uri == SIGNED_REQUESTS:
             listed = (extension.params or {}).get("keys")
             try:
-                return keys_in(listed[:_MOST_KEYS] if isinstance(listed, list) else [])
+                return keys_in(listed[:_MAX_KEYS] if isinstance(listed, list) else [])
             except ValueError:
                 return []
     return None

@@ -21,7 +21,7 @@ ALGORITHMS = {
     "rsa-v1_5-sha256": "RS256",
     "rsa-pss-sha512": "PS512",
 }
-_LONGEST_FIELD = 8192
+_MAX_FIELD = 8192
 
 Component = tuple[str, dict[str, Any]]
 
@@ -61,8 +61,8 @@ def signature_base(request: Request, components: list[Component], parameters: An
 def dictionary(request: Request, name: str) -> dict[str, Any]:
     """A header that is a structured dictionary: each member's value and parameters."""
     text = request.header(name)
-    if len(text) > _LONGEST_FIELD:
-        raise Refusal(f"The header {name} is longer than {_LONGEST_FIELD} characters.")
+    if len(text) > _MAX_FIELD:
+        raise Refusal(f"The header {name} is longer than {_MAX_FIELD} characters.")
     try:
         members: Any = http_sf.parse(text.encode(), tltype="dictionary") if text else {}
     except ValueError:

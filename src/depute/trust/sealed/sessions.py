@@ -1,4 +1,4 @@
-"""An agent's end of its sessions, kept on the shelf for every replica."""
+"""An agent's end of its sessions, kept in the key-value table for every replica."""
 
 import hashlib
 import os
@@ -12,7 +12,7 @@ from depute.trust.sealed.frames import SESSION_ID_BYTES, BrokenSealError
 from depute.trust.sealed.ratchet import KEY_BYTES, Party, Session
 
 # A caller's sessions have this many places, and a session's id begins with its place.
-MOST_PER_CALLER = 1024
+MAX_PER_CALLER = 1024
 IDLE_SECONDS = 900.0
 _LOOKS = 4
 
@@ -24,13 +24,13 @@ class Sessions:
         self,
         own: Party,
         agent_id: str,
-        shelf: KeyValueStore,
+        key_values: KeyValueStore,
         keys: Keyring,
         clock: Callable[[], float],
     ) -> None:
         self._own = own
         self._agent_id = agent_id
-        self._shelf = shelf
+        self._key_values = key_values
         self._keys = keys
         self._clock = clock
 
@@ -46,7 +46,7 @@ class Sessions:
     async def open(self, caller: str, letter: bytes) -> tuple[bytes, bytes, bytes, bytes]:
         """A request, its sender's identity key, the key of its reply, and that key sealed."""
         id, message = letter[:SESSION_ID_BYTES], letter[SESSION_ID_BYTES:]
-        item = await self._shelf.get(self._name(caller, id))
+        item = await self._key_values.get(self._name(caller, id))
         if item is None or (item.expires or 0) < self._clock():
             raise BrokenSealError
         try:
@@ -68,15 +68,15 @@ class Sessions:
         """A new id, whose place is free or else the longest idle of a few."""
         taken = []
         for _ in range(_LOOKS):
-            id = secrets.randbelow(MOST_PER_CALLER).to_bytes(2) + os.urandom(SESSION_ID_BYTES - 2)
-            if (item := await self._shelf.get(name := self._name(caller, id))) is None:
+            id = secrets.randbelow(MAX_PER_CALLER).to_bytes(2) + os.urandom(SESSION_ID_BYTES - 2)
+            if (item := await self._key_values.get(name := self._name(caller, id))) is None:
                 return id, Item(name, b"")
             taken.append((id, item))
         return min(taken, key=lambda each: each[1].expires or 0)
 
     async def _save(self, item: Item, id: bytes, session: Session) -> bool:
         item = items.encrypt(self._keys, item, id + session.saved())
-        return bool(await self._shelf.put(item._replace(expires=self._clock() + IDLE_SECONDS)))
+        return bool(await self._key_values.put(item._replace(expires=self._clock() + IDLE_SECONDS)))
 
     def _name(self, caller: str, id: bytes) -> str:
         owner = hashlib.sha256(repr((self._agent_id, caller)).encode()).hexdigest()
