@@ -1,4 +1,4 @@
-"""`Agent`: gathers skills and what the card says, and assembles the app."""
+"""`Agent`: gathers skills and what the card says, lists the extensions, and assembles the app."""
 
 import contextlib
 import inspect
@@ -18,7 +18,9 @@ from depute.skills.routing import Router
 from depute.skills.skill import Skill
 
 if TYPE_CHECKING:
-    from depute.engine.lifespan import Sealing
+    from depute.engine.extension import Extension
+    from depute.engine.lifespan import Hosting
+    from depute.extensions.sealed import Sealing
     from depute.server.app import App
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -138,8 +140,9 @@ class Agent:
         """The agent as an ASGI app. The keywords are the flags of `depute serve`."""
         return self._app(Settings.load(**settings))
 
-    def _app(self, settings: Settings) -> "App":
-        from depute.engine.lifespan import AgentDefinition
+    def _app(self, settings: Settings, hosting: "Hosting | None" = None) -> "App":
+        from depute.engine.extension import Extensions
+        from depute.engine.lifespan import AgentDefinition, Hosting
         from depute.server.app import App
         from depute.server.card import CardProfile
 
@@ -161,19 +164,43 @@ class Agent:
             tenants=self._tenants,
         )
         definition = AgentDefinition(
-            self.id, skills, self._router, self._live, self._extensions, self._tenants, self._auth
-        )
-        if self._sealed and not settings.signing_key:
-            raise SetupError(
-                "sealed= needs --signing-key: callers believe only a key on a signed card."
-            )
-        definition = definition._replace(
-            receipts=self._receipts,
-            sealed=self._sealed,
+            id=self.id,
+            skills=skills,
+            router=self._router,
+            lifespan=self._live,
+            offered=self._extensions,
+            tenants=self._tenants,
             version=self.version,
             own_lifespan=self._lifespan,
+            extensions=Extensions(self._optional_features(skills, settings)),
         )
-        return App(definition, profile, settings)
+        return App(definition, profile, settings, hosting or Hosting())
+
+    def _optional_features(self, skills: dict[str, Skill], settings: Settings) -> list["Extension"]:
+        """The outermost first: a sealed request is opened, then traced, then given a receipt."""
+        from depute.extensions.authority import DelegatedAuthority
+        from depute.extensions.sealed import SealedMessages
+        from depute.extensions.tracing import Tracing
+
+        sealed = SealedMessages(self.id, self._sealed, settings)
+        signed: list[Extension] = []
+        signer = None
+        if settings.signing_key or settings.identity or settings.workload_token or settings.aps_txt:
+            from depute.extensions.signed_cards import extensions_for
+
+            signed, signer = extensions_for(settings)
+        policies = self._auth.policies() if self._auth else []
+        features = [
+            sealed,
+            Tracing(self.id),
+            DelegatedAuthority(policies, signer, settings),
+            *signed,
+        ]
+        if self._receipts:
+            from depute.extensions.receipts import Receipts
+
+            features.append(Receipts(self.id, skills, settings))
+        return features
 
     @contextlib.asynccontextmanager
     async def _live(self) -> AsyncIterator[Any]:

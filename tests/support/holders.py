@@ -6,7 +6,8 @@ import time
 from depute import TaskState
 from depute.protocol.ids import new_id
 from depute.store import open_store
-from depute.store.interface import Change, LeaseHolder, NewTask, Scope, Status
+from depute.store.interface import Change, NewTask, Scope, Status
+from depute.store.leases import LeaseHolder
 
 SCOPE = Scope("agent", "", "ann")
 EVERYTHING = 15
@@ -15,7 +16,9 @@ EVERYTHING = 15
 @contextlib.asynccontextmanager
 async def opened(url, lease=60, held=(), clock=time.time):
     """A store with a holder of its own, which keeps the leases of the tasks in `held`."""
-    store = await open_store(url, LeaseHolder(new_id(), lease, lambda: list(held), clock))
+    holder = LeaseHolder(lease, clock)
+    holder.tasks = lambda: list(held)
+    store = await open_store(url, holder)
     try:
         yield store
     finally:

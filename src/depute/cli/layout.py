@@ -2,16 +2,23 @@
 
 import dataclasses
 import re
+from collections.abc import Callable
 
 from depute.agent import Agent
+from depute.engine.lifespan import Hosting
 from depute.protocol.errors import SetupError
 from depute.server.app import App
 from depute.server.local_access import is_loopback
 from depute.settings import Settings
 
 
-def apps_of(agents: list[Agent], settings: Settings) -> dict[str, tuple[Agent, App]]:
-    """The agents with their apps, by path. An only agent has the empty one."""
+def apps_of(
+    agents: list[Agent], settings: Settings, hosting: Callable[[int, Settings, str], Hosting]
+) -> dict[str, tuple[Agent, App]]:
+    """The agents with their apps, by path. An only agent has the empty one.
+
+    `hosting` is given each agent's number, settings and path.
+    """
     served: dict[str, tuple[Agent, App]] = {}
     for number, agent in enumerate(agents):
         check_exposure(agent, settings)
@@ -24,7 +31,7 @@ def apps_of(agents: list[Agent], settings: Settings) -> dict[str, tuple[Agent, A
             url=settings.url and settings.url + path,
             grpc_port=settings.grpc_port and settings.grpc_port + number,
         )
-        served[path] = agent, agent._app(own)
+        served[path] = agent, agent._app(own, hosting(number, own, path))
     return served
 
 

@@ -14,8 +14,8 @@ from depute.cli.layout import apps_of
 from depute.cli.logs import announce, set_up_logging
 from depute.cli.target import Target
 from depute.cli.workers import SPAWN, Supervisor
+from depute.engine.lifespan import Hosting
 from depute.observability.counters import CELLS, Counters
-from depute.server.app import App
 from depute.server.multi_agent import MultiAgentApp
 from depute.settings import Settings
 from depute.tracing.export import exporting
@@ -60,29 +60,30 @@ def serve_with_workers(plan: Plan, count: int, grpc_ports: list[int | None]) -> 
 def _work(
     plan: Plan, shared: list[_Shared], locks: Path, number: int, tell: Callable[[str], None]
 ) -> None:
-    def join(apps: list[App]) -> None:
-        for app, (grpc_port, rows) in zip(apps, shared, strict=True):
-            app._join_workers(Counters(rows, number), grpc_port, locks)
-
-    _serve(plan, tell, len(shared[0].rows), join)
+    joined = [
+        Hosting(counters=Counters(rows, number), grpc_port=grpc_port, workers_folder=locks)
+        for grpc_port, rows in shared
+    ]
+    _serve(plan, tell, len(shared[0].rows), joined)
 
 
 def _serve(
     plan: Plan,
     tell: Callable[[str], None],
     workers: int = 1,
-    join: Callable[[list[App]], None] | None = None,
+    joined: list[Hosting] | None = None,
 ) -> None:
     agents = [target.load() for target in plan.targets]
     # After the user's file, so that logging which it sets up is left alone.
     set_up_logging(plan.log_level, plan.log_format)
-    served = apps_of(agents, Settings.load(**plan.given))
-    apps = {path: app for path, (_, app) in served.items()}
-    if join:
-        join(list(apps.values()))
     bound, port = plan.listener.getsockname()[:2]
-    for path, app in apps.items():
-        app._listed_at = app.settings.url or reached_at(app.settings, bound, port) + path
+
+    def hosting(number: int, settings: Settings, path: str) -> Hosting:
+        own = joined[number] if joined else Hosting()
+        return own._replace(listed_at=reached_at(settings, bound, port) + path)
+
+    served = apps_of(agents, Settings.load(**plan.given), hosting)
+    apps = {path: app for path, (_, app) in served.items()}
 
     def greet() -> None:
         each = (greeting(*pair, bound, port, path, workers) for path, pair in served.items())

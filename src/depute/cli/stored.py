@@ -1,17 +1,15 @@
 """Opens a served agent's store, for the commands that work on it directly."""
 
 import contextlib
-import time
 from collections.abc import AsyncIterator
 
 import click
 
 from depute.cli.flags import flags
 from depute.protocol.errors import SetupError
-from depute.protocol.ids import new_id
 from depute.settings import SETTINGS, Settings
 from depute.store import is_memory, open_store, sqlite_path
-from depute.store.interface import LeaseHolder
+from depute.store.leases import LeaseHolder
 from depute.store.sql.store import SqlStore
 
 
@@ -31,7 +29,7 @@ def check_reachable(settings: Settings, *, create: bool = False) -> None:
 async def opened(settings: Settings, *, create: bool = False) -> AsyncIterator[SqlStore]:
     """Servers may be using it meanwhile. A file that is not there is made only with `create`."""
     check_reachable(settings, create=create)
-    store = await open_store(settings.store, LeaseHolder(new_id(), settings.lease, list, time.time))
+    store = await open_store(settings.store, LeaseHolder(settings.lease))
     assert isinstance(store, SqlStore)
     try:
         yield store

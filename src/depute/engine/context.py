@@ -27,6 +27,7 @@ from depute.protocol.ids import new_id
 from depute.protocol.model import Message, Part, Task
 from depute.protocol.protojson import encode
 from depute.protocol.values import to_parts
+from depute.skills.skill import SkillContext
 from depute.store.interface import Scope
 
 if TYPE_CHECKING:
@@ -36,7 +37,7 @@ T = TypeVar("T")
 Pending = Coroutine[Any, Any, T]
 
 
-class Context:
+class Context(SkillContext):
     """Annotate a skill's parameter with this class to receive one.
 
     The durable calls are plain functions that return what is to be awaited, because a call finds

@@ -153,7 +153,7 @@ async def admit(run: Run, call: DurableCall) -> None:
     run.check()
     if held := run.order.admit(call):
         await _idle(run, call, held)
-    if run.writer.new:
+    if run.writer.is_new:
         await run.writer.flush()
 
 

@@ -58,6 +58,10 @@ def conceal(error: BaseException, what: str) -> str:
     return f"The agent met an internal error (reference {reference})."
 
 
+def kind_of_error(error: BaseException) -> str:
+    return type(verdict_in(error) or error).__name__
+
+
 def printable(error: BaseException) -> str:
     """An exception's text, without the lone surrogates that JSON cannot carry."""
     return str(error).encode(errors="replace").decode()

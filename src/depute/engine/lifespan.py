@@ -6,18 +6,22 @@ from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
-from depute.auth.scheme import Auth
+from depute.engine.authorization.grants import Grants
+from depute.engine.authorization.oauth_links import Redirects
 from depute.engine.delegation.clients import ClientPool
+from depute.engine.delegation.wakeups import Wakeups
+from depute.engine.extension import Extensions, Resources
 from depute.engine.fingerprints.code_version import Code
 from depute.engine.limits import LoadShedder
 from depute.engine.notifier import Notifier
+from depute.engine.operations import Operations
 from depute.engine.pausing.missing_skills import MissingSkills
 from depute.engine.retention import sweeping
-from depute.engine.run import Run
 from depute.engine.runtime import Runtime
 from depute.engine.service import Service
+from depute.engine.submit import Submitter
 from depute.engine.watchdog import watching
 from depute.engine.webhooks.configs import PushConfigs
 from depute.engine.webhooks.worker import WebhookWorker
@@ -25,21 +29,16 @@ from depute.engine.worker import Worker
 from depute.net.outbound import Outbound
 from depute.observability.counters import Counters
 from depute.protocol.card import AgentExtension
-from depute.protocol.ids import new_id
 from depute.settings import Settings
 from depute.skills.routing import Router
 from depute.skills.skill import Skill
-from depute.store import kind_of, open_store, sqlite_path
+from depute.store import open_store, sqlite_path
 from depute.store.encryption import task_secrets
 from depute.store.encryption.keys import Keyring
 from depute.store.encryption.webhooks import check_keys
-from depute.store.interface import LeaseHolder
+from depute.store.interface import Store
+from depute.store.leases import LeaseHolder
 from depute.store.liveness import Liveness
-
-if TYPE_CHECKING:
-    from depute.trust import Trust
-
-    Sealing = bool | Literal["optional"] | Trust
 
 
 class AgentDefinition(NamedTuple):
@@ -49,21 +48,42 @@ class AgentDefinition(NamedTuple):
     skills: Mapping[str, Skill]
     router: Router | None
     lifespan: Callable[[], AbstractAsyncContextManager[Any]]
-    extensions: Sequence[AgentExtension]
+    # The protocol extensions that the agent's author has declared.
+    offered: Sequence[AgentExtension]
     tenants: Sequence[str]
-    auth: Auth | None
-    receipts: bool = False
-    sealed: "Sealing" = False
-    version: str = ""
+    version: str
     # The function that `lifespan` calls, as the user gave it.
-    own_lifespan: Callable[..., Any] | None = None
+    own_lifespan: Callable[..., Any] | None
+    extensions: Extensions
+
+
+class Hosting(NamedTuple):
+    """What the process that serves an agent may decide, beside the settings."""
+
+    clock: Callable[[], float] = time.time
+    # For tests: whether a run gives way to a replay after every record.
+    replay: bool = False
+    # The address that a registry is told, if the settings have no `url`.
+    listed_at: str | None = None
+    # What the workers of one server share: counts, a gRPC port, and a folder for their locks.
+    counters: Counters | None = None
+    grpc_port: int | None = None
+    workers_folder: Path | None = None
 
 
 class Engine(NamedTuple):
     runtime: Runtime
     worker: Worker
-    service: Service
+    service: Operations
     webhook_worker: WebhookWorker
+    wakeups: Wakeups
+    grants: Grants
+    redirects: Redirects
+
+    async def start(self) -> None:
+        """Begin to take tasks and webhooks from the store."""
+        await self.worker.start()
+        self.webhook_worker.start()
 
     async def drain(self) -> None:
         """Stop running tasks, and then tell whoever follows one."""
@@ -76,58 +96,25 @@ class Engine(NamedTuple):
 async def running(
     agent: AgentDefinition,
     settings: Settings,
-    clock: Callable[[], float] = time.time,
-    replay: bool = False,
-    local_url: Callable[[], str] = str,
-    counters: Counters | None = None,
-    workers_folder: Path | None = None,
+    hosting: Hosting,
+    counters: Counters,
+    local_url: Callable[[], str],
 ) -> AsyncIterator[Engine]:
-    """An engine that has yet to take tasks from the store: `worker.start()` begins that.
-
-    The workers of one server share a `workers_folder`, where they can tell which of them live.
-    """
+    """An engine that has yet to be started."""
     async with contextlib.AsyncExitStack() as stack:
         outbound = Outbound(settings.allow_outbound, settings.max_file)
         stack.push_async_callback(outbound.close)
-        signer = None
-        if settings.signing_key:
-            from depute.trust.requests.signer import own_signer
-
-            signer = own_signer(settings)
-        policies = agent.auth.policies() if agent.auth else []
-        sealed_under = None if isinstance(agent.sealed, bool | str) else agent.sealed
-        clients = ClientPool(
-            settings.allow_outbound, signer, next(iter(policies), None), sealed_under
-        )
-        stack.push_async_callback(clients.close)
-        held: dict[str, Run | None] = {}
-        holder = LeaseHolder(new_id(), settings.lease, lambda: list(held), clock)
-        store = await open_store(settings.store, holder)
+        store = await open_store(settings.store, LeaseHolder(settings.lease, hosting.clock))
         stack.push_async_callback(store.close)
-        file = sqlite_path(settings.store)
-        stem = file.resolve() if file else workers_folder and workers_folder / "worker"
-        liveness = Liveness(stem, agent.id, holder.id)
+        file, folder = sqlite_path(settings.store), hosting.workers_folder
+        stem = file.resolve() if file else folder and folder / "worker"
+        liveness = Liveness(stem, agent.id, store.holder.id)
         stack.callback(liveness.close)
-        clients.key_values = store.key_values
-        keys = Keyring(settings)
-        await check_keys(keys, store.webhooks)
-        await task_secrets.check_keys(keys, store.secrets)
-        if kind_of(settings.store) != "sqlite":
-            await task_secrets.agree_on_key(keys, store.secrets)
+        clients = ClientPool(settings.allow_outbound, store.key_values, agent.extensions)
+        stack.push_async_callback(clients.close)
+        keys = await _checked_keys(settings, store)
         threads = ThreadPoolExecutor(max(settings.max_running, 32), "depute-skill")
         stack.callback(threads.shutdown, wait=False, cancel_futures=True)
-        receipts = None
-        if agent.receipts:
-            from depute.extensions.receipts import Receipts
-
-            receipts = Receipts(agent.id, agent.skills, settings, store, clock)
-            stack.push_async_callback(receipts.close)
-            await receipts.refresh()
-        judges = []
-        if any(each._principals for each in policies):
-            from depute.extensions.authority import judges_for
-
-            judges = judges_for(policies, settings, store)
         functions = {name: skill.fn for name, skill in agent.skills.items()}
         runtime = Runtime(
             agent_id=agent.id,
@@ -136,7 +123,6 @@ async def running(
             missing_skills=MissingSkills(store, agent.id, agent.skills),
             router=agent.router,
             tenants=agent.tenants,
-            judges=judges,
             state=await stack.enter_async_context(agent.lifespan()),
             settings=settings,
             local_url=local_url,
@@ -146,27 +132,44 @@ async def running(
             notifier=Notifier(store),
             outbound=outbound,
             clients=clients,
-            signer=signer,
-            counters=counters or Counters(),
+            counters=counters,
             load_shedder=LoadShedder(),
             failing_pollers=set(),
             threads=threads,
-            clock=clock,
-            replay=replay,
-            receipts=receipts,
+            clock=hosting.clock,
+            replay=hosting.replay,
+            extensions=agent.extensions,
         )
+        for each in agent.extensions.all:
+            await stack.enter_async_context(each.lifespan(Resources(store, keys, hosting.clock)))
         await stack.enter_async_context(runtime.missing_skills.announcing(runtime.failing_pollers))
         await stack.enter_async_context(sweeping(runtime))
         stack.enter_context(watching(agent.skills.values()))
         stack.enter_context(runtime.load_shedder.beating())
-        worker = Worker(runtime, held)
-        webhook_worker = WebhookWorker(runtime)
-        parts = (runtime, worker, PushConfigs(runtime, webhook_worker.wake), agent.extensions)
-        if agent.sealed:
-            from depute.extensions.sealed import SealedService, own_party
+        yield _assemble(runtime, agent.offered)
 
-            is_required = agent.sealed != "optional"
-            service: Service = SealedService(*parts, await own_party(runtime), is_required)
-        else:
-            service = Service(*parts)
-        yield Engine(runtime, worker, service, webhook_worker)
+
+async def _checked_keys(settings: Settings, store: Store) -> Keyring:
+    """The keys, if they open what the store holds."""
+    keys = Keyring(settings)
+    await check_keys(keys, store.webhooks)
+    await task_secrets.check_keys(keys, store.secrets)
+    if not store.is_local:
+        await task_secrets.agree_on_key(keys, store.secrets)
+    return keys
+
+
+def _assemble(runtime: Runtime, offered: Sequence[AgentExtension]) -> Engine:
+    worker, webhook_worker = Worker(runtime), WebhookWorker(runtime)
+    configs = PushConfigs(runtime, webhook_worker.wake)
+    submitter = Submitter(runtime, worker, configs)
+    grants = Grants(runtime.agent_id, runtime.store, runtime.keys, runtime.clock, submitter.write)
+    return Engine(
+        runtime=runtime,
+        worker=worker,
+        service=runtime.extensions.wrap_service(Service(runtime, submitter, configs, offered)),
+        webhook_worker=webhook_worker,
+        wakeups=Wakeups(runtime, submitter.signal),
+        grants=grants,
+        redirects=Redirects(runtime, grants, submitter.signal),
+    )

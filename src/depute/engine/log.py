@@ -75,6 +75,14 @@ class Record(Struct, kw_only=True, omit_defaults=True):
     made: list[str] = field(default_factory=list)
 
 
+class Tried(NamedTuple):
+    """How a step's tries came out. The record lacks only the value."""
+
+    record: Record
+    value: Any
+    failure: BaseException | None
+
+
 class Wake(Struct, omit_defaults=True):
     """A branch came out of a plain await, `times` in a row, or one of its time-outs ran out."""
 

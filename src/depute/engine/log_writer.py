@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Collection
+from typing import NamedTuple
 
 from depute.engine.authorization.redaction import Redactor
 from depute.engine.log import PRIVATE, Entry, Key, Subject, change_of, read_log
@@ -22,6 +23,18 @@ class LeaseLost(Exception):
     """The task is another worker's now."""
 
 
+class Opening(NamedTuple):
+    """What the first commit of a new task holds, beside what its skill has done by then."""
+
+    task: NewTask
+    entries: list[Entry]
+    # The key of the message that made it.
+    message_key: bytes | None
+    # The record of its input, which a task that ends in its first commit has no use for.
+    input: list[Entry]
+    input_secret: Secret | None
+
+
 class LogWriter:
     """`status` is the task's latest, queued entries included; `fence` counts the committed."""
 
@@ -32,14 +45,14 @@ class LogWriter:
         status: TaskStatus,
         fence: Fence,
         redactor: Redactor,
+        opening: Opening | None = None,
     ) -> None:
         self.subject = subject
         self.status = status
         self.fence = fence
-        # Until the first commit: the task to create, and the key of the message that made it.
-        self.new: NewTask | None = None
-        self.message_key: bytes | None = None
-        self.secret: Secret | None = None
+        # Until the first commit, of a task that is not stored yet.
+        self._opening = opening
+        self._first_commit: asyncio.Future[Segment | None] | None = None
         self.redactor = redactor
         # Whether it has committed a record, which starts the task's count of crashes afresh.
         self.has_progressed = False
@@ -50,6 +63,23 @@ class LogWriter:
         self._flushes: list[asyncio.Future[None]] = []
         self._wanted = False
         self._idle: asyncio.Future[None] | None = None
+        for entry in opening.entries if opening else ():
+            self.append(entry)
+
+    @property
+    def is_new(self) -> bool:
+        """Whether the task has yet to be stored."""
+        return self._opening is not None
+
+    def first_commit(self) -> "asyncio.Future[Segment | None]":
+        """What a new task is stored with, or `None` if its message's key has been taken."""
+        self._first_commit = asyncio.get_running_loop().create_future()
+        return self._first_commit
+
+    def fail(self, error: Exception) -> None:
+        """Tell whoever waits for the first commit why there is none."""
+        if self._first_commit and not self._first_commit.done():
+            self._first_commit.set_exception(error)
 
     @property
     def ended(self) -> bool:
@@ -135,6 +165,10 @@ class LogWriter:
 
         With `closing`, those entries come last, and the lease is released until `due`.
         """
+        opening = self._opening
+        has_input = opening and not self.ended
+        for entry in opening.input if opening and has_input else ():
+            self.append(entry)
         queued, flushes, self._wanted = len(self._entries), len(self._flushes), False
         if closing:
             closing = [self.redactor.over(entry) for entry in closing]
@@ -142,8 +176,10 @@ class LogWriter:
         if entries or closing is not None:
             lines = [*self._lines, *map(encode, closing or ())]
             change = change_of(self.subject.task_id, entries, lines)
-            change.new, change.message_key, change.fence = self.new, self.message_key, self.fence
-            change.secret = self.secret
+            change.fence = self.fence
+            if opening:
+                change.new, change.message_key = opening.task, opening.message_key
+                change.secret = opening.input_secret if has_input else None
             change.release, change.due = closing is not None, due
             change.progress = change.release or any(entry.record for entry in entries)
             # What is being written must not be rewritten, so it leaves the queue meanwhile.
@@ -151,12 +187,15 @@ class LogWriter:
             began = time.monotonic()
             seq = await self._write(change)
             self._runtime.counters.commit(time.monotonic() - began)
+            if opening and self._first_commit and not self._first_commit.done():
+                self._first_commit.set_result(None if seq is None else Segment(seq, change.entries))
             if seq is None:
                 self._requeue(entries[:queued] + self._entries, lines[:queued] + self._lines)
                 return None
             if change.status:
                 self._runtime.counters.reached(change.status.state)
-            self.new = self.message_key = self.secret = None
+            # Or the run would hold its first commit to the end.
+            self._opening = self._first_commit = None
             self.has_progressed |= change.progress
             self.fence = Fence(self.fence.epoch, seq)
             segment = Segment(seq, change.entries)

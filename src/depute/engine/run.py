@@ -3,15 +3,16 @@
 import asyncio
 import math
 import time
-from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, NoReturn
+from collections.abc import Callable, Coroutine
+from contextlib import AbstractContextManager, suppress
+from typing import Any, NoReturn
 
 from msgspec.structs import replace
 
 from depute.engine import parking
-from depute.engine.errors import conceal, log, printable, verdict_in
+from depute.engine.errors import StepError, conceal, kind_of_error, log, printable, verdict_in
 from depute.engine.fingerprints.arguments import Surroundings
-from depute.engine.log import Entry, Finding, Pause, Record
+from depute.engine.log import Entry, Finding, Origin, Pause, Record
 from depute.engine.log_writer import LeaseLost, LogWriter
 from depute.engine.outages import retry_on_outage
 from depute.engine.output import Output
@@ -23,15 +24,9 @@ from depute.engine.replay.order import Order
 from depute.engine.replay.state import FINISHED, ReplayState
 from depute.engine.run_states import TRANSITIONS, RunState
 from depute.engine.runtime import Runtime
-from depute.protocol.authority import Authority
-from depute.protocol.errors import UnavailableError
-from depute.protocol.model import Message, Part
+from depute.protocol.model import Message, Part, TaskStatus
 from depute.protocol.states import TaskState
-from depute.store.interface import Segment
-from depute.store.secrets import Secret
-
-if TYPE_CHECKING:
-    from depute.skills.skill import Skill
+from depute.skills.skill import Skill
 
 # How long a cancelled coroutine gets before its run goes on without it: to unwind, when nothing
 # more is recorded, and to run its cleanup steps, when the task has ended.
@@ -46,18 +41,24 @@ _MAX_OUTPUTS_AT_ONCE = 2000
 
 
 class Run:
-    """`execute` runs the skill in an asyncio task of its own, and commits what that produces."""
+    """The skill runs in an asyncio task of its own, and another commits what it produces.
+
+    `execution.py` drives both. Durable calls and extensions use the rest.
+    """
 
     def __init__(
         self,
         runtime: Runtime,
         writer: LogWriter,
         recorded: ReplayState,
-        skill: "Skill",
+        skill: Skill,
         *,
         resume: bool,
         timeout: float | None,
+        follows_crash: bool = False,
     ) -> None:
+        # Whether the last run ended in a crash, and so may have begun steps that have no record.
+        self.follows_crash = follows_crash
         self.runtime = runtime
         self.writer = writer
         self.recorded = recorded
@@ -70,15 +71,14 @@ class Run:
         self.is_leaving = False
         self.output = Output(writer, recorded)
         self.activity = Activity()
-        # The first commit, for whoever made the task; `None` if the message had been taken.
-        self.created: asyncio.Future[Segment | None] | None = None
-        # The record of the input, which a task that ends in its first commit has no use for.
-        self.input: tuple[Entry, Secret | None] | None = None
         self.due: float | None = None
-        self.authority = recorded.origin.caller.authority if recorded.origin.caller else None
+        self.skill_id = skill.id
+        self.failure: tuple[str, str] | None = None
+        self._wake_by = math.inf
         self._resume = resume
         self._timeout = timeout
-        self._receipts = runtime.receipts
+        # The extensions that have yet to be told of the end, before the lease is released.
+        self._owed_release = runtime.extensions.of_releases
         self._main: asyncio.Task[None] | None = None
         self._has_started = self._has_returned = self._has_unwound = False
         self._is_stale = False
@@ -114,13 +114,47 @@ class Run:
         self.state, self.is_leaving = state, not TRANSITIONS[state]
         return True
 
-    # Supervision.
+    # What an extension sees of it.
 
-    async def execute(self, skill: Callable[[], Awaitable[None]]) -> None:
-        """Run until the lease is released. Raises if it is lost, or the store fails."""
-        watching = await self._hold_to(self.authority) if self.authority else []
-        start = self.order.branches.start if self._takes_context else asyncio.create_task
-        self._main = main = start(self._work(skill))
+    @property
+    def origin(self) -> Origin:
+        return self.recorded.origin
+
+    @property
+    def answer_trace(self) -> dict[str, str] | None:
+        return self.recorded.answer_trace
+
+    @property
+    def status(self) -> TaskStatus:
+        return self.writer.status
+
+    @property
+    def is_new(self) -> bool:
+        return self.writer.is_new
+
+    def has_credentials(self) -> bool:
+        return bool(self.writer.redactor.credentials)
+
+    def working(self) -> AbstractContextManager[None]:
+        return self.activity.step()
+
+    def wake_by(self, time: float) -> None:
+        self._wake_by = min(self._wake_by, time)
+
+    def release(self, for_seconds: float = 0) -> None:
+        self._not_before = self.runtime.clock() + for_seconds
+        self._leave(RunState.RELEASING)
+
+    # Committing.
+
+    def start(self, skill: Coroutine[Any, Any, None]) -> None:
+        """Give the skill its asyncio task. It calls `begin` first, and `finish` last."""
+        self._main = (self.order.branches.start if self._takes_context else asyncio.create_task)(
+            skill
+        )
+
+    async def commit_until_released(self) -> None:
+        """Raises if the lease is lost, or the store fails."""
         try:
             # A skill that never waits is over after this turn, and costs a single commit.
             await asyncio.sleep(0)
@@ -133,27 +167,9 @@ class Run:
             self.writer.abandon()
             if self._order:
                 self.order.close()
-                watching += [each.task for each in self.order.calls.values()]
-            for task in (main, *watching):
+            left = [each.task for each in self.order.calls.values()] if self._order else []
+            for task in filter(None, (self._main, *left)):
                 task.cancel()
-
-    async def _hold_to(self, authority: Authority) -> list[asyncio.Task[None]]:
-        """Fail the task if its delegated authority has lapsed, now or while it runs."""
-        from depute.extensions import authority as standing
-
-        if self.writer.ended:
-            return []
-        try:
-            # The chain of a new task has only just been judged.
-            if not self.writer.new and (why := await standing.lapse(self.runtime, authority)):
-                self.end(TaskState.FAILED, why)
-                self._leave(RunState.RELEASING)  # to be replayed for its cleanup, as after a cancel
-        except UnavailableError:
-            self._not_before = self.runtime.clock() + standing.RETRY_SECONDS
-            self._leave(RunState.RELEASING)
-        return [
-            asyncio.create_task(standing.watch(self.runtime, authority, self._fail, self.drain))
-        ]
 
     async def _commit(self) -> bool:
         """Commit once, when there is reason to, and say whether that was the last time."""
@@ -161,33 +177,34 @@ class Run:
         await writer.wanted()
         if self._is_stale:
             await self._catch_up()
-        if self.input and not writer.ended:
-            entry, writer.secret = self.input
-            writer.append(entry)
-        self.input = None
         if self._order and not self.is_leaving:
             self.order.log_begun()
         closing = self._closing() if self._has_unwound else None
-        # The lease is kept until the end has its receipt, so that a crash leaves the task due.
-        is_last = closing is not None and self.due is None and writer.ended
-        if receipts := self._receipts if is_last else None:
-            writer.append(Entry(note=(FINISHED, None)))
-            closing = None
-        is_first, question = writer.new is not None, self._question
-        segment = await writer.commit(closing, self.due)
-        if is_first and self.created and not self.created.done():
-            self.created.set_result(segment)
-            self.created = None  # or the run would hold its first commit to the end
-        if segment is None and (is_first or not await self._catch_up()):
-            raise LeaseLost
-        if question and segment is not None:
+        if self._owed_release and closing is not None and self.due is None and writer.ended:
+            await self._before_release()
+            return False
+        return await self._write(closing) and closing is not None
+
+    async def _write(self, closing: list[Entry] | None) -> bool:
+        """False if someone else has written first. What they wrote has then been read."""
+        is_first, question = self.writer.is_new, self._question
+        if await self.writer.commit(closing, self.due) is None:
+            if is_first or not await self._catch_up():
+                raise LeaseLost
+            return False
+        if question:
             self.recorded.questions.note(question)
             self._question = None if self._question is question else self._question
-        if receipts and segment is not None:
-            await retry_on_outage(receipts.of, writer.subject.task_id)
-            self._receipts = None
-            writer.want_commit()
-        return segment is not None and closing is not None
+        return True
+
+    async def _before_release(self) -> None:
+        """The end is committed under the lease, so that a crash in a hook leaves the task due."""
+        self.writer.append(Entry(note=(FINISHED, None)))
+        if await self._write(None):
+            for extension in self._owed_release:
+                await retry_on_outage(extension.before_release, self.writer.subject.task_id)
+            self._owed_release = []
+            self.writer.want_commit()
 
     async def _catch_up(self) -> bool:
         self._is_stale = False
@@ -252,22 +269,20 @@ class Run:
 
     # The skill's life.
 
-    async def _work(self, skill: Callable[[], Awaitable[None]]) -> None:
+    def begin(self) -> "asyncio.Future[None] | None":
+        """Come here before the skill. Gives a commit to wait for, if it must never run twice."""
         self._has_started = True
-        error: BaseException | None = None
-        try:
-            self.check()
-            if self.writer.ended:
-                self._interrupt()
-            elif self._timeout is not None:
-                self._watch_time()
-            if self.writer.status.state is TaskState.SUBMITTED:
-                self.writer.set_state(TaskState.WORKING)
-            if not self._resume:
-                await self.writer.flush()
-            await skill()
-        except BaseException as raised:  # a skill's `sys.exit()` must not stop the server
-            error = raised
+        self.check()
+        if self.writer.ended:
+            self._interrupt()
+        elif self._timeout is not None:
+            self._watch_time()
+        if self.writer.status.state is TaskState.SUBMITTED:
+            self.writer.set_state(TaskState.WORKING)
+        return None if self._resume else self.writer.flush()
+
+    def finish(self, error: BaseException | None) -> None:
+        """The skill has returned, or raised `error`."""
         self._has_returned = True
         if self.is_leaving:
             self._conclude()
@@ -278,7 +293,6 @@ class Run:
             self.end(TaskState.COMPLETED)
         else:
             self._report(error)
-            del error  # whose traceback holds this frame
         if self._left is None and not (self._order and self.order.calls):
             self._leave(RunState.FINISHING)
         elif not self.is_leaving:
@@ -302,6 +316,10 @@ class Run:
         self.order.stir()
 
     def _report(self, error: BaseException) -> None:
+        if isinstance(error, Exception):
+            with suppress(Exception):  # from a `__str__` of the user's
+                kind = error.kind if isinstance(error, StepError) else kind_of_error(error)
+                self.failure = kind, str(error)
         if verdict := verdict_in(error):
             self.end(verdict.state, printable(verdict))
         elif not (self.is_leaving or self.writer.ended) or isinstance(error, Exception):
@@ -322,9 +340,9 @@ class Run:
         if left > 0:
             self._set_deadline(max(left, 0.01), self._watch_time)
         else:
-            self._fail(f"The task timed out after {self._timeout:g} s of running.")
+            self.fail(f"The task timed out after {self._timeout:g} s of running.")
 
-    def _fail(self, why: str) -> None:
+    def fail(self, why: str) -> None:
         if not self.writer.ended:
             self.end(TaskState.FAILED, why)
             self._interrupt()
@@ -463,8 +481,8 @@ class Run:
             return []
         entries = parking.closing_entries(waits, writer, self.order.mark_of_question(), now)
         self.due = parking.due(waits)
-        if self.authority:
-            self.due = min(self.due or math.inf, self.authority.last.expires)
+        if self._wake_by < math.inf:
+            self.due = min(self.due or math.inf, self._wake_by)
         if entries and entries[0].record:
             self.stamp(entries[0].record)
         return entries
@@ -519,6 +537,5 @@ class Run:
 
     def postpone(self, seconds: float) -> NoReturn:
         """Leave what cannot be done now, and cannot wait, for a later replay."""
-        self._not_before = self.runtime.clock() + seconds
-        self._leave(RunState.RELEASING)
+        self.release(seconds)
         raise asyncio.CancelledError

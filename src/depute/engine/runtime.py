@@ -3,9 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from depute.engine.delegation.clients import ClientPool
+from depute.engine.extension import Extensions
 from depute.engine.fingerprints.code_version import Code
 from depute.engine.limits import LoadShedder
 from depute.engine.notifier import Notifier
@@ -14,21 +15,16 @@ from depute.net.outbound import Outbound
 from depute.observability.counters import Counters
 from depute.protocol.model import Message
 from depute.settings import Settings
+from depute.skills.skill import Skill
 from depute.store.encryption.keys import Keyring
 from depute.store.interface import Store
 from depute.store.liveness import Liveness
-
-if TYPE_CHECKING:
-    from depute.extensions.receipts import Receipts
-    from depute.skills.skill import Skill
-    from depute.trust import Signer
-    from depute.trust.authority.judge import Judge
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Runtime:
     agent_id: str
-    skills: Mapping[str, "Skill"]
+    skills: Mapping[str, Skill]
     code: Code
     missing_skills: MissingSkills
     router: Callable[[Message], Any] | None
@@ -45,8 +41,6 @@ class Runtime:
     notifier: Notifier
     outbound: Outbound
     clients: ClientPool
-    # Signs with the agent's own key, if it has one.
-    signer: "Signer | None" = None
     counters: Counters
     load_shedder: LoadShedder
     # The names of the pollers whose last poll met an unexpected error.
@@ -56,6 +50,4 @@ class Runtime:
     clock: Callable[[], float]
     # For tests: whether a run gives way to a replay after every record.
     replay: bool
-    receipts: "Receipts | None" = None
-    # One for each of the agent's policies that takes chains of authority.
-    judges: "Sequence[Judge]" = ()
+    extensions: Extensions

@@ -1,31 +1,23 @@
 """The eleven operations, once for every binding."""
 
 import contextlib
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
 
-from msgspec import Struct
-from msgspec.structs import replace
-
-from depute import tracing
-from depute.auth.caller import Caller, identity
-from depute.engine.authorization.grants import Grants
-from depute.engine.authorization.oauth_links import Redirects
-from depute.engine.delegation.wakeups import Wakeups
+from depute.auth.caller import identity
 from depute.engine.errors import conceal
 from depute.engine.listing import list_tasks
 from depute.engine.log import STATUS, Entry, Origin, apply, read_log, read_snapshot
+from depute.engine.operations import Batch, RequestInfo, Stream
 from depute.engine.runtime import Runtime
 from depute.engine.submit import Accepted, Submitter, check_anonymous_context
 from depute.engine.subscriptions import CallerSubscription
 from depute.engine.tenants import tenant_of, was_begun_without_tenants
 from depute.engine.webhooks.configs import PushConfigs, RequestedWebhook
-from depute.engine.worker import Worker
 from depute.protocol import requests as r
 from depute.protocol.card import AgentCard, AgentExtension
 from depute.protocol.errors import (
     A2AError,
-    ExtensionSupportRequiredError,
     InternalError,
     InvalidParamsError,
     PermissionDeniedError,
@@ -37,57 +29,26 @@ from depute.protocol.pausing import says_paused
 from depute.protocol.snapshot import Snapshot
 from depute.protocol.states import CLOSES_STREAM, SETTLED, TERMINAL
 from depute.protocol.validation import check_history_length, check_send, require
-from depute.protocol.versions import check_version
 from depute.protocol.webhook_validation import check_push_config
-from depute.protocol.wires import Wire
 from depute.store.interface import Row, Scope
-
-if TYPE_CHECKING:
-    from depute.tracing.spans import OperationSpan
-
-# Events with their positions in the task's log. An empty batch says that the stream is alive.
-Batch = list[tuple[int, StreamResponse]]
-Stream = AsyncGenerator[Batch, None]
 
 _DEFAULTS = r.SendMessageConfiguration()
 
 
-class RequestInfo(Struct, frozen=True):
-    """What a request says beside its body."""
-
-    extensions: tuple[str, ...] = ()
-    # Where a stream should go on from. `docs/extensions.md` specifies this under "Resuming".
-    last_event_id: str | None = None
-    version: str = "1.0"
-    caller: Caller | None = None
-    # Makes the card for a caller and a tenant, with the addresses that this request came to.
-    extended_card: Callable[[Caller, str], AgentCard] | None = None
-    span: "OperationSpan | None" = None
-    # The identity key that a request was sealed with.
-    sealed_by: str = ""
-
-
 class Service:
-    # What the card says of an agent that takes sealed requests.
-    sealing: AgentExtension | None = None
+    """The `Operations` of an agent, before any extension has wrapped them."""
 
     def __init__(
         self,
         runtime: Runtime,
-        worker: Worker,
+        submitter: Submitter,
         configs: PushConfigs,
-        extensions: Sequence[AgentExtension],
+        offered: Sequence[AgentExtension],
     ) -> None:
+        self.offered = offered
         self._runtime = runtime
         self._configs = configs
-        self._submitter = Submitter(runtime, worker, configs)
-        self.wakeups = Wakeups(runtime, self._submitter.signal)
-        self.grants = Grants(
-            runtime.agent_id, runtime.store, runtime.keys, runtime.clock, self._submitter.write
-        )
-        self.redirects = Redirects(runtime, self.grants, self._submitter.signal)
-        self._extensions = [each.uri for each in extensions]
-        self._required = [each.uri for each in extensions if each.required]
+        self._submitter = submitter
         self._calls: dict[str, Callable[[Any, Scope, RequestInfo], Awaitable[Model]]] = {
             "SendMessage": self._send_message,
             "GetTask": self._get_task,
@@ -103,63 +64,26 @@ class Service:
             "SendStreamingMessage": self._send_streaming_message,
             "SubscribeToTask": self._subscribe_to_task,
         }
-        if receipts := runtime.receipts:
-            self._calls = {name: receipts.on_call(each) for name, each in self._calls.items()}
-            self._streams = {name: receipts.on_stream(each) for name, each in self._streams.items()}
 
-    def admit(
-        self, header: str, shape: str | None, extensions: Iterable[str], known: RequestInfo
-    ) -> RequestInfo:
-        """Check a request's `A2A-Version` against its shape, and its `A2A-Extensions`.
-
-        `known` has what the binding has found out already.
-        """
-        version = check_version(header, shape, self._runtime.settings.protocol)
-        wanted = {*map(str.strip, ",".join(extensions).split(","))}
-        for uri in self._required:
-            if uri not in wanted:
-                raise ExtensionSupportRequiredError(
-                    f"This agent requires the extension {uri}. Name it in A2A-Extensions.",
-                    metadata={"extension": uri},
-                )
-        active = tuple(filter(wanted.__contains__, self._extensions))
-        return RequestInfo(active, known.last_event_id, version, known.caller, known.extended_card)
-
-    def traced(
-        self, call: RequestInfo, binding: str, wire: Wire, header: Callable[[str], str]
-    ) -> RequestInfo:
-        """The call with a span in its caller's trace. Only for when tracing is on."""
-        assert tracing.tracer
-        span = tracing.tracer.serving(binding, wire, header, self._runtime.agent_id)
-        return replace(call, span=span)
-
-    async def call(self, operation: Operation, request: Model, call: RequestInfo) -> Model:
-        """Perform an operation that has one response. Raises only `A2AError`."""
-        if span := call.span:
-            return await span.call(request, self.call(operation, request, replace(call, span=None)))
+    async def call(self, operation: Operation, request: Model, info: RequestInfo) -> Model:
         try:
             try:
-                scope = self._scope(request, call)
+                scope = self._scope(request, info)
             except PermissionDeniedError as refusal:
-                scope = await self._scope_of_task(request, call, refusal)
-            return await self._calls[operation.name](request, scope, call)
+                scope = await self._scope_of_task(request, info, refusal)
+            return await self._calls[operation.name](request, scope, info)
         except A2AError:
             raise
         except Exception as error:
             raise InternalError(conceal(error, operation.name)) from None
 
-    def stream(self, operation: Operation, request: Model, call: RequestInfo) -> Stream:
-        """Perform an operation that streams. Raises only `A2AError`."""
-        batches = self._stream(operation, request, call)
-        return call.span.stream(request, batches) if call.span else batches
-
-    async def _stream(self, operation: Operation, request: Model, call: RequestInfo) -> Stream:
+    async def stream(self, operation: Operation, request: Model, info: RequestInfo) -> Stream:
         try:
             try:
-                scope = self._scope(request, call)
+                scope = self._scope(request, info)
             except PermissionDeniedError as refusal:
-                scope = await self._scope_of_task(request, call, refusal)
-            batches = self._streams[operation.name](request, scope, call)
+                scope = await self._scope_of_task(request, info, refusal)
+            batches = self._streams[operation.name](request, scope, info)
             async with contextlib.aclosing(batches):
                 async for batch in batches:
                     yield batch
@@ -169,46 +93,46 @@ class Service:
         except Exception as error:
             raise InternalError(conceal(error, operation.name)) from None
 
-    def _scope(self, request: Any, call: RequestInfo) -> Scope:
+    def _scope(self, request: Any, info: RequestInfo) -> Scope:
         runtime = self._runtime
         # The extended card is how a caller of several tenants may first learn of the agent.
         is_exempt = isinstance(request, r.GetExtendedAgentCardRequest) and not request.tenant
-        tenant = "" if is_exempt else tenant_of(request.tenant, call.caller, runtime.tenants)
-        return Scope(runtime.agent_id, tenant, _owner(call))
+        tenant = "" if is_exempt else tenant_of(request.tenant, info.caller, runtime.tenants)
+        return Scope(runtime.agent_id, tenant, info.owner or identity(info.caller))
 
-    async def _scope_of_task(self, request: Any, call: RequestInfo, refusal: A2AError) -> Scope:
+    async def _scope_of_task(self, request: Any, info: RequestInfo, refusal: A2AError) -> Scope:
         """For a tenant that the caller may not name, in which one task may be its own even so."""
         named = getattr(request, "message", request)
         task_id = named.task_id if hasattr(named, "task_id") else getattr(named, "id", "")
-        scope = Scope(self._runtime.agent_id, request.tenant, _owner(call))
+        scope = Scope(self._runtime.agent_id, request.tenant, info.owner or identity(info.caller))
         if not (task_id and await was_begun_without_tenants(self._runtime.store, task_id, scope)):
             raise refusal
         return scope
 
     def _accept(
-        self, request: r.SendMessageRequest, scope: Scope, call: RequestInfo
+        self, request: r.SendMessageRequest, scope: Scope, info: RequestInfo
     ) -> Awaitable[Accepted | Message]:
         check_send(request, self._runtime.settings.max_parts)
         configuration = request.configuration or _DEFAULTS
         push = None
         if config := configuration.task_push_notification_config:
             check_push_config(config, "configuration.taskPushNotificationConfig.")
-            push = RequestedWebhook(config, call.version)
-        origin, trace = None, tracing.tracer.headers() if tracing.tracer else None
-        if call.caller or call.extensions or configuration.accepted_output_modes or trace:
+            push = RequestedWebhook(config, info.version)
+        origin, trace = None, info.trace
+        if info.caller or info.extensions or configuration.accepted_output_modes or trace:
             modes = tuple(configuration.accepted_output_modes)
             origin = Origin(
-                extensions=call.extensions,
+                extensions=info.extensions,
                 accepted_output_modes=modes,
-                caller=call.caller,
+                caller=info.caller,
                 trace=trace,
             )
         return self._submitter.accept(request, scope, origin, push)
 
     async def _send_message(
-        self, request: r.SendMessageRequest, scope: Scope, call: RequestInfo
+        self, request: r.SendMessageRequest, scope: Scope, info: RequestInfo
     ) -> r.SendMessageResponse:
-        accepted = await self._accept(request, scope, call)
+        accepted = await self._accept(request, scope, info)
         if isinstance(accepted, Message):
             return r.SendMessageResponse(message=accepted)
         configuration, snapshot = request.configuration or _DEFAULTS, accepted.snapshot
@@ -233,14 +157,14 @@ class Service:
                         return
 
     async def _send_streaming_message(
-        self, request: r.SendMessageRequest, scope: Scope, call: RequestInfo
+        self, request: r.SendMessageRequest, scope: Scope, info: RequestInfo
     ) -> Stream:
-        accepted = await self._accept(request, scope, call)
+        accepted = await self._accept(request, scope, info)
         if isinstance(accepted, Message):
             yield [(0, StreamResponse(message=accepted))]
             return
         is_old = _is_old(accepted, request)
-        if accepted.is_retry and call.last_event_id == "0":
+        if accepted.is_retry and info.last_event_id == "0":
             accepted = await self._submitter.as_first_accepted(accepted, request.message)
         task_id, position = accepted.task_id, accepted.position
         task = accepted.snapshot.task((request.configuration or _DEFAULTS).history_length)
@@ -255,11 +179,11 @@ class Service:
                     del batch
 
     async def _subscribe_to_task(
-        self, request: r.SubscribeToTaskRequest, scope: Scope, call: RequestInfo
+        self, request: r.SubscribeToTaskRequest, scope: Scope, info: RequestInfo
     ) -> Stream:
         require(request.id, "id")
         row = await self._submitter.own_row(request.id, scope)
-        if position := await self._resumable_from(call.last_event_id or "", row):
+        if position := await self._resumable_from(info.last_event_id or "", row):
             yield []
         else:
             snapshot, position = await read_snapshot(self._runtime.store, request.id)
@@ -295,7 +219,7 @@ class Service:
                 yield batch
                 del batch  # here and on its way out, or a silent stream would hold its last events
 
-    async def _get_task(self, request: r.GetTaskRequest, scope: Scope, call: RequestInfo) -> Task:
+    async def _get_task(self, request: r.GetTaskRequest, scope: Scope, info: RequestInfo) -> Task:
         require(request.id, "id")
         check_history_length(request.history_length)
         await self._submitter.own_row(request.id, scope)
@@ -303,7 +227,7 @@ class Service:
         return snapshot.task(request.history_length)
 
     async def _list_tasks(
-        self, request: r.ListTasksRequest, scope: Scope, call: RequestInfo
+        self, request: r.ListTasksRequest, scope: Scope, info: RequestInfo
     ) -> r.ListTasksResponse:
         check_history_length(request.history_length)
         if self._runtime.settings.allow_anonymous and not scope.caller:
@@ -316,7 +240,7 @@ class Service:
         return await list_tasks(self._runtime.store, scope, request)
 
     async def _cancel_task(
-        self, request: r.CancelTaskRequest, scope: Scope, call: RequestInfo
+        self, request: r.CancelTaskRequest, scope: Scope, info: RequestInfo
     ) -> Task:
         require(request.id, "id")
         await self._submitter.cancel(request.id, scope)
@@ -324,27 +248,27 @@ class Service:
         return snapshot.task()
 
     async def _create_push_config(
-        self, request: r.TaskPushNotificationConfig, scope: Scope, call: RequestInfo
+        self, request: r.TaskPushNotificationConfig, scope: Scope, info: RequestInfo
     ) -> r.TaskPushNotificationConfig:
         await self._check_owner(request.task_id, scope)
         check_push_config(request)
-        return await self._configs.create(request.task_id, RequestedWebhook(request, call.version))
+        return await self._configs.create(request.task_id, RequestedWebhook(request, info.version))
 
     async def _get_push_config(
-        self, request: r.GetTaskPushNotificationConfigRequest, scope: Scope, call: RequestInfo
+        self, request: r.GetTaskPushNotificationConfigRequest, scope: Scope, info: RequestInfo
     ) -> r.TaskPushNotificationConfig:
-        require(request.id or call.version == "0.3", "id")
+        require(request.id or info.version == "0.3", "id")
         await self._check_owner(request.task_id, scope)
-        return await self._configs.get(request.task_id, request.id, call.version)
+        return await self._configs.get(request.task_id, request.id, info.version)
 
     async def _list_push_configs(
-        self, request: r.ListTaskPushNotificationConfigsRequest, scope: Scope, call: RequestInfo
+        self, request: r.ListTaskPushNotificationConfigsRequest, scope: Scope, info: RequestInfo
     ) -> r.ListTaskPushNotificationConfigsResponse:
         await self._check_owner(request.task_id, scope)
         return await self._configs.page(request)
 
     async def _delete_push_config(
-        self, request: r.DeleteTaskPushNotificationConfigRequest, scope: Scope, call: RequestInfo
+        self, request: r.DeleteTaskPushNotificationConfigRequest, scope: Scope, info: RequestInfo
     ) -> r.Empty:
         require(request.id, "id")
         await self._check_owner(request.task_id, scope)
@@ -354,13 +278,6 @@ class Service:
     async def _check_owner(self, task_id: str, scope: Scope) -> None:
         require(task_id, "taskId")
         await self._submitter.own_row(task_id, scope)
-
-
-def _owner(call: RequestInfo) -> str:
-    owner = identity(call.caller)
-    if call.sealed_by:  # so that a gateway, which sees the credentials, cannot ask for the task
-        owner = (owner or '["",""]')[:-1] + f',"sealed:{call.sealed_by}"]'
-    return owner
 
 
 def _is_old(accepted: Accepted, request: r.SendMessageRequest) -> bool:
@@ -380,8 +297,8 @@ def _batch_of(entries: list[tuple[int, Entry]]) -> tuple[Batch, bool]:
 
 
 async def _extended_card(
-    _: r.GetExtendedAgentCardRequest, scope: Scope, call: RequestInfo
+    _: r.GetExtendedAgentCardRequest, scope: Scope, info: RequestInfo
 ) -> AgentCard:
-    if call.extended_card is None or call.caller is None:
+    if info.extended_card is None or info.caller is None:
         raise UnsupportedOperationError("This agent has no extended card")
-    return call.extended_card(call.caller, scope.tenant)
+    return info.extended_card(info.caller, scope.tenant)

@@ -11,14 +11,13 @@ from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, NamedTuple, get_args, get_origin
+from typing import Any, get_args, get_origin
 
-from depute import tracing
 from depute.engine import durable_calls
 from depute.engine.callables import in_thread, is_async
 from depute.engine.errors import Fail, Reject, StepError, log, printable, verdict_in
 from depute.engine.fingerprints.arguments import Arguments
-from depute.engine.log import FailedTry, Key, Record
+from depute.engine.log import FailedTry, Key, Record, Tried
 from depute.engine.output import Try
 from depute.engine.replay.branches import Branch
 from depute.engine.replay.calls import DurableCall, describe
@@ -59,14 +58,6 @@ class Step:
     into: Any = None
     # For a user's function: what it is given of the run's own data.
     arguments: Arguments | None = None
-
-
-class Tried(NamedTuple):
-    """The record lacks only the value."""
-
-    record: Record
-    value: Any
-    failure: BaseException | None
 
 
 class Tries:
@@ -306,15 +297,14 @@ async def perform_unrecorded(step: Step, key: Key, runtime: Runtime) -> Any:
 async def _attempt(
     step: Step, key: Key, runtime: Runtime, run: Run | None, call: DurableCall | None
 ) -> Tried:
-    if run and run.recorded.has_crashed and not run.writer.has_progressed:
+    if run and run.follows_crash and not run.writer.has_progressed:
         log.warning(
             "Task %s goes on with the %s, which the crash may have cut short.",
             *(run.writer.subject.task_id, describe(key)),
         )
-    from depute.extensions import tracing as traced
-
-    tries = Tries(step, key, runtime, run, call).make()
-    tried = await (traced.attempt(tracing.tracer, key.name, tries) if tracing.tracer else tries)
+    tried = await runtime.extensions.wrap_step(
+        key.name, Tries(step, key, runtime, run, call).make()
+    )
     if runtime.replay and tried.failure and not verdict_in(tried.failure):
         # The replay that follows raises from the record, which has no traceback.
         log.warning("Step %r failed.", key.name, exc_info=tried.failure)

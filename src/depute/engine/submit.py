@@ -8,9 +8,8 @@ from collections.abc import Awaitable, Callable
 import msgspec
 from msgspec.structs import replace
 
-from depute import tracing
 from depute.auth.caller import Caller
-from depute.engine.invocation import Arguments, answer_directly, with_context
+from depute.engine.execution import Arguments, answer_directly
 from depute.engine.limits import CallerQuota, MessageLimit
 from depute.engine.log import (
     HISTORY,
@@ -170,8 +169,7 @@ class Submitter:
             if value is request.message:
                 arguments[name] = message
         if skill.direct:
-            with_context(skill, arguments, runtime, scope, message, origin or Origin(), now, None)
-            return await self._answer_directly(skill, arguments, context_id)
+            return await self._answer_directly(skill, scope, message, origin or Origin(), arguments)
         if origin and skill.scopes:
             origin = replace(origin, scopes=tuple(skill.scopes))
         status = status_at(TaskState.SUBMITTED, now)
@@ -189,7 +187,7 @@ class Submitter:
         return Accepted(task_id, Snapshot(first.task), position, later)
 
     async def _answer_directly(
-        self, skill: Skill, arguments: Arguments, context_id: str
+        self, skill: Skill, scope: Scope, message: Message, origin: Origin, arguments: Arguments
     ) -> Message:
         runtime = self._runtime
         if self._direct_calls >= runtime.settings.max_running + runtime.settings.max_queued:
@@ -197,10 +195,7 @@ class Submitter:
         self._direct_calls += 1
         try:
             async with self._direct_places:
-                if tracer := tracing.tracer:
-                    with tracer.run((runtime.agent_id, "", context_id), skill.id, None):
-                        return await answer_directly(runtime, skill, arguments, context_id)
-                return await answer_directly(runtime, skill, arguments, context_id)
+                return await answer_directly(runtime, skill, scope, message, origin, arguments)
         finally:
             self._direct_calls -= 1
 

@@ -4,17 +4,16 @@ import asyncio
 import contextlib
 import math
 import time
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Coroutine
 from typing import Any
 
-from depute import tracing
 from depute.engine.authorization.grants import redactor_for
-from depute.engine.authorization.redaction import Redactor, current_redactor
-from depute.engine.errors import Fail, conceal, log
-from depute.engine.invocation import Arguments, invoke, with_context
+from depute.engine.authorization.redaction import Redactor
+from depute.engine.errors import conceal, log
+from depute.engine.execution import Arguments, execute, execute_failing, execute_pausing
 from depute.engine.limits import SMALL_BYTES, MemoryBudget
 from depute.engine.log import Entry, Subject, change_of
-from depute.engine.log_writer import LeaseLost, LogWriter
+from depute.engine.log_writer import LeaseLost, LogWriter, Opening
 from depute.engine.outages import RETRY_SECONDS
 from depute.engine.pausing.pause import PausedTasks, pause_unwritable, stays_paused
 from depute.engine.polling import Poller
@@ -23,11 +22,8 @@ from depute.engine.replay.calls import describe
 from depute.engine.replay.state import FINISHED, ReplayState, read_replay_state
 from depute.engine.run import UNWIND_SECONDS, Run
 from depute.engine.runtime import Runtime
-from depute.engine.steps import current_try
 from depute.engine.values import storage
-from depute.engine.values.encoding import UnreadableError
-from depute.engine.values.input import record_input, restore_input
-from depute.extensions import tracing as traced
+from depute.engine.values.input import record_input
 from depute.observability.log_context import log_context
 from depute.protocol.errors import InternalError, InvalidParamsError, UnavailableError
 from depute.protocol.model import TaskStatus
@@ -45,7 +41,6 @@ from depute.store.interface import (
     Scope,
     Segment,
 )
-from depute.store.secrets import Secret
 
 _POLL_SECONDS = 0.1
 _MAX_CLAIMS = 100
@@ -56,10 +51,10 @@ _TAKEOVER_GRACE_SECONDS = 4.0
 class Worker:
     """`held` has the id of each task under this process's lease, with its run once that exists."""
 
-    def __init__(self, runtime: Runtime, held: dict[str, Run | None]) -> None:
+    def __init__(self, runtime: Runtime) -> None:
         self.draining = False
         self._runtime = runtime
-        self.held = held
+        self.held: dict[str, Run | None] = {}
         self._memory = MemoryBudget(runtime.settings.max_buffered)
         self._paused = PausedTasks(runtime)
         self._supervisors: set[asyncio.Task[None]] = set()
@@ -104,17 +99,17 @@ class Worker:
         new: NewTask,
         skill: Skill,
         arguments: Arguments,
-        opening: list[Entry],
+        entries: list[Entry],
         message_key: bytes | None,
     ) -> Segment | None:
         """Make a task, and run or queue it. Gives its first commit, or `None` for a taken key."""
-        task = opening[0].task
+        task = entries[0].task
         assert task
         runtime, settings = self._runtime, self._runtime.settings
         kept, secret = None, None
         if dumped := record_input(skill, arguments):
             kept, secret = storage.keep_input(runtime, task.id, dumped, task.history[0])
-        parsed = [Entry(input=kept)] if kept else []
+        opening = Opening(new, entries, message_key, [Entry(input=kept)] if kept else [], secret)
         if self._reserved and len(self.held) + self._reserved >= settings.max_running:
             # A place that the claim leaves free must not be missed.
             async with self._claiming:
@@ -124,39 +119,30 @@ class Worker:
                 await self._suspects.end_isolation()
         full = len(self.held) + self._reserved >= settings.max_running
         if full or self._suspects.has_isolated or (self._backlog and settings.max_queued):
-            return await self._queue(task.id, new, opening + parsed, message_key, secret)
-        subject = Subject(task.id, task.context_id)
-        writer = LogWriter(runtime, subject, task.status, Fence(FIRST_EPOCH, 0), Redactor())
-        writer.new, writer.message_key = new, message_key
-        for entry in opening:
-            writer.append(entry)
+            return await self._queue(task.id, opening)
+        subject, fence = Subject(task.id, task.context_id), Fence(FIRST_EPOCH, 0)
+        writer = LogWriter(runtime, subject, task.status, fence, Redactor(), opening)
         if writer.size > SMALL_BYTES:  # a run keeps its message after the request has ended
             self._memory.hold(task.id, writer.size)
-        recorded = ReplayState(task.history[0], opening[-1].origin)
+        recorded = ReplayState(task.history[0], entries[-1].origin)
         run = Run(runtime, writer, recorded, skill, resume=skill.resume, timeout=skill.timeout)
-        run.input = (parsed[0], secret) if parsed else None
-        run.created = asyncio.get_running_loop().create_future()
-        self.held[task.id] = run
-        self._supervise(task.id, self._execute(run, skill, new.scope, new.created_at, arguments))
-        return await run.created
+        # The run has an asyncio task of its own, so that a caller who hangs up cancels nothing.
+        self._supervise(
+            task.id, run, self._execute(run, skill, new.scope, new.created_at, arguments)
+        )
+        return await writer.first_commit()
 
-    async def _queue(
-        self,
-        task_id: str,
-        new: NewTask,
-        opening: list[Entry],
-        message_key: bytes | None,
-        secret: Secret | None,
-    ) -> Segment | None:
+    async def _queue(self, task_id: str, opening: Opening) -> Segment | None:
         runtime = self._runtime
         if (
             await runtime.store.queued(runtime.agent_id) + self._joining_queue
             >= runtime.settings.max_queued
         ):
             raise self.busy()
-        change = change_of(task_id, opening)
-        change.new, change.message_key, change.secret = new, message_key, secret
-        change.release, change.due = True, new.created_at
+        change = change_of(task_id, opening.entries + opening.input)
+        change.new, change.message_key = opening.task, opening.message_key
+        change.secret = opening.input_secret
+        change.release, change.due = True, opening.task.created_at
         self._joining_queue += 1
         try:
             seq = await runtime.store.write(change)
@@ -263,9 +249,8 @@ class Worker:
         if self._backlog:
             self._poller.wake()
         for row in rows:
-            self.held[row.id] = None
             self._dropped.discard(row.id)
-            self._supervise(row.id, self._resume(row))
+            self._supervise(row.id, None, self._resume(row))
 
     async def _hear_others(self) -> None:
         notifier = self._runtime.notifier
@@ -285,13 +270,10 @@ class Worker:
         recorded = await read_replay_state(runtime.store, row.id, row.seq)
         if row.crashes:
             runtime.counters.takeover()
-            recorded.has_crashed = True
             _log_takeover(row, recorded, failure)
         status = decode(row.status.json, TaskStatus)
-        subject, redactor = (
-            Subject(row.id, row.context_id),
-            await redactor_for(runtime, row.id, recorded),
-        )
+        subject = Subject(row.id, row.context_id)
+        redactor = await redactor_for(runtime, row.id, recorded)
         writer = LogWriter(runtime, subject, status, Fence(row.epoch, row.seq), redactor)
         if await stays_paused(runtime, writer, recorded.pauses):
             return
@@ -302,41 +284,43 @@ class Worker:
             run = Run(runtime, writer, nothing_recorded, skill, resume=True, timeout=None)
             if self.draining:
                 run.stop()
-            await _carry_out(run, skill, lambda: _fail(failure))
+            await execute_failing(run, failure)
             return
-        run = Run(runtime, writer, recorded, skill, resume=skill.resume, timeout=skill.timeout)
+        run = Run(
+            runtime,
+            writer,
+            recorded,
+            skill,
+            resume=skill.resume,
+            timeout=skill.timeout,
+            follows_crash=row.crashes > 0,
+        )
         self.held[row.id] = run
         # Whatever was written between the claim and now found no run to tell.
         run.notice()
         if row.crashes >= MAX_CRASHES:
-            await _carry_out(run, skill, lambda: _pause_unproven(run, row.crashes))
+            why = (
+                f"The server has died {row.crashes} times in a row, which may be this task's doing."
+            )
+            await execute_pausing(run, why)
             return
         await self._execute(run, skill, row.scope, row.created_at, None)
 
     async def _execute(
         self, run: Run, skill: Skill, scope: Scope, created_at: float, arguments: Arguments | None
     ) -> None:
-        runtime, recorded = self._runtime, run.recorded
-        log_context.set((runtime.agent_id, *run.writer.subject))
-        current_redactor.set(run.writer.redactor)
-        # In a test, the code that has this run taken up may be inside another task's step.
-        current_try.set(None)
-
-        async def call_skill() -> None:
-            given = await _input_of(run, skill) if arguments is None else arguments
-            context = (runtime, scope, recorded.message, recorded.origin, created_at, run)
-            await invoke(run, skill, with_context(skill, given, *context))
-
         try:
-            await _carry_out(run, skill, call_skill)
+            await execute(run, skill, scope, created_at, arguments)
         except RefusedError as error:
-            if run.writer.new:
+            if run.is_new:
                 raise
-            await pause_unwritable(runtime, run.writer, error.message)
+            await pause_unwritable(self._runtime, run.writer, error.message)
         if run.due is not None:
             self._poller.wake()
 
-    def _supervise(self, task_id: str, work: Coroutine[Any, Any, None]) -> None:
+    def _supervise(self, task_id: str, run: Run | None, work: Coroutine[Any, Any, None]) -> None:
+        self.held[task_id] = run
+        self._runtime.store.holder.hold(task_id)
         self._supervisors.add(asyncio.create_task(self._hold(task_id, work)))
 
     async def _hold(self, task_id: str, work: Coroutine[Any, Any, None]) -> None:
@@ -344,20 +328,21 @@ class Worker:
         try:
             await work
         except LeaseLost:
-            log.debug("Task %s is another runner's.", task_id)
+            log.debug("Task %s is another worker's.", task_id)
         except Exception as error:
             run = self.held[task_id]
             if isinstance(error, OutageError):
                 self._has_strays = True
-            elif not (run and run.writer.new):
+            elif not (run and run.is_new):
                 self._dropped.add(task_id)
             if not isinstance(error, UnavailableError | InvalidParamsError):
-                error = InternalError(conceal(error, f"The runner of task {task_id}"))
-            if run and run.created and not run.created.done():
-                run.created.set_exception(error)
+                error = InternalError(conceal(error, f"The run of task {task_id}"))
+            if run:
+                run.writer.fail(error)
             self._runtime.notifier.fail(task_id, str(error))
         finally:
             del self.held[task_id]
+            self._runtime.store.holder.let_go(task_id)
             self._memory.release(task_id)
             self._supervisors.discard(asyncio.current_task())
             if self._backlog:
@@ -392,11 +377,6 @@ class Worker:
                     await asyncio.wait(self._supervisors)
 
 
-def _carry_out(run: Run, skill: Skill, work: Callable[[], Awaitable[None]]) -> Awaitable[None]:
-    tracer = tracing.tracer
-    return traced.execute(tracer, run, skill.id, work) if tracer else run.execute(work)
-
-
 def _log_takeover(row: Row, recorded: ReplayState, failure: str) -> None:
     last = next(reversed(recorded.records), None)
     log.warning(
@@ -413,23 +393,3 @@ def _reason_not_to_run(row: Row, skill: Skill, is_guilty: bool) -> str:
     if row.crashes and not skill.resume and row.status.state is not TaskState.SUBMITTED:
         return "The server died while running this task, and this skill is never run twice."
     return ""
-
-
-async def _fail(reason: str) -> None:
-    raise Fail(reason)
-
-
-async def _pause_unproven(run: Run, crashes: int) -> None:
-    run.pause(f"The server has died {crashes} times in a row, which may be this task's doing.")
-
-
-async def _input_of(run: Run, skill: Skill) -> Arguments:
-    """The arguments of a task that has run or been queued before."""
-    runtime, recorded = run.runtime, run.recorded
-    try:
-        dumped = await storage.restore_input(runtime, recorded.input) if recorded.input else None
-        return restore_input(
-            skill, dumped, recorded.message, runtime.outbound, accept=recorded.is_accepted
-        )
-    except UnreadableError as misfit:
-        run.pause(f"The skill has changed, and the task's input no longer fits. {misfit}")

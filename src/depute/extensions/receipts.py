@@ -6,37 +6,35 @@ worker always does before it lets go of the task, so a crash in between leaves t
 
 import asyncio
 import contextlib
+import math
 import secrets
 import time
-from collections.abc import Awaitable, Callable, Mapping
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import AsyncIterator, Mapping
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec.structs import replace
 from starlette.requests import Request
 from starlette.responses import Response
 
+from depute.engine.extension import Extension, Page, Resources, Shown
 from depute.engine.log import not_found, read_snapshot
-from depute.engine.runtime import Runtime
+from depute.engine.operations import Operations, RequestInfo, Stream, concealing
 from depute.protocol.card import AgentExtension
 from depute.protocol.errors import InvalidParamsError, UnavailableError, quoted
 from depute.protocol.extensions import RECEIPTS
-from depute.protocol.model import Role, StreamResponse, Task, TaskStatusUpdateEvent
+from depute.protocol.model import Model, Role, StreamResponse, Task, TaskStatusUpdateEvent
+from depute.protocol.operations import Operation
 from depute.protocol.protojson import encode
 from depute.protocol.requests import GetExtendedAgentCardRequest, SendMessageResponse
-from depute.server.routes import Route, Rule, page
 from depute.settings import Settings
 from depute.skills.skill import Skill
-from depute.store.interface import Row, Store
+from depute.store.interface import Row
 from depute.store.sql.search import caller_of
 from depute.trust.encoding import sha256
 from depute.trust.receipts.chain import Chain, Stub
 from depute.trust.receipts.digests import envelope_digest, parts_digest, result_digest
 from depute.trust.receipts.format import EVIDENCE_PATH, Claims, Opening, Sent, Tally, notary_of
-
-if TYPE_CHECKING:
-    from depute.engine.service import Stream
-
 
 T = TypeVar("T")
 
@@ -48,60 +46,71 @@ _MAX_BYTES_IN_LOOP = 64 * 1024
 LARGEST_PAGE = 100
 
 
-class Receipts:
-    def __init__(
-        self,
-        agent_id: str,
-        skills: Mapping[str, Skill],
-        settings: Settings,
-        store: Store,
-        clock: Callable[[], float],
-    ) -> None:
-        self.notary = notary_of(settings.signing_key)
-        self.chain = Chain(store.key_values, agent_id, _constraints(skills), clock)
-        self.evidence_url = f"{settings.url}{EVIDENCE_PATH}"
-        # What cards show.
-        self.tally = Tally()
-        self._read_at = -_FRESH_SECONDS
+class Receipts(Extension):
+    def __init__(self, agent_id: str, skills: Mapping[str, Skill], settings: Settings) -> None:
+        self._agent_id = agent_id
+        self._skills = skills
+        self._notary = notary_of(settings.signing_key)
         self._url = settings.url or ""
-        self._store = store
+        self._evidence_url = f"{settings.url}{EVIDENCE_PATH}"
         self._under_way: dict[str, asyncio.Task[dict[str, Any]]] = {}
 
-    async def refresh(self) -> None:
-        """Bring `tally` up to date. While the store is away, the last one is still true."""
+    @contextlib.asynccontextmanager
+    async def lifespan(self, resources: Resources) -> AsyncIterator[None]:
+        self._store = store = resources.store
+        constraints = _constraints(self._skills)
+        self._chain = Chain(store.key_values, self._agent_id, constraints, resources.clock)
+        # What cards show, and when that was read.
+        self._tally, self._read_at = Tally(), -math.inf
+        try:
+            await self.card_revision()
+            yield
+        finally:
+            await asyncio.gather(*self._under_way.values(), return_exceptions=True)
+            await self._chain.close()
+
+    async def card_revision(self) -> bytes:
+        """While the store is away, the last tally is still true."""
         if time.monotonic() >= self._read_at + _FRESH_SECONDS:
             self._read_at = time.monotonic()
             with contextlib.suppress(UnavailableError):
-                self.tally = (await self.chain.head()).tally
+                self._tally = (await self._chain.head()).tally
+        return encode(self._tally.block())
 
-    def extension(self) -> AgentExtension:
-        return AgentExtension(
+    def card_entries(self, tenant: str) -> list[AgentExtension]:
+        entry = AgentExtension(
             uri=RECEIPTS,
             description="Each ended task has a signed receipt, in one public hash chain",
             params={
-                "keys": [key.public() for key in self.notary.keys],
-                "behavior": {"evidenceUrl": self.evidence_url, **self.tally.block()},
+                "keys": [key.public() for key in self._notary.keys],
+                "behavior": {"evidenceUrl": self._evidence_url, **self._tally.block()},
             },
         )
+        return [entry]
 
-    def on_call(self, perform: Callable[..., Awaitable[T]]) -> Callable[..., Awaitable[T]]:
-        async def with_receipt(request: Any, *rest: Any) -> T:
-            if isinstance(request, GetExtendedAgentCardRequest):
-                await self.refresh()
-            return await self.added_to(await perform(request, *rest))
+    def pages(self) -> dict[str, Page]:
+        return {EVIDENCE_PATH: self._evidence}
 
-        return with_receipt
+    async def _evidence(self, request: Request) -> Response:
+        """The chain of receipts, a page at a time."""
+        after = _number(request, "after", 0, range(2**53))
+        limit = _number(request, "limit", LARGEST_PAGE, range(1, LARGEST_PAGE + 1))
+        head = await self._chain.head()
+        payloads = await self._chain.page(after, limit)
+        body = {"receipts": list(map(self._notary.sign, payloads)), "constraints": head.constraints}
+        if payloads and after + len(payloads) < head.tally.count:
+            body["next"] = f"{self._evidence_url}?after={after + len(payloads)}&limit={limit}"
+        headers = {"Cache-Control": "no-cache"}
+        return Response(encode(body), headers=headers, media_type="application/json")
 
-    def on_stream(self, perform: Callable[..., "Stream"]) -> Callable[..., "Stream"]:
-        async def with_receipt(*arguments: Any) -> "Stream":
-            async with contextlib.aclosing(perform(*arguments)) as batches:
-                async for batch in batches:
-                    if batch:  # Nothing follows the end.
-                        batch[-1] = batch[-1][0], await self.added_to(batch[-1][1])
-                    yield batch
-                    del batch  # or a silent stream would hold its last events
+    def wrap_service(self, service: Operations) -> Operations:
+        return _ServiceWithReceipts(service, self)
 
-        return with_receipt
+    async def before_release(self, task_id: str) -> None:
+        await self._receipt_of(task_id)
+
+    async def webhook_event(self, event: Shown) -> Shown:
+        return await self.added_to(event)
 
     async def added_to(self, shown: T) -> T:
         """A reply or an event, with the receipt if it shows a task's end."""
@@ -111,20 +120,16 @@ class Receipts:
             case StreamResponse(status_update=TaskStatusUpdateEvent() as update):
                 return replace(shown, status_update=await self.added_to(update))
             case Task(id=task_id) | TaskStatusUpdateEvent(task_id=task_id) if shown.state.terminal:
-                metadata = {**(shown.metadata or {}), RECEIPTS: await self.of(task_id)}
+                metadata = {**(shown.metadata or {}), RECEIPTS: await self._receipt_of(task_id)}
                 return replace(shown, metadata=metadata)
         return shown
 
-    async def of(self, task_id: str) -> dict[str, Any]:
+    async def _receipt_of(self, task_id: str) -> dict[str, Any]:
         """The receipt of a task whose end has been committed, as its caller gets it."""
         if (making := self._under_way.get(task_id)) is None:
             making = self._under_way[task_id] = asyncio.create_task(self._make(task_id))
             making.add_done_callback(lambda _: self._forget(task_id))
         return await asyncio.shield(making)
-
-    async def close(self) -> None:
-        await asyncio.gather(*self._under_way.values(), return_exceptions=True)
-        await self.chain.close()
 
     def _forget(self, task_id: str) -> None:
         making = self._under_way.pop(task_id)
@@ -135,16 +140,16 @@ class Receipts:
         if (row := await self._store.row(task_id)) is None:
             raise not_found(task_id)
         assert row.status.state.terminal
-        link = await self.chain.find(sha256(task_id.encode()))
+        link = await self._chain.find(sha256(task_id.encode()))
         if link is None:
             task = (await read_snapshot(self._store, task_id))[0].task()
             if len(encode(task)) > _MAX_BYTES_IN_LOOP:
                 draft = await asyncio.to_thread(self._draft, row, task)
             else:
                 draft = self._draft(row, task)
-            link = await self.chain.append(*draft)
+            link = await self._chain.append(*draft)
         opening = msgspec.to_builtins(_opening(row, link.stub))
-        return self.notary.sign(link.payload) | {"opening": opening}
+        return self._notary.sign(link.payload) | {"opening": opening}
 
     def _draft(self, row: Row, task: Task) -> tuple[Claims, Stub]:
         """A receipt but for what depends on its place in the chain."""
@@ -173,6 +178,28 @@ class Receipts:
         return claims, stub
 
 
+class _ServiceWithReceipts:
+    def __init__(self, service: Operations, receipts: Receipts) -> None:
+        self.offered = service.offered
+        self._service = service
+        self._receipts = receipts
+
+    async def call(self, operation: Operation, request: Model, info: RequestInfo) -> Model:
+        with concealing(operation.name):
+            if isinstance(request, GetExtendedAgentCardRequest):
+                await self._receipts.card_revision()
+            return await self._receipts.added_to(await self._service.call(operation, request, info))
+
+    async def stream(self, operation: Operation, request: Model, info: RequestInfo) -> Stream:
+        with concealing(operation.name):
+            async with contextlib.aclosing(self._service.stream(operation, request, info)) as it:
+                async for batch in it:
+                    if batch:  # Nothing follows the end.
+                        batch[-1] = batch[-1][0], await self._receipts.added_to(batch[-1][1])
+                    yield batch
+                    del batch  # or a silent stream would hold its last events
+
+
 def _opening(row: Row, stub: Stub) -> Opening:
     issuer, caller = caller_of(row.scope.caller)
     return Opening(
@@ -198,25 +225,6 @@ def _constraints(skills: Mapping[str, Skill]) -> dict[str, Any]:
         if skill.public
     }
     return msgspec.json.decode(encode(limits), type=dict)
-
-
-def evidence_routes(settings: Settings, runtime: Callable[[], Runtime]) -> dict[str, Route]:
-    notary_of(settings.signing_key)  # so that a lack shows before anything has started
-    return {EVIDENCE_PATH: page(Rule.PUBLIC, lambda request: _evidence(runtime(), request))}
-
-
-async def _evidence(runtime: Runtime, request: Request) -> Response:
-    receipts = runtime.receipts
-    assert receipts
-    after = _number(request, "after", 0, range(2**53))
-    limit = _number(request, "limit", LARGEST_PAGE, range(1, LARGEST_PAGE + 1))
-    head = await receipts.chain.head()
-    payloads = await receipts.chain.page(after, limit)
-    body = {"receipts": list(map(receipts.notary.sign, payloads)), "constraints": head.constraints}
-    if payloads and after + len(payloads) < head.tally.count:
-        body["next"] = f"{receipts.evidence_url}?after={after + len(payloads)}&limit={limit}"
-    headers = {"Cache-Control": "no-cache"}
-    return Response(encode(body), headers=headers, media_type="application/json")
 
 
 def _number(request: Request, name: str, default: int, allowed: range) -> int:

@@ -2,17 +2,20 @@
 
 import functools
 import logging
+from collections.abc import Awaitable
 from pathlib import Path
+from typing import Any
 
 from msgspec.structs import replace
 from starlette.requests import Request
 from starlette.responses import Response
 
+from depute.engine.extension import Extension, Page, Post
 from depute.protocol import protojson
 from depute.protocol.card import AgentCard, AgentCardSignature, AgentExtension
 from depute.protocol.errors import SetupError
 from depute.protocol.extensions import IDENTITY
-from depute.server.routes import Route, Rule, page
+from depute.push.posting import Outcome, Outgoing
 from depute.settings import Settings
 from depute.trust import aps
 from depute.trust.encoding import text_of
@@ -21,13 +24,25 @@ from depute.trust.identity.certificates import Certificate, check_time
 from depute.trust.identity.tokens import workload_token
 from depute.trust.keys import JWKS_PATH, key_set, signing_keys
 from depute.trust.requests.declared import declaration
+from depute.trust.requests.signer import Signer, own_signer
 from depute.trust.signatures import MAX_SIGNATURES, check_unexpired, sign
 
 log = logging.getLogger("depute")
 
 
-class CardSigner:
-    path = JWKS_PATH
+def extensions_for(settings: Settings) -> tuple[list[Extension], Signer | None]:
+    """Those that the settings ask for, and the agent as a signer if it has a key."""
+    keys = OwnKeys(settings) if settings.signing_key else None
+    extensions: list[Extension] = [keys] if keys else []
+    if settings.identity or settings.workload_token:
+        extensions.append(IdentityEvidence(settings))
+    if settings.aps_txt:
+        extensions.append(ApsTxtPage(settings.aps_txt))
+    return extensions, keys.signer if keys else None
+
+
+class OwnKeys(Extension):
+    """Signs the agent's cards, webhooks and delegations, and publishes the keys."""
 
     def __init__(self, settings: Settings) -> None:
         if not settings.url:
@@ -39,25 +54,32 @@ class CardSigner:
         if 2 * len(self._keys) > MAX_SIGNATURES:
             raise SetupError(f"--signing-key takes at most {MAX_SIGNATURES // 2} keys.")
         check_unexpired(self._keys)
-        self.extension = declaration(self._keys)
+        self.signer = own_signer(settings)
         self._jku = settings.url + JWKS_PATH
-        self.key_set = protojson.encode(key_set(self._keys))
         # Callers with the same skills share an extended card.
         self._signatures = functools.lru_cache(maxsize=64)(self._sign)
 
-    def signed(self, card: AgentCard) -> AgentCard:
+    def card_entries(self, tenant: str) -> list[AgentExtension]:
+        return [declaration(self._keys)]
+
+    def finish_card(self, card: AgentCard) -> AgentCard:
         return replace(card, signatures=self._signatures(protojson.encode(card)))
 
-    async def publish(self, request: Request) -> Response:
-        headers = {"Cache-Control": "max-age=300"}
-        return Response(self.key_set, headers=headers, media_type="application/json")
+    def pages(self) -> dict[str, Page]:
+        return {JWKS_PATH: _json_page(protojson.encode(key_set(self._keys)))}
+
+    def wrap_webhook(self, post: Post, outgoing: Outgoing) -> Awaitable[Outcome]:
+        return post(outgoing._replace(signer=self.signer))
+
+    def client_options(self, *, passes_authority: bool) -> dict[str, Any]:
+        return {"signer": self.signer}
 
     def _sign(self, document: bytes) -> list[AgentCardSignature]:
         entries = sign(plain(document), self._keys, jku=self._jku)
         return [protojson.convert(entry, AgentCardSignature) for entry in entries]
 
 
-class IdentityEvidence:
+class IdentityEvidence(Extension):
     """The files are read for each card, since platforms and issuers renew them in place."""
 
     def __init__(self, settings: Settings) -> None:
@@ -70,21 +92,23 @@ class IdentityEvidence:
         self._stated = self._read()
         self._failure = ""
 
-    def have_changed(self) -> bool:
+    async def card_revision(self) -> str:
+        self._read_again()
+        return str(self._stated)
+
+    def _read_again(self) -> None:
         try:
-            stated, self._failure = self._read(), ""
+            self._stated, self._failure = self._read(), ""
         except SetupError as error:
             if self._failure != str(error):
                 log.warning("The card keeps the identity that it had. %s", error)
             self._failure = str(error)
-            return False
-        old, self._stated = self._stated, stated
-        return old != stated
 
-    def extension(self) -> AgentExtension:
+    def card_entries(self, tenant: str) -> list[AgentExtension]:
+        self._read_again()
         description = "An issuer's certificate for the key that signs this card"
         params = {"verifiedIdentity": self._stated}
-        return AgentExtension(uri=IDENTITY, description=description, params=params)
+        return [AgentExtension(uri=IDENTITY, description=description, params=params)]
 
     def _read(self) -> dict[str, str]:
         certificate_file, token_file = self._files
@@ -108,17 +132,25 @@ class IdentityEvidence:
         return stated
 
 
-def aps_routes(file: str) -> dict[str, Route]:
-    try:
-        body = str(aps.ApsTxt.read(_text(file)))
-    except aps.UntrustedApsError as error:
-        raise SetupError(f"{file} is not served. {error} `depute trust aps` signs one.") from None
+class ApsTxtPage(Extension):
+    def __init__(self, file: str) -> None:
+        try:
+            self._body = str(aps.ApsTxt.read(_text(file))).encode()
+        except aps.UntrustedApsError as error:
+            raise SetupError(
+                f"{file} is not served. {error} `depute trust aps` signs one."
+            ) from None
 
+    def pages(self) -> dict[str, Page]:
+        return dict.fromkeys(aps.PATHS, _json_page(self._body))
+
+
+def _json_page(body: bytes) -> Page:
     async def publish(request: Request) -> Response:
         headers = {"Cache-Control": "max-age=300"}
         return Response(body, headers=headers, media_type="application/json")
 
-    return dict.fromkeys(aps.PATHS, page(Rule.PUBLIC, publish))
+    return publish
 
 
 def _text(file: str) -> str:

@@ -1,4 +1,4 @@
-"""The URIs of the extensions to the protocol that depute speaks. See `docs/extensions.md`."""
+"""The URIs of the extensions to the protocol that depute speaks. The manual specifies them."""
 
 AUTHORITY = "urn:depute:authority:v1"
 DEDUPE = "urn:depute:dedupe:v1"

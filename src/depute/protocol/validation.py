@@ -1,8 +1,11 @@
 """What a request must hold beyond its types (specification 5.7), the same on every binding."""
 
+from collections.abc import Iterable, Sequence
+
 import msgspec
 
-from depute.protocol.errors import InvalidParamsError
+from depute.protocol.card import AgentExtension
+from depute.protocol.errors import ExtensionSupportRequiredError, InvalidParamsError
 from depute.protocol.model import Role
 from depute.protocol.requests import SendMessageRequest
 
@@ -66,3 +69,17 @@ def require(value: object, field: str) -> None:
 
 def _invalid(field: str, problem: str) -> InvalidParamsError:
     return InvalidParamsError(f"{field}: {problem}", field=field)
+
+
+def activate(offered: Sequence[AgentExtension], headers: Iterable[str]) -> tuple[str, ...]:
+    """The extensions that a request's `A2A-Extensions` name: at least the required ones."""
+    if not offered:
+        return ()
+    named = {*map(str.strip, ",".join(headers).split(","))}
+    for each in offered:
+        if each.required and each.uri not in named:
+            raise ExtensionSupportRequiredError(
+                f"This agent requires the extension {each.uri}. Name it in A2A-Extensions.",
+                metadata={"extension": each.uri},
+            )
+    return tuple(each.uri for each in offered if each.uri in named)

@@ -9,6 +9,7 @@ from depute.net.guard import OutboundError
 from depute.net.outbound import Outbound
 from depute.protocol.errors import SetupError
 from depute.protocol.requests import TaskPushNotificationConfig
+from depute.store.webhooks import Webhook
 
 if TYPE_CHECKING:
     from depute.trust import Signer
@@ -32,28 +33,37 @@ class Outcome(NamedTuple):
         return self.status is not None and 200 <= self.status < 300
 
 
+class Outgoing(NamedTuple):
+    """One delivery, as it is to be sent."""
+
+    webhook: Webhook
+    config: TaskPushNotificationConfig
+    id: str
+    body: bytes
+    now: float
+    signer: "Signer | None" = None
+
+
 class Poster:
     """Has connections of its own, so that slow receivers hold none that a skill is waiting for."""
 
-    def __init__(self, rules: Iterable[str], signer: "Signer | None" = None) -> None:
-        self._signer = signer
+    def __init__(self, rules: Iterable[str]) -> None:
         self._outbound = Outbound(rules, 0, connections=0)
 
-    async def post(
-        self, config: TaskPushNotificationConfig, version: str, id: str, body: bytes, now: float
-    ) -> Outcome:
+    async def post(self, outgoing: Outgoing) -> Outcome:
         import aiohttp
         from yarl import URL
 
+        webhook, config, id, body, now, signer = outgoing
         # aiohttp's own texts are not passed on, since they may quote the whole URL.
         try:
             # A signed query has to arrive as it was written.
             url = URL(config.url, encoded=config.url.isascii())
-            headers = _headers(config, version, id)
-            if self._signer:
+            headers = _headers(config, webhook.version, id)
+            if signer:
                 from depute.trust.requests.message import WEBHOOK_TAG
 
-                headers |= self._signer._sign("POST", url, headers, body, tag=WEBHOOK_TAG)
+                headers |= signer._sign("POST", url, headers, body, tag=WEBHOOK_TAG)
             async with self._outbound.session().post(
                 url,
                 data=body,

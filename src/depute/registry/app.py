@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import dataclasses
-import time
 from collections.abc import AsyncIterator
 from functools import partial
 from pathlib import Path
@@ -15,7 +14,6 @@ from depute.auth.mutual_tls import warn_of_certificate_gaps
 from depute.engine.errors import conceal
 from depute.net.outbound import Outbound
 from depute.protocol import ard, errors, protojson
-from depute.protocol.ids import new_id
 from depute.registry.catalogs import LARGEST_CATALOG
 from depute.registry.entry import LARGEST_CARD
 from depute.registry.examining import Examiner
@@ -32,7 +30,8 @@ from depute.server.exchange import Exchange, HungUp
 from depute.server.routes import Route, Rule, page
 from depute.settings import Settings
 from depute.store import open_store
-from depute.store.interface import LeaseHolder
+from depute.store.key_value import KeyValueStore
+from depute.store.leases import LeaseHolder
 
 # ARD's appendix B, and Google's names for the statuses that it leaves out.
 _CODES = {
@@ -53,8 +52,9 @@ class RegistryApp:
         largest = min(settings.max_body, 2 * LARGEST_CARD)
         self.settings = dataclasses.replace(settings, max_body=largest)
         self._server = server
-        self._admission = Admission(server.auth, settings)
-        # What needs no credentials. Everything else passes the door.
+        self._admission = Admission(server.auth, settings, lambda: self._key_values)
+        self._key_values: KeyValueStore | None = None
+        # What needs no credentials. Everything else must be admitted.
         self._routes: dict[str, Route] = {
             "/healthz": page(Rule.PROBE, healthz),
             ard.CATALOG_PATH: Route(("GET", "HEAD"), Rule.PUBLIC, self._catalog),
@@ -94,10 +94,10 @@ class RegistryApp:
         elif self._console and f"{path}/".startswith("/console/"):
             await self._console.answer(exchange)
         else:
-            exchange.caller = await self._admission.enter(
+            caller = await self._admission.enter(
                 exchange.presented, host, exchange.origin, exchange.peer, exchange.proxy_sign()
             )
-            await self.running().answer(exchange, path.rstrip("/"))
+            await self.running().answer(exchange, caller, path.rstrip("/"))
 
     async def _catalog(self, exchange: Exchange) -> None:
         await self.running().catalog(exchange)
@@ -116,11 +116,9 @@ class RegistryApp:
                 stack.push_async_callback(server.auth.close)
             outbound = Outbound(settings.allow_outbound, LARGEST_CATALOG)
             stack.push_async_callback(outbound.close)
-            store = await open_store(
-                settings.store, LeaseHolder(new_id(), settings.lease, list, time.time)
-            )
+            store = await open_store(settings.store, LeaseHolder(settings.lease))
             stack.push_async_callback(store.close)
-            self._admission.key_values = store.key_values
+            self._key_values = store.key_values
             examiner = Examiner(server.trust, settings.allow_outbound, store.key_values)
             stack.push_async_callback(examiner.close)
             roll = Roll(store.key_values, await asyncio.to_thread(_ranker, server))

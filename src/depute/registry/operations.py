@@ -10,7 +10,7 @@ from urllib.parse import quote
 import msgspec
 from starlette.requests import Request
 
-from depute.auth.caller import identity
+from depute.auth.caller import Caller, identity
 from depute.protocol import ard, errors, protojson
 from depute.registry.entry import Entry, NoEntryError
 from depute.registry.listing import listing
@@ -41,8 +41,8 @@ class Operations:
         self._url = url
         self._under_way: Counter[bool] = Counter()
 
-    async def answer(self, exchange: Exchange, path: str) -> None:
-        verb = exchange.scope["method"]
+    async def answer(self, exchange: Exchange, caller: Caller | None, path: str) -> None:
+        verb, owner = exchange.scope["method"], _owner(caller, exchange.peer)
         with self._counted(is_addition=(verb, path) == ("POST", "/agents")):
             match verb, path.split("/", 2)[1:]:
                 case "POST", ["search"]:
@@ -50,12 +50,12 @@ class Operations:
                 case "GET", ["agents"]:
                     await self._list(exchange)
                 case "POST", ["agents"]:
-                    await self._add(exchange)
+                    await self._add(exchange, owner)
                 case "GET", ["agents", identifier]:
                     await self._get(exchange, identifier)
                 case "DELETE", ["agents", *named]:
                     reference = named[0] if named else exchange.query().get("url", "")
-                    await self.registrar.remove(reference, _owner(exchange))
+                    await self.registrar.remove(reference, owner)
                     await _reply(exchange, {})
                 case _, ["explore"]:
                     raise errors.UnsupportedOperationError("This registry has no POST /explore")
@@ -98,14 +98,14 @@ class Operations:
             raise NoEntryError(f"No agent is listed as {errors.quoted(identifier)}")
         await _reply(exchange, view(self.registrar, entry))
 
-    async def _add(self, exchange: Exchange) -> None:
+    async def _add(self, exchange: Exchange, owner: str) -> None:
         asked, examiner = await _body(exchange, _Addition), self.registrar.examiner
         if (asked.url is None) == (asked.card is None):
             raise errors.InvalidParamsError('Give either {"url": ...} or {"card": ...}')
         if asked.url is None:
-            new = await examiner.given(protojson.encode(asked.card), _owner(exchange))
+            new = await examiner.given(protojson.encode(asked.card), owner)
         else:
-            new = await examiner.fetched(asked.url, _owner(exchange))
+            new = await examiner.fetched(asked.url, owner)
         entry, is_new = await self.registrar.add(new)
         await _reply(exchange, view(self.registrar, entry), 201 if is_new else 200)
 
@@ -142,10 +142,10 @@ def _fitting(entries: Iterable[Entry]) -> Iterator[Entry]:
         yield entry
 
 
-def _owner(exchange: Exchange) -> str:
+def _owner(caller: Caller | None, peer: str | None) -> str:
     """Without `auth`, all that tells callers apart is the machine that they are on."""
-    peer = exchange.peer or "localhost"
-    return identity(exchange.caller) or f"machine {'localhost' if is_loopback(peer) else peer}"
+    peer = peer or "localhost"
+    return identity(caller) or f"machine {'localhost' if is_loopback(peer) else peer}"
 
 
 async def _body(exchange: Exchange, kind: type[T]) -> T:

@@ -48,10 +48,12 @@ class RateLimiter:
 
 
 class Admission:
-    def __init__(self, auth: Auth | None, settings: Settings) -> None:
+    def __init__(
+        self, auth: Auth | None, settings: Settings, key_values: Callable[[], KeyValueStore | None]
+    ) -> None:
         self.auth = auth
-        # Where a scheme records what may be used only once. Set when the store is open.
-        self.key_values: KeyValueStore | None = None
+        # Where a scheme records what may be used only once, while the store is open.
+        self._key_values = key_values
         self._settings = settings
         self._rates = RateLimiter(*settings.rate_limit) if settings.rate_limit else None
 
@@ -74,7 +76,7 @@ class Admission:
         caller = None
         if self.auth is not None:
             self._check_page(host, self._foreign(origin))
-            presented = present()._replace(key_values=self.key_values, spent=set())
+            presented = present()._replace(key_values=self._key_values(), spent=set())
             caller = await _authenticate(self.auth, presented)
         if self._rates:
             self._rates.count(identity(caller) or peer or "")

@@ -6,7 +6,6 @@ import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from starlette.middleware.cors import CORSMiddleware
@@ -16,11 +15,12 @@ from starlette.routing import Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from depute import tracing
+from depute.auth.caller import Caller
 from depute.auth.mutual_tls import warn_of_certificate_gaps
 from depute.engine.authorization.grants import Grants, Named, grants_in_store
 from depute.engine.authorization.oauth_links import REDIRECT_PATH
 from depute.engine.delegation.wakeups import WAKE_PATH
-from depute.engine.lifespan import AgentDefinition, Engine, running
+from depute.engine.lifespan import AgentDefinition, Engine, Hosting, running
 from depute.engine.limits import MemoryBudget
 from depute.engine.runtime import Runtime
 from depute.observability.counters import Counters
@@ -30,13 +30,14 @@ from depute.server import jsonrpc, rest
 from depute.server.admission import Admission
 from depute.server.card import CardProfile, CardRoute
 from depute.server.card.catalog import catalog
-from depute.server.exchange import Exchange, HangUps, HungUp
+from depute.server.exchange import Admitted, Exchange, HangUps, HungUp
 from depute.server.oauth_callback import landing, loopback_url
 from depute.server.operator import check_operator
 from depute.server.probes import READY, Readiness
 from depute.server.routes import Route, Rule, page
 from depute.server.signals import on_shutdown_signal
 from depute.settings import Settings
+from depute.store.key_value import KeyValueStore
 
 if TYPE_CHECKING:
     from depute.server.console.site import Console
@@ -60,14 +61,18 @@ class App:
     """An agent as an ASGI app, which can be served as it is or mounted under any prefix."""
 
     def __init__(
-        self, definition: AgentDefinition, profile: CardProfile, settings: Settings
+        self,
+        definition: AgentDefinition,
+        profile: CardProfile,
+        settings: Settings,
+        hosting: Hosting,
     ) -> None:
         self.settings = settings
+        """The settings that it was made with."""
         self._definition = definition
-        self._clock: Callable[[], float] = time.time
-        self._replay = False
-        self._card = CardRoute(profile, settings)
-        self._admission = Admission(profile.auth, settings)
+        self._hosting = hosting
+        self._card = CardRoute(profile, settings, definition.extensions.all, lambda: self.grpc_port)
+        self._admission = Admission(profile.auth, settings, self._key_values)
         self._memory = MemoryBudget(settings.max_buffered)
         self._hang_ups = HangUps()
         self._routes = {
@@ -82,16 +87,8 @@ class App:
             card = page(Rule.PUBLIC, partial(self._card, tenant=tenant))
             for name in ("agent-card.json", "agent.json"):
                 self._routes[f"{tenant and '/'}{tenant}/.well-known/{name}"] = card
-        if signer := self._card.signer:
-            self._routes[signer.path] = page(Rule.PUBLIC, signer.publish)
-        if definition.receipts:
-            from depute.extensions.receipts import evidence_routes
-
-            self._routes |= evidence_routes(settings, lambda: self._running().runtime)
-        if settings.aps_txt:
-            from depute.extensions.signed_cards import aps_routes
-
-            self._routes |= aps_routes(settings.aps_txt)
+        for extension in definition.extensions.all:
+            self._routes |= {path: page(Rule.PUBLIC, it) for path, it in extension.pages().items()}
         self._console: Console | None = None
         if settings.console:
             for path in ("/console", "/console/", _CONSOLE_FILES):
@@ -103,13 +100,9 @@ class App:
         warn_of_certificate_gaps(profile.name, profile.auth, settings)
         # Learnt from the first request, since only that shows the port and the prefix for sure.
         self._reached_at: str | None = None
-        # What a registry is told. `depute serve` knows it even without --url.
-        self._listed_at = settings.url
         if settings.metrics_token:
             _metrics_of()
-        self._counters = Counters()
-        self._workers_grpc_port: int | None = None
-        self._workers_folder: Path | None = None
+        self._counters = hosting.counters or Counters()
         self._engine: Engine | None = None
         self._grpc: GrpcServer | None = None
         self._draining: asyncio.Task[None] | None = None
@@ -117,7 +110,7 @@ class App:
     @property
     def grpc_port(self) -> int | None:
         """The port that gRPC listens on, once the app has started."""
-        return self._card.grpc_port
+        return self._grpc.port if self._grpc else None
 
     async def grant(
         self, task_id: str, credential: Any, *, name: Any = None, request_id: str | None = None
@@ -138,12 +131,11 @@ class App:
 
     def _grants(self) -> contextlib.AbstractAsyncContextManager[Grants]:
         if self._engine:
-            return contextlib.nullcontext(self._engine.service.grants)
-        return grants_in_store(self._definition.id, self.settings, self._clock)
+            return contextlib.nullcontext(self._engine.grants)
+        return grants_in_store(self._definition.id, self.settings, self._hosting.clock)
 
-    def _join_workers(self, counters: Counters, grpc_port: int | None, folder: Path) -> None:
-        """Before the start: share counts, a gRPC port and locks with the other workers."""
-        self._counters, self._workers_grpc_port, self._workers_folder = counters, grpc_port, folder
+    def _key_values(self) -> KeyValueStore | None:
+        return self._engine.runtime.store.key_values if self._engine else None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -152,11 +144,10 @@ class App:
         await self._http(scope, receive, send)
 
     async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
-        exchange = Exchange(scope, receive, send, self.settings)
-        exchange.memory, exchange.hang_ups = self._memory, self._hang_ups
+        exchange = Exchange(scope, receive, send, self.settings, self._memory, self._hang_ups)
         path = scope["path"].removeprefix(scope.get("root_path", "")) or "/"
         route = self._routes.get(_CONSOLE_FILES if path.startswith(_CONSOLE_FILES) else path)
-        began = time.monotonic()
+        began, binding = time.monotonic(), ""
         try:
             if route and scope["method"] in route.verbs:
                 if route.rule is Rule.PUBLIC:
@@ -171,16 +162,21 @@ class App:
                 self._running()
                 await route.handler(exchange)
             else:
-                # Everything that is not one of `_routes` comes through the door.
-                exchange.binding = "JSONRPC" if path == "/" else "HTTP+JSON"
-                exchange.caller = await self._admission.enter(
+                # Everything that is not one of `_routes` must be admitted.
+                binding = "JSONRPC" if path == "/" else "HTTP+JSON"
+                caller = await self._admission.enter(
                     exchange.presented,
                     exchange.header(b"host"),
                     exchange.origin,
                     exchange.peer,
                     exchange.proxy_sign(),
                 )
-                await self._operate(exchange, path)
+                admitted = self._admitted(exchange, caller)
+                if self._is_jsonrpc(scope["method"], path, caller):
+                    binding = "JSONRPC"
+                    await jsonrpc.handle(exchange, admitted, path.strip("/"))
+                else:
+                    await rest.handle(exchange, admitted, path)
         except A2AError as error:
             if path == "/" and scope["method"] == "POST" and error.codes.http < 500:
                 await jsonrpc.refuse(exchange, error)
@@ -189,25 +185,22 @@ class App:
         except HungUp:
             pass
         finally:
-            if exchange.is_large:
-                self._memory.release(exchange)
-            if exchange.binding:
+            exchange.close()
+            if binding:
                 took = time.monotonic() - began
-                self._counters.request(exchange.binding, exchange.operation, exchange.outcome, took)
+                self._counters.request(binding, exchange.operation, exchange.outcome, took)
 
-    def _operate(self, exchange: Exchange, path: str) -> Awaitable[None]:
-        """Hand a request that has been let in to its binding."""
+    def _admitted(self, exchange: Exchange, caller: Caller | None) -> Admitted:
         if self._reached_at is None:
             self._reached_at = loopback_url(exchange.scope)
-        if self._card.has_extended:
-            exchange.extended_card = partial(self._card.extended, exchange.scope)
-        service, tenant = self._running().service, path.strip("/")
-        has_tenants = exchange.caller or self._definition.tenants
-        is_endpoint = not tenant or (has_tenants and "/" not in tenant and not rest.knows(path))
-        if is_endpoint and exchange.scope["method"] == "POST":
-            exchange.binding = "JSONRPC"
-            return jsonrpc.handle(exchange, service, tenant)
-        return rest.handle(exchange, service, path)
+        extended = partial(self._card.extended, exchange.scope) if self._card.has_extended else None
+        return Admitted(self._running().service, caller, extended)
+
+    def _is_jsonrpc(self, verb: str, path: str, caller: Caller | None) -> bool:
+        """Whether a request is for the JSON-RPC endpoint: the root, or a tenant's."""
+        tenant, has_tenants = path.strip("/"), bool(caller or self._definition.tenants)
+        is_tenant = has_tenants and "/" not in tenant and not rest.knows(path) if tenant else True
+        return is_tenant and verb == "POST"
 
     async def _readyz(self, request: Request) -> Response:
         for app in request.scope.get(APPS, [self]):
@@ -233,7 +226,7 @@ class App:
         await self._console.answer(exchange)
 
     async def _wake(self, exchange: Exchange) -> None:
-        wakeups = self._running().service.wakeups
+        wakeups = self._running().wakeups
         parent = wakeups.parent_of(exchange.header(b"x-a2a-notification-token"))
         with contextlib.ExitStack() as stack:
             if tracer := tracing.tracer:
@@ -245,7 +238,7 @@ class App:
         await exchange.respond(200, b"{}")
 
     async def _land(self, exchange: Exchange) -> None:
-        await exchange.answer_with(partial(landing, self._running().service.redirects))
+        await exchange.answer_with(partial(landing, self._running().redirects))
 
     def _local_url(self) -> str:
         if self._reached_at is None:
@@ -269,40 +262,26 @@ class App:
                 stack.push_async_callback(self._admission.auth.close)
             engine = await stack.enter_async_context(
                 running(
-                    self._definition,
-                    self.settings,
-                    self._clock,
-                    self._replay,
-                    self._local_url,
-                    self._counters,
-                    self._workers_folder,
+                    self._definition, self.settings, self._hosting, self._counters, self._local_url
                 )
             )
-            # After the agent's own lifespan, which may be what sets a tracer provider.
-            tracing.look()
-            self._admission.key_values = engine.runtime.store.key_values
             self._readiness = Readiness(engine)
-            self._card.offer_sealing(engine.service.sealing)
-            self._card.receipts = engine.runtime.receipts
-            if self.settings.grpc_port is not None:
-                self._grpc = _grpc_server(engine, self._admission, self._card, self._memory)
-                self._card.grpc_port = await self._grpc.start(self._workers_grpc_port)
-                stack.push_async_callback(self._grpc.stop)
-            await engine.worker.start()
-            engine.webhook_worker.start()
+            self._card.forget_rendered()
             self._engine, self._draining = engine, None
             stack.callback(setattr, self, "_engine", None)
+            if self.settings.grpc_port is not None:
+                self._grpc = _grpc_server(engine, self._admission, self._card, self._memory)
+                await self._grpc.start(self._hosting.grpc_port)
+                stack.push_async_callback(self._grpc.stop)
             stack.push_async_callback(self.drain)
+            await engine.start()
             stack.enter_context(on_shutdown_signal(self._begin_drain))
             if self.settings.register:
                 from depute.server.registration import registering
 
+                listed_at = self.settings.url or self._hosting.listed_at
                 await stack.enter_async_context(
-                    registering(
-                        self.settings,
-                        lambda: self._listed_at or self._local_url(),
-                        engine.runtime.signer,
-                    )
+                    registering(self.settings, lambda: listed_at or self._local_url())
                 )
             yield
 

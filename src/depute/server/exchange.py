@@ -7,6 +7,7 @@ import math
 import ssl
 from collections.abc import Awaitable, Callable
 from types import TracebackType
+from typing import NamedTuple
 from urllib.parse import parse_qsl, quote
 
 from msgspec import Raw
@@ -14,13 +15,11 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from depute import tracing
 from depute.auth.caller import Caller
 from depute.auth.scheme import Presented, Sent
 from depute.engine.limits import SMALL_BYTES, MemoryBudget
-from depute.engine.service import RequestInfo, Service, Stream
+from depute.engine.operations import ExtendedCard, Operations, RequestInfo, Stream
 from depute.observability.counters import HUNG_UP, OK, UNKNOWN
-from depute.protocol.card import AgentCard
 from depute.protocol.errors import (
     A2AError,
     BodyTypeError,
@@ -31,7 +30,8 @@ from depute.protocol.errors import (
 )
 from depute.protocol.model import Model
 from depute.protocol.protojson import has_more_objects, nests_deeper
-from depute.protocol.versions import EXTENSION_HEADERS
+from depute.protocol.validation import activate
+from depute.protocol.versions import EXTENSION_HEADERS, check_version
 from depute.protocol.wires import Wire
 from depute.server import sse
 from depute.server.local_access import sign_of_proxy
@@ -80,25 +80,36 @@ class HungUp(Exception):
     """The caller has gone."""
 
 
+class Admitted(NamedTuple):
+    """What a binding is given with a request that has been let in."""
+
+    service: Operations
+    caller: Caller | None
+    extended_card: ExtendedCard | None
+
+
 class Exchange:
     """As a context manager, it ends its block when the caller hangs up. That cancels no task."""
 
-    # Where a large body is counted, until whoever set this releases it.
-    memory: MemoryBudget | None = None
-    is_large = False
-    # Without this, it listens for a hang-up from the start.
-    hang_ups: HangUps | None = None
-
-    def __init__(self, scope: Scope, receive: Receive, send: Send, settings: Settings) -> None:
+    def __init__(
+        self,
+        scope: Scope,
+        receive: Receive,
+        send: Send,
+        settings: Settings,
+        memory: MemoryBudget | None = None,
+        hang_ups: HangUps | None = None,
+    ) -> None:
+        """A large body counts in `memory` until `close`. Without `hang_ups` it listens at once."""
         self.scope = scope
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
         self.origin = self.header(b"origin") if b"origin" in self.headers else None
         self.peer: str | None = scope["client"][0] if scope.get("client") else None
-        # Set once the request has passed the door.
-        self.caller: Caller | None = None
-        self.extended_card: Callable[[Caller, str], AgentCard] | None = None
         # For the metrics. A request that is never answered to its end keeps this outcome.
-        self.binding, self.operation, self.outcome = "", UNKNOWN, HUNG_UP
+        self.operation, self.outcome = UNKNOWN, HUNG_UP
+        self._memory = memory
+        self._is_large = False
+        self._hang_ups = hang_ups
         self._receive = receive
         self._send = send
         self._settings = settings
@@ -152,29 +163,35 @@ class Exchange:
         response = await endpoint(Request(self.scope, self._receive))
         await response(self.scope, self._receive, self._send)
 
-    def admit(self, service: Service, wire: Wire | None) -> RequestInfo:
+    def negotiate(self, service: Operations, wire: Wire | None) -> tuple[str, tuple[str, ...]]:
+        """The request's version, held to its shape, and the extensions that it activates."""
         if wire:
             self.operation = wire.operation.name
-        version = self.header(b"a2a-version") or next(
+        named = self.header(b"a2a-version") or next(
             (value for name, value in self.query().items() if name.lower() == "a2a-version"), ""
         )
-        extensions = [
-            value.decode("latin-1")
-            for name, value in self.scope["headers"]
-            if name in (b"a2a-extensions", b"x-a2a-extensions")
-        ]
+        version = check_version(named, wire.version if wire else None, self._settings.protocol)
+        if not service.offered:
+            return version, ()
+        active = activate(service.offered, map(self._named, ("a2a-extensions", "x-a2a-extensions")))
+        for name in EXTENSION_HEADERS[version] if active else ():
+            self.add_header(name.encode(), ",".join(active).encode())
+        return version, active
+
+    def request_info(self, admitted: Admitted, binding: str, wire: Wire) -> RequestInfo:
+        service, caller, extended_card = admitted
+        version, active = self.negotiate(service, wire)
         last_event_id = self.header(b"last-event-id") if b"last-event-id" in self.headers else None
-        known = RequestInfo((), last_event_id, "", self.caller, self.extended_card)
-        call = service.admit(version, wire.version if wire else None, extensions, known)
-        if tracing.tracer and wire:
-            call = service.traced(call, self.binding, wire, self._named)
-        if call.extensions:
-            for name in EXTENSION_HEADERS[call.version]:
-                self.add_header(name.encode(), ",".join(call.extensions).encode())
-        return call
+        return RequestInfo(
+            binding, wire, version, self._named, caller, active, last_event_id, extended_card
+        )
+
+    def close(self) -> None:
+        if self._is_large and self._memory:
+            self._memory.release(self)
 
     async def _bytes(self) -> bytes:
-        """The body as it was sent. It is kept, since the door may have had to read it."""
+        """The body as it was sent. It is kept, since authentication may have had to read it."""
         if self._body is not None:
             return self._body
         limit = self._settings.max_body
@@ -188,9 +205,9 @@ class Exchange:
                 raise HungUp
             chunks.append(event.get("body", b""))
             size, more = size + len(chunks[-1]), event.get("more_body", False)
-            if size > SMALL_BYTES and self.memory:
-                self.is_large = True
-                self.memory.hold(self, size, int(declared[:20]) if declared.isdigit() else 0)
+            if size > SMALL_BYTES and self._memory:
+                self._is_large = True
+                self._memory.hold(self, size, int(declared[:20]) if declared.isdigit() else 0)
         if more or size > limit:
             raise TooLargeError(f"The request is larger than {limit} bytes (max_body)")
         self._body = b"".join(chunks)
@@ -272,16 +289,16 @@ class Exchange:
         self._handler = asyncio.current_task()
         self._listener: asyncio.Task[None] | None = None
         self._hung_up = False
-        if self.hang_ups:
-            self.hang_ups.add(self._listen)
+        if self._hang_ups:
+            self._hang_ups.add(self._listen)
         else:
             self._listen()
 
     def __exit__(
         self, kind: type[BaseException] | None, _: BaseException | None, __: TracebackType | None
     ) -> bool:
-        if self.hang_ups:
-            self.hang_ups.discard(self._listen)
+        if self._hang_ups:
+            self._hang_ups.discard(self._listen)
         if self._listener:
             self._listener.cancel()
         if self._hung_up and self._handler:

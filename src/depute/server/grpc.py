@@ -18,11 +18,10 @@ from google.rpc import error_details_pb2, status_pb2  # noqa: F401 (registers th
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
-from depute import tracing
 from depute.auth.scheme import Presented, Sent
 from depute.engine.errors import conceal
 from depute.engine.limits import SMALL_BYTES, MemoryBudget
-from depute.engine.service import Batch, RequestInfo, Service
+from depute.engine.operations import Batch, Operations, RequestInfo
 from depute.observability.counters import HUNG_UP, OK, Counters
 from depute.protocol import descriptors
 from depute.protocol.errors import (
@@ -33,9 +32,10 @@ from depute.protocol.errors import (
     TooLargeError,
     UnavailableError,
 )
-from depute.protocol.extensions import RESUME
+from depute.protocol.extensions import RESUME, activate
 from depute.protocol.model import Model
-from depute.protocol.versions import EXTENSION_HEADERS, VERSIONS
+from depute.protocol.validation import activate
+from depute.protocol.versions import EXTENSION_HEADERS, VERSIONS, check_version
 from depute.protocol.wires import Wire, wires
 from depute.server.admission import Admission
 from depute.server.card import CardRoute
@@ -66,7 +66,7 @@ class GrpcServer:
 
     def __init__(
         self,
-        service: Service,
+        service: Operations,
         admission: Admission,
         card: CardRoute,
         settings: Settings,
@@ -76,6 +76,8 @@ class GrpcServer:
         self._memory = memory
         self._calls: set[_Context] = set()
         self._counters = counters
+        # Known once it has started.
+        self.port: int | None = None
         self._service = service
         self._admission = admission
         self._card = card
@@ -86,8 +88,8 @@ class GrpcServer:
         self._draining: asyncio.Task[None] | None = None
         self._server: grpc.aio.Server | None = None
 
-    async def start(self, workers_port: int | None = None) -> int:
-        """Listen, on the port that the workers share if there is one, and return the port."""
+    async def start(self, workers_port: int | None = None) -> None:
+        """Listen, on the port that the workers share if there is one."""
         settings = self._settings
         server = grpc.aio.server(
             handlers=[self._handlers(version) for version in VERSIONS],
@@ -135,10 +137,10 @@ class GrpcServer:
                 f"gRPC cannot listen on {address}: the port is in use, or the address is not "
                 "this machine's; choose another with --grpc-port or --host."
             ) from None
+        self.port = port
         await server.start()
         self._server = server
         self._sweeping = asyncio.create_task(self._stalls.keep_sweeping())
-        return port
 
     def drain(self) -> None:
         """Tell health checks that no more work should be sent."""
@@ -259,29 +261,28 @@ class GrpcServer:
         body: bytes | None = None
 
         async def read() -> bytes:
-            """Kept, since the door may have had to read it."""
+            """Kept, since authentication may have had to read it."""
             nonlocal body
             if body is None:
                 body = await self._read(context)
             return body
 
         peer = _peer_host(context.peer())
-        sent = partial(Sent, "POST", "grpc", "", self._card.grpc_port, "", wire.method, "", read)
+        sent = partial(Sent, "POST", "grpc", "", self.port, "", wire.method, "", read)
         presented = Presented(named, named, peer, partial(_certificate, context), settings, sent)
         # A web page cannot speak gRPC, so there is no Host or Origin to distrust.
         proxy_sign = sign_of_proxy(tuple(map(str.encode, metadata)))
         caller = await self._admission.enter(lambda: presented, "localhost", None, peer, proxy_sign)
         body = await read()
         extended_card = partial(self._card.extended, None) if self._card.has_extended else None
-        known = RequestInfo((), metadata.get("last-event-id"), "", caller, extended_card)
-        extensions = [named("a2a-extensions"), named("x-a2a-extensions")]
-        call = self._service.admit(named("a2a-version"), wire.version, extensions, known)
-        if tracing.tracer:
-            call = self._service.traced(call, "GRPC", wire, named)
-        if call.extensions:
-            names, active = EXTENSION_HEADERS[call.version], ",".join(call.extensions)
-            await context.send_initial_metadata([(name, active) for name in names])
-        return wire.read_request(body, settings.max_depth, settings.max_parts), call
+        version = check_version(named("a2a-version"), wire.version, settings.protocol)
+        active = activate(self._service.offered, map(named, ("a2a-extensions", "x-a2a-extensions")))
+        if active:
+            headers = [(name, ",".join(active)) for name in EXTENSION_HEADERS[version]]
+            await context.send_initial_metadata(headers)
+        resume_from = metadata.get("last-event-id")
+        info = RequestInfo("GRPC", wire, version, named, caller, active, resume_from, extended_card)
+        return wire.read_request(body, settings.max_depth, settings.max_parts), info
 
     async def _read(self, context: _Context) -> bytes:
         self._stalls.wait_for_caller()

@@ -6,7 +6,6 @@ import msgspec
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
-from depute.engine.service import Service
 from depute.protocol import protojson
 from depute.protocol.errors import (
     A2AError,
@@ -19,7 +18,7 @@ from depute.protocol.model import Model
 from depute.protocol.versions import VERSIONS
 from depute.protocol.wires import Wire, wires
 from depute.server import sse
-from depute.server.exchange import JSON, Exchange
+from depute.server.exchange import JSON, Admitted, Exchange
 
 Id = str | int | float | None
 
@@ -37,7 +36,7 @@ _decode_envelope = msgspec.json.Decoder(_Envelope).decode
 _WIRES = {wire.method: wire for each in VERSIONS for wire in wires("JSONRPC", each).values()}
 
 
-async def handle(exchange: Exchange, service: Service, tenant: str = "") -> None:
+async def handle(exchange: Exchange, admitted: Admitted, tenant: str = "") -> None:
     """`tenant` is the one in the path, which comes before one in the parameters."""
     request_id: Id = None
     wire: Wire | None = None
@@ -49,9 +48,10 @@ async def handle(exchange: Exchange, service: Service, tenant: str = "") -> None
         if not isinstance(envelope.method, str):
             raise InvalidRequestError("method: A string is required", field="method")
         wire = _WIRES.get(envelope.method)
-        call = exchange.admit(service, wire)
         if wire is None:
+            exchange.negotiate(admitted.service, None)  # whose refusal would say more
             raise MethodNotFoundError(f"There is no method {quoted(envelope.method)}")
+        service, info = admitted.service, exchange.request_info(admitted, "JSONRPC", wire)
         operation, write = wire.operation, wire.write_response
         request = exchange.read(_params(envelope), wire)
         del envelope  # it holds the body, and a stream may last long
@@ -64,10 +64,10 @@ async def handle(exchange: Exchange, service: Service, tenant: str = "") -> None
 
         with exchange:
             if operation.streams:
-                batches = service.stream(operation, request, call)
+                batches = service.stream(operation, request, info)
                 await exchange.stream(batches, render, lambda error: _error(error, request_id))
             else:
-                await exchange.respond(200, render(await service.call(operation, request, call)))
+                await exchange.respond(200, render(await service.call(operation, request, info)))
     except A2AError as error:
         await refuse(exchange, error, request_id, wire)
 

@@ -22,11 +22,14 @@ _AGAIN_SECONDS = 300.0
 
 
 @contextlib.asynccontextmanager
-async def registering(
-    settings: Settings, own_url: Callable[[], str], signer: "Signer | None" = None
-) -> AsyncIterator[None]:
-    # A registry has no card that could ask for signatures, but its operator has named it.
-    signer = signer and type(signer)(signer.key, card=signer.card)
+async def registering(settings: Settings, own_url: Callable[[], str]) -> AsyncIterator[None]:
+    signer = None
+    if settings.signing_key:
+        from depute.trust.requests.signer import Signer, own_signer
+
+        # A registry has no card that could ask for signatures, but its operator has named it.
+        own = own_signer(settings)
+        signer = Signer(own.key, card=own.card)
     tasks = [
         asyncio.create_task(_keep_listed(url, settings.register_token, signer, own_url))
         for url in settings.register

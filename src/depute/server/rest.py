@@ -6,13 +6,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from depute.engine.service import Service
 from depute.protocol import protojson
 from depute.protocol.errors import A2AError, MethodNotFoundError, WrongVerbError, quoted
 from depute.protocol.model import Model
 from depute.protocol.versions import VERSIONS
 from depute.protocol.wires import Wire, wires
-from depute.server.exchange import A2A_JSON, JSON, Exchange
+from depute.server.exchange import A2A_JSON, JSON, Admitted, Exchange
 
 
 def _pattern(path: str, prefix: str) -> re.Pattern[str]:
@@ -32,20 +31,20 @@ _ROUTES = [
 _QUERY_BOOLEANS = {"true": True, "false": False}
 
 
-async def handle(exchange: Exchange, service: Service, path: str) -> None:
+async def handle(exchange: Exchange, admitted: Admitted, path: str) -> None:
     version = "0.3" if path.startswith("/v1/") else "1.0"
     try:
         wire, in_path = _route(exchange, path)
         operation, version = wire.operation, wire.version
         body = await exchange.body()
-        call = exchange.admit(service, wire)
+        service, info = admitted.service, exchange.request_info(admitted, "HTTP+JSON", wire)
         request = _request(exchange, wire, body, in_path)
         with exchange:
             if operation.streams:
-                batches = service.stream(operation, request, call)
+                batches = service.stream(operation, request, info)
                 await exchange.stream(batches, wire.write_response, partial(_error, version))
             else:
-                response = await service.call(operation, request, call)
+                response = await service.call(operation, request, info)
                 await exchange.respond(200, wire.write_response(response), _media_type(exchange))
     except A2AError as error:
         await refuse(exchange, error, version)

@@ -1,4 +1,4 @@
-"""The routes that are not A2A operations. Whatever is not one of them must pass the door."""
+"""The routes that are not A2A operations. Whatever is not one of them must pass `Admission`."""
 
 import enum
 from collections.abc import Awaitable, Callable

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from depute.engine.service import Batch
+from depute.engine.operations import Batch
 from depute.protocol.model import StreamResponse
 
 Render = Callable[[StreamResponse], bytes]

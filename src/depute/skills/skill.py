@@ -10,7 +10,6 @@ from inspect import Parameter
 from typing import Any, get_args, get_origin
 
 from depute.auth.caller import SCOPE
-from depute.engine.context import Context
 from depute.net.file import File
 from depute.net.outbound import Outbound
 from depute.protocol.durations import Duration, seconds
@@ -33,6 +32,10 @@ from depute.skills.parameters import Parameters
 from depute.skills.unknown_fields import refuse_misspelt, refuse_unknown
 
 _MEDIA_TYPE = re.compile(r"[\w.+*-]+/[\w.+*-]+\s*(;.*)?")
+
+
+class SkillContext:
+    """The base of `Context`, by which a parameter asks for one."""
 
 
 class Skill:
@@ -273,7 +276,7 @@ def _resolve(what: str, annotation: Any, namespace: dict[str, Any]) -> Any:
 
 def _is_context(annotation: Any) -> bool:
     kind = core(annotation)
-    return (get_origin(kind) or kind) is Context
+    return SkillContext in getattr(get_origin(kind) or kind, "__bases__", ())
 
 
 def _is_generator(fn: Any) -> bool:

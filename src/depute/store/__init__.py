@@ -4,7 +4,8 @@ import asyncio
 import importlib
 
 from depute.protocol.errors import needs_extra
-from depute.store.interface import LeaseHolder, Store
+from depute.store.interface import Store
+from depute.store.leases import LeaseHolder
 from depute.store.urls import is_memory, kind_of, shown, sqlite_path
 
 __all__ = ["is_memory", "kind_of", "open_store", "shown", "sqlite_path"]

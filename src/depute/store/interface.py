@@ -10,6 +10,7 @@ from msgspec import Struct
 from depute.protocol.errors import UnavailableError
 from depute.protocol.states import TaskState
 from depute.store.key_value import KeyValueStore
+from depute.store.leases import LeaseHolder
 from depute.store.secrets import Secret, Secrets
 from depute.store.webhooks import Registration, Webhooks
 
@@ -28,15 +29,6 @@ class Scope(NamedTuple):
     agent: str
     tenant: str
     caller: str
-
-
-class LeaseHolder(NamedTuple):
-    """This process, as the holder of leases. The store keeps the leases of `tasks()` alive."""
-
-    id: str
-    lease: float
-    tasks: Callable[[], list[str]]
-    clock: Callable[[], float]
 
 
 class Status(NamedTuple):
@@ -162,6 +154,7 @@ class Store(Protocol):
 
     # Held while a log of many pages is gathered in memory, so that few are at once.
     long_reads: asyncio.Semaphore
+    holder: LeaseHolder
     # Whether all its servers are on this machine, so that none takes the tasks of one that lives.
     is_local: bool
     # By this machine's clock, when it was last written before it was opened; 0 if not known.

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from depute.agent import Agent
 from depute.client.arguments import id_of
 from depute.client.client import Client
-from depute.engine.lifespan import Engine
+from depute.engine.lifespan import Engine, Hosting
 from depute.engine.pausing import resume
 from depute.protocol import durations
 from depute.protocol.card_reader import binding_named
@@ -60,8 +60,8 @@ async def connect(
             loaded, trust = with_own_key(loaded, folder)
             options = {"trust": trust, "sealed": True} | options
         server, clock = Loopback(), Clock()
-        async with server.serving(_app(agent, loaded, clock, replay), loaded.port):
-            remote = Remote(agent, server, clock, options)
+        async with server.serving(_app(agent, loaded, Hosting(clock, replay)), loaded.port):
+            remote = Remote(agent, server, clock, replay, options)
             async with remote:
                 yield remote
 
@@ -70,12 +70,13 @@ class Remote(Client):
     """What `connect` gives: a `Client` that also has the agent's process and clock in hand."""
 
     def __init__(
-        self, agent: Agent, server: Loopback, clock: Clock, options: dict[str, Any]
+        self, agent: Agent, server: Loopback, clock: Clock, replay: bool, options: dict[str, Any]
     ) -> None:
         super().__init__(server.url, **options)
         self._served_agent = agent
         self._server = server
         self._agent_clock = clock
+        self._hosting = Hosting(clock, replay)
         self._steering = asyncio.Lock()
 
     @property
@@ -91,7 +92,7 @@ class Remote(Client):
                 raise SetupError("A restart would empty a memory store; leave `store` out.")
             settings = dataclasses.replace(old.settings, grpc_port=old.grpc_port)
             agent = self._served_agent if agent is None else agent
-            await self._server.replace(_app(agent, settings, self._agent_clock, old._replay))
+            await self._server.replace(_app(agent, settings, self._hosting))
             self._served_agent = agent
 
     async def grant(
@@ -145,12 +146,10 @@ class Remote(Client):
                 raise await explained(runtime, error.task_id or "") or error from None
 
 
-def _app(agent: Agent, settings: Settings, clock: Clock, replay: bool) -> App:
+def _app(agent: Agent, settings: Settings, hosting: Hosting) -> App:
     if not isinstance(agent, Agent):
         raise SetupError(
             f"The agent to test must be a depute.Agent, not a {type(agent).__name__}. To call "
             "one that is being served already, use depute.Client."
         )
-    app = agent._app(settings)
-    app._clock, app._replay = clock, replay
-    return app
+    return agent._app(settings, hosting)

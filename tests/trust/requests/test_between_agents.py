@@ -208,7 +208,9 @@ async def test_an_agent_does_not_sign_where_the_card_does_not_ask(as_alice):
     async with as_alice(relay()) as own, site() as other, Client(own.url) as remote:
         card = registries.card("Other", "Answers", url=f"{other.url}/")
         other.pages[CARD], other.result = card, {"message": message("hi", role="ROLE_AGENT")}
-        signer = own.app._running().runtime.signer
+        signer = own.app._running().runtime.extensions.client_options(passes_authority=False)[
+            "signer"
+        ]
         signer.key = None  # so that any try at signing fails the task
         assert (await remote.send(other.url)).text == "hi"
 

@@ -58,7 +58,7 @@ async def use_everything(client):
 async def test_every_operation_is_sealed(behind_proxy, proxy, binding, version):
     served = await behind_proxy(vault(), grpc_port=0)
     async with CuttingProxy(served.app.grpc_port, record=True) as grpc:
-        served.app._card.grpc_port = grpc.port
+        served.app._grpc.port = grpc.port
         choice = {"binding": binding, "protocol_version": version, "trusted": grpc.url}
         async with Client(proxy.url, trust=TRUST, sealed=True, **choice) as client:
             task = await use_everything(client)

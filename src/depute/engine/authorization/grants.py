@@ -28,7 +28,6 @@ from depute.engine.replay.state import ReplayState
 from depute.engine.runtime import Runtime
 from depute.engine.steps import stable_id
 from depute.protocol.errors import SetupError, UnsupportedOperationError, quoted
-from depute.protocol.ids import new_id
 from depute.protocol.protojson import encode
 from depute.protocol.states import TaskState
 from depute.protocol.values import to_json, to_parts
@@ -36,7 +35,8 @@ from depute.settings import Settings
 from depute.store import is_memory, open_store, sqlite_path
 from depute.store.encryption import task_secrets
 from depute.store.encryption.keys import Keyring, WrongKeyError
-from depute.store.interface import Change, LeaseHolder, Row, Store
+from depute.store.interface import Change, Row, Store
+from depute.store.leases import LeaseHolder
 
 # The kinds of the keys under which a request is put, and decided.
 REQUEST, DECISION = "authorize", "decision"
@@ -194,7 +194,7 @@ async def grants_in_store(
             f"This app is not running, and {path or 'a memory store'} is not a store that it could "
             "share. Give agent.app() the server's `store`."
         )
-    store = await open_store(settings.store, LeaseHolder(new_id(), settings.lease, list, clock))
+    store = await open_store(settings.store, LeaseHolder(settings.lease, clock))
     try:
         keys = Keyring(settings)
         await task_secrets.check_keys(keys, store.secrets)

@@ -4,34 +4,27 @@ import asyncio
 import contextlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from msgspec.json import encode
 
 from depute.client.match import Match
+from depute.engine.extension import Extensions
 from depute.protocol.errors import SetupError
+from depute.store.key_value import KeyValueStore
 
 if TYPE_CHECKING:
     from depute.client.client import Client
-    from depute.store.key_value import KeyValueStore
-    from depute.trust import Signer, Trust
 
 _MAX_CLIENTS = 1000
 
 
 class ClientPool:
     def __init__(
-        self,
-        allow_outbound: Iterable[str],
-        signer: "Signer | None" = None,
-        trust: "Trust | None" = None,
-        sealed_under: "Trust | None" = None,
+        self, allow_outbound: Iterable[str], key_values: KeyValueStore, extensions: Extensions
     ) -> None:
-        # Set once the store is open.
-        self.key_values: KeyValueStore | None = None
-        self._sealed_under = sealed_under
-        self._trust = trust
-        self._signer = signer
+        self._key_values = key_values
+        self._extensions = extensions
         self._allow_outbound = allow_outbound
         # The one longest unused comes first.
         self._clients: dict[str, Client] = {}
@@ -39,11 +32,10 @@ class ClientPool:
         self._closing: set[asyncio.Task[None]] = set()
 
     @contextlib.contextmanager
-    def lend(self, agent: "str | Match | Client", *, verified: bool = False) -> Iterator["Client"]:
-        """The client for an agent, which stays open for as long as it is lent.
-
-        With `verified`, one that is made here holds the card to the agent's own policy.
-        """
+    def lend(
+        self, agent: "str | Match | Client", *, passes_authority: bool = False
+    ) -> Iterator["Client"]:
+        """The client for an agent, which stays open for as long as it is lent."""
         from depute.client.client import Client
 
         if isinstance(agent, Client):
@@ -58,11 +50,11 @@ class ClientPool:
             raise SetupError(
                 f"A delegate is a URL, a Client or one Match, not a {type(agent).__name__}."
             )
-        trust = self._sealed_under or (self._trust if verified else None)
-        agent = f"verified {agent}" if trust else agent
-        client = self._clients.pop(agent, None) or self._new(source, trust)
+        options = self._extensions.client_options(passes_authority=passes_authority)
+        agent = f"{sorted(options)} {agent}"
+        client = self._clients.pop(agent, None) or self._new(source, options)
         if vetting := client._connection._vetting:
-            vetting.revocations.key_values = self.key_values
+            vetting.revocations.key_values = self._key_values
         self._clients[agent] = client
         self._users[agent] += 1
         try:
@@ -72,17 +64,11 @@ class ClientPool:
             if len(self._clients) > _MAX_CLIENTS:
                 self._drop_one()
 
-    def _new(self, source: str | Match, trust: "Trust | None") -> "Client":
+    def _new(self, source: str | Match, options: dict[str, Any]) -> "Client":
         from depute.client.client import Client
         from depute.client.reach import web_address
 
-        client = Client(
-            source,
-            allow_outbound=self._allow_outbound,
-            signer=self._signer,
-            trust=trust,
-            sealed=self._sealed_under is not None,
-        )
+        client = Client(source, allow_outbound=self._allow_outbound, **options)
         # A signature and a chain serve nobody else, and are all that this client has. They go only
         # to the card's own origin, or a stranger's card could aim them at any path of another's.
         if isinstance(source, Match) and source.url:

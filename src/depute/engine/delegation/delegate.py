@@ -45,12 +45,11 @@ async def delegate(
 ) -> Task | Message:
     # The same on every replay, so that a message which is sent again is known for the same.
     request.message.message_id = steps.stable_id(run.writer.subject.task_id, request.key)
-    with run.runtime.clients.lend(agent, verified=request.scopes is not None) as remote:
+    with run.runtime.clients.lend(agent, passes_authority=request.scopes is not None) as remote:
         async with contextlib.AsyncExitStack() as stack:
-            if remote._connection.sealer:
-                from depute.extensions.sealed import delegating
-
-                await stack.enter_async_context(delegating(run))
+            for extension in run.runtime.extensions.all:
+                if around := extension.around_delegation(run, remote):
+                    await stack.enter_async_context(around)
             return await _Delegation(run, RemoteTask(remote), request).result()
 
 
@@ -107,13 +106,12 @@ class _Delegation:
 
     async def _converse(self) -> Outcome:
         if self._lacks_chain:
-            from depute.extensions.authority import signer_for
-
             granted = await self._phase("granted", 1, self._grant)
             if granted.failure:
                 return granted
-            signer = signer_for(self._run.runtime, granted.chain)
-            self._granted.enter_context(self._child.acting(granted.chain, signer))
+            for extension in self._run.runtime.extensions.all:
+                presenting = extension.presenting_grant(self._child.remote, granted.chain)
+                self._granted.enter_context(presenting)
             self._lacks_chain = False
         outcome = await self._phase("sent", 1, self._send)
         self._watch.child_id = outcome.task.id if outcome.task else ""
@@ -155,14 +153,14 @@ class _Delegation:
 
     async def _grant(self) -> Outcome:
         """The chain is recorded, so that every later request shows the same link."""
-        from depute.extensions.authority import chain_for
-
+        run, request = self._run, self._request
+        assert request.scopes is not None
+        wanted = (run, self._child.remote, request.scopes, request.limits)
         while True:
             try:
-                with self._run.activity.napping():
-                    return Outcome(
-                        chain=await chain_for(self._run, self._child.remote, self._request)
-                    )
+                with run.activity.napping():
+                    grants = [await each.make_grant(*wanted) for each in run.runtime.extensions.all]
+                return Outcome(chain=next(filter(None, grants)))
             except DeputeError as error:
                 if not is_transient(error):
                     return Outcome(failure=str(error))

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
@@ -30,10 +29,6 @@ from depute.protocol.model import Message, Task, TaskStatus, TaskStatusUpdateEve
 from depute.protocol.requests import SendMessageRequest, TaskPushNotificationConfig
 from depute.protocol.states import SETTLED, TaskState
 from depute.protocol.values import codec, to_json
-
-if TYPE_CHECKING:
-    from depute.trust import Signer
-
 
 # How long a parent stays attached to a child that has just done something, before it parks.
 ATTACH_SECONDS = 2.0
@@ -78,11 +73,6 @@ class RemoteTask:
 
     def may_repeat(self, message: Message) -> bool:
         return self._connection.may_repeat(SendMessageRequest(message=message))
-
-    def acting(
-        self, chain: str, signer: "Signer | None"
-    ) -> contextlib.AbstractContextManager[None]:
-        return self._connection._credentials.acting(chain, signer)
 
     @property
     def name(self) -> str:

@@ -1,20 +1,20 @@
 """Takes a skill through the events that its earlier runs saw, and decides what to do when stuck."""
 
+import asyncio
 import math
 import random
 import time
 from collections import deque
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from depute.engine.log import Finding, Wake
 from depute.engine.output import Output
 from depute.engine.replay.awaiting import Kind
-from depute.engine.replay.branches import Branch
+from depute.engine.replay.branches import Branch, Branches
 from depute.engine.replay.calls import DurableCall, LoggedCall, Slot
+from depute.engine.replay.matching import Matcher
 from depute.engine.replay.state import ReplayState
-
-if TYPE_CHECKING:
-    from depute.engine.replay.order import Order
+from depute.engine.replay.wakes import Wakes
 
 # How long the other branches wait for one that is in a plain await of which the log says nothing,
 # or that waits for a lock which other tasks share.
@@ -25,8 +25,35 @@ _MAX_CANCEL_SECONDS = 60.0
 _MAX_BACKOFFS = 5
 
 
+class RunOrder(Protocol):
+    """What a replay needs of the `Order` that it is part of, which documents each member."""
+
+    branches: Branches
+    matcher: Matcher
+    wakes: Wakes
+    calls: dict[DurableCall, Branch]
+    held: dict[DurableCall, "asyncio.Future[None]"]
+    is_stopping: bool
+    was_interrupted: bool
+
+    @property
+    def is_busy(self) -> bool: ...
+    @property
+    def is_interrupt_owed(self) -> bool: ...
+    def release(self, call: DurableCall) -> None: ...
+    def releasable(self) -> list[DurableCall]: ...
+    def place_held(self) -> bool: ...
+    def log_interrupt(self) -> None: ...
+    def deliver_interrupt(self) -> None: ...
+    def stir(self) -> None: ...
+    def unsettle(self) -> None: ...
+    def poke_in(self, seconds: float) -> None: ...
+    def start_over(self, finding: Finding) -> None: ...
+    def caught_up(self) -> None: ...
+
+
 class Replayer:
-    def __init__(self, order: "Order", recorded: ReplayState, output: Output, code: str) -> None:
+    def __init__(self, order: RunOrder, recorded: ReplayState, output: Output, code: str) -> None:
         # How many slots are behind it, those that this run has put among them included.
         self.position = 0
         self._order = order

@@ -14,7 +14,7 @@ from depute.protocol.model import Message
 from depute.store.interface import Store
 
 _NO_ORIGIN = Origin()
-# The key of a note: the skill is over, cleanup and all, and only the task's receipt is owed.
+# The key of a note: the skill is over, cleanup and all, and only `before_release` is owed.
 FINISHED = Key("finished", "", 1)
 # How the name of a call inside a step begins: with that step's name and number.
 _INNER_NAME = re.compile(r".*#\d+/", re.DOTALL)
@@ -37,8 +37,6 @@ class ReplayState:
         self.message = message
         self.origin = origin or _NO_ORIGIN
         self.input: Input | None = None
-        # Whether the last run ended in a crash, and so may have begun steps that have no record.
-        self.has_crashed = False
         self.records: dict[Key, Record] = {}
         self.calls: dict[Key, LoggedCall] = {}
         # What the skill has seen, in the order in which it did.

@@ -5,7 +5,7 @@ delivery that is made again, by any process, has the same end and the same body.
 """
 
 from collections.abc import AsyncGenerator
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -17,8 +17,6 @@ from depute.protocol.snapshot import join_chunks
 from depute.protocol.webhook_bodies import write_old_webhook
 from depute.store.interface import Store
 from depute.store.webhooks import Webhook
-
-T = TypeVar("T")
 
 # Chunks are merged up to this size, which is within the default limit of common web frameworks.
 _MAX_MERGED_BYTES = 64 * 1024
@@ -36,16 +34,12 @@ async def deliveries(runtime: Runtime, webhook: Webhook) -> AsyncGenerator[Deliv
     is_old = webhook.version == "0.3"
     if not webhook.position:
         snapshot, _ = await read_snapshot(runtime.store, webhook.task_id, until=webhook.since)
-        task = await _with_receipt(runtime, snapshot.task())
+        task = await runtime.extensions.webhook_event(snapshot.task())
         body = write_old_webhook(task) if is_old else encode(StreamResponse(task=task))
         yield Delivery(webhook.since, body)
         webhook = webhook._replace(position=webhook.since)
     async for delivery in (_tasks if is_old else _events)(runtime, webhook):
         yield delivery
-
-
-async def _with_receipt(runtime: Runtime, shown: T) -> T:
-    return await runtime.receipts.added_to(shown) if runtime.receipts else shown
 
 
 async def _entries(store: Store, webhook: Webhook) -> AsyncGenerator[tuple[int, Entry], None]:
@@ -63,7 +57,7 @@ async def _events(runtime: Runtime, webhook: Webhook) -> AsyncGenerator[Delivery
     async for position, entry in _entries(runtime.store, webhook):
         if not (event := entry.event):
             continue
-        body, chunk = encode(await _with_receipt(runtime, event)), entry.artifact_update
+        body, chunk = encode(await runtime.extensions.webhook_event(event)), entry.artifact_update
         if run and not (chunk and _follows(run, chunk) and size + len(body) <= _MAX_MERGED_BYTES):
             yield Delivery(end, _merged(run))
             run, size = [], 0
@@ -100,7 +94,7 @@ async def _tasks(runtime: Runtime, webhook: Webhook) -> AsyncGenerator[Delivery,
         apply(snapshot, entry)
         if entry.status_update:
             yield Delivery(
-                position, write_old_webhook(await _with_receipt(runtime, snapshot.task()))
+                position, write_old_webhook(await runtime.extensions.webhook_event(snapshot.task()))
             )
             is_news = False
         elif entry.artifact_update:

@@ -6,18 +6,15 @@ import logging
 import time
 from collections import Counter
 
-from depute import tracing
 from depute.engine.errors import conceal
 from depute.engine.outages import retry_on_outage
 from depute.engine.polling import Poller
 from depute.engine.runtime import Runtime
 from depute.engine.webhooks.deliveries import deliveries
-from depute.extensions import tracing as traced
 from depute.observability.log_context import log_context
 from depute.protocol.errors import DeputeError, SetupError, quoted
-from depute.protocol.extensions import SEALED
 from depute.push import attempts
-from depute.push.posting import Outcome, Poster
+from depute.push.posting import Outcome, Outgoing, Poster
 from depute.store.encryption.keys import WrongKeyError
 from depute.store.encryption.webhooks import decrypt
 from depute.store.webhooks import Progress, Webhook
@@ -38,7 +35,8 @@ class WebhookWorker:
         self.held: dict[str, asyncio.Task[None]] = {}
         self._runtime = runtime
         self._store = runtime.store.webhooks
-        self._poster = Poster(runtime.settings.allow_outbound, runtime.signer)
+        self._poster = Poster(runtime.settings.allow_outbound)
+        self._post = runtime.extensions.wrap_webhook(self._poster.post)
         self._origins: Counter[str] = Counter()
         self._claiming = asyncio.Lock()
         self._renew_every = runtime.settings.lease / 4
@@ -87,13 +85,9 @@ class WebhookWorker:
         """If the work fails, its lease runs out, and it is claimed again as after a crash."""
         log_context.set((self._runtime.agent_id, webhook.task_id, ""))
         try:
-            trace: dict[str, str] = {}
-            if tracing.tracer:
-                context_id, trace = await traced.trace_of(self._runtime.store, webhook.task_id)
-                log_context.set((self._runtime.agent_id, webhook.task_id, context_id))
             leased: Webhook | None = webhook
             while leased:
-                leased = await self._deliver(leased, trace)
+                leased = await self._deliver(leased)
         except DeputeError as error:
             log.warning("%s is held up. %s", _named(webhook), error)
         except Exception as error:
@@ -103,12 +97,12 @@ class WebhookWorker:
             self._origins -= Counter([webhook.origin])
             self.wake()
 
-    async def _deliver(self, webhook: Webhook, trace: dict[str, str]) -> Webhook | None:
+    async def _deliver(self, webhook: Webhook) -> Webhook | None:
         """Send what lies before `batch_end`. Gives the webhook if it is still ours, with more."""
         runtime, batch_end = self._runtime, webhook.batch_end
         async with contextlib.aclosing(deliveries(runtime, webhook)) as owed:
             async for position, body in owed:
-                progress = await self._attempt(webhook, position, body, trace)
+                progress = await self._attempt(webhook, position, body)
                 leased = await retry_on_outage(self._store.advance, progress)
                 if leased is None or leased.batch_end != batch_end:
                     return leased
@@ -116,9 +110,7 @@ class WebhookWorker:
         # What is left before the batch's end is private to the task.
         return await self._store.advance(Progress(webhook._replace(position=batch_end)))
 
-    async def _attempt(
-        self, webhook: Webhook, position: int, body: bytes, trace: dict[str, str]
-    ) -> Progress:
+    async def _attempt(self, webhook: Webhook, position: int, body: bytes) -> Progress:
         clock = self._runtime.clock
         try:
             config = decrypt(self._runtime.keys, webhook)
@@ -127,14 +119,7 @@ class WebhookWorker:
             log.error("%s waits for its key. %s", _named(webhook), error)
             return Progress(webhook, clock() + _AWAIT_KEY_SECONDS)
         id = f"{webhook.key}_{position}"
-        if config.token.startswith(SEALED):
-            from depute.trust.sealed.webhooks import for_posting
-
-            config, body = for_posting(config, id, body)
-        posting = self._poster.post(config, webhook.version, id, body, clock())
-        if tracer := tracing.tracer:
-            posting = traced.post(tracer, trace, webhook, posting)
-        outcome = await posting
+        outcome = await self._post(Outgoing(webhook, config, id, body, clock()))
         progress = attempts.after(webhook, position, outcome, clock())
         _report(progress.webhook, outcome)
         return progress

@@ -15,7 +15,7 @@ from depute.integrations.temporal.values import as_json, read_as, schema_for
 
 T = TypeVar("T")
 
-# Workflows in other languages use these names too: docs/temporal.md.
+# Workflows in other languages use these names too: docs/reference/temporal-format.md.
 REPORT, ANSWER = "depute.report", "depute.answer"
 REJECT, FAIL = "depute.Reject", "depute.Fail"
 # A query's reply has to fit into one Temporal payload.

@@ -11,7 +11,8 @@ from depute.registry.ranking.ranker import STEPS, Request
 
 # A score is the sum of three likenesses, by these weights.
 MEANING, ANSWERED, ASKED_FOR = 0.38, 0.47, 0.15
-# What lies below is never listed. docs/routing.md gives what the bars catch and what they cost.
+# What lies below is never listed. docs/reference/routing.md gives what the bars catch and what they
+# cost.
 MIN_SCORE, MIN_SHARE_OF_BEST = 0.29, 0.45
 
 

@@ -18,7 +18,6 @@ from depute.protocol.card import (
     StringList,
 )
 from depute.protocol.extensions import (
-    AUTHORITY,
     DEDUPE,
     DELEGATION,
     RESUME,
@@ -84,7 +83,6 @@ def build_card(
                 *_schemas_extension(skills),
                 *_promises(skills, settings),
                 *_delegation_extension(settings),
-                *_authority_extension(profile.auth),
                 *_questions_extension(skills, profile.extensions),
             ],
         ),
@@ -154,13 +152,6 @@ def _promises(skills: list[Skill], settings: Settings) -> list[AgentExtension]:
         params={"except": direct} if direct else None,
     )
     return [resume, dedupe] if settings.dedupe else [resume]
-
-
-def _authority_extension(auth: Auth | None) -> list[AgentExtension]:
-    if not (auth and any(policy._principals for policy in auth.policies())):
-        return []
-    description = "Takes a chain of delegated authority in the header A2A-Authority"
-    return [AgentExtension(uri=AUTHORITY, description=description)]
 
 
 def _delegation_extension(settings: Settings) -> list[AgentExtension]:

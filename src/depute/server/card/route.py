@@ -1,29 +1,24 @@
-"""Serves an agent's card: signed, cached, and with the extensions that change as it runs."""
+"""Serves an agent's card, with what its extensions add, and keeps it until that changes."""
 
 import functools
 import hashlib
 import re
 import time
+from collections.abc import Callable, Hashable, Sequence
 from email.utils import formatdate
-from typing import TYPE_CHECKING
 
-from msgspec.structs import replace
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Scope
 
 from depute.auth.caller import Caller
+from depute.engine.extension import Extension
 from depute.protocol import protojson
-from depute.protocol.card import AgentCard, AgentExtension
+from depute.protocol.card import AgentCard
 from depute.protocol.v03.card import to_json
 from depute.server.address import PROXY_HEADERS, public_url
 from depute.server.card.deriving import CardProfile, build_card
 from depute.settings import Settings
-
-if TYPE_CHECKING:
-    from depute.extensions.receipts import Receipts
-    from depute.extensions.signed_cards import CardSigner, IdentityEvidence
-
 
 _MAX_AGE_SECONDS = 300
 _HOST_OF_URL = re.compile(r"//(?:[^/@]*@)?(\[[^\]]*\]|[^:/]*)")
@@ -32,16 +27,19 @@ _HOST_OF_URL = re.compile(r"//(?:[^/@]*@)?(\[[^\]]*\]|[^:/]*)")
 class CardRoute:
     """Answers GET and HEAD with the card, under the caching rules of specification 8.6."""
 
-    def __init__(self, profile: CardProfile, settings: Settings) -> None:
-        self.grpc_port: int | None = None
-        self.receipts: Receipts | None = None
-        self._sealing: AgentExtension | None = None
-        # What the rendered cards show of the receipts.
-        self._tally: object = None
+    def __init__(
+        self,
+        profile: CardProfile,
+        settings: Settings,
+        extensions: Sequence[Extension],
+        grpc_port: Callable[[], int | None],
+    ) -> None:
         self.has_extended = not all(skill.public for skill in profile.skills.values())
         self._profile = profile
-        self.signer = _signer(settings) if settings.signing_key else None
-        self._papers = _papers(settings) if settings.identity or settings.workload_token else None
+        self._extensions = extensions
+        self._grpc_port = grpc_port
+        # What the rendered cards were made from.
+        self._revisions: list[Hashable | None] = []
         # A gRPC call does not show where HTTP is served, but the public card's requests do.
         self._local_url = f"http{'s' * settings.uses_tls}://localhost:{settings.port}"
         self._settings = settings
@@ -50,13 +48,11 @@ class CardRoute:
         self._rendered = functools.lru_cache(maxsize=16 + len(profile.tenants))(self._render)
 
     async def __call__(self, request: Request, tenant: str = "") -> Response:
-        if self.receipts:
-            await self.receipts.refresh()
-            if self._tally != self.receipts.tally:
-                self._tally = self.receipts.tally
-                self._rendered.cache_clear()
-        self._renew_identity()
-        body, etag = self._rendered(self._url or public_url(request), self.grpc_port, tenant)
+        revisions = [await each.card_revision() for each in self._extensions]
+        if revisions != self._revisions:
+            self._revisions = revisions
+            self.forget_rendered()
+        body, etag = self.document(self._url or public_url(request), tenant)
         if self.has_extended and (server := request.scope.get("server")):
             host = f"[{server[0]}]" if ":" in server[0] else server[0]
             prefix = request.scope.get("root_path", "")
@@ -67,7 +63,7 @@ class CardRoute:
             "Last-Modified": self._modified,
             "Cache-Control": f"max-age={_MAX_AGE_SECONDS}",
         }
-        if self.receipts or self._papers:
+        if self._is_changing:
             del headers["Last-Modified"]  # Replicas could give two cards one date.
         if not self._url:
             headers["Vary"] = PROXY_HEADERS
@@ -75,47 +71,43 @@ class CardRoute:
             return Response(status_code=304, headers=headers)
         return Response(body, headers=headers, media_type="application/json")
 
-    def offer_sealing(self, extension: AgentExtension | None) -> None:
-        self._sealing = extension
+    @property
+    def _is_changing(self) -> bool:
+        return any(each is not None for each in self._revisions)
+
+    def forget_rendered(self) -> None:
         self._rendered.cache_clear()
+
+    def document(self, url: str, tenant: str = "") -> tuple[bytes, str]:
+        """The public card as it is served at an address, and its ETag."""
+        return self._rendered(url, self._grpc_port(), tenant)
 
     def extended(self, scope: Scope | None, caller: Caller, tenant: str) -> AgentCard:
         """A caller's card, for a request over HTTP or, without a `scope`, over gRPC."""
         url = self._url or (public_url(Request(scope)) if scope else self._local_url)
-        self._renew_identity()
-        card = self._build(url, self.grpc_port, tenant, caller)
-        return self.signer.signed(card) if self.signer else card
+        return self._finished(self.build(url, tenant, caller))
 
-    def _renew_identity(self) -> None:
-        if self._papers and self._papers.have_changed():
-            self._rendered.cache_clear()
-
-    def _build(
-        self, url: str, grpc_port: int | None, tenant: str, caller: Caller | None = None
-    ) -> AgentCard:
+    def build(self, url: str, tenant: str = "", caller: Caller | None = None) -> AgentCard:
         """Every card that is served, public or extended, is made here."""
-        host = _HOST_OF_URL.search(url)
+        host, grpc_port = _HOST_OF_URL.search(url), self._grpc_port()
         grpc_address = f"{host[1]}:{grpc_port}" if host and grpc_port else None
         card = build_card(self._profile, self._settings, url, grpc_address, tenant, caller)
-        if sealing := self._sealing:
-            params = (sealing.params or {}) | ({"tenant": tenant} if tenant else {})
-            card.capabilities.extensions.append(replace(sealing, params=params))
-        if self.signer:
-            card.capabilities.extensions.append(self.signer.extension)
-        if self._papers:
-            card.capabilities.extensions.append(self._papers.extension())
-        if self.receipts:
-            card.capabilities.extensions.append(self.receipts.extension())
+        for each in self._extensions:
+            card.capabilities.extensions.extend(each.card_entries(tenant))
         return card
 
-    def _render(self, url: str, grpc_port: int | None, tenant: str) -> tuple[bytes, str]:
-        card = self._build(url, grpc_port, tenant)
-        body = protojson.encode(to_json(card))
-        if self.signer is None:
+    def _finished(self, card: AgentCard) -> AgentCard:
+        for each in self._extensions:
+            card = each.finish_card(card)
+        return card
+
+    def _render(self, url: str, _grpc_port: int | None, tenant: str) -> tuple[bytes, str]:
+        card = self.build(url, tenant)
+        body, finished = protojson.encode(to_json(card)), self._finished(card)
+        if finished is card:
             return body, _tag(body)
-        # Signatures are randomized, so the tag is weak, and stands for the card and the keys.
-        signed = protojson.encode(to_json(self.signer.signed(card)))
-        return signed, f"W/{_tag(body + self.signer.key_set)}"
+        # Signatures are randomized, so the tag is weak. The card that it stands for lists the keys.
+        return protojson.encode(to_json(finished)), f"W/{_tag(body)}"
 
     def _is_fresh(self, request: Request, etag: str) -> bool:
         # RFC 9110 13.1.3: the date counts only where no tag is given.
@@ -123,23 +115,8 @@ class CardRoute:
             ours = (etag.removeprefix("W/"), "*")
             return any(tag.strip().removeprefix("W/") in ours for tag in tags.split(","))
         # Only our own date: a later one may be that of a newer version, since rolled back.
-        return (
-            not (self.receipts or self._papers)
-            and request.headers.get("if-modified-since") == self._modified
-        )
+        return not self._is_changing and request.headers.get("if-modified-since") == self._modified
 
 
 def _tag(content: bytes) -> str:
     return f'"{hashlib.sha256(content).hexdigest()[:32]}"'
-
-
-def _signer(settings: Settings) -> "CardSigner":
-    from depute.extensions.signed_cards import CardSigner
-
-    return CardSigner(settings)
-
-
-def _papers(settings: Settings) -> "IdentityEvidence":
-    from depute.extensions.signed_cards import IdentityEvidence
-
-    return IdentityEvidence(settings)

@@ -1,6 +1,5 @@
 """The console of a served agent: calls through its own door, and the operator's view."""
 
-import json
 import re
 from collections.abc import Callable
 from typing import Any
@@ -28,13 +27,14 @@ from depute.settings import Settings
 from depute.store.sql import search
 from depute.store.sql.store import SqlStore
 from depute.trust.issuers import KeySets
+from depute.trust.keys import key_set, signing_keys
 from depute.trust.policy import Trust
 
 
 def console_of(
-    host: Callable[[], Runtime], card: CardRoute, settings: Settings, *, has_auth: bool
+    runtime: Callable[[], Runtime], card: CardRoute, settings: Settings, *, has_auth: bool
 ) -> Console:
-    own = _Own(host, card, settings)
+    own = _Own(runtime, card, settings)
     actions = Calls(own.client_arguments).actions() | {"card": own.card}
     # Where others are meant to call, loopback proves nothing: not every proxy gives itself away.
     if (has_auth or settings.url or settings.allow_anonymous) and not settings.console_token:
@@ -48,14 +48,14 @@ def console_of(
 
 
 class _Own:
-    def __init__(self, host: Callable[[], Runtime], card: CardRoute, settings: Settings) -> None:
-        self._host = host
+    def __init__(self, runtime: Callable[[], Runtime], card: CardRoute, settings: Settings) -> None:
+        self._runtime = runtime
         self._card = card
         self._settings = settings
 
     def client_arguments(self, scope: Scope) -> dict[str, Any]:
         url, verify = own_address(scope, self._settings)
-        card = self._card._build(url, self._card.grpc_port, "")
+        card = self._card.build(url)
         return {
             "url": card,
             "extensions": [each.uri for each in card.capabilities.extensions if each.required],
@@ -67,60 +67,60 @@ class _Own:
 
     async def card(self, asked: Asked, scope: Scope) -> Lines:
         url = self._settings.url or public_url(Request(scope))
-        document, _ = self._card._rendered(url, self._card.grpc_port, "")
-        signer = self._card.signer
-        trust = Trust(keys=json.loads(signer.key_set)) if signer else None
+        document, _ = self._card.document(url)
+        own = self._settings.signing_key
+        trust = Trust(keys=key_set(signing_keys(own))) if own else None
         yield await card_line(Found(*read_card(document), document), trust, KeySets(()))
 
     async def tasks(self, asked: Asked, scope: Scope) -> Lines:
-        host = self._host()
+        runtime = self._runtime()
         wanted = search.TaskFilter(
-            agent=host.agent_id,
+            agent=runtime.agent_id,
             caller=asked.caller or None,
             context_id=asked.context_id or None,
             skill=asked.skill or None,
             states=[asked.state] if asked.state else (),
             paused=asked.paused,
         )
-        assert isinstance(host.store, SqlStore)
+        assert isinstance(runtime.store, SqlStore)
         if not re.fullmatch(r"[0-9]{0,9}", asked.page_token):
             raise InvalidParamsError("The page token is not one that this console gave.")
         skipped = int(asked.page_token or 0)
-        found, total = await search.search(host.store, wanted, asked.limit, skipped)
+        found, total = await search.search(runtime.store, wanted, asked.limit, skipped)
         rows, end = [_summary(each) for each in found], skipped + asked.limit
         yield {"result": {"tasks": rows, "total": total, "next": str(end) if end < total else ""}}
 
     async def task(self, asked: Asked, scope: Scope) -> Lines:
-        host, found = self._host(), await self._found(asked)
+        runtime, found = self._runtime(), await self._found(asked)
         row = found.row
-        revision, settled = await standing(host, found)
+        revision, settled = await standing(runtime, found)
         result: dict[str, Any] = {"revision": revision, "settled": settled}
         if revision != asked.revision:
-            task = (await read_snapshot(host.store, row.id))[0].task()
-            result |= {"task": task, "timeline": await timeline(host, row.id), **_summary(found)}
-            result["pause"] = await pause_of(host.store, found)
+            task = (await read_snapshot(runtime.store, row.id))[0].task()
+            result |= {"task": task, "timeline": await timeline(runtime, row.id), **_summary(found)}
+            result["pause"] = await pause_of(runtime.store, found)
         yield {"result": result}
 
     async def stop(self, asked: Asked, scope: Scope) -> Lines:
         """Cancels any caller's task, as `depute store tasks cancel` does."""
-        host = self._host()
+        runtime = self._runtime()
         await submit.cancel(
-            host.store, (await self._found(asked)).row, host.clock, host.store.write
+            runtime.store, (await self._found(asked)).row, runtime.clock, runtime.store.write
         )
         yield {"result": {}}
 
     async def resend(self, asked: Asked, scope: Scope) -> Lines:
-        await resend(self._host(), (await self._found(asked)).row.id, asked.config_id)
+        await resend(self._runtime(), (await self._found(asked)).row.id, asked.config_id)
         yield {"result": {}}
 
     async def _found(self, asked: Asked) -> search.Found:
-        host = self._host()
-        assert isinstance(host.store, SqlStore)
+        runtime = self._runtime()
+        assert isinstance(runtime.store, SqlStore)
         found = (
-            await search.find(host.store, asked.task_id) if asked.task_id.isprintable() else None
+            await search.find(runtime.store, asked.task_id) if asked.task_id.isprintable() else None
         )
         # Agents may share a store, and have different operators.
-        if found is None or found.row.scope.agent != host.agent_id:
+        if found is None or found.row.scope.agent != runtime.agent_id:
             raise not_found(asked.task_id)
         return found
 

@@ -58,7 +58,7 @@ class MySqlDatabase:
         self._thread.start()
 
     def _live(self) -> None:
-        # The worker cancels and awaits whatever is left at the end.
+        # The runner cancels and awaits whatever is left at the end.
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
             runner.run(self._closing.wait())
             runner.run(self._close_sessions())
@@ -69,6 +69,10 @@ class MySqlDatabase:
             work.close()
             raise UnavailableError("The task store is closed.")
         return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._loop))
+
+    def wait_for(self, work: Coroutine[Any, Any, T]) -> T:
+        """As `start`, for a thread that has no event loop."""
+        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
     async def migrate(self) -> None:
         await self.start(self._migrate())

@@ -1,12 +1,12 @@
 """What a store does in its own way on MySQL."""
 
-import asyncio
 import logging
 from collections import Counter
 
 from depute.protocol.errors import UnavailableError
 from depute.store.batching import Outcome
-from depute.store.interface import Change, LeaseHolder, RefusedError, Row, Scope
+from depute.store.interface import Change, RefusedError, Row, Scope
+from depute.store.leases import LeaseHolder, LeaseRenewer
 from depute.store.mysql import writes
 from depute.store.mysql.database import MySqlDatabase
 from depute.store.sql.database import Rows, Statement, TakenError, Values
@@ -43,8 +43,7 @@ class MySqlStore(SqlStore):
 
     def __init__(self, database: MySqlDatabase, holder: LeaseHolder) -> None:
         super().__init__(database, holder)
-        # The database cancels it on closing.
-        self._renewer = database.start(self._renew())
+        self._renewer = LeaseRenewer(holder, self._renew)
 
     async def _commit(self, changes: list[Change]) -> list[Outcome]:
         return await self.database.start(self._apply(changes))
@@ -72,16 +71,8 @@ class MySqlStore(SqlStore):
             return [type(error)(error.message) for _ in changes]
         return outcomes
 
-    async def _renew(self) -> None:
-        while True:
-            await asyncio.sleep(self.holder.lease / 4)
-            if self.holder.tasks():
-                try:
-                    await self.database.transact(None, lambda _: [(RENEW, self._leases())])
-                except UnavailableError as error:
-                    log.warning("Leases were not renewed. %s", error)
-                except Exception:
-                    log.exception("Leases were not renewed.")
+    def _renew(self) -> None:
+        self.database.wait_for(self.database.transact(None, lambda _: [(RENEW, self._leases())]))
 
     async def _claim(self, values: Values) -> list[Row]:
         def plan(locked: Rows) -> list[Statement]:
@@ -106,4 +97,5 @@ class MySqlStore(SqlStore):
         await self.database.start(self.database.transact((_LOCK_EXPIRED, values), plan, long=True))
 
     async def _disconnect(self) -> None:
+        await self._renewer.stop()
         await self.database.close()

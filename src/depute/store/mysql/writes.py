@@ -11,7 +11,8 @@ from typing import Any
 from msgspec import Struct
 
 from depute.protocol.states import TERMINAL
-from depute.store.interface import FIRST_EPOCH, Change, LeaseHolder, Scope
+from depute.store.interface import FIRST_EPOCH, Change, Scope
+from depute.store.leases import LeaseHolder
 from depute.store.sql.database import Rows, Statement
 from depute.store.sql.rows import NUMBERS, STATES
 from depute.store.sql.webhooks import register

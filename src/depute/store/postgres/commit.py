@@ -9,7 +9,8 @@ from typing import Any
 
 import msgspec
 
-from depute.store.interface import FIRST_EPOCH, Change, LeaseHolder
+from depute.store.interface import FIRST_EPOCH, Change
+from depute.store.leases import LeaseHolder
 from depute.store.postgres.database import escaped
 from depute.store.sql.rows import NUMBERS
 

@@ -4,14 +4,14 @@ import asyncio
 import contextlib
 import functools
 import logging
-import threading
 from collections.abc import Awaitable, Callable
 
 import asyncpg
 
-from depute.protocol.errors import A2AError, SetupError, UnavailableError
+from depute.protocol.errors import A2AError, SetupError
 from depute.store.batching import Outcome
-from depute.store.interface import Change, LeaseHolder, OutageError, Row
+from depute.store.interface import Change, OutageError, Row
+from depute.store.leases import LeaseHolder, LeaseRenewer
 from depute.store.postgres import address, commit, schema
 from depute.store.postgres.database import (
     ANSWER_SECONDS,
@@ -126,10 +126,10 @@ class PostgresStore(SqlStore):
         self._connect = connect
         self._can_listen = can_listen
         self._listener: asyncio.Task[None] | None = None
-        # A thread renews the leases, so that a skill which blocks the loop does not lose its own.
-        self._closed = threading.Event()
-        self._renewer = threading.Thread(target=self._renew, name="depute-leases", daemon=True)
-        self._renewer.start()
+        # The renewer's thread has a connection and an event loop of its own.
+        self._renewing = PostgresDatabase(connect)
+        self._renewing_loop = asyncio.Runner()
+        self._renewer = LeaseRenewer(holder, self._renew, self._end_renewing)
 
     async def _commit(self, changes: list[Change]) -> list[Outcome]:
         # The function makes tasks last, so a change to one of them waits for the next call.
@@ -171,24 +171,13 @@ class PostgresStore(SqlStore):
         await self.database.write(*[(each, values) for each in _REMOVE], seconds=SCAN_SECONDS)
 
     def _renew(self) -> None:
-        database = PostgresDatabase(self._connect)
-        pause = usual = self.holder.lease / 4
+        self._renewing_loop.run(self._renewing.write((_RENEW, self._leases())))
 
+    def _end_renewing(self) -> None:
         async def close() -> None:
-            database.close()
+            self._renewing.close()
 
-        with asyncio.Runner() as loop:
-            while not self._closed.wait(pause):
-                try:
-                    if self.holder.tasks():
-                        loop.run(database.write((_RENEW, self._leases())))
-                    pause = usual
-                except UnavailableError as error:
-                    if pause == usual:
-                        log.warning("Leases were not renewed. %s", error)
-                    pause = min(_RETRY_SECONDS, usual / 2)
-                except Exception:
-                    log.exception("Leases were not renewed.")
+        with self._renewing_loop as loop:
             loop.run(close())
 
     def listen(self, hear: Callable[[list[str], bool], None]) -> None:
@@ -213,11 +202,10 @@ class PostgresStore(SqlStore):
             await asyncio.sleep(_RETRY_SECONDS)
 
     async def _disconnect(self) -> None:
-        self._closed.set()
         if self._listener:
             self._listener.cancel()
             await asyncio.wait([self._listener])
-        await asyncio.to_thread(self._renewer.join)
+        await self._renewer.stop()
         self.database.close()
 
 

@@ -15,7 +15,6 @@ from depute.store.interface import (
     Change,
     Cursor,
     Fence,
-    LeaseHolder,
     Orphan,
     Query,
     Row,
@@ -23,6 +22,7 @@ from depute.store.interface import (
     Segment,
     paused_due,
 )
+from depute.store.leases import LeaseHolder
 from depute.store.sql import listing
 from depute.store.sql.database import Database, Values
 from depute.store.sql.key_value import SqlKeyValueStore

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Collection
 from typing import Any
 
 from depute.store.batching import Batcher
-from depute.store.interface import LeaseHolder
+from depute.store.leases import LeaseHolder
 from depute.store.sql.database import Database, Rows, Statement, TakenError, Values
 from depute.store.webhooks import Progress, Registration, Webhook
 

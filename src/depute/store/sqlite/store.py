@@ -4,13 +4,13 @@ import asyncio
 import contextlib
 import logging
 import sqlite3
-import threading
 from collections.abc import Callable
 from pathlib import Path
 
 from depute.protocol.errors import TaskNotFoundError, UnavailableError, quoted
 from depute.store.batching import Outcome
-from depute.store.interface import Change, Fence, LeaseHolder, OutageError, Row, Segment
+from depute.store.interface import Change, Fence, OutageError, Row, Segment
+from depute.store.leases import LeaseHolder, LeaseRenewer
 from depute.store.sql.database import Rows, TakenError, Values
 from depute.store.sql.rows import ROW, to_row
 from depute.store.sql.store import CLAIMABLE, LEASED, PAGE_BYTES, PAGE_SEGMENTS, RENEW, SqlStore
@@ -33,10 +33,7 @@ class SqliteStore(SqlStore):
         self._reader, self._writer = self.database.reader, self.database.writer
         self._in_turn = self.database.in_turn
         self._data_version = 0
-        # A thread renews the leases, so that a skill which blocks the loop does not lose its own.
-        self._closed = threading.Event()
-        self._renewer = threading.Thread(target=self._renew, name="depute-leases", daemon=True)
-        self._renewer.start()
+        self._renewer = LeaseRenewer(holder, self._renew)
 
     async def _commit(self, changes: list[Change]) -> list[Outcome]:
         return await self._in_turn(self._apply, changes)
@@ -57,16 +54,8 @@ class SqliteStore(SqlStore):
             return [UnavailableError(error.message) for _ in changes]
 
     def _renew(self) -> None:
-        while not self._closed.wait(self.holder.lease / 4):
-            if self.holder.tasks():
-                try:
-                    self._writer.write(lambda it: execute(it, RENEW, self._leases()))
-                except OutageError:
-                    pass  # which has been logged once
-                except UnavailableError as error:
-                    log.warning("Leases were not renewed. %s", error)
-                except Exception:
-                    log.exception("Leases were not renewed.")
+        with contextlib.suppress(OutageError):  # which has been logged already
+            self._writer.write(lambda it: execute(it, RENEW, self._leases()))
 
     async def ping(self) -> None:
         await self._check_disk_space()
@@ -112,8 +101,7 @@ class SqliteStore(SqlStore):
             await self._in_turn(self._writer.give_back_space)
 
     async def _disconnect(self) -> None:
-        self._closed.set()
-        await asyncio.to_thread(self._renewer.join)
+        await self._renewer.stop()
         await asyncio.to_thread(self.database.close)
 
 

@@ -4,7 +4,8 @@ import functools
 from sqlite3 import Connection
 from typing import Any
 
-from depute.store.interface import FIRST_EPOCH, Change, LeaseHolder
+from depute.store.interface import FIRST_EPOCH, Change
+from depute.store.leases import LeaseHolder
 from depute.store.sql.rows import ENDED, NUMBERS
 from depute.store.sql.webhooks import register
 from depute.store.sqlite.database import execute_all

@@ -1,1 +1,1 @@
-"""Who holds the key that signed a card. `docs/identity.md` has the rules and the formats."""
+"""Who holds the key that signed a card. `docs/reference/identity-format.md` has the rules and the formats."""

@@ -1,1 +1,1 @@
-"""Signed receipts of ended tasks, and their hash chain. `docs/receipts.md` specifies both."""
+"""Signed receipts of ended tasks, and their hash chain. `docs/reference/receipts-format.md` specifies both."""

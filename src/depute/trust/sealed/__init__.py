@@ -1,4 +1,4 @@
-"""Sealed messages: the cryptography and the formats that `docs/sealed.md` specifies."""
+"""Sealed messages: the cryptography and the formats that `docs/reference/sealed-format.md` specifies."""
 
 from contextvars import ContextVar
 

@@ -1,0 +1,191 @@
+"""Carries out a run: calls its skill, turns its results into output, and commits."""
+
+import asyncio
+import contextlib
+import inspect
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from functools import partial
+from typing import Any
+
+from msgspec.structs import replace
+
+from depute.engine.authorization.redaction import current_redactor
+from depute.engine.callables import call, iterate
+from depute.engine.context import Context
+from depute.engine.errors import Fail, Reject, conceal, printable, verdict_in
+from depute.engine.log import Origin, Subject
+from depute.engine.run import Run
+from depute.engine.runtime import Runtime
+from depute.engine.steps import current_try
+from depute.engine.values import storage
+from depute.engine.values.downloads import Downloads, keep_files
+from depute.engine.values.encoding import UnreadableError
+from depute.engine.values.input import restore_input
+from depute.net.file import current_cache
+from depute.observability.log_context import log_context
+from depute.protocol.errors import InternalError, InvalidParamsError
+from depute.protocol.model import Artifact, Message, Part
+from depute.protocol.values import checked, to_parts
+from depute.skills.skill import Skill
+from depute.store.interface import Scope
+
+Arguments = dict[str, Any]
+
+
+async def execute(
+    run: Run, skill: Skill, scope: Scope, created_at: float, arguments: Arguments | None
+) -> None:
+    """Run a skill until its lease is released. Without `arguments`, they come from its log."""
+    log_context.set((run.runtime.agent_id, *run.writer.subject))
+    current_redactor.set(run.writer.redactor)
+    # In a test, the code that has this run claimed may be inside another task's step.
+    current_try.set(None)
+    await _drive(run, partial(_call_skill, run, skill, scope, created_at, arguments))
+
+
+async def execute_failing(run: Run, reason: str) -> None:
+    """Release a task without calling its skill. If it is still open, it fails."""
+
+    async def fail() -> None:
+        raise Fail(reason)
+
+    await _drive(run, fail)
+
+
+async def execute_pausing(run: Run, reason: str) -> None:
+    async def pause() -> None:
+        run.pause(reason)
+
+    await _drive(run, pause)
+
+
+async def _drive(run: Run, work: Callable[[], Awaitable[None]]) -> None:
+    arounds = [it for each in run.runtime.extensions.of_runs if (it := each.around_run(run))]
+    if not arounds:
+        run.start(_skill_task(run, work))
+        await run.commit_until_released()
+        return
+    async with contextlib.AsyncExitStack() as stack:
+        for around in arounds:
+            await stack.enter_async_context(around)
+        run.start(_skill_task(run, work))
+        await run.commit_until_released()
+
+
+async def _skill_task(run: Run, work: Callable[[], Awaitable[None]]) -> None:
+    try:
+        if committed := run.begin():
+            await committed
+        await work()
+    except BaseException as error:  # a skill's `sys.exit()` must not stop the server
+        run.finish(error)
+    else:
+        run.finish(None)
+
+
+async def _stored_arguments(run: Run, skill: Skill) -> Arguments:
+    """The arguments of a task that has run or been queued before."""
+    runtime, recorded = run.runtime, run.recorded
+    try:
+        dumped = await storage.restore_input(runtime, recorded.input) if recorded.input else None
+        return restore_input(
+            skill, dumped, recorded.message, runtime.outbound, accept=recorded.is_accepted
+        )
+    except UnreadableError as misfit:
+        run.pause(f"The skill has changed, and the task's input no longer fits. {misfit}")
+
+
+async def _call_skill(
+    run: Run, skill: Skill, scope: Scope, created_at: float, arguments: Arguments | None
+) -> None:
+    fn, recorded = skill.fn, run.recorded
+    if arguments is None:
+        arguments = await _stored_arguments(run, skill)
+    if skill.context_parameter:
+        arguments[skill.context_parameter] = Context(
+            run.runtime, scope, recorded.message, recorded.origin, created_at, run
+        )
+    may_have_files = len(arguments) > 1 or not skill.parameters.is_bare_text
+    if may_have_files:
+        current_cache.set(Downloads(run))
+        for given in arguments.values():
+            keep_files(given, "input")
+    try:
+        threads = run.runtime.threads
+        value = await (fn(**arguments) if skill.is_async else call(threads, fn, **arguments))
+        if type(value) is not str and isinstance(value, AsyncIterator | Iterator):
+            await _stream(run, iterate(threads, value) if isinstance(value, Iterator) else value)
+        elif value is not None:
+            run.check()
+            run.output.result(value, append=False, last=True)
+    finally:
+        if may_have_files:
+            current_cache.set(None)  # or the run and its asyncio task would keep each other alive
+
+
+async def _stream(run: Run, values: AsyncIterator[Any]) -> None:
+    chunks = 0
+    closing = contextlib.aclosing(values) if inspect.isasyncgen(values) else None
+    async with closing or contextlib.nullcontext():
+        async for value in values:
+            try:
+                await run.room()
+            except asyncio.CancelledError as cancellation:
+                # The generator is at a `yield`, and must learn of this as it would at an `await`.
+                if inspect.isasyncgen(values):
+                    with contextlib.suppress(StopAsyncIteration):
+                        await values.athrow(cancellation)
+                raise
+            if value is not None:
+                run.output.result(value, append=chunks > 0, last=False)
+                chunks += not isinstance(value, Artifact)
+    if chunks:
+        run.check()
+        run.output.end_result()
+
+
+async def answer_directly(
+    runtime: Runtime,
+    skill: Skill,
+    scope: Scope,
+    message: Message,
+    origin: Origin,
+    arguments: Arguments,
+) -> Message:
+    """Run a direct skill. With no task to end, its failures are errors."""
+    if skill.context_parameter:
+        context = Context(runtime, scope, message, origin, runtime.clock(), None)
+        arguments[skill.context_parameter] = context
+    with contextlib.ExitStack() as stack:
+        for extension in runtime.extensions.all:
+            if around := extension.around_direct_call(skill.id, message.context_id):
+                stack.enter_context(around)
+        return await _reply_of(runtime, skill, arguments, message.context_id)
+
+
+async def _reply_of(
+    runtime: Runtime, skill: Skill, arguments: Arguments, context_id: str
+) -> Message:
+    limit = asyncio.timeout(skill.timeout)
+    before = log_context.set((runtime.agent_id, "", context_id))
+    try:
+        async with limit:
+            value = await call(runtime.threads, skill.fn, **arguments)
+        parts = [Part(text="")] if value is None else to_parts(value)
+        reply = Subject("", context_id).say(parts)
+        if isinstance(value, Message):
+            reply = checked(replace(reply, metadata=value.metadata, extensions=value.extensions))
+    except (Exception, SystemExit, asyncio.CancelledError) as error:
+        # Unless the request itself is cancelled, a `CancelledError` is the skill's own failure.
+        request = asyncio.current_task()
+        if isinstance(error, asyncio.CancelledError) and request and request.cancelling():
+            raise
+        if verdict := verdict_in(error):
+            kind = InvalidParamsError if isinstance(verdict, Reject) else InternalError
+            raise kind(printable(verdict)) from None
+        if limit.expired():
+            raise InternalError(f"The skill timed out after {skill.timeout:g} s.") from None
+        raise InternalError(conceal(error, f"Skill {skill.id!r}")) from None
+    finally:
+        log_context.reset(before)
+    return reply
