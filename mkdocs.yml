@@ -42,45 +42,57 @@ plugins:
 nav:
   - Start:
       - Overview: README.md
+      - Tutorial: docs/tutorial.md
       - Coming from the official SDK: docs/from-the-sdk.md
       - Which to choose: docs/comparison.md
-      - Changelog: CHANGELOG.md
   - Write an agent:
       - Skills: docs/skills.md
       - Durability: docs/durability.md
       - Delegation: docs/delegation.md
+      - Authorization: docs/authorization.md
       - Testing: docs/testing.md
       - Frameworks: docs/frameworks.md
       - MCP: docs/mcp.md
       - Temporal: docs/temporal.md
   - Call and find:
       - Client: docs/client.md
-      - Command line: docs/cli.md
       - Console: docs/console.md
       - Webhooks: docs/webhooks.md
       - Registry: docs/registry.md
-      - Routing: docs/routing.md
       - Conformance: docs/conformance.md
   - Secure:
       - Security: docs/security.md
       - Authentication: docs/authentication.md
-      - Callers and tenants: docs/callers.md
-      - Authorization: docs/authorization.md
-      - Between organizations:
-          - Trust: docs/trust.md
-          - Signed cards: docs/signed-cards.md
-          - Verified identity: docs/identity.md
-          - Signed requests: docs/signed-requests.md
-          - Delegated authority: docs/authority.md
-          - Receipts: docs/receipts.md
-          - Sealed messages: docs/sealed.md
-          - Payments: docs/payments.md
+      - Trust: docs/trust.md
+      - Signed requests: docs/signed-requests.md
+      - Delegated authority: docs/authority.md
+      - Receipts: docs/receipts.md
+      - Sealed messages: docs/sealed.md
+      - Payments: docs/payments.md
   - Run:
       - Deploying: docs/deploying.md
       - Operations: docs/operations.md
-      - Overload: docs/overload.md
       - Tracing: docs/tracing.md
-      - Settings: docs/settings.md
+  - Reference:
+      - Context: docs/reference/context.md
+      - Inputs and results: docs/reference/inputs.md
+      - Settings: docs/reference/settings.md
+      - Command line: docs/reference/cli.md
+      - Limits: docs/reference/limits.md
+      - Metrics: docs/reference/metrics.md
+      - Extensions: docs/reference/extensions.md
+      - Routing: docs/reference/routing.md
+      - Compatibility: docs/reference/compatibility.md
+      - Performance: docs/reference/performance.md
+      - Wire formats:
+          - Signed cards: docs/reference/signed-cards-format.md
+          - Identity: docs/reference/identity-format.md
+          - Signed requests: docs/reference/signed-requests-format.md
+          - Authority: docs/reference/authority-format.md
+          - Receipts: docs/reference/receipts-format.md
+          - Sealed messages: docs/reference/sealed-format.md
+          - Payments: docs/reference/payments-format.md
+          - Temporal: docs/reference/temporal-format.md
   - API:
       - depute: docs/api/depute.md
       - depute.auth: docs/api/auth.md
@@ -90,10 +102,7 @@ nav:
       - depute.trust: docs/api/trust.md
       - depute.trust.ap2: docs/api/ap2.md
       - depute.integrations: docs/api/integrations.md
-  - Inside:
+  - The project:
       - Architecture: docs/architecture.md
-      - Extensions: docs/extensions.md
-      - Compatibility: docs/compatibility.md
-      - Interoperability: docs/interoperability.md
-      - Performance: docs/performance.md
-      - How depute is tested: docs/testing-depute.md
+      - Contributing: docs/contributing.md
+      - Changelog: CHANGELOG.md

@@ -37,6 +37,13 @@ def test_the_reference_describes_every_public_name(name):
         assert getattr(module, each).__doc__, each
 
 
+def test_the_reference_describes_the_app():
+    agent = depute.Agent("Echo", "Repeats what it hears")
+    agent.skill(lambda: "", id="nothing")
+    app = type(agent.app(store="memory"))
+    assert f"::: {app.__module__}.{app.__name__}\n" in (ROOT / "docs/api/depute.md").read_text()
+
+
 def shown(name, importing):
     """Runs the block of the page that imports from this package and defines this name."""
     page = (ROOT / "docs/from-the-sdk.md").read_text()
@@ -90,9 +97,8 @@ async def test_the_race_on_the_page_about_durability_buys_from_the_first_shop():
     agent = depute.Agent("Buyer", "Buys")
     names = {"agent": agent, "asyncio": asyncio, "Context": depute.Context, "quote": quote}
     names |= {"SHOPS": ["Slow", "Fast"], "order": lambda first: f"Bought from {first.shop}"}
-    exec(
-        re.search(r"```python\n(.*?)```", (ROOT / "docs/durability.md").read_text(), re.S)[1], names
-    )
+    section = (ROOT / "docs/durability.md").read_text().partition("## Concurrency")[2]
+    exec(re.search(r"```python\n(.*?)```", section, re.S)[1], names)
     async with connect(agent, replay=True) as remote:
         task = await remote.send("tea")
         assert task.status.message.text == "Buy from Fast for 5?"
