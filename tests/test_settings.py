@@ -119,7 +119,7 @@ def test_a_password_is_in_no_error_and_no_repr():
 
 
 def test_the_reference_lists_every_setting_as_it_is_declared():
-    page = (Path(__file__).parents[1] / "docs" / "settings.md").read_text()
+    page = (Path(__file__).parents[1] / "docs/reference/settings.md").read_text()
     rows = re.findall(r"^\| `(--[\w-]+)[^|]*\| `(\w+)` \| `?(.*?)`? ?\| (.*) \|$", page, re.M)
     assert sorted(rows) == sorted(
         (each.flag, each.variable, each.shown_default, each.help)

@@ -57,5 +57,5 @@ async def test_bash_completes_commands_and_flags(depute):
 
 
 def test_the_manual_has_every_shared_option():
-    manual = (Path(__file__).parents[2] / "docs" / "cli.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/reference/cli.md").read_text()
     assert [each.flag for each in OPTIONS.values() if f"`{each.flag}" not in manual] == []

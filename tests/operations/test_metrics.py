@@ -102,7 +102,7 @@ async def test_the_gauges_show_what_the_store_holds(serve, any_store, inbox):
         return [metrics(each) for each in (*gauges, "queue_age_seconds")] == [0] * 5
 
     await eventually(is_idle)
-    manual = (Path(__file__).parents[2] / "docs" / "operations.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/reference/metrics.md").read_text()
     for each in metrics.samples:
         name = each.name.removesuffix("_bucket").removesuffix("_count").removesuffix("_sum")
         assert f"`{name}`" in manual
