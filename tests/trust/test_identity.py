@@ -177,7 +177,7 @@ def test_a_policy_that_cannot_work_is_explained(rules, reason):
 
 
 def test_the_vectors_in_the_manual_verify():
-    page = (Path(__file__).parents[2] / "docs" / "identity.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/identity-format.md").read_text()
     vectors = dict(re.findall(r"^(issuer|certificate|list|binding): +(\S+)$", page, re.M))
     (issuer,) = read_keys(vectors["issuer"])
     certificate, revoked = (

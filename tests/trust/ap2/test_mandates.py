@@ -280,7 +280,8 @@ async def test_the_docs_purchase_runs(tmp_path, monkeypatch):
 
 
 async def test_the_docs_vector_holds():
-    vector = json.loads(re.findall(r"```json\n(.*?)```", DOC.read_text(), re.DOTALL)[-1])
+    page = (DOC.parent / "reference/payments-format.md").read_text()
+    vector = json.loads(re.findall(r"```json\n(.*?)```", page, re.DOTALL)[-1])
     bill = ap2.Bill("tx", ap2.Merchant("shop", "Shop"), ap2.Amount(1250, "EUR"), ("oc",))
     people = Trust(keys=vector["person"])
     options = {"bill": bill, "audience": "psp", "at": vector["at"]}

@@ -22,7 +22,7 @@ ROOT = Path(__file__).parents[3]
 
 
 def test_the_documented_vector_is_what_depute_writes_and_reads_and_plain_ed25519_verifies():
-    page = (ROOT / "docs/authority.md").read_text().partition("### Test vector")[2]
+    page = (ROOT / "docs/reference/authority-format.md").read_text().partition("## Test vector")[2]
     claims, token = re.findall(r"```\w+\n(.*?)```", page, re.DOTALL)
     chain = held(token)
     assert f"`{chain.last.id}`" in page

@@ -30,7 +30,7 @@ from tests.support.receipts import (
 )
 from tests.support.signing import key, public, saved
 
-DOC = Path(__file__).parents[3] / "docs" / "receipts.md"
+DOC = Path(__file__).parents[3] / "docs/reference/receipts-format.md"
 
 
 @pytest.mark.parametrize("version", ["1.0", "0.3"])

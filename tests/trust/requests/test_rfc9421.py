@@ -144,7 +144,7 @@ def test_the_digests():
 
 
 def test_the_vectors_in_the_docs(monkeypatch):
-    page = (Path(__file__).parents[3] / "docs/signed-requests.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/reference/signed-requests-format.md").read_text()
     monkeypatch.setattr("time.time", lambda: 1767225600)
     monkeypatch.setattr("secrets.token_urlsafe", lambda size: "example")
     signer = Signer(ED25519, card="https://caller.example")

@@ -15,7 +15,7 @@ from depute.trust.sealed.frames import Frames, from_text
 from depute.trust.sealed.ratchet import Party
 from depute.trust.sealed.webhooks import webhook_key
 
-PAGE = (Path(__file__).parents[3] / "docs" / "sealed.md").read_text("utf-8")
+PAGE = (Path(__file__).parents[3] / "docs/reference/sealed-format.md").read_text("utf-8")
 VECTORS = {
     name: from_text(value) for name, value in re.findall(r"^(\w+) +([\w-]{43,})$", PAGE, re.M)
 }
