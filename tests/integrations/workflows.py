@@ -117,7 +117,7 @@ class Failing:
 
 @workflow.defn
 class Foreign:
-    """Uses only what docs/reference/temporal-format.md tells the authors of workflows in other languages."""
+    """Uses only what docs/reference/temporal-format.md tells authors in other languages."""
 
     size = None
 

@@ -32,7 +32,7 @@ from depute.protocol.errors import (
     TooLargeError,
     UnavailableError,
 )
-from depute.protocol.extensions import RESUME, activate
+from depute.protocol.extensions import RESUME
 from depute.protocol.model import Model
 from depute.protocol.validation import activate
 from depute.protocol.versions import EXTENSION_HEADERS, VERSIONS, check_version

@@ -1,4 +1,7 @@
-"""Signed lists of revoked ids, and whether an id is on one. `docs/reference/identity-format.md` has the format."""
+"""Signed lists of revoked ids, and whether an id is on one.
+
+`docs/reference/identity-format.md` has the format.
+"""
 
 import asyncio
 import json

@@ -1,1 +1,4 @@
-"""Delegated authority: chains of links that only narrow. `docs/reference/authority-format.md` has the format."""
+"""Delegated authority: chains of links that only narrow.
+
+`docs/reference/authority-format.md` has the format.
+"""

@@ -1,1 +1,4 @@
-"""Who holds the key that signed a card. `docs/reference/identity-format.md` has the rules and the formats."""
+"""Who holds the key that signed a card.
+
+`docs/reference/identity-format.md` has the rules and the formats.
+"""

@@ -1,1 +1,4 @@
-"""Signed receipts of ended tasks, and their hash chain. `docs/reference/receipts-format.md` specifies both."""
+"""Signed receipts of ended tasks, and their hash chain.
+
+`docs/reference/receipts-format.md` specifies both.
+"""

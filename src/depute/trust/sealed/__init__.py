@@ -1,4 +1,4 @@
-"""Sealed messages: the cryptography and the formats that `docs/reference/sealed-format.md` specifies."""
+"""Sealed messages: the cryptography and formats of `docs/reference/sealed-format.md`."""
 
 from contextvars import ContextVar
 
