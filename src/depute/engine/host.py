@@ -16,11 +16,11 @@ from depute.protocol.model import Message
 from depute.settings import Settings
 from depute.store.interface import Store
 from depute.store.keys import Keyring
-from depute.store.liveness import Liveness
 
 if TYPE_CHECKING:
     from depute.engine.receipts import Receipts
     from depute.engine.skills import Skill
+    from depute.store.liveness import Liveness
     from depute.trust import Signer
     from depute.trust.authority.judge import Judge
 
@@ -40,7 +40,7 @@ class Host:
     # The agent's address on loopback, for when the settings have no `url`; empty if it has none.
     local_url: Callable[[], str]
     store: Store
-    liveness: Liveness
+    liveness: "Liveness"
     keys: Keyring
     feeds: Feeds
     outbound: Outbound
