@@ -282,7 +282,7 @@ async def test_a_lease_lasts_while_it_is_renewed_and_then_its_holder_is_fenced_o
     assert await orphans(store) == []
     for task in "dropped", "kept":
         found = await until(lambda: orphans(store))
-        assert (found, await claim(store)) == ([(task, "s", first.holder.id, 1)], [])
+        assert (found, await claim(store)) == ([(task, "s", first.holder.id, 1, *SCOPE[1:])], [])
         (row,) = await store.claim_orphans(found)
         assert (row.id, row.epoch, row.deaths) == (task, 2, 1)
         assert await first.write(entry(task, fence=Fence(1, 1))) is None

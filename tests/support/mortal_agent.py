@@ -133,3 +133,16 @@ def stuck(text: str) -> None:
 async def echo(text: str) -> str:
     """Repeat the message."""
     return text
+
+
+@agent.skill
+async def sudden(text: str) -> None:
+    """Kill the server before the first await."""
+    note(text, "sudden=started")
+    os._exit(1)
+
+
+@agent.skill(direct=True)
+async def fatal(text: str) -> str:
+    """Kill the server, with no task."""
+    os._exit(1)

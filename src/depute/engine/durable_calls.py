@@ -110,7 +110,7 @@ async def _end(run: Run, call: DurableCall) -> None:
         await admit(run, call)
     if call.record and not call.is_stand_in:
         run.stamp(call.record)
-        run.output.seal()
+        run.output.make_final()
     if turn := run.order.end(call, "ended"):
         call.is_idle = True
         await turn

@@ -22,11 +22,11 @@ _BEAT_SECONDS = 0.1
 _LATE_SECONDS = 0.15
 # The loop has caught up when so many in a row are not.
 _CAUGHT_UP_BEATS = 5
-# A burst passes. Only after this much work without catching up is there a ration,
+# A burst passes. Only after this much work without catching up is there a budget,
 _BURST_SECONDS = 1.0
 # and at first it is as much new work as takes this long.
-_FIRST_RATION_SECONDS = 0.5
-_MIN_FIRST_RATION = 32
+_FIRST_BUDGET_SECONDS = 0.5
+_MIN_FIRST_BUDGET = 32
 _CALM_BEATS = 20
 
 # Smaller ones are bounded by the number of connections, and get through a flood of large ones.
@@ -35,17 +35,18 @@ SMALL_BYTES = 64 * 1024
 # A task is counted twice between its first commit and the news of that, which is soon over.
 _DOUBT_SECONDS, _AGAIN_SECONDS = 0.5, 0.01
 
-MAX_REMARKS = 256
+MAX_UNASKED = 256
 
 
 class LoadShedder:
-    """A loop that computes fills no queue: requests wait unread, and `max_queued` is never met.
+    """When the event loop falls behind, admits fewer new tasks and refuses the rest.
 
-    So a timer beats, and when it keeps coming late, each beat gets a ration of new work.
+    `max_queued` cannot do that, since requests to a busy loop wait unread, and fill no queue. So a
+    timer measures how long the loop takes, and each of its beats gets a budget of new work.
     """
 
     def __init__(self) -> None:
-        self._ration = math.inf
+        self._budget = math.inf
         self._asked = self._timely = 0
         # Since the loop last caught up.
         self._spent, self._taken = 0.0, 0
@@ -54,7 +55,7 @@ class LoadShedder:
 
     def admit(self) -> None:
         self._asked += 1
-        if self._asked > self._ration:
+        if self._asked > self._budget:
             raise UnavailableError("The agent is busy: it has no time for more. Try again later.")
 
     @contextlib.contextmanager
@@ -76,29 +77,29 @@ class LoadShedder:
             timer.cancel()
 
     def _watch(self, took: float) -> None:
-        if self._asked > self._ration:
+        if self._asked > self._budget:
             log.warning("Requests come faster than they can be served; refusing some new work.")
-            self._ration *= _LATE_SECONDS / _FIRST_RATION_SECONDS
+            self._budget *= _LATE_SECONDS / _FIRST_BUDGET_SECONDS
             self._spent, self._taken, self._wary = 0.0, 0, _CALM_BEATS
             return
         self._timely = self._timely + 1 if took < _LATE_SECONDS else 0
         if self._timely >= _CAUGHT_UP_BEATS:
-            self._spent, self._taken, self._ration = 0.0, 0, math.inf
+            self._spent, self._taken, self._budget = 0.0, 0, math.inf
         self._spent, self._taken = self._spent + took, self._taken + self._asked
         if self._spent > _BURST_SECONDS:
             rate = self._taken / self._spent
-            self._ration = max(_MIN_FIRST_RATION, rate * _FIRST_RATION_SECONDS)
+            self._budget = max(_MIN_FIRST_BUDGET, rate * _FIRST_BUDGET_SECONDS)
 
     def _adjust(self, took: float) -> None:
-        has_refused = self._asked > self._ration
+        has_refused = self._asked > self._budget
         if took > _LATE_SECONDS:
-            self._ration = max(1, self._ration * 0.8)
+            self._budget = max(1, self._budget * 0.8)
         elif has_refused:
-            self._ration = self._ration * 1.1 + 1
+            self._budget = self._budget * 1.1 + 1
         self._wary = _CALM_BEATS if has_refused else self._wary - 1
         if not self._wary:
             log.warning("The overload is over.")
-            self._ration = math.inf
+            self._budget = math.inf
 
 
 class MemoryBudget:
@@ -176,9 +177,9 @@ class MessageLimit:
                 sizes += (
                     len(encode(it.message)) for _, it in page if it.message and not it.answers
                 )
-            if len(sizes) > MAX_REMARKS or (len(sizes) > 1 and sum(sizes) > self._most_bytes):
+            if len(sizes) > MAX_UNASKED or (len(sizes) > 1 and sum(sizes) > self._most_bytes):
                 raise UnsupportedOperationError(
-                    f"A task takes at most {MAX_REMARKS} messages that it has not asked for, of "
+                    f"A task takes at most {MAX_UNASKED} messages that it has not asked for, of "
                     f"{self._most_bytes} bytes in all (max_body). Leave out taskId to begin a new "
                     "one."
                 )

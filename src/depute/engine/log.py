@@ -89,7 +89,7 @@ class Wake(Struct, omit_defaults=True):
     branch: str
     times: int = 1
     # How long a replay waits for it. 0 if nothing was seen to come of it.
-    patience: float = 0
+    max_wait: float = 0
     # Whether the branch then ended, or stopped for something other than a plain await.
     rests: bool = False
     # Which of the branch's open time-outs.

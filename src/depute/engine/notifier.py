@@ -100,14 +100,14 @@ class Subscription:
         if self._woken and not self._woken.done():
             self._woken.set_result(None)
 
-    async def read(self, patience: float) -> list[tuple[int, Entry]]:
-        """The next entries, or none once `patience` seconds have passed."""
+    async def read(self, timeout: float) -> list[tuple[int, Entry]]:
+        """The next entries, or none once `timeout` seconds have passed."""
         if entries := await self._take():
             return entries
         if not (self._behind or self._next or self._failure):
             loop = asyncio.get_running_loop()
             self._woken = loop.create_future()
-            timer = loop.call_later(patience, self._wake)
+            timer = loop.call_later(timeout, self._wake)
             try:
                 await self._woken
             finally:

@@ -65,7 +65,7 @@ class Output:
         self._writer = writer
         self._recorded = recorded
         self._uses: dict[str, int] = {}
-        self._unsealed: set[str] = set()
+        self._not_final: set[str] = set()
         self._unnamed: dict[str, int] = {}
         # For each asyncio task but the main one, the last durable call that it made.
         self._branches: dict[asyncio.Task[Any] | None, Key] = {}
@@ -161,7 +161,7 @@ class Output:
         if self._is_holding:
             self._held.append(_Held(channel, send, is_doubtful))
         else:
-            self._unsealed.add(channel)
+            self._not_final.add(channel)
             send()
 
     def _send_progress(self, parts: list[Part]) -> None:
@@ -213,7 +213,7 @@ class Output:
         """Send what has been held, for the run is going on from here."""
         held, self._held = self._held, []
         for channel, send, _ in held:
-            self._unsealed.add(channel)
+            self._not_final.add(channel)
             send()
 
     def caught_up(self) -> None:
@@ -224,12 +224,12 @@ class Output:
             if channel.startswith(_PROGRESS) and self._uses.get(channel, uses) < uses:
                 self._uses[channel] = uses
 
-    def unsealed(self) -> dict[str, int]:
+    def not_final(self) -> dict[str, int]:
         """What the next record makes final."""
-        return {channel: self._uses[channel] for channel in self._unsealed}
+        return {channel: self._uses[channel] for channel in self._not_final}
 
-    def seal(self) -> None:
-        self._unsealed.clear()
+    def make_final(self) -> None:
+        self._not_final.clear()
 
     # Taking output back.
 

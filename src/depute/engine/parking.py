@@ -32,7 +32,7 @@ class Wait:
     question: Message | None = None
     state: TaskState = TaskState.INPUT_REQUIRED
     # Seconds that the question may stay open, counted from when it is first put.
-    patience: float | None = None
+    timeout: float | None = None
     # If given, the wait also ends once the task has had more signals than this.
     signals: int | None = None
     over: "asyncio.Future[None]" = field(
@@ -191,8 +191,8 @@ def check_no_deadline(wait: Wait, order: Order, recorded: ReplayState) -> bool:
 
 def question_record(wait: Wait, now: float) -> Record:
     assert wait.question
-    if wait.until is None and wait.patience is not None:
-        wait.until = now + wait.patience
+    if wait.until is None and wait.timeout is not None:
+        wait.until = now + wait.timeout
     return Record(key=wait.key, at=now, value=wait.question.message_id, until=wait.until)
 
 

@@ -1,14 +1,16 @@
 """Finds the tasks that a crash has left, and which of them, if any, caused it.
 
 A task that has been through one crash simply runs again. After a second with no new record it is a
-suspect, and each process runs one batch of suspects at a time: first all of one skill's, and after
-each further crash a quarter of those that were in it. A new record clears a suspect.
+suspect, and each process runs one batch of suspects at a time: first all of one skill's, or one
+caller's if there are few, and after each further crash a quarter of those that were in it. A new
+record clears a suspect.
 
 A batch of one is put in isolation: for a moment nothing else starts. Only a crash before anything
 else has started is a strike against it. A task that was running already can cause two strikes
 before it is a suspect itself, so the third is proof.
 """
 
+import hashlib
 import math
 import time
 from collections import defaultdict
@@ -20,6 +22,7 @@ from depute.engine.errors import log
 from depute.engine.runtime import Runtime
 from depute.store.interface import Orphan, Row
 from depute.store.key_value import Item
+from depute.store.leases import process_of
 
 SUSPECT_CRASHES = 2
 MAX_STRIKES = 3
@@ -31,6 +34,9 @@ _ISOLATION_SECONDS, _MAX_ISOLATION_SECONDS = 2.0, 60.0
 # How long the next batch waits for one that is still in its steps. Each crash makes it four times
 # as long, so that in the end it outlasts the time that the culprit takes to crash.
 _BATCH_SECONDS = 30.0
+_MAX_CALLERS_APART = 8
+# For this long after a crash, a new task is stored before its skill starts.
+_WARY_SECONDS = 600.0
 _KEPT_SECONDS = 30 * 86400
 
 LOOK_SECONDS = 0.25
@@ -107,12 +113,13 @@ class Suspects:
             groups[each.skill, each.crashes].append(each)
         # The smallest group is the quickest to settle, and has the culprit if it was just split.
         group = min(groups, key=lambda it: (len(groups[it]), it[1]))
-        size, further_crashes = len(groups[group]), group[1] - SUSPECT_CRASHES
-        if self._last and self._last[0] == group:
+        members, further_crashes = _of_one_caller(groups[group]), group[1] - SUSPECT_CRASHES
+        size, is_whole = len(members), len(members) == len(groups[group])
+        if is_whole and self._last and self._last[0] == group:
             size = 2 * self._last[1]  # since that many did no harm
-        elif further_crashes:
+        elif is_whole and further_crashes:
             size = math.ceil(size / 4)
-        self._batch, self._last = groups[group][:size], (group, size)
+        self._batch, self._last = members[:size], (group, size) if is_whole else None
         self._next_batch_at = time.monotonic() + _BATCH_SECONDS * 4**further_crashes
 
     async def _isolate(self, row: Row) -> None:
@@ -145,6 +152,14 @@ class Suspects:
         return strikes.count
 
 
+def _of_one_caller(suspects: list[Orphan]) -> list[Orphan]:
+    """Those of the caller that has fewest, or all of them if they are many callers'."""
+    by_caller: dict[tuple[str, str], list[Orphan]] = defaultdict(list)
+    for each in suspects:
+        by_caller[each.tenant, each.caller].append(each)
+    return min(by_caller.values(), key=len) if len(by_caller) <= _MAX_CALLERS_APART else suspects
+
+
 class Recovery:
     def __init__(self, runtime: Runtime, suspects: Suspects, on_find: Callable[[], None]) -> None:
         self._runtime = runtime
@@ -153,30 +168,58 @@ class Recovery:
         self._orphans: list[Orphan] = []
         self._suspected: list[Orphan] = []
         self._late: set[str] = set()
+        self._wary_until = self._ask_at = 0.0
         self._look_at = 0.0
         # The agent's clock less the monotonic one. At first, by the time of the store's last write.
         self._offset = runtime.store.written_at - time.monotonic()
+
+    @property
+    def is_wary(self) -> bool:
+        """Whether a server has crashed lately. A task that did it before its first commit left no
+        trace, and its caller's retry must not do the same.
+        """
+        return time.monotonic() < self._wary_until
 
     async def look(self) -> None:
         runtime, began = self._runtime, time.monotonic()
         if began < self._look_at:
             return
         await self._follow_clock()
-        for dead in runtime.liveness.look():
+        for dead in (died := runtime.liveness.look()):
             await runtime.store.end_leases(runtime.agent_id, dead)
             runtime.liveness.forget(dead)
         found = await runtime.store.orphans(runtime.agent_id, runtime.skills)
         # A server that is alive keeps its tasks, however late it is in renewing their leases.
         alive = set(filter(runtime.liveness.is_alive, {each.holder for each in found}))
         for each in (each for each in found if each.holder in alive - self._late):
-            log.warning("The lease of task %s has run out, but its server is alive.", each.id)
+            log.warning(
+                "The lease of task %s has run out, but its server is alive. If that is stuck, kill "
+                "the process %s, and the task goes on elsewhere.",
+                *(each.id, process_of(each.holder)),
+            )
         self._late, found = alive, [each for each in found if each.holder not in alive]
         self._orphans = [each for each in found if each.crashes < SUSPECT_CRASHES]
         self._suspected = [each for each in found if each.crashes >= SUSPECT_CRASHES]
+        await self._share_news_of_crash(bool(died or found))
         took = time.monotonic() - began
         self._look_at = began + min(took / _MAX_SHARE_OF_TIME, _MAX_REST_SECONDS)
         if found:
             self._on_find()
+
+    async def _share_news_of_crash(self, has_seen_one: bool) -> None:
+        """Through the store, since only one server sees a crash, and it may be the next to die."""
+        runtime, now = self._runtime, time.monotonic()
+        is_news = has_seen_one and self._wary_until - now < _WARY_SECONDS / 2
+        if not is_news and now < self._ask_at:
+            return
+        self._ask_at = now + 4 * LOOK_SECONDS
+        name = f"crashed/{hashlib.sha256(runtime.agent_id.encode()).hexdigest()}"
+        item = await runtime.store.key_values.get(name)
+        if is_news:
+            item = Item(name, b"", item.version if item else "", runtime.clock() + _WARY_SECONDS)
+            await runtime.store.key_values.put(item)
+        if item and item.expires:
+            self._wary_until = now + min(item.expires - runtime.clock(), _WARY_SECONDS)
 
     async def _follow_clock(self) -> None:
         """What was due before the clock went back must not wait for it to get there again."""

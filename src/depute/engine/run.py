@@ -56,6 +56,7 @@ class Run:
         resume: bool,
         timeout: float | None,
         follows_crash: bool = False,
+        commits_first: bool = False,
     ) -> None:
         # Whether the last run ended in a crash, and so may have begun steps that have no record.
         self.follows_crash = follows_crash
@@ -76,6 +77,7 @@ class Run:
         self.failure: tuple[str, str] | None = None
         self._wake_by = math.inf
         self._resume = resume
+        self._commits_first = commits_first or not resume
         self._timeout = timeout
         # The extensions that have yet to be told of the end, before the lease is released.
         self._owed_release = runtime.extensions.of_releases
@@ -270,7 +272,7 @@ class Run:
     # The skill's life.
 
     def begin(self) -> "asyncio.Future[None] | None":
-        """Come here before the skill. Gives a commit to wait for, if it must never run twice."""
+        """Come here before the skill. Gives a commit to wait for, if its start must be on disk."""
         self._has_started = True
         self.check()
         if self.writer.ended:
@@ -279,7 +281,7 @@ class Run:
             self._watch_time()
         if self.writer.status.state is TaskState.SUBMITTED:
             self.writer.set_state(TaskState.WORKING)
-        return None if self._resume else self.writer.flush()
+        return self.writer.flush() if self._commits_first else None
 
     def finish(self, error: BaseException | None) -> None:
         """The skill has returned, or raised `error`."""
@@ -510,13 +512,13 @@ class Run:
 
     def stamp(self, record: Record) -> None:
         """Have a record make the output so far final."""
-        record.sent = self.output.unsealed()
+        record.sent = self.output.not_final()
         record.ran = round(self.recorded.ran + self.activity.ran, 3)
 
     def log(self, record: Record) -> None:
         """Queue a record that does not end its call."""
         self.stamp(record)
-        self.output.seal()
+        self.output.make_final()
         self.order.log("other", None, record)
 
     async def force_replay(self) -> None:

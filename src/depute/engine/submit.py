@@ -48,6 +48,12 @@ from depute.skills.skill import Skill
 from depute.store.interface import Change, NewTask, Row, Scope, Segment, Store
 
 _canonical = msgspec.json.Encoder(order="deterministic").encode
+# Those that Swagger UI and much documentation show, and that people therefore send.
+_SAMPLE_UUIDS = (
+    "3fa85f64-5717-4562-b3fc-2c963f66afa6",
+    "550e8400-e29b-41d4-a716-446655440000",
+    "f47ac10b-58cc-4372-a567-0e02b2c3d479",
+)
 
 
 class Accepted(msgspec.Struct):
@@ -195,6 +201,7 @@ class Submitter:
         self._direct_calls += 1
         try:
             async with self._direct_places:
+                await self._worker.wait_out_isolation()
                 return await answer_directly(runtime, skill, scope, message, origin, arguments)
         finally:
             self._direct_calls -= 1
@@ -309,7 +316,7 @@ async def cancel(
 
 def check_anonymous_context(context_id: str, field: str) -> None:
     """Anonymous callers are one identity, so only a context's id keeps it from the others."""
-    if not is_unguessable(context_id):
+    if not is_unguessable(context_id) or context_id.lower() in _SAMPLE_UUIDS:
         raise InvalidParamsError(
             f"{field}: {quoted(context_id)} could be another caller's too, because anonymous "
             "callers cannot be told apart. Use a random UUID (version 4 or 7), or the id that the "

@@ -24,11 +24,11 @@ class CallerSubscription(Subscription):
 
     async def next_entries(self) -> list[tuple[int, Entry]]:
         """The next entries, or none after a while. Past a paused task's last, it raises."""
-        patience = self._runtime.settings.keep_alive
+        timeout = self._runtime.settings.keep_alive
         if self._may_be_paused:
             await self._check()
         entries = await self.read(
-            min(patience, ANNOUNCE_SECONDS) if self._may_be_paused else patience
+            min(timeout, ANNOUNCE_SECONDS) if self._may_be_paused else timeout
         )
         for _, entry in entries:
             if entry.paused:

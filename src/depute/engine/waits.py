@@ -57,7 +57,7 @@ async def ask(
     refused, until = None, None
     while True:
         message = asked.message(run.writer.subject, refused)
-        wait = Wait(call=call, key=key, until=until, question=message, patience=timeout)
+        wait = Wait(call=call, key=key, until=until, question=message, timeout=timeout)
         answer = await _answer_to(run, wait)
         if answer is None:
             raise TimeoutError(f"No answer came to {key.name!r} within {timeout} s")

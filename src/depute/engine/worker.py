@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import math
 import time
 from collections.abc import Coroutine
@@ -110,13 +111,9 @@ class Worker:
         if dumped := record_input(skill, arguments):
             kept, secret = storage.keep_input(runtime, task.id, dumped, task.history[0])
         opening = Opening(new, entries, message_key, [Entry(input=kept)] if kept else [], secret)
-        if self._reserved and len(self.held) + self._reserved >= settings.max_running:
-            # A place that the claim leaves free must not be missed.
-            async with self._claiming:
-                pass
-        if self._suspects.has_isolated and not self._suspects.blocks_others:
-            async with self._claiming:
-                await self._suspects.end_isolation()
+        may_be_full = self._reserved and len(self.held) + self._reserved >= settings.max_running
+        if may_be_full or self._recovery.is_wary or self._suspects.has_isolated:
+            await self._after_claim()
         full = len(self.held) + self._reserved >= settings.max_running
         if full or self._suspects.has_isolated or (self._backlog and settings.max_queued):
             return await self._queue(task.id, opening)
@@ -125,7 +122,15 @@ class Worker:
         if writer.size > SMALL_BYTES:  # a run keeps its message after the request has ended
             self._memory.hold(task.id, writer.size)
         recorded = ReplayState(task.history[0], entries[-1].origin)
-        run = Run(runtime, writer, recorded, skill, resume=skill.resume, timeout=skill.timeout)
+        run = Run(
+            runtime,
+            writer,
+            recorded,
+            skill,
+            resume=skill.resume,
+            timeout=skill.timeout,
+            commits_first=self._recovery.is_wary,
+        )
         # The run has an asyncio task of its own, so that a caller who hangs up cancels nothing.
         self._supervise(
             task.id, run, self._execute(run, skill, new.scope, new.created_at, arguments)
@@ -151,6 +156,20 @@ class Worker:
         self._backlog = True
         self._poller.wake()
         return None if seq is None else Segment(seq, change.entries)
+
+    async def _after_claim(self) -> None:
+        """Wait for a claim under way, which may leave a place free, or isolate a suspect."""
+        async with self._claiming:
+            if not self._suspects.blocks_others:
+                await self._suspects.end_isolation()
+
+    async def wait_out_isolation(self) -> None:
+        """Come here before a direct call, since a crash in one must not count against a suspect."""
+        if self._recovery.is_wary:
+            await self._after_claim()
+        while self._suspects.has_isolated:
+            await asyncio.sleep(_POLL_SECONDS)
+            await self._after_claim()
 
     def busy(self) -> UnavailableError:
         settings = self._runtime.settings
@@ -379,7 +398,8 @@ class Worker:
 
 def _log_takeover(row: Row, recorded: ReplayState, failure: str) -> None:
     last = next(reversed(recorded.records), None)
-    log.warning(
+    log.log(
+        logging.ERROR if failure else logging.WARNING,
         "Task %s of the skill %r is taken over after a crash (%d in a row), %s.%s",
         *(row.id, row.skill, row.crashes),
         f"with its last record that of the {describe(last)}" if last else "before its first record",

@@ -8,7 +8,9 @@ from depute.protocol.errors import PermissionDeniedError, quoted
 from depute.settings import Settings
 
 _HOST = re.compile(r"(?:https?://)?(?:\[([^\]]*)\]|([^:]*))(?::\d*)?")
-_PROXY_HEADER = re.compile(rb"via|x-real-ip|forwarded.*|x-forwarded-.*")
+_PROXY_HEADER = re.compile(
+    rb"via|cdn-loop|x-real-ip|.*forwarded.*|.*-(client|connecting)-ip|x-envoy-.*|tailscale-.*"
+)
 
 
 def check_address(
@@ -32,7 +34,7 @@ def check_address(
         return
     raise PermissionDeniedError(
         f"This agent has no authentication, so it answers only {problem}. "
-        "Its owner can give it auth=, or lift that with --allow-anonymous."
+        "Its owner can give it auth=, or lift that with --allow-anonymous (allow_anonymous=True)."
     )
 
 

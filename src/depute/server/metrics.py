@@ -71,7 +71,7 @@ def _counted(readings: Sequence[_Reading]) -> list[Metric]:
         "depute_tasks_ended", "Tasks that this server has ended.", labels=["agent", "state"]
     )
     takeovers = CounterMetricFamily(
-        "depute_takeovers", "Tasks taken from a runner whose lease ran out.", labels=["agent"]
+        "depute_takeovers", "Tasks taken from a server whose lease ran out.", labels=["agent"]
     )
     for agent, totals, _ in readings:
         for (binding, operation, outcome), cell in counters.REQUESTS.items():
@@ -97,7 +97,7 @@ def _buckets(counts: list[float]) -> list[tuple[str, float]]:
 _GAUGES = {
     "depute_tasks_running": ("running", "Tasks under a live lease."),
     "depute_tasks_paused": ("paused", "Tasks that wait for their operator, or for their skill."),
-    "depute_queue_depth": ("queued", "Tasks that are due, and wait for a runner."),
+    "depute_queue_depth": ("queued", "Tasks that are due, and wait for a server."),
     "depute_queue_age_seconds": ("queue_age", "How long the first of those has been due."),
     "depute_webhook_backlog": ("webhooks_owed", "Webhooks with updates yet to be delivered."),
     "depute_webhooks_given_up": ("webhooks_given_up", "Webhooks that were given up."),

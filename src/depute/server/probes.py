@@ -21,7 +21,7 @@ class Readiness:
         self._stale_at = 0.0
 
     async def status(self) -> str:
-        """`READY`, or a word for why not, which tells a stranger nothing about the store."""
+        """`READY`, or a word for why not, which gives away nothing about the store."""
         if self._engine.worker.draining:
             return "draining"
         async with self._asking:

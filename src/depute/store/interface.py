@@ -60,6 +60,8 @@ class Orphan(NamedTuple):
     skill: str
     holder: str
     crashes: int
+    tenant: str
+    caller: str
 
 
 class Segment(NamedTuple):
@@ -216,7 +218,7 @@ class Store(Protocol):
     async def claim_orphans(self, orphans: list[Orphan]) -> list[Row]:
         """Lease those that are orphans still, at a new epoch. Each counts as a crash."""
 
-    async def end_leases(self, agent: str, runner: str) -> None:
+    async def end_leases(self, agent: str, holder: str) -> None:
         """Have a dead worker's leases on tasks and webhooks run out now."""
 
     async def bring_forward(self, agent: str, until: float, seconds: float) -> None:

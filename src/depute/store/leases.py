@@ -2,12 +2,13 @@
 
 import asyncio
 import logging
+import os
+import secrets
 import threading
 import time
 from collections.abc import Callable
 
 from depute.protocol.errors import UnavailableError
-from depute.protocol.ids import new_id
 
 log = logging.getLogger("depute.store")
 
@@ -18,7 +19,7 @@ class LeaseHolder:
     """The store renews the lease of a task from `hold` until `let_go`."""
 
     def __init__(self, lease: float, clock: Callable[[], float] = time.time) -> None:
-        self.id = new_id()
+        self.id = f"{os.getpid()}-{secrets.token_hex(12)}"
         self.lease = lease
         self.clock = clock
         self._tasks: set[str] = set()
@@ -32,6 +33,11 @@ class LeaseHolder:
     def tasks(self) -> list[str]:
         """Safe from any thread, since a set is copied in one step."""
         return list(self._tasks)
+
+
+def process_of(holder: str) -> str:
+    """The process id in a `LeaseHolder`'s id."""
+    return holder.partition("-")[0]
 
 
 class LeaseRenewer:

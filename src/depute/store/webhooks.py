@@ -99,7 +99,7 @@ class Webhooks(Protocol):
         """Commit progress. Gives the webhook as it now stands, if the lease is still held."""
 
     async def revive(self, keys: Collection[str]) -> None:
-        """Make failing and given-up deliveries due now, with their full patience."""
+        """Make failing and given-up deliveries due now, with their failures forgotten."""
 
     async def reseal(self, changes: Collection[tuple[str, str, str]]) -> None:
         """For each key, old text and new text: replace `sealed`, unless it has changed."""

@@ -8,7 +8,7 @@ from depute.engine.retention import sweep
 
 # Real seconds that a skip waits for a task to end or wait again. Its step may be one that the test
 # itself is holding up.
-_PATIENCE_SECONDS = 2.0
+_SETTLE_SECONDS = 2.0
 # A skill that polls for ever must not make a long skip take for ever too.
 _MAX_STOPS = 200
 
@@ -48,11 +48,11 @@ async def _next_timer(engine: Engine) -> float | None:
 
 
 async def _settle(engine: Engine, busy: set[str]) -> None:
-    """Take up what is due, and let it run. Tasks that outlast our patience are added to `busy`."""
+    """Claim what is due, and let it run. Tasks that take too long are added to `busy`."""
     worker = engine.worker
     for run in filter(None, worker.held.values()):
         run.activity.set_alarms(engine.runtime.clock())
-    give_up = time.monotonic() + _PATIENCE_SECONDS
+    give_up = time.monotonic() + _SETTLE_SECONDS
     while True:
         await asyncio.sleep(0.002)
         # What ends while a database server is being asked may leave something due that it missed.

@@ -87,7 +87,7 @@ async def _put_until_decided(
         while not (
             decision in recorded.notes or request.message_id in recorded.answers or has_expired()
         ):
-            wait = Wait(call=call, key=key, until=until, question=request, patience=timeout)
+            wait = Wait(call=call, key=key, until=until, question=request, timeout=timeout)
             wait.state, wait.signals = TaskState.AUTH_REQUIRED, recorded.signals
             await durable_calls.wait_for(run, wait)
             until = wait.until

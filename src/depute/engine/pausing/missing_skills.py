@@ -15,7 +15,7 @@ from depute.store.stats import count_without_skill
 _GRACE_SECONDS = 4 * ANNOUNCE_SECONDS
 # No index has the skill, so a count reads every waiting task. One that is slow is seldom repeated.
 _SLOW_COUNT_SECONDS = 0.1
-_COUNT_PATIENCE_SECONDS = 1.0
+_COUNT_TIMEOUT_SECONDS = 1.0
 
 
 class MissingSkills:
@@ -43,7 +43,7 @@ class MissingSkills:
             if time.monotonic() < self._count_again_at:
                 return self._count
             self._counting = asyncio.create_task(self._recount())
-        await asyncio.wait([self._counting], timeout=_COUNT_PATIENCE_SECONDS)
+        await asyncio.wait([self._counting], timeout=_COUNT_TIMEOUT_SECONDS)
         return self._count
 
     async def _recount(self) -> None:

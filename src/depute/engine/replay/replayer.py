@@ -157,7 +157,7 @@ class Replayer:
             return True
         is_timed = logged.key.kind == "step" and logged.code == self._code
         seconds = min(slot.took + 1, _MAX_CANCEL_SECONDS) if is_timed else 0
-        return self._waits_for_work(logged) or self._has_patience(seconds)
+        return self._waits_for_work(logged) or self._may_wait(seconds)
 
     def _end_earlier_wait(self, at: float) -> bool:
         """The first format has no event for the end of a wait, so that goes by the clock."""
@@ -222,7 +222,7 @@ class Replayer:
         if owner and owner not in self._given_up and branches.is_shared(owner):
             may_back_off = is_same_code and self._backoffs < _MAX_BACKOFFS
             seconds = self._shared_seconds if may_back_off else _SHARED_SECONDS
-            if self._has_patience(seconds if order.calls else math.inf):
+            if self._may_wait(seconds if order.calls else math.inf):
                 return True
             if may_back_off and owner.awaited.kind is Kind.LOCK:
                 # Its other branches may hold what another replay needs, and that one what it does.
@@ -234,12 +234,12 @@ class Replayer:
             return False
         order.wakes.release_next(working.__contains__)
         has_no_rival = not order.calls or (owner in working and is_same_code and logged.code)
-        if self._has_patience(math.inf if has_no_rival else _AT_WORK_SECONDS):
+        if self._may_wait(math.inf if has_no_rival else _AT_WORK_SECONDS):
             return True
         self._given_up |= working
         return False
 
-    def _has_patience(self, seconds: float) -> bool:
+    def _may_wait(self, seconds: float) -> bool:
         now = time.monotonic()
         self._since = self._since or now
         left = self._since + seconds - now

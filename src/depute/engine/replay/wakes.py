@@ -89,8 +89,8 @@ class Wakes:
         """A branch is about to go on."""
         if len(self._log) >= _MAX_WAKES:
             return
-        patience = round(2 * (time.monotonic() - self._since) + _SLACK_SECONDS, 1)
-        wake = Wake(branch.label, patience=patience)
+        max_wait = round(2 * (time.monotonic() - self._since) + _SLACK_SECONDS, 1)
+        wake = Wake(branch.label, max_wait=max_wait)
         if timeout:
             if timeout not in (timeouts := branch.timeouts()):
                 return
@@ -115,10 +115,10 @@ class Wakes:
         self._unjudged, wake = None, self._log[-1]
         if wake.rests or self._stirs > 1:
             return
-        wake.patience = 0
+        wake.max_wait = 0
         earlier = self._log[-2::-1] if len(self._log) > _MERGE_FROM else self._log[-2:-1]
         twin = next((each for each in earlier if each.branch == wake.branch), None)
-        if twin and not twin.patience:
+        if twin and not twin.max_wait:
             twin.times += 1
             self._log.pop()
 
@@ -153,8 +153,8 @@ class Wakes:
 
     def _begin(self, hint: Wake, branch: Branch) -> None:
         self._hint, self._rests, self._owed = hint, branch.rests, hint.times
-        self._give_up_at = time.monotonic() + hint.patience
-        if hint.patience and hint.timeout is None:
+        self._give_up_at = time.monotonic() + hint.max_wait
+        if hint.max_wait and hint.timeout is None:
             self._owed += self._skipped.pop(hint.branch, 0)
 
     def _wake(self, hint: Wake, branch: Branch) -> bool:
@@ -162,8 +162,8 @@ class Wakes:
         if is_done or not branch.is_at_work:
             return False
         is_ready = (branch, None) in self._waiting
-        if hint.patience:
-            if not self._has_patience():
+        if hint.max_wait:
+            if not self._may_wait():
                 return False
         else:
             delay = branch.awaited.delay
@@ -197,7 +197,7 @@ class Wakes:
         self._branches.watcher.unsettle()
         return True
 
-    def _has_patience(self) -> bool:
+    def _may_wait(self) -> bool:
         left = self._give_up_at - time.monotonic()
         self._branches.watcher.poke_in(left)
         return left > 0

@@ -115,7 +115,7 @@ class WebhookWorker:
         try:
             config = decrypt(self._runtime.keys, webhook)
         except (WrongKeyError, SetupError) as error:
-            # The fault is not the receiver's, so it uses up none of the patience.
+            # The fault is not the receiver's, so it does not count towards giving up.
             log.error("%s waits for its key. %s", _named(webhook), error)
             return Progress(webhook, clock() + _AWAIT_KEY_SECONDS)
         id = f"{webhook.key}_{position}"

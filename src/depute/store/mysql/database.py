@@ -15,7 +15,7 @@ from depute.protocol.errors import SetupError, UnavailableError
 from depute.store.interface import OutageError, RefusedError
 from depute.store.mysql import schema
 from depute.store.mysql.address import read_address
-from depute.store.mysql.session import PATIENCE, Session, code_of
+from depute.store.mysql.session import ANSWER_SECONDS, Session, code_of
 from depute.store.mysql.transaction import transaction
 from depute.store.sql.database import Rows, Statement, TakenError, Transaction, Values
 from depute.store.urls import shown
@@ -90,13 +90,13 @@ class MySqlDatabase:
             self._address = self._address.without_tls()
 
     async def read(self, statement: str, values: Values) -> Rows:
-        return await self.start(self._query(self._reading, (statement, values), PATIENCE))
+        return await self.start(self._query(self._reading, (statement, values), ANSWER_SECONDS))
 
     async def scan(self, statement: str, values: Values) -> Rows:
         return await self.start(self._query(self._scanning, (statement, values), _LONG_SECONDS))
 
-    async def _query(self, lane: asyncio.Semaphore, query: Statement, patience: float) -> Rows:
-        return await self._with_session(lane, lambda it: it.run(query, patience=patience))
+    async def _query(self, lane: asyncio.Semaphore, query: Statement, timeout: float) -> Rows:
+        return await self._with_session(lane, lambda it: it.run(query, timeout=timeout))
 
     async def write(self, *statements: Statement) -> Rows:
         return await self.start(self.transact(None, lambda _: list(statements)))
@@ -106,13 +106,13 @@ class MySqlDatabase:
 
     async def transact(self, lock: Statement | None, plan: Plan, *, long: bool = False) -> Rows:
         """A transaction in two round trips, of which `plan` makes the second. For `start`."""
-        patience = _LONG_SECONDS if long else PATIENCE
+        timeout = _LONG_SECONDS if long else ANSWER_SECONDS
 
         def attempt() -> Awaitable[Rows]:
             return self._with_session(
                 self._writing,
                 lambda it: it.run(*_BEGIN, *filter(None, [lock])),
-                lambda it, locked: it.run(*plan(locked), *_COMMIT, patience=patience),
+                lambda it, locked: it.run(*plan(locked), *_COMMIT, timeout=timeout),
             )
 
         for deadlocks in range(_MAX_DEADLOCKS):
@@ -129,7 +129,7 @@ class MySqlDatabase:
     ) -> Rows:
         """`first` must be harmless to repeat. `then` is not repeated: it may have committed."""
         try:
-            async with asyncio.timeout(PATIENCE):
+            async with asyncio.timeout(ANSWER_SECONDS):
                 await lane.acquire()
         except TimeoutError as error:
             raise self._explained(error) from None
@@ -169,7 +169,7 @@ class MySqlDatabase:
             self._last_failure = cause
             log.error("The store %s failed: %s.", self._name, cause)
         if _is_lost(error):
-            # A session that went silent would cost each of the next calls its patience.
+            # A session that went silent would cost each of the next calls its timeout.
             while self._idle:
                 self._idle.pop().abort()
             return OutageError("The task store cannot be reached. Try again later.")

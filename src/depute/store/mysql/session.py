@@ -13,7 +13,7 @@ from depute.store.mysql.address import Address
 from depute.store.sql.database import Dialect, Rows, Statement
 
 # Seconds for which a server may be silent before it is taken to be away.
-PATIENCE = 5.0
+ANSWER_SECONDS = 5.0
 _CONNECT_SECONDS = 3
 _SLOWEST_BYTES_A_SECOND = 2**20
 # A value within a statement is sent in hex. One above this size goes by itself, and as it is.
@@ -90,7 +90,7 @@ class Session:
             return await cls.open(address.without_tls())
         return session
 
-    async def run(self, *statements: Statement, patience: float | None = PATIENCE) -> Rows:
+    async def run(self, *statements: Statement, timeout: float | None = ANSWER_SECONDS) -> Rows:
         """Run statements until one fails. Gives the rows of the last one that is a query."""
         rows: Rows | None = None
         packet: list[str] = []
@@ -99,10 +99,10 @@ class Session:
             text = await self._spell(statement)
             length = self._checked(len(text.encode())) + 1
             if packet and size + length > self._most_bytes - _PACKET_MARGIN:
-                rows, packet, size = await self._send(";".join(packet), patience, rows), [], 0
+                rows, packet, size = await self._send(";".join(packet), timeout, rows), [], 0
             packet.append(text)
             size += length
-        return await self._send(";".join(packet), patience, rows)
+        return await self._send(";".join(packet), timeout, rows)
 
     async def _spell(self, statement: Statement) -> str:
         text, values = statement
@@ -128,7 +128,7 @@ class Session:
         self._variables += 1
         self.has_large_values = True
         name = f"@value{self._variables}"
-        async with asyncio.timeout(PATIENCE + len(value) / _SLOWEST_BYTES_A_SECOND):
+        async with asyncio.timeout(ANSWER_SECONDS + len(value) / _SLOWEST_BYTES_A_SECOND):
             setting = await self._connection.prepare(f"SET {name} = CAST(? AS BINARY)")
             await setting.execute([value])
             await setting.close()
@@ -142,11 +142,11 @@ class Session:
             )
         return size
 
-    async def _send(self, text: str, patience: float | None, rows: Rows | None = None) -> Rows:
-        if patience is not None:
-            patience += len(text) / _SLOWEST_BYTES_A_SECOND + self._variables
+    async def _send(self, text: str, timeout: float | None, rows: Rows | None = None) -> Rows:
+        if timeout is not None:
+            timeout += len(text) / _SLOWEST_BYTES_A_SECOND + self._variables
         cursor = self._connection.cursor()
-        async with asyncio.timeout(patience):
+        async with asyncio.timeout(timeout):
             await cursor.execute(text)
             while True:
                 if cursor.description:

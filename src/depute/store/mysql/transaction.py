@@ -49,6 +49,6 @@ class _Transaction:
 
     async def _run(self, statements: list[Statement]) -> Rows:
         try:
-            return await self._session.run(*statements, patience=None)
+            return await self._session.run(*statements, timeout=None)
         except (MySQLError, OSError) as error:
             raise self._explain(error) from None

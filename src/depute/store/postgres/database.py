@@ -58,7 +58,7 @@ class PostgresDatabase:
         self._idle: list[asyncpg.Connection] = []
         self._places = asyncio.Semaphore(_MAX_CONNECTIONS)
         self._scans = asyncio.Semaphore(_MAX_SCANS)
-        self._under_way: set[_Patience] = set()
+        self._under_way: set[_Deadline] = set()
         # While the database hangs, one call at a time waits for it, and the rest fail at once.
         self._hangs = False
         self._last_cause = ""
@@ -121,21 +121,21 @@ class PostgresDatabase:
     async def _try(self, work: Work[T], seconds: float) -> T:
         if self._hangs and self._under_way:
             raise TimeoutError
-        patience = _Patience(seconds)
-        self._under_way.add(patience)
+        deadline = _Deadline(seconds)
+        self._under_way.add(deadline)
         try:
-            async with patience.timeout, self._places:
+            async with deadline.timeout, self._places:
                 result = await self._use(work)
                 self._hangs, self._last_cause = False, ""
                 return result
         except TimeoutError:
             self._hangs = True
-            for other in self._under_way - {patience}:
+            for other in self._under_way - {deadline}:
                 other.end()
             raise
         finally:
-            patience.timer.cancel()
-            self._under_way.remove(patience)
+            deadline.timer.cancel()
+            self._under_way.remove(deadline)
 
     async def _use(self, work: Work[T]) -> T:
         while self._idle and self._idle[-1].is_closed():
@@ -184,7 +184,7 @@ async def _explained(call: Awaitable[T]) -> T:
         raise UnavailableError(f"The task store failed: {reason(error)}") from None
 
 
-class _Patience:
+class _Deadline:
     """A time-out counted in ticks, so that a blocked event loop is not blamed on the database."""
 
     def __init__(self, seconds: float) -> None:

@@ -49,7 +49,7 @@ TABLES = (
 )
 
 # What a server leaves in a store that it has only been started on.
-_SERVED_SKILLS = f"substr(name, 1, {len(PREFIX)}) = '{PREFIX}'"
+_SERVED_SKILLS = f"(substr(name, 1, {len(PREFIX)}) = '{PREFIX}' OR substr(name, 1, 8) = 'crashed/')"
 _RECOUNT = """
     INSERT INTO $counts (agent, state, tenant, caller, n)
     SELECT agent, state, tenant, caller, count(*) FROM $tasks GROUP BY agent, state, tenant, caller

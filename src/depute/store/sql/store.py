@@ -73,7 +73,7 @@ CLAIMABLE = """
 
 _LAPSED = "due <= $clock AND runner IS NOT NULL AND id NOT IN :held"
 _ORPHANS = f"""
-    SELECT id, skill, runner, deaths + 1 FROM $tasks $by_due
+    SELECT id, skill, runner, deaths + 1, tenant, caller FROM $tasks $by_due
     WHERE agent = :agent AND {_LAPSED} AND skill IN :skills ORDER BY due
 """
 _LOCK = "SELECT id FROM $tasks $by_id WHERE id IN :ids ORDER BY id $for_update"
@@ -227,8 +227,8 @@ class SqlStore(abc.ABC):
         ids, dead = [each.id for each in orphans], list({each.holder for each in orphans})
         return await self._claim_chosen(f"{_LAPSED} AND runner IN :dead", ids=ids, dead=dead)
 
-    async def end_leases(self, agent: str, runner: str) -> None:
-        values = {"agent": agent, "now": self.holder.clock(), "dead": runner}
+    async def end_leases(self, agent: str, holder: str) -> None:
+        values = {"agent": agent, "now": self.holder.clock(), "dead": holder}
         await self._move_due("runner = :dead AND due > $clock", "$clock", values)
 
     async def bring_forward(self, agent: str, until: float, seconds: float) -> None:
