@@ -12,7 +12,7 @@ from depute import Agent
 from depute.auth import Bearer, Caller, Signed
 from depute.cli.demo_agent import agent as demo
 from depute.server.multi_agent import MultiAgentApp
-from depute.testing.loopback import Loopback
+from depute.server.uvicorn.loopback import Loopback
 from tests.support.needs import tool
 from tests.support.processes import DEPUTE, Process
 from tests.support.scripted import chunk, scripted, status, task

@@ -7,8 +7,8 @@ from starlette.applications import Starlette
 
 from depute import A2AError, Client, Task, TaskState, TaskStatusUpdateEvent
 from depute.push import Receiver
+from depute.server.uvicorn.loopback import Loopback
 from depute.settings import Settings
-from depute.testing.loopback import Loopback
 from tests.interop.running import BINDINGS
 from tests.support.served import eventually
 

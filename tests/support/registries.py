@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import aiohttp
 
 from depute.registry import Registry, RegistryServer
-from depute.testing.loopback import Loopback
+from depute.server.uvicorn.loopback import Loopback
 
 
 def card(name, does, url="https://agents.example/", tags=("general",), modes=("text/plain",)):

@@ -7,7 +7,7 @@ import uuid
 
 import aiohttp
 
-from depute.testing.loopback import Loopback
+from depute.server.uvicorn.loopback import Loopback
 
 VERSION = {"A2A-Version": "1.0"}
 

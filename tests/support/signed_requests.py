@@ -8,7 +8,7 @@ import aiohttp
 from yarl import URL
 
 from depute import Agent, Context
-from depute.testing.loopback import Loopback
+from depute.server.uvicorn.loopback import Loopback
 from depute.trust import Signer
 from tests.support.served import message
 

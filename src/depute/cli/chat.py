@@ -9,13 +9,12 @@ from collections.abc import AsyncGenerator
 
 import click
 
-from depute.cli.calling.call import Call
 from depute.cli.calling.command import CallingCommand
 from depute.cli.calling.following import follow, relay
+from depute.cli.calling.invocation import Invocation
 from depute.cli.calling.parts import text_part
 from depute.cli.escapes import safe_line
-from depute.cli.page import Page
-from depute.cli.transcript import Transcript
+from depute.cli.output import Page, Transcript
 from depute.protocol.errors import (
     DeputeError,
     SetupError,
@@ -32,7 +31,7 @@ _KEYS = "/new starts afresh, Ctrl-C cancels a task, /quit or Ctrl-D leaves."
 @click.command(cls=CallingCommand)
 @click.option("--skill", metavar="ID", help="The skill to ask for.")
 @click.option("--question-id", metavar="ID", help="The question that the first line answers.")
-def chat(call: Call, skill: str | None, question_id: str | None) -> None:
+def chat(call: Invocation, skill: str | None, question_id: str | None) -> None:
     """Talk to an agent. The context, and a task that asks a question, carry over by themselves.
 
     Without a terminal, each line of standard input is sent as by `send --stream`.
@@ -54,7 +53,7 @@ def chat(call: Call, skill: str | None, question_id: str | None) -> None:
 class _Conversation:
     """Each turn connects anew, for no connection outlasts a person's pauses."""
 
-    def __init__(self, call: Call, skill: str | None, question_id: str | None) -> None:
+    def __init__(self, call: Invocation, skill: str | None, question_id: str | None) -> None:
         self._call = call
         self._skill = skill
         self.context_id = call.options.context_id
@@ -126,7 +125,7 @@ class _ChatPage(Page):
         pass
 
 
-def _interact(call: Call, conversation: _Conversation) -> None:
+def _interact(call: Invocation, conversation: _Conversation) -> None:
     with contextlib.suppress(ImportError):
         importlib.import_module("readline")  # which gives `input` editing and history
     page = _ChatPage()
@@ -150,7 +149,7 @@ def _interact(call: Call, conversation: _Conversation) -> None:
         Page().field("Resume", call.command("chat", *words))
 
 
-async def _name(call: Call) -> str:
+async def _name(call: Invocation) -> str:
     async with call.connect() as remote:
         return (await remote.card()).name
 
@@ -166,7 +165,7 @@ def _prompt(conversation: _Conversation) -> str:
         return "/quit"
 
 
-def _respond(call: Call, conversation: _Conversation, page: _ChatPage, line: str) -> None:
+def _respond(call: Invocation, conversation: _Conversation, page: _ChatPage, line: str) -> None:
     task = None
     if line == "/new":
         conversation.context_id = conversation.task_id = None

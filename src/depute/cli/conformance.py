@@ -7,8 +7,8 @@ import sys
 
 import click
 
-from depute.cli.calling.call import Call
 from depute.cli.calling.command import CallingCommand
+from depute.cli.calling.invocation import Invocation
 from depute.cli.calling.parts import read_parts
 from depute.cli.escapes import safe_line
 from depute.conformance import formats
@@ -52,7 +52,7 @@ class _WithJUnit(CallingCommand):
     help="How long to wait for one answer.",
 )
 async def conformance(
-    call: Call,
+    call: Invocation,
     read_only: bool,
     skill: str | None,
     push_url: str | None,
@@ -101,7 +101,7 @@ async def conformance(
         sys.exit(3)
 
 
-async def _report(call: Call, plan: Plan) -> Report:
+async def _report(call: Invocation, plan: Plan) -> Report:
     seconds = min(plan.patience, plan.budget)
     try:
         async with asyncio.timeout(seconds) as waiting, call.connect(card_only=True) as remote:
@@ -120,7 +120,7 @@ async def _report(call: Call, plan: Plan) -> Report:
         return Report("unknown", [FIELDS.result("card", "1.0", Violation(str(error)))])
 
 
-def _printable(report: Report, call: Call) -> Report:
+def _printable(report: Report, call: Invocation) -> Report:
     def clean(text: str) -> str:
         # XML has no way to write the last two code points of the first plane.
         return re.sub("[\ufffe\uffff]", "\ufffd", safe_line(call.redacted(text)))

@@ -8,10 +8,10 @@ import click
 import uvicorn
 from starlette.types import Scope
 
-from depute.cli.calling.call import Call
 from depute.cli.calling.command import CallingCommand
-from depute.cli.ports import listen_on
-from depute.cli.registry.calling import connect
+from depute.cli.calling.invocation import Invocation
+from depute.cli.launch.ports import listen_on
+from depute.cli.registry import connect
 from depute.client.registry import Registry
 from depute.server.console.asked import Action, Asked
 from depute.server.console.calls import Calls
@@ -49,7 +49,7 @@ from depute.trust.policy import Trust, is_url
     help="With -a, the registry's bearer token.  [DEPUTE_REGISTRY_TOKEN]",
 )
 async def console(
-    call: Call,
+    call: Invocation,
     port: int,
     jwks: tuple[str, ...],
     certifier: tuple[str, ...],
@@ -84,7 +84,7 @@ async def console(
 
 
 async def _for_agent(
-    call: Call, jwks: tuple[str, ...], certifiers: tuple[str, ...]
+    call: Invocation, jwks: tuple[str, ...], certifiers: tuple[str, ...]
 ) -> dict[str, Action]:
     keys = [each for each in jwks if not is_url(each)]
     issuers = list(filter(is_url, jwks))
@@ -98,7 +98,7 @@ async def _for_agent(
     return Calls(lambda scope: arguments, trust).actions()
 
 
-def _for_registry(call: Call, url: str, token: str | None) -> Action:
+def _for_registry(call: Invocation, url: str, token: str | None) -> Action:
     def registry(asked: Asked, scope: Scope) -> Registry:
         if call.options.agent_card:  # whose credentials are not the registry's to see
             return Registry(url, token=token, verify=call.verify)

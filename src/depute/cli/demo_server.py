@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from depute.cli.flags import flags
-from depute.cli.ports import listen
+from depute.cli.launch.ports import listen
 from depute.settings import SETTINGS, Settings
 
 _OFFERED = ("host", "port", "grpc_port", "url", "protocol", "allow_anonymous", "console_token")
@@ -15,8 +15,8 @@ _OFFERED = ("host", "port", "grpc_port", "url", "protocol", "allow_anonymous", "
 def demo_server(**given: Any) -> None:
     """Serve an agent that echoes, streams, asks, gives files and fails. It keeps nothing."""
     from depute.cli.demo_agent import agent
-    from depute.cli.greeting import local_host
-    from depute.cli.hosting import host
+    from depute.cli.launch.banner import local_host
+    from depute.server.uvicorn.server import run_server
 
     given |= {"store": "memory", "grace": "0"}
     with listen(Settings.load(**given)) as listener:
@@ -31,4 +31,4 @@ def demo_server(**given: Any) -> None:
             "  depute send --stream count 20",
             "  depute chat",
         ]
-        host(agent.app(**given), listener, lambda: click.echo("\n".join(lines)))
+        run_server(agent.app(**given), listener, lambda: click.echo("\n".join(lines)))

@@ -9,7 +9,7 @@ from urllib.parse import quote
 _CONTROLS = r"\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff"
 _IN_TEXT = re.compile(f"[{_CONTROLS}]")
 _IN_LINE = re.compile(rf"[\t\n{_CONTROLS}]")
-_TELLING = 12
+_PREFIX_LENGTH = 12
 
 HIDDEN = "***"
 
@@ -37,9 +37,9 @@ def redacted(text: str, secrets: Iterable[str]) -> str:
     forms = {form for s in secrets if s for form in (s, quote(s, safe=""), json.dumps(s)[1:-1])}
     for form in sorted(forms, key=len, reverse=True):
         pattern = re.escape(form)
-        if len(form) > _TELLING:
-            pattern += rf"|{re.escape(form[:_TELLING])}[^\s'\"]*"
-        elif len(form) < _TELLING / 2:  # which may well be a part of some word
+        if len(form) > _PREFIX_LENGTH:
+            pattern += rf"|{re.escape(form[:_PREFIX_LENGTH])}[^\s'\"]*"
+        elif len(form) < _PREFIX_LENGTH / 2:  # which may well be a part of some word
             pattern = rf"(?<!\w){pattern}(?!\w)"
         text = re.sub(pattern, HIDDEN, text)
     return text

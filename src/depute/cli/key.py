@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from depute.cli.groups import LazyGroup
-from depute.cli.stored import opened, serve_flags
+from depute.cli.store_access import opened, serve_flags
 from depute.protocol.errors import SetupError
 from depute.settings import Settings
 from depute.store.encryption import items, task_secrets

@@ -9,9 +9,8 @@ import click
 
 from depute.cli.calling.options import OPTIONS, TOKEN
 from depute.cli.flags import flags
-from depute.cli.page import Page
-from depute.cli.ports import listen_on
-from depute.cli.transcript import Transcript
+from depute.cli.launch.ports import listen_on
+from depute.cli.output import Page, Transcript
 from depute.protocol.model import (
     Event,
     StreamResponse,

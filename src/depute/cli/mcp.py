@@ -9,8 +9,8 @@ from urllib.parse import urlencode
 
 import click
 
-from depute.cli.calling.call import Call
 from depute.cli.calling.configuration import Configuration, configure
+from depute.cli.calling.invocation import Invocation
 from depute.cli.calling.options import OPTIONS
 from depute.protocol.errors import SetupError
 from depute.tracing.export import exporting
@@ -49,7 +49,7 @@ _SHARED = (
 def mcp(agents: tuple[str, ...], port: int | None, token: str | None, **flags: Any) -> None:
     """Serve agents' skills as MCP tools, one tool to a skill."""
     named: list[str | None] = [*dict.fromkeys(agents)] or [None]
-    calls = [Call(_configuration(flags | {"agent_card": agent})) for agent in named]
+    calls = [Invocation(_configuration(flags | {"agent_card": agent})) for agent in named]
     holders = [c for c in calls if c.options.bearer or c.options.api_key or c.options.svc_param]
     if len(holders) > 1:
         raise SetupError(
@@ -68,13 +68,13 @@ def _configuration(flags: dict[str, Any]) -> Configuration:
     return configure(flags | {"timeout": "0s", "output": "text"})
 
 
-def _redacted(calls: list[Call], text: str) -> str:
+def _redacted(calls: list[Invocation], text: str) -> str:
     for call in calls:
         text = call.redacted(text)
     return text
 
 
-async def _serve(calls: list[Call], port: int | None, token: str | None) -> None:
+async def _serve(calls: list[Invocation], port: int | None, token: str | None) -> None:
     from depute.integrations.mcp.server import Gateway
 
     async with contextlib.AsyncExitStack() as stack:

@@ -4,11 +4,11 @@ from typing import Any, get_args
 
 import click
 
-from depute.cli.calling.call import Call
 from depute.cli.calling.command import CallingCommand
 from depute.cli.calling.following import follow, report, settled
+from depute.cli.calling.invocation import Invocation
 from depute.cli.calling.parts import FLAGS, read_parts, text_part
-from depute.cli.task.push_config import check_offered, config_of, push_flags
+from depute.cli.task import check_offered, config_of, push_flags
 from depute.protocol.errors import SetupError
 from depute.protocol.model import Task
 from depute.protocol.structured_input import AnsweredBy
@@ -40,7 +40,7 @@ class _InOrder(CallingCommand):
 @click.option("--history", type=click.IntRange(0), metavar="N", help="Show the last N messages.")
 @push_flags("push-")
 async def send(
-    call: Call,
+    call: Invocation,
     words: tuple[str, ...],
     flags: list[tuple[str, str]],
     skill: str | None,

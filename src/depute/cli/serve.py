@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from depute.cli.flags import flags
-from depute.cli.ports import hold_grpc_port, listen
-from depute.cli.target import Target
+from depute.cli.launch.ports import hold_grpc_port, listen
+from depute.cli.launch.target import Target
 from depute.protocol.errors import SetupError
 from depute.settings import SETTINGS, Settings
 from depute.settings.kinds import COUNT, SWITCH, Kind, Setting
 
 if TYPE_CHECKING:
-    from depute.cli.serving import Plan
+    from depute.cli.launch.process import LaunchPlan
 
 
 def _one_of(metavar: str, *words: str) -> Kind:
@@ -48,7 +48,7 @@ def serve(sources: tuple[str, ...], **given: Any) -> None:
     Each flag has a variable, and wins over it. SIGTERM or Ctrl-C lets running work go on for the
     grace period and keeps the rest for the next start; a second signal exits at once.
     """
-    from depute.cli.serving import Plan, serve_with_workers
+    from depute.cli.launch.process import LaunchPlan, serve_with_workers
 
     workers, level, style, reload = (
         each.choose({each.name: given.pop(each.name)}) for each in OWN_SETTINGS
@@ -59,7 +59,7 @@ def serve(sources: tuple[str, ...], **given: Any) -> None:
     if workers > 1:
         _check_workers(settings, reload)
     with listen(settings) as listener, contextlib.ExitStack() as held:
-        plan = Plan(targets, given, str(level), str(style), listener)
+        plan = LaunchPlan(targets, given, str(level), str(style), listener)
         if workers > 1:
             ports = [hold_grpc_port(settings, number, held) for number in range(len(targets))]
             serve_with_workers(plan, workers, ports)
@@ -96,9 +96,9 @@ def _check_workers(settings: Settings, reload: object) -> None:
         )
 
 
-def _serve(plan: "Plan") -> None:
+def _serve(plan: "LaunchPlan") -> None:
     """Under --reload this is a process of its own, and so reports its own mistakes."""
-    from depute.cli.serving import serve_alone
+    from depute.cli.launch.process import serve_alone
 
     try:
         serve_alone(plan)

@@ -7,8 +7,8 @@ from typing import Any
 import click
 
 from depute.cli.groups import LazyGroup
-from depute.cli.page import Page
-from depute.cli.stored import opened, serve_flags
+from depute.cli.output import Page
+from depute.cli.store_access import opened, serve_flags
 from depute.protocol.errors import SetupError, quoted
 from depute.push.attempts import attempts_of
 from depute.settings import Settings

@@ -35,7 +35,7 @@ from depute.server.oauth_callback import landing, loopback_url
 from depute.server.operator import check_operator
 from depute.server.probes import READY, Readiness
 from depute.server.routes import Route, Rule, page
-from depute.server.signals import on_shutdown_signal
+from depute.server.uvicorn.signals import on_shutdown_signal
 from depute.settings import Settings
 from depute.store.key_value import KeyValueStore
 

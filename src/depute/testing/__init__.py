@@ -18,10 +18,10 @@ from depute.protocol.card_reader import binding_named
 from depute.protocol.errors import SetupError, TaskPausedError
 from depute.protocol.model import Task
 from depute.server.app import App
+from depute.server.uvicorn.loopback import Loopback
 from depute.settings import Settings
 from depute.store import is_memory
 from depute.testing.clock import Clock
-from depute.testing.loopback import Loopback
 from depute.testing.pauses import PausedError, explained, pauses_since
 
 __all__ = ["PausedError", "Remote", "connect"]

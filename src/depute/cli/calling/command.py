@@ -7,15 +7,15 @@ from typing import Any, NoReturn
 
 import click
 
-from depute.cli.calling.call import Call
 from depute.cli.calling.configuration import Configuration, configure
 from depute.cli.calling.failures import Failure
+from depute.cli.calling.invocation import Invocation
 from depute.cli.calling.options import OPTIONS, Options
 from depute.protocol.errors import SetupError
 
 
 class CallingCommand(click.Command):
-    """Its function, plain or async, takes a `Call` and then the command's own parameters."""
+    """Its function, plain or async, takes a `Invocation` and then the command's own parameters."""
 
     def __init__(self, *args: Any, **options: Any) -> None:
         super().__init__(*args, **options)
@@ -53,7 +53,7 @@ class CallingCommand(click.Command):
         own = dict(ctx.params)
         flags = {name: own.pop(name) for name in OPTIONS}
         try:
-            call = Call(configure(flags, called=self.called(own)), stream=own.pop("stream"))
+            call = Invocation(configure(flags, called=self.called(own)), stream=own.pop("stream"))
         except SetupError as error:
             refuse(click.UsageError(str(error)), ctx.meta["args"])
         call.begin()
@@ -77,6 +77,6 @@ def refuse(error: click.UsageError, args: list[str]) -> NoReturn:
     output = "json" if ctx.params.get("output") == "json" else "text"
     with contextlib.suppress(SetupError):
         output = configure(ctx.params, only="output").options.output
-    call = Call(Configuration(Options(output=output), {}, []), stream="--stream" in args)
+    call = Invocation(Configuration(Options(output=output), {}, []), stream="--stream" in args)
     hint = f"See `{error.ctx.command_path} --help`." if error.ctx else None
     call.exit(Failure("A2ACLI_ERR_USAGE", error.format_message(), hint))

@@ -80,15 +80,15 @@ def classify(
         case errors.UnreachableError():
             return Failure("A2ACLI_ERR_UNREACHABLE", text, follow_up)
         case errors.UnauthenticatedError() | errors.PermissionDeniedError():
-            return _turned_away(error, text, options, card)
+            return _auth_failure(error, text, options, card)
         case errors.A2AError():
-            return _refused(error, text)
+            return _protocol_failure(error, text)
         case errors.DeputeError():
             return Failure("A2ACLI_ERR_INTERNAL", text, follow_up)
     return Failure("A2ACLI_ERR_INTERNAL", f"{type(error).__name__}: {text}", _DEBUG)
 
 
-def _turned_away(
+def _auth_failure(
     error: errors.A2AError, text: str, options: Options, card: AgentCard | None
 ) -> Failure:
     names = {name.lower() for name, _ in options.svc_param}
@@ -96,10 +96,12 @@ def _turned_away(
     given = (options.bearer, options.api_key, options.client_cert, options.signer_key)
     if any(given) or has_header:
         return Failure("A2ACLI_ERR_AUTH_FAILED", text, None, error.codes.http)
-    return Failure("A2ACLI_ERR_CREDENTIALS_MISSING", text, _asked(card), error.codes.http)
+    return Failure(
+        "A2ACLI_ERR_CREDENTIALS_MISSING", text, _credentials_hint(card), error.codes.http
+    )
 
 
-def _refused(error: errors.A2AError, text: str) -> Failure:
+def _protocol_failure(error: errors.A2AError, text: str) -> Failure:
     kind = type(error)
     name = _PROTOCOL_NAMES.get(kind, kind.__name__)
     number = None if kind is errors.A2AError else error.codes.jsonrpc
@@ -108,7 +110,7 @@ def _refused(error: errors.A2AError, text: str) -> Failure:
     return Failure(name, text, _HINTS.get(kind, _DEBUG), number)
 
 
-def _asked(card: AgentCard | None) -> str:
+def _credentials_hint(card: AgentCard | None) -> str:
     schemes = card.security_schemes.values() if card else ()
     wanted = set(map(_variable, schemes)) or {"A2ACLI_BEARER", "A2ACLI_API_KEY"}
     is_oauth = any(s.oauth2_security_scheme or s.open_id_connect_security_scheme for s in schemes)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from depute.cli.calling.call import Call
+from depute.cli.calling.invocation import Invocation
 from depute.protocol.errors import SetupError
 from depute.protocol.model import (
     Event,
@@ -25,13 +25,15 @@ if TYPE_CHECKING:
     from depute import Client
 
 
-def named_task(call: Call, argument: str | None) -> str:
+def named_task(call: Invocation, argument: str | None) -> str:
     if task_id := argument or call.options.task_id:
         return task_id
     raise SetupError("No task is named; give its id, which `depute task list` shows.")
 
 
-async def settled(call: Call, remote: "Client", task: Task, history: int | None = None) -> Task:
+async def settled(
+    call: Invocation, remote: "Client", task: Task, history: int | None = None
+) -> Task:
     """The task, once it has ended or asks."""
     call.task = task
     while task.state not in SETTLED:
@@ -42,14 +44,14 @@ async def settled(call: Call, remote: "Client", task: Task, history: int | None 
             # Not `remote.wait`, after which a time-out could report only the first state.
             async with contextlib.aclosing(remote.subscribe(task.id)) as events:
                 async for event in events:
-                    _keep_up(call, event)
+                    _track(call, event)
                     if call.task.state in SETTLED:
                         break
         task = call.task = await remote.get(task.id, history_length=history)
     return task
 
 
-def _keep_up(call: Call, event: Event) -> None:
+def _track(call: Invocation, event: Event) -> None:
     if isinstance(event, Task):
         call.task = event
     elif isinstance(event, TaskStatusUpdateEvent) and call.task:
@@ -57,7 +59,7 @@ def _keep_up(call: Call, event: Event) -> None:
 
 
 async def relay(
-    call: Call, events: AsyncGenerator[Event, None], *, answering: bool = False
+    call: Invocation, events: AsyncGenerator[Event, None], *, answering: bool = False
 ) -> None:
     """Shows each event as it comes, until the task ends or waits. `call.task` keeps up with it.
 
@@ -67,7 +69,7 @@ async def relay(
         async for event in events:
             call.trace("received", event)
             before = call.task
-            _keep_up(call, event)
+            _track(call, event)
             if call.is_json:
                 call.json(_wrapped(event))
             else:
@@ -78,7 +80,7 @@ async def relay(
 
 
 async def follow(
-    call: Call, events: AsyncGenerator[Event, None], *, answering: bool = False
+    call: Invocation, events: AsyncGenerator[Event, None], *, answering: bool = False
 ) -> None:
     await relay(call, events, answering=answering)
     if call.task:
@@ -88,7 +90,7 @@ async def follow(
 
 
 def report(
-    call: Call, result: Task | Message, *, wrapped: bool = False, history: bool = False
+    call: Invocation, result: Task | Message, *, wrapped: bool = False, history: bool = False
 ) -> None:
     call.trace("received", result)
     if call.is_json:
@@ -99,7 +101,7 @@ def report(
         _advise(call, result)
 
 
-def _advise(call: Call, task: Task) -> None:
+def _advise(call: Invocation, task: Task) -> None:
     """Says how to go on, and warns of an outcome that the exit status does not show."""
     if not call.is_json:
         if task.state.interrupted:

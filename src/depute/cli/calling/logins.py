@@ -1,4 +1,4 @@
-"""Keeps one login for each origin: in a file that only its owner can read, or in the keyring."""
+"""Stores one OAuth login for each origin, in a private file or the keyring, and renews it."""
 
 import asyncio
 import contextlib
@@ -7,18 +7,27 @@ import sys
 import tempfile
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 from urllib.parse import quote, unquote
 
+import aiohttp
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 from yarl import URL
 
-from depute.auth.oauth_records import Provider, Tokens
+from depute.auth.credentials import OAuthCredential
+from depute.auth.oauth_records import OAuthError, Provider, Tokens
 from depute.client.discovery import locate
 from depute.client.interfaces import address
 from depute.client.reach import Origin
+from depute.client.tokens import TokenSource
+from depute.protocol.card import SecurityScheme
 from depute.protocol.errors import SetupError, needs_extra
+
+if TYPE_CHECKING:
+    from depute.cli.calling.invocation import Invocation
+
 
 Flow = Literal["device", "browser", "client-credentials"]
 
@@ -187,3 +196,50 @@ def _keyring() -> Iterator[Any]:
             f"The system's keyring cannot be used ({type(error).__name__}); unlock it, or sign in "
             "without --keyring."
         ) from None
+
+
+class LoginTokenSource(TokenSource):
+    """It never asks a person: a script must fail, not wait."""
+
+    def __init__(self, call: "Invocation", origin: str, login: Login) -> None:
+        is_fixed = login.are_scopes_chosen or login.flow != "client-credentials"
+        given = OAuthCredential(
+            login.client_id,
+            login.client_secret,
+            issuer=login.issuer,
+            scopes=login.scopes if is_fixed else None,
+            params=login.params,
+        )
+        super().__init__(given, call.options.allow_outbound, call.verify)
+        self._origin, self._secrets = origin, call.secrets
+        self._take(login)
+
+    async def renew(self, scopes: frozenset[str], scheme: SecurityScheme | None) -> None:
+        async with locked(self._origin):
+            if (kept := load(self._origin)) is None:
+                raise OAuthError("The login has been forgotten", "logged_out")
+            if (kept.issuer, kept.client_id) != (self._login.issuer, self._login.client_id):
+                raise OAuthError("The login has been replaced; run this again", "logged_out")
+            was_renewed = kept.tokens != self.tokens
+            self._take(kept)
+            if was_renewed and not kept.tokens.is_due() and scopes <= self.scopes:
+                return
+            await super().renew(scopes, scheme)
+            assert self.tokens
+            self._take(replace(kept, tokens=self.tokens, scopes=sorted(self.scopes)))
+            save(self._origin, self._login, keyring=is_in_keyring(self._origin))
+
+    async def obtain(
+        self, session: aiohttp.ClientSession, provider: Provider, scopes: list[str]
+    ) -> Tokens:
+        if self._login.flow != "client-credentials":
+            raise OAuthError("The login has expired, or was revoked", "expired")
+        return await super().obtain(session, provider, scopes)
+
+    def _take(self, login: Login) -> None:
+        self._login, self.provider, self.tokens = login, login.provider, login.tokens
+        self.scopes = frozenset(login.scopes)
+        tokens = login.tokens
+        self._secrets += filter(
+            None, (tokens.access_token, tokens.refresh_token, login.client_secret)
+        )

@@ -2,17 +2,17 @@
 
 import click
 
-from depute.cli.calling.call import Call
 from depute.cli.calling.command import CallingCommand
 from depute.cli.calling.failures import Failed
-from depute.cli.page import Page, json_text
+from depute.cli.calling.invocation import Invocation
+from depute.cli.output import Page, json_text
 from depute.protocol.card import AgentCard, AgentSkill, SecurityScheme
 
 
 @click.command("get", cls=CallingCommand)
 @click.option("--validate", is_flag=True, help="Fail if the card breaks the specification.")
 @click.option("--extended", is_flag=True, help="Get the card for authenticated callers.")
-async def card_get(call: Call, validate: bool, extended: bool) -> None:
+async def card_get(call: Invocation, validate: bool, extended: bool) -> None:
     """Show an agent's card. -o json prints it in the shape of A2A 1.0, whatever came in."""
     async with call.connect(card_only=not extended) as remote:
         card = await remote.card(extended=extended)

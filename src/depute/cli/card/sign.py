@@ -2,8 +2,8 @@
 
 import click
 
-from depute.cli.calling.call import Call
 from depute.cli.calling.command import CallingCommand
+from depute.cli.calling.invocation import Invocation
 from depute.cli.keys import expiry
 from depute.protocol.errors import SetupError
 from depute.trust.forms import plain
@@ -21,7 +21,7 @@ from depute.trust.signatures import MAX_SIGNATURES, check_unexpired, entries_of,
 @click.option("--jku", metavar="URL", help="Where the key is published, as a JWK Set.")
 @click.option("--expires", metavar="TIME", callback=expiry, help="Its lifetime, such as 30d.")
 async def card_sign(
-    call: Call,
+    call: Invocation,
     signing_key: tuple[str, ...],
     countersign: bool,
     replace: bool,

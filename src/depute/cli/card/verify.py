@@ -7,9 +7,9 @@ from typing import Any
 import click
 from msgspec.structs import replace
 
-from depute.cli.calling.call import Call
 from depute.cli.calling.command import CallingCommand
 from depute.cli.calling.failures import Failed
+from depute.cli.calling.invocation import Invocation
 from depute.protocol.card_reader import read_card
 from depute.protocol.errors import UntrustedCardError
 from depute.trust.forms import plain, uncovered
@@ -35,7 +35,7 @@ _NAME: dict[str, Any] = {"metavar": "NAME", "multiple": True}
     "--allow-card-keys", is_flag=True, help="Accept a key that the card names, whoever's it is."
 )
 async def card_verify(
-    call: Call,
+    call: Invocation,
     jwks: tuple[str, ...],
     certifier: tuple[str, ...],
     countersigner: tuple[str, ...],
@@ -73,7 +73,7 @@ async def card_verify(
         call.warn("Unsigned fields change what this card says. -o json has the signed card alone.")
 
 
-def _show(call: Call, verified: Verified, unsigned: list[str]) -> None:
+def _show(call: Invocation, verified: Verified, unsigned: list[str]) -> None:
     signer, form = verified.signer, verified.signer.form
     expires = moment(verified.expires) if verified.expires < math.inf else None
     if call.is_json:

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 
 import click
 
-from depute.cli.page import Page
+from depute.cli.output import Page
 from depute.trust.encoding import without_repeats
 from depute.trust.policy import Trust, is_url
 from depute.trust.receipts.auditing import audit

@@ -7,9 +7,9 @@ from typing import Any
 
 import click
 
-from depute.cli.calling.call import Call
 from depute.cli.calling.command import CallingCommand
 from depute.cli.calling.failures import Failed
+from depute.cli.calling.invocation import Invocation
 from depute.net.guard import OutboundError
 from depute.protocol.errors import SetupError, UntrustedCardError, quoted
 from depute.trust import revocation
@@ -49,7 +49,7 @@ _Facts = dict[str, Any]
 @click.option("--agent-id", **_NAME, help="Only this certified agent. Repeatable.")
 @click.option("--min-level", type=click.Choice(LEVELS), default=LEVELS[0], help="Fail below this.")
 @click.option("--min-grade", type=click.IntRange(0, 3), default=0, help="Fail below this.")
-async def trust_inspect(call: Call, source: str | None, **given: Any) -> None:
+async def trust_inspect(call: Invocation, source: str | None, **given: Any) -> None:
     """Work out the identity of the card that -a names. The exit status is 1 if it is refused.
 
     Or show a certificate, a revocation list, an aps.txt or a key, from a file or a URL.
@@ -96,7 +96,7 @@ def _policy(
     )
 
 
-async def _card(call: Call, trust: Trust, sets: KeySets) -> _Facts:
+async def _card(call: Invocation, trust: Trust, sets: KeySets) -> _Facts:
     verified = await verify(trust, await call.card_document(), sets, is_thorough=True)
     identity = verified.identity
     return {

@@ -15,23 +15,23 @@ from multiprocessing.process import BaseProcess
 from types import FrameType
 from typing import NamedTuple
 
-from depute.cli.hosting import ECHO_SECONDS
 from depute.protocol.errors import SetupError
+from depute.server.uvicorn.server import DUPLICATE_SIGNAL_SECONDS
 
 log = logging.getLogger("depute")
 
 # Not `fork`: gRPC, and much that a skill imports, does not survive one.
 SPAWN = multiprocessing.get_context("spawn")
-_LOOK_SECONDS = 0.1
+_POLL_SECONDS = 0.1
 # A worker that dies younger than this waits twice as long as the one before it to be replaced.
-_SETTLED_SECONDS = 10.0
+_STABLE_SECONDS = 10.0
 _MIN_PAUSE, _MAX_PAUSE = 0.25, 30.0
 
 # A worker's life. It is given its number, and what to call with its start-up message.
 Work = Callable[[int, Callable[[str], None]], None]
 
 
-class _Report(NamedTuple):
+class _StartReport(NamedTuple):
     """What a worker says, once: its start-up message, or why it could not start."""
 
     is_serving: bool
@@ -39,11 +39,11 @@ class _Report(NamedTuple):
 
 
 @dataclass
-class _Place:
+class _Slot:
     number: int
     process: BaseProcess | None = None
     reports: Connection | None = None
-    report: _Report | None = None
+    report: _StartReport | None = None
     # When its worker began to serve or, if it has none, when the next may start.
     since: float = 0.0
     pause: float = 0.0
@@ -56,7 +56,7 @@ class _Place:
 class Supervisor:
     def __init__(self, work: Work, count: int, patience: float) -> None:
         self._work = work
-        self._places = [_Place(number) for number in range(count)]
+        self._places = [_Slot(number) for number in range(count)]
         self._patience = patience
         self._stopped_at: float | None = None
 
@@ -78,12 +78,12 @@ class Supervisor:
     def _on_signal(self, number: int, _frame: FrameType | None) -> None:
         if self._stopped_at is None:
             self._stopped_at = time.monotonic()
-        elif time.monotonic() - self._stopped_at > ECHO_SECONDS:
+        elif time.monotonic() - self._stopped_at > DUPLICATE_SIGNAL_SECONDS:
             for process in self._processes():
                 process.kill()
             os._exit(128 + number)
 
-    def _start(self, places: list[_Place]) -> bool:
+    def _start(self, places: list[_Slot]) -> bool:
         for place in places:
             self._spawn(place)
         while self._stopped_at is None and not all(place.is_serving for place in places):
@@ -98,7 +98,7 @@ class Supervisor:
                 if not (had_served or any(each.is_serving for each in self._places)):
                     raise SetupError(how)
                 now = time.monotonic()
-                is_settled = had_served and now - place.since > _SETTLED_SECONDS
+                is_settled = had_served and now - place.since > _STABLE_SECONDS
                 longer = min(max(2 * place.pause, _MIN_PAUSE), _MAX_PAUSE)
                 place.pause = 0.0 if is_settled else longer
                 place.since = now + place.pause
@@ -107,16 +107,16 @@ class Supervisor:
                 if not (place.process or self._stopped_at) and time.monotonic() >= place.since:
                     self._spawn(place)
 
-    def _spawn(self, place: _Place) -> None:
+    def _spawn(self, place: _Slot) -> None:
         place.reports, theirs = SPAWN.Pipe(duplex=False)
         with theirs:
-            process = SPAWN.Process(target=_live, args=(self._work, place.number, theirs))
+            process = SPAWN.Process(target=_worker_main, args=(self._work, place.number, theirs))
             process.start()
         place.process = process
 
-    def _crashes(self) -> Iterator[tuple[_Place, bool, str]]:
+    def _crashes(self) -> Iterator[tuple[_Slot, bool, str]]:
         """After a moment: each place whose worker has died, whether that had served, and how."""
-        wait([place.reports for place in self._places if place.reports], _LOOK_SECONDS)
+        wait([place.reports for place in self._places if place.reports], _POLL_SECONDS)
         for place in self._places:
             process = place.process
             code = process.exitcode if process else None
@@ -150,19 +150,19 @@ class Supervisor:
         return [place.process for place in self._places if place.process]
 
 
-def _live(work: Work, number: int, reports: Connection) -> None:
+def _worker_main(work: Work, number: int, reports: Connection) -> None:
     # Until the server has handlers of its own, Ctrl-C ends this without a traceback.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    threading.Thread(target=_die_with_parent, daemon=True).start()
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
     try:
-        work(number, lambda text: reports.send(_Report(True, text)))
+        work(number, lambda text: reports.send(_StartReport(True, text)))
     except SetupError as error:
         with contextlib.suppress(BrokenPipeError):
-            reports.send(_Report(False, str(error)))
+            reports.send(_StartReport(False, str(error)))
         raise SystemExit(1) from None
 
 
-def _die_with_parent() -> None:
+def _exit_with_parent() -> None:
     """Without a drain, which would keep the port from whoever starts the server again."""
     parent = multiprocessing.parent_process()
     assert parent

@@ -53,7 +53,7 @@ class Loopback(uvicorn.Server):
             await self._cut()
             await self._life.aclose()
             self.app, app._reached_at = app, self.url
-            await self._life.enter_async_context(_living(app))
+            await self._life.enter_async_context(_lifespan_in_task(app))
         finally:
             self._ready.set()
 
@@ -107,7 +107,7 @@ class Loopback(uvicorn.Server):
 
 
 @contextlib.asynccontextmanager
-async def _living(app: App) -> AsyncIterator[None]:
+async def _lifespan_in_task(app: App) -> AsyncIterator[None]:
     """The app's lifespan, in an asyncio task of its own.
 
     A task group or context variable in a user's lifespan must be left by the task that entered it,

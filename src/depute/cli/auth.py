@@ -1,13 +1,15 @@
-"""`depute auth login`: gets a token for an agent from the issuer that the user names."""
+"""`depute auth`: signs in to agents with OAuth, and lists and revokes the logins."""
 
 import asyncio
 import re
 import shlex
 import webbrowser
+from datetime import UTC, datetime
 from typing import Any, get_args
 
 import click
 
+from depute.auth import oauth
 from depute.auth.credentials import (
     OAuthCredential,
     WithAuthorizationCode,
@@ -15,19 +17,36 @@ from depute.auth.credentials import (
     WithDeviceCode,
 )
 from depute.auth.oauth_records import OAuthError
-from depute.cli.auth.status import described, named_origin, show
 from depute.cli.calling import logins
-from depute.cli.calling.call import Call
 from depute.cli.calling.command import CallingCommand
 from depute.cli.calling.failures import Failed
-from depute.cli.calling.logins import Flow, Login
+from depute.cli.calling.invocation import Invocation
+from depute.cli.calling.logins import Flow, Login, LoginTokenSource
+from depute.cli.groups import LazyGroup
+from depute.cli.output import Page
 from depute.client.requirements import alternatives, takes_token
 from depute.client.tokens import TokenSource, as_seen, provider_on
 from depute.protocol.card import AgentCard, SecurityScheme
-from depute.protocol.errors import PermissionDeniedError, SetupError, UnauthenticatedError
+from depute.protocol.errors import (
+    DeputeError,
+    PermissionDeniedError,
+    SetupError,
+    UnauthenticatedError,
+)
+
+COMMANDS = {
+    "login": "Get a token for an agent, and keep it.",
+    "status": "List the logins that are kept.",
+    "logout": "Revoke and forget an agent's login.",
+}
 
 
-@click.command("login", cls=CallingCommand)
+@click.group(cls=LazyGroup, lines=COMMANDS)
+def auth() -> None:
+    """Sign in to agents with OAuth."""
+
+
+@auth.command("login", cls=CallingCommand)
 @click.option("--issuer", metavar="URL", help="The OAuth provider; no other gets your secrets.")
 @click.option("--client-id", metavar="ID", envvar="A2ACLI_CLIENT_ID", help="Your client there.")
 @click.option(
@@ -46,10 +65,10 @@ from depute.protocol.errors import PermissionDeniedError, SetupError, Unauthenti
 @click.option("--param", multiple=True, metavar="NAME=VALUE", help="Such as audience. Repeatable.")
 @click.option("--redirect-uri", metavar="URL", help="For browser, if the provider fixes it.")
 @click.option("--keyring", is_flag=True, help="Keep the login in the system's keyring.")
-async def auth_login(call: Call, **flags: Any) -> None:
+async def auth_login(call: Invocation, **flags: Any) -> None:
     """Sign in with OAuth. Other commands then use and renew the token, for that origin only."""
     call.secrets += filter(None, [flags["client_secret"]])
-    origin = named_origin(call)
+    origin = _named_origin(call)
     if flags["keyring"]:
         logins.check_keyring()
     try:
@@ -67,12 +86,12 @@ async def auth_login(call: Call, **flags: Any) -> None:
     async with logins.locked(origin):
         logins.save(origin, login, keyring=flags["keyring"])
     if call.is_json:
-        call.json(described(origin, login))
+        call.json(_described(origin, login))
     else:
-        show(call.page, described(origin, login))
+        _show(call.page, _described(origin, login))
 
 
-async def _sign_in(call: Call, flags: dict[str, Any]) -> Login:
+async def _sign_in(call: Invocation, flags: dict[str, Any]) -> Login:
     if not (flags["issuer"] and flags["client_id"]):
         raise _incomplete(call, flags["issuer"])
     if not all("=" in each for each in flags["param"]):
@@ -87,7 +106,7 @@ async def _sign_in(call: Call, flags: dict[str, Any]) -> Login:
     }
     rules, verify = call.options.allow_outbound, call.verify
     probe = TokenSource(OAuthCredential(**common), rules, verify)
-    scheme, scopes = _asked(call.card, probe, flags["skill"])
+    scheme, scopes = _scheme_and_scopes(call.card, probe, flags["skill"])
     if scheme and not probe.is_named_by(scheme) and _issuer_on(scheme):
         call.warn(f"The card names another provider, {_issuer_on(scheme)}; it is not used.")
     async with probe.session() as session:
@@ -112,7 +131,7 @@ async def _sign_in(call: Call, flags: dict[str, Any]) -> Login:
 
 
 def _credential(
-    call: Call, flow: Flow, common: dict[str, Any], redirect_uri: str | None
+    call: Invocation, flow: Flow, common: dict[str, Any], redirect_uri: str | None
 ) -> OAuthCredential:
     def show_code(url: str, code: str) -> None:
         call.note("Visit", url)
@@ -130,7 +149,7 @@ def _credential(
     return WithClientCredentials(**common)
 
 
-def _asked(
+def _scheme_and_scopes(
     card: AgentCard | None, source: TokenSource, skills: tuple[str, ...]
 ) -> tuple[SecurityScheme | None, set[str]]:
     """The card's scheme for this issuer, and the scopes that the card wants with it."""
@@ -149,7 +168,7 @@ def _asked(
     return schemes[name], scopes
 
 
-def _incomplete(call: Call, issuer: str | None) -> Failed:
+def _incomplete(call: Invocation, issuer: str | None) -> Failed:
     schemes = call.card.security_schemes.values() if call.card else ()
     named = next(filter(None, map(_issuer_on, schemes)), "")
     command = f"{call.command('auth login')} --issuer {shlex.quote(issuer or named or 'URL')}"
@@ -163,3 +182,74 @@ def _issuer_on(scheme: SecurityScheme) -> str:
     if provider.issuer:
         return re.sub(r"/\.well-known/[^/]+", "", provider.issuer)
     return "/".join(provider.token_endpoint.split("/")[:3])
+
+
+@auth.command("status", cls=CallingCommand)
+def auth_status(call: Invocation) -> None:
+    """Show the agent's login or, with no agent named, every one. Nobody is contacted."""
+    agent = call.options.agent_card
+    origins = [_named_origin(call)] if agent else logins.origins()
+    rows = [_described(each, login) for each in origins if (login := logins.load(each))]
+    if agent and not rows:
+        text = f"There is no login for {origins[0]}."
+        raise Failed("A2ACLI_ERR_CREDENTIALS_MISSING", text, call.command("auth login").strip())
+    if call.is_json:
+        call.json({"logins": rows})
+        return
+    call.page.field("Logins", None if rows else "none")
+    for row in rows:
+        call.page.gap()
+        _show(call.page, row)
+
+
+def _named_origin(call: Invocation) -> str:
+    if not call.options.agent_card:
+        raise SetupError("No agent is named; give -a AGENT, or set A2ACLI_AGENT_CARD.")
+    if origin := logins.origin_of(call.options.agent_card):
+        return origin
+    raise SetupError("A login is for one origin, and this card has several; give -a an address.")
+
+
+def _described(origin: str, login: Login) -> dict[str, Any]:
+    tokens = login.tokens
+    ends = tokens.expires_at and datetime.fromtimestamp(int(tokens.expires_at), UTC).isoformat()
+    return {
+        "origin": origin,
+        "issuer": login.issuer,
+        "client": login.client_id,
+        "flow": login.flow,
+        "scopes": tokens.scope.split() if tokens.scope else login.scopes,
+        "expires": ends,
+        "renews": bool(tokens.refresh_token) or login.flow == "client-credentials",
+        "store": "keyring" if logins.is_in_keyring(origin) else str(logins.file_of(origin)),
+    }
+
+
+def _show(page: Page, row: dict[str, Any]) -> None:
+    worded = {"scopes": " ".join(row["scopes"]), "renews": "yes" if row["renews"] else "no"}
+    for label, value in (row | worded).items():
+        page.field(label.title(), value)
+
+
+@auth.command("logout", cls=CallingCommand)
+async def auth_logout(call: Invocation) -> None:
+    """Forget the agent's login, and ask its provider to revoke it. Doing so again is no error."""
+    origin = _named_origin(call)
+    is_revoked = False
+    async with logins.locked(origin):
+        was_kept = origin in logins.origins()
+        try:
+            if (login := logins.load(origin)) and login.provider.revocation_endpoint:
+                source = LoginTokenSource(call, origin, login)
+                async with source.session() as session:
+                    await oauth.revoke(session, login.provider, source.client, login.tokens)
+                is_revoked = True
+        except DeputeError as error:
+            call.warn(f"The token was not revoked, and works until it expires. {error}")
+        logins.forget(origin)
+    if call.is_json:
+        call.json({"origin": origin, "forgotten": was_kept, "revoked": is_revoked})
+        return
+    call.page.field("Origin", origin)
+    call.page.field("Forgotten", "yes" if was_kept else "there was no login")
+    call.page.field("Revoked", "yes" if is_revoked else "no")

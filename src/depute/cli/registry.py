@@ -1,22 +1,29 @@
-"""`depute registry serve`: serves a registry that a file declares, or that the flags describe."""
+"""`depute registry`: serves a registry of agents, or adds, removes and finds agents in one."""
 
 import dataclasses
 import shlex
 from typing import Any
 
 import click
+import msgspec
 
 from depute.auth import Bearer
-from depute.cli.credential_options import credential_options
+from depute.cli.calling.command import CallingCommand
+from depute.cli.calling.invocation import Invocation
 from depute.cli.flags import flags
-from depute.cli.hosting import host, reached_at
-from depute.cli.logs import announce, set_up_logging
-from depute.cli.ports import listen
+from depute.cli.groups import LazyGroup
+from depute.cli.launch.banner import curl_credentials
+from depute.cli.launch.logs import announce, set_up_logging
+from depute.cli.launch.ports import listen
+from depute.cli.launch.target import Target
 from depute.cli.serve import LOG_FORMAT, LOG_LEVEL
-from depute.cli.target import Target
+from depute.client.match import Match
+from depute.client.registry import Registry
+from depute.protocol import ard
 from depute.protocol.errors import SetupError
 from depute.registry.server import RegistryServer
 from depute.server.local_access import is_loopback
+from depute.server.uvicorn.server import listener_url, run_server
 from depute.settings import SETTINGS
 from depute.settings.kinds import (
     COUNT,
@@ -31,6 +38,23 @@ from depute.settings.kinds import (
 )
 from depute.store import shown
 from depute.trust.policy import Trust, is_url
+
+COMMANDS = {
+    "serve": "Serve a registry.",
+    "add": "List an agent in a registry, or update its entry.",
+    "remove": "Remove an entry of your own.",
+    "search": "Find the agents that fit a request.",
+}
+
+registry_option = click.option(
+    "-r",
+    "--registry",
+    "url",
+    metavar="URL",
+    envvar="DEPUTE_REGISTRY",
+    required=True,
+    help="The registry's address.  [DEPUTE_REGISTRY]",
+)
 
 # An agent's settings that a registry has too, with other words where they mean something else.
 _SHARED = {
@@ -66,7 +90,111 @@ _OWN = (
 )
 
 
-@click.command("serve", params=flags((*_SERVING, *_OWN, LOG_LEVEL, LOG_FORMAT)))
+@click.group(cls=LazyGroup, lines=COMMANDS)
+def registry() -> None:
+    """Serve a registry of agents, and add, remove and find agents in one."""
+
+
+class RegistryCommand(CallingCommand):
+    """Calls the registry of `registry_option`, which is not to get an agent's credentials."""
+
+    def called(self, own: dict[str, Any]) -> str:
+        return str(own["url"])
+
+
+def connect(call: Invocation, url: str) -> Registry:
+    options = call.options
+    if options.insecure:
+        call.warn("--insecure: TLS certificates are NOT verified.")
+    return Registry(
+        url,
+        auth=call._certificate(),
+        token=options.bearer,
+        api_key=options.api_key,
+        headers=dict(options.svc_param),
+        signer=call.signer(),
+        verify=call.verify,
+        timeout=options.timeout or None,
+    )
+
+
+def _show_match(call: Invocation, match: Match) -> None:
+    page = call.page
+    page.field("Agent", match.name)
+    page.field("Skill", match.skill)
+    page.field("Score", match.score or None)
+    page.field("Description", match.description)
+    page.field("Card", match.url)
+    page.field("Identifier", match.identifier)
+    page.field("Health", None if match.health == "unknown" else match.health)
+    page.field("Trusted", "yes" if match.trusted else None)
+    page.field("Identity", match.level and f"{match.level}, grade {match.grade}")
+    page.field("Organization", match.organization)
+    if match.copies:
+        page.field("Warning", f"It has the name of {match.copies}, with another endpoint or key.")
+
+
+@registry.command("add", cls=RegistryCommand)
+@click.argument("agent")
+@registry_option
+async def registry_add(call: Invocation, agent: str, url: str) -> None:
+    """List AGENT, or bring its entry up to date.
+
+    AGENT is an address, from which the registry fetches the card, or a card's file.
+    """
+    async with connect(call, url) as registry:
+        match = await registry.add(agent)
+    if call.is_json:
+        call.json(msgspec.to_builtins(match))
+    else:
+        _show_match(call, match)
+
+
+@registry.command("remove", cls=RegistryCommand)
+@click.argument("agent")
+@registry_option
+async def registry_remove(call: Invocation, agent: str, url: str) -> None:
+    """Remove an entry of your own. AGENT is its identifier, or the address it was added by."""
+    async with connect(call, url) as registry:
+        await registry.remove(agent)
+    if call.is_json:
+        call.json({"removed": agent})
+    else:
+        call.page.field("Removed", agent)
+
+
+@registry.command("search", cls=RegistryCommand)
+@click.argument("request", nargs=-1, required=True)
+@registry_option
+@click.option("--limit", type=click.IntRange(1), default=5, metavar="N", help="The most to show.")
+@click.option("--tag", "tags", multiple=True, help="Only skills with any such tag. Repeatable.")
+@click.option(
+    "--media-type",
+    "media_types",
+    multiple=True,
+    help="Only skills that take or give any such type. Repeatable.",
+)
+@click.option("--trusted", is_flag=True, help="Only cards that pass the registry's trust policy.")
+async def registry_search(
+    call: Invocation, request: tuple[str, ...], url: str, **wanted: Any
+) -> None:
+    """Show the agents that fit REQUEST, best first. Works with any ARD registry."""
+    async with connect(call, url) as registry:
+        matches = await registry.find(" ".join(request), **wanted)
+    if call.is_json:
+        call.json({"matches": msgspec.to_builtins(matches), "rankedBy": registry.ranked_by})
+        return
+    for number, match in enumerate(matches):
+        if number:
+            call.page.gap()
+        _show_match(call, match)
+    if not matches:
+        call.note("Note", "No agent fits.")
+    if registry.ranked_by == ard.WORDS:
+        call.note("Note", "This registry has no model, and ranks by words alone.")
+
+
+@registry.command("serve", params=flags((*_SERVING, *_OWN, LOG_LEVEL, LOG_FORMAT)))
 @click.argument("source", metavar="[FILE.py[:name] | module[:name]]", required=False)
 # Not settings, whose lists are split at the spaces and commas that "Acme, Inc." has.
 @click.option("--organization", **_NAME, help="Only this certified organization. Repeatable.")
@@ -80,7 +208,7 @@ def registry_serve(source: str | None, **given: Any) -> None:
     level, style = (str(each.choose(given)) for each in (LOG_LEVEL, LOG_FORMAT))
     set_up_logging(level, style)
     names = {name: given[name] for name in ("organization", "agent_id")}
-    server = _amended(declared, {each.name: each.choose(given) for each in _OWN} | names)
+    server = _with_flags(declared, {each.name: each.choose(given) for each in _OWN} | names)
     app = server.app(**{name: given[name] for name in _SHARED})
     settings = app.settings
     if not (server.auth or is_loopback(settings.host) or settings.allow_anonymous):
@@ -89,13 +217,13 @@ def registry_serve(source: str | None, **given: Any) -> None:
             "--owner or auth=, add --allow-anonymous if you mean that, or use --host 127.0.0.1."
         )
     with listen(settings) as listener:
-        url = settings.url or reached_at(settings, *listener.getsockname()[:2])
+        url = settings.url or listener_url(settings, *listener.getsockname()[:2])
 
         def greet() -> None:
             roll = app.running().registrar.roll
             ranking = f"words and {roll.ranker.name}" if roll.ranker.name else "words alone"
             body = '{"query": {"text": "book a flight"}}'
-            curl = ["curl", f"{url}/search", *credential_options(server.auth), "--json", body]
+            curl = ["curl", f"{url}/search", *curl_credentials(server.auth), "--json", body]
             lines = [
                 f"{server.name} is serving at {url}",
                 f"  Store    {shown(settings.store)} (entries: {len(roll.entries)})",
@@ -104,10 +232,10 @@ def registry_serve(source: str | None, **given: Any) -> None:
             ]
             announce("\n".join(lines), style)
 
-        host(app, listener, greet)
+        run_server(app, listener, greet)
 
 
-def _amended(server: RegistryServer, chosen: dict[str, Any]) -> RegistryServer:
+def _with_flags(server: RegistryServer, chosen: dict[str, Any]) -> RegistryServer:
     changes = {name: value for name, value in chosen.items() if value}
     if owners := changes.pop("owner", ()):
         pairs = [each.partition("=")[::2] for each in owners]

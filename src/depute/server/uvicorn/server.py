@@ -32,15 +32,15 @@ log = logging.getLogger("depute")
 # close first and never send a request into a connection that is closing.
 _IDLE_SECONDS = 75
 # After the grace period: for releasing tasks, the last replies and the user's own clean-up.
-WIND_UP_SECONDS = 3
+CLEANUP_SECONDS = 3
 # One Ctrl-C arrives twice where a parent, such as that of --reload, passes its own on.
-ECHO_SECONDS = 0.2
+DUPLICATE_SIGNAL_SECONDS = 0.2
 # uvicorn ticks ten times a second.
-_TICKS_A_SWEEP = 5
+_TICKS_PER_SWEEP = 5
 
 
 class _Server(uvicorn.Server):
-    """Leaves signals to `host`, and answers reads and streams until the drain is over."""
+    """Leaves signals to `run_server`, and answers reads and streams until the drain is over."""
 
     def __init__(
         self, app: "App | MultiAgentApp | RegistryApp", on_start: Callable[[], None]
@@ -93,8 +93,8 @@ class _Server(uvicorn.Server):
 
     async def on_tick(self, counter: int) -> bool:
         self._backlog.take(self._connections.room)
-        if counter % _TICKS_A_SWEEP == 0:
-            self._connections.sweep(_TICKS_A_SWEEP / 10)
+        if counter % _TICKS_PER_SWEEP == 0:
+            self._connections.sweep(_TICKS_PER_SWEEP / 10)
         return await super().on_tick(counter)
 
     async def main_loop(self) -> None:
@@ -108,7 +108,7 @@ class _Server(uvicorn.Server):
         await self._app.drain()
 
 
-def host(
+def run_server(
     app: "App | MultiAgentApp | RegistryApp",
     listener: socket.socket,
     on_start: Callable[[], None],
@@ -122,8 +122,8 @@ def host(
     server = _Server(app, on_start)
     # A SimpleQueue, because little else is safe to use in a signal handler.
     stopping: queue.SimpleQueue[None] = queue.SimpleQueue()
-    patience = app.settings.grace + WIND_UP_SECONDS
-    threading.Thread(target=_bound_exit, args=(stopping, patience), daemon=True).start()
+    patience = app.settings.grace + CLEANUP_SECONDS
+    threading.Thread(target=_force_exit, args=(stopping, patience), daemon=True).start()
     first_at = 0.0
 
     def stop(number: int, _frame: FrameType | None) -> None:
@@ -131,7 +131,7 @@ def host(
         if not server.should_exit:
             server.should_exit, first_at = True, time.monotonic()
             stopping.put(None)
-        elif not is_worker and time.monotonic() - first_at > ECHO_SECONDS:
+        elif not is_worker and time.monotonic() - first_at > DUPLICATE_SIGNAL_SECONDS:
             os._exit(128 + number)
 
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -140,13 +140,13 @@ def host(
         runner.run(server.serve([listener]))
 
 
-def reached_at(settings: "Settings", bound: str, port: int) -> str:
+def listener_url(settings: "Settings", bound: str, port: int) -> str:
     """Where others can reach a listener. One on every address goes by the machine's name."""
     name = socket.gethostname() if bound in ("0.0.0.0", "::") else bound
     return f"http{'s' * settings.uses_tls}://{f'[{name}]' if ':' in name else name}:{port}"
 
 
-def _bound_exit(stopping: queue.SimpleQueue[None], seconds: float) -> None:
+def _force_exit(stopping: queue.SimpleQueue[None], seconds: float) -> None:
     """A thread cannot be cancelled and a blocked loop runs no timer, so only this ends either."""
     stopping.get()
     time.sleep(seconds)

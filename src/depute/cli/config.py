@@ -1,17 +1,27 @@
-"""`depute config show`: each option's value and its source, with secrets hidden."""
+"""`depute config`: shows each option's value and its source, with secrets hidden."""
 
 from typing import Any
 
 import click
 
-from depute.cli.calling.call import Call
 from depute.cli.calling.command import CallingCommand
+from depute.cli.calling.invocation import Invocation
 from depute.cli.calling.options import OPTIONS
 from depute.cli.escapes import HIDDEN, without_login
+from depute.cli.groups import LazyGroup
+
+COMMANDS = {
+    "show": "Show the options in force, and where each comes from.",
+}
 
 
-@click.command("show", cls=CallingCommand)
-def config_show(call: Call) -> None:
+@click.group(cls=LazyGroup, lines=COMMANDS)
+def config() -> None:
+    """Inspect the options of the commands that call an agent."""
+
+
+@config.command("show", cls=CallingCommand)
+def config_show(call: Invocation) -> None:
     """Show the options in force, and where each comes from.
 
     A flag wins over a variable, that over the nearest .env (or the --config file), and that over

@@ -17,8 +17,7 @@ from depute.cli.calling.configuration import Configuration
 from depute.cli.calling.failures import Failure, classify
 from depute.cli.calling.options import OPTIONS
 from depute.cli.escapes import redacted, safe_line, safe_text, without_login
-from depute.cli.page import Page, json_text
-from depute.cli.transcript import Transcript
+from depute.cli.output import Page, Transcript, json_text
 from depute.protocol.card import AgentCard
 from depute.protocol.errors import PermissionDeniedError, SetupError, UnauthenticatedError
 from depute.protocol.model import Task
@@ -42,7 +41,7 @@ _ADDRESSING = (
 )
 
 
-class Call:
+class Invocation:
     """What a command's function is given."""
 
     def __init__(self, configuration: Configuration, *, stream: bool = False) -> None:
@@ -133,7 +132,7 @@ class Call:
     def _login(self) -> list["Credential"]:
         """What `auth login` has kept for this origin, unless the options give a token."""
         from depute.cli.calling import logins
-        from depute.cli.calling.signed_in import SignedIn
+        from depute.cli.calling.logins import LoginTokenSource
 
         options = self.options
         has_header = any(name.lower() == "authorization" for name, _ in options.svc_param)
@@ -143,7 +142,7 @@ class Call:
         if not (origin and (login := logins.load(origin))):
             return []
         self.is_signed_in = True
-        return [SignedIn(self, origin, login)]
+        return [LoginTokenSource(self, origin, login)]
 
     async def card_document(self) -> bytes:
         """The public card, byte for byte as it came."""
@@ -269,7 +268,7 @@ class Call:
 class _Diagnostics(logging.Formatter):
     """Every library's log lines pass here, tracebacks included."""
 
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: Invocation) -> None:
         super().__init__("%(relativeCreated)6.0f ms %(name)s: %(message)s")
         self._call = call
 
