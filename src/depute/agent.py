@@ -222,6 +222,19 @@ class Agent:
                 )
 
 
+def hosted_app(agent: Agent, settings: Settings, hosting: "Hosting") -> "App":
+    """`Agent.app`, for depute's own hosts: the command line and the test kit."""
+    return agent._app(settings, hosting)
+
+
+def auth_of(agent: Agent) -> "Auth | None":
+    return agent._auth
+
+
+def required_extensions(agent: Agent) -> list[str]:
+    return [each.uri for each in agent._extensions if each.required]
+
+
 def _sealing(given: "Sealing") -> "Sealing":
     if not (isinstance(given, bool) or given == "optional"):
         from depute.trust import Trust

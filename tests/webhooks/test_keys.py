@@ -142,7 +142,7 @@ async def test_a_key_that_goes_wrong_under_a_server_only_delays(
 async def test_the_key_is_rotated_under_a_running_server(remote, config, key_file, inbox, depute):
     task = await remote.send("hi", skill="ask", push=config)
     old = key_file.read_text().split()[-1]
-    assert "Sealed 1 " in (await depute("key", "rotate")).out
+    assert "Encrypted 1 " in (await depute("key", "rotate")).out
     assert (await remote.get_push_config(task, "it")).token == "hunter"
     assert "Removed 1 " in (await depute("key", "retire")).out
     assert old not in key_file.read_text()

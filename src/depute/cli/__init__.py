@@ -1,4 +1,8 @@
-"""The `depute` command. Each subcommand is a module here, imported only when it is called."""
+"""The `depute` command. Each command or group is a module here, imported only when it is called.
+
+What they share is in `calling/` (as a client), `launch/` (as a server), `store_access.py` (on a
+database), `flags.py`, `output.py` and `escapes.py`.
+"""
 
 from typing import Any
 
@@ -23,7 +27,7 @@ COMMANDS = {
     "registry": "Serve a registry of agents, or search one.",
     "store": "Migrate, copy or back up a store, and look into its tasks.",
     "webhooks": "List and resend the webhooks that an agent gave up.",
-    "key": "Rotate the key that seals an agent's stored secrets.",
+    "key": "Rotate the key that encrypts an agent's stored secrets.",
     "keys": "Make the keys that sign cards.",
     "trust": "Issue, revoke and inspect identities.",
     "config": "Show the options in force, and where each comes from.",

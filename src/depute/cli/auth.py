@@ -21,7 +21,7 @@ from depute.cli.calling import logins
 from depute.cli.calling.command import CallingCommand
 from depute.cli.calling.failures import Failed
 from depute.cli.calling.invocation import Invocation
-from depute.cli.calling.logins import Flow, Login, LoginTokenSource
+from depute.cli.calling.logins import Flow, Login
 from depute.cli.groups import LazyGroup
 from depute.cli.output import Page
 from depute.client.requirements import alternatives, takes_token
@@ -67,7 +67,7 @@ def auth() -> None:
 @click.option("--keyring", is_flag=True, help="Keep the login in the system's keyring.")
 async def auth_login(call: Invocation, **flags: Any) -> None:
     """Sign in with OAuth. Other commands then use and renew the token, for that origin only."""
-    call.secrets += filter(None, [flags["client_secret"]])
+    call.hide(flags["client_secret"])
     origin = _named_origin(call)
     if flags["keyring"]:
         logins.check_keyring()
@@ -240,7 +240,7 @@ async def auth_logout(call: Invocation) -> None:
         was_kept = origin in logins.origins()
         try:
             if (login := logins.load(origin)) and login.provider.revocation_endpoint:
-                source = LoginTokenSource(call, origin, login)
+                source = call.token_source(origin, login)
                 async with source.session() as session:
                     await oauth.revoke(session, login.provider, source.client, login.tokens)
                 is_revoked = True

@@ -14,7 +14,7 @@ from depute.cli.calling.following import follow, relay
 from depute.cli.calling.invocation import Invocation
 from depute.cli.calling.parts import text_part
 from depute.cli.escapes import safe_line
-from depute.cli.output import Page, Transcript
+from depute.cli.output import Page
 from depute.protocol.errors import (
     DeputeError,
     SetupError,
@@ -51,7 +51,7 @@ def chat(call: Invocation, skill: str | None, question_id: str | None) -> None:
 
 
 class _Conversation:
-    """Each turn connects anew, for no connection outlasts a person's pauses."""
+    """Each turn connects anew, because a connection may not outlast a person's pause."""
 
     def __init__(self, call: Invocation, skill: str | None, question_id: str | None) -> None:
         self._call = call
@@ -71,7 +71,7 @@ class _Conversation:
 
     async def turn(self, text: str, *, bare: bool = False) -> None:
         call, show = self._call, relay if bare else follow
-        call.task, call.transcript.has_files = None, False
+        call.begin_turn()
         async with call.connect() as remote:
             events = remote.stream(
                 text_part(text),
@@ -88,6 +88,12 @@ class _Conversation:
                 if call.task:
                     self._shown = call.task
                     self.task_id = call.task.id if call.task.state.interrupted else None
+
+    def restart(self) -> None:
+        self.context_id = self.task_id = None
+
+    def leave_task(self) -> None:
+        self.task_id = None
 
     async def cancel(self, task_id: str) -> Task:
         self.task_id = None
@@ -130,7 +136,7 @@ def _interact(call: Invocation, conversation: _Conversation) -> None:
         importlib.import_module("readline")  # which gives `input` editing and history
     page = _ChatPage()
     if not call.options.verbose:
-        call.page, call.transcript = page, Transcript(page, verbose=False)
+        call.write_to(page)
     click.echo(f"Chatting with {safe_line(asyncio.run(_name(call)))}. {_KEYS}\n")
     while (line := _prompt(conversation)) not in ("/quit", "/exit"):
         try:
@@ -141,7 +147,7 @@ def _interact(call: Invocation, conversation: _Conversation) -> None:
                 page.aside(call.command("task get", "--wait", call.task.id))
         except DeputeError as error:
             if isinstance(error, TaskNotFoundError | UnsupportedOperationError):
-                conversation.task_id = None  # it has ended meanwhile, and takes no answer
+                conversation.leave_task()  # it has ended meanwhile, and takes no answer
             call.note("Error", str(error))
     ids = {"--context-id": conversation.context_id, "--task-id": conversation.task_id}
     ids["--question-id"] = conversation.question_id
@@ -168,7 +174,7 @@ def _prompt(conversation: _Conversation) -> str:
 def _respond(call: Invocation, conversation: _Conversation, page: _ChatPage, line: str) -> None:
     task = None
     if line == "/new":
-        conversation.context_id = conversation.task_id = None
+        conversation.restart()
         page.aside("A new conversation begins.")
     elif line == "/cancel":
         if conversation.task_id:

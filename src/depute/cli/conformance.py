@@ -85,8 +85,6 @@ async def conformance(
         patience=patience,
         budget=call.options.timeout or 4 * patience,
     )
-    # Running out of time must give a report and cancel the tasks, not end the command.
-    call.options = dataclasses.replace(call.options, timeout=None)
     report = _printable(await _report(call, plan), call)
     if junit:
         sys.stdout.buffer.write(formats.as_junit(report, strict=strict))
@@ -103,12 +101,14 @@ async def conformance(
 
 async def _report(call: Invocation, plan: Plan) -> Report:
     seconds = min(plan.patience, plan.budget)
+    # Running out of time must give a report and cancel the tasks, not end the command.
+    connecting = call.connect(card_only=True, timed=False)
     try:
-        async with asyncio.timeout(seconds) as waiting, call.connect(card_only=True) as remote:
+        async with asyncio.timeout(seconds) as waiting, connecting as remote:
             waiting.reschedule(None)
             connection = remote._connection
             assert connection.found
-            call.secrets += leaked(connection.found.document)
+            call.hide(*leaked(connection.found.document))
             if not plan.read_only:
                 call.note("Note", _NOTICE)
             return await examine(connection, plan)

@@ -11,7 +11,7 @@ from starlette.types import Scope
 from depute.cli.calling.command import CallingCommand
 from depute.cli.calling.invocation import Invocation
 from depute.cli.launch.ports import listen_on
-from depute.cli.registry import connect
+from depute.cli.registry import registry_client
 from depute.client.registry import Registry
 from depute.server.console.asked import Action, Asked
 from depute.server.console.calls import Calls
@@ -67,7 +67,7 @@ async def console(
         actions["search"] = _for_registry(call, registry, registry_token)
     with listen_on("127.0.0.1", port, "--port") as listener:
         secret = secrets.token_urlsafe(32)
-        call.secrets.append(secret)
+        call.hide(secret)
         click.echo(f"Console: http://127.0.0.1:{listener.getsockname()[1]}/console?token={secret}")
         config = uvicorn.Config(
             Console(actions, Settings(), secret=secret),
@@ -92,7 +92,7 @@ async def _for_agent(
     # So that a mistyped address is reported here, and not in the browser.
     async with call.connect(card_only=True) as remote:
         assert call.card
-        bindings, version = call._negotiated(call.card)
+        bindings, version = call.negotiate(call.card)
     chosen = {"binding": bindings, "protocol_version": version, "timeout": call.options.timeout}
     arguments = remote._arguments | {name: value or None for name, value in chosen.items()}
     return Calls(lambda scope: arguments, trust).actions()
@@ -103,7 +103,7 @@ def _for_registry(call: Invocation, url: str, token: str | None) -> Action:
         if call.options.agent_card:  # whose credentials are not the registry's to see
             return Registry(url, token=token, verify=call.verify)
         given = asked.credentials() or ({"token": token} if token else {})
-        return Registry(url, verify=call.verify, **given) if given else connect(call, url)
+        return Registry(url, verify=call.verify, **given) if given else registry_client(call, url)
 
     registry(Asked("search"), {})  # which refuses what is no address
     return searching(registry)

@@ -4,14 +4,14 @@ from typing import Any
 
 import click
 
-from depute.cli.flags import flags
+from depute.cli.flags import serve_flags
 from depute.cli.launch.ports import listen
-from depute.settings import SETTINGS, Settings
+from depute.settings import Settings
 
 _OFFERED = ("host", "port", "grpc_port", "url", "protocol", "allow_anonymous", "console_token")
 
 
-@click.command(params=flags(each for each in SETTINGS if each.name in _OFFERED))
+@click.command(params=serve_flags(*_OFFERED))
 def demo_server(**given: Any) -> None:
     """Serve an agent that echoes, streams, asks, gives files and fails. It keeps nothing."""
     from depute.cli.demo_agent import agent

@@ -1,4 +1,4 @@
-"""Makes a stranger's text harmless to a terminal, and keeps secrets out of diagnostics."""
+"""Makes untrusted text harmless to a terminal, and keeps secrets out of diagnostics."""
 
 import json
 import re
@@ -9,6 +9,7 @@ from urllib.parse import quote
 _CONTROLS = r"\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff"
 _IN_TEXT = re.compile(f"[{_CONTROLS}]")
 _IN_LINE = re.compile(rf"[\t\n{_CONTROLS}]")
+# This much of a secret is hidden even where the rest was cut off.
 _PREFIX_LENGTH = 12
 
 HIDDEN = "***"

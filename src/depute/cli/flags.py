@@ -1,10 +1,16 @@
-"""Turns settings into the flags of a command."""
+"""Turns settings into flags, and parses the values of flags that several commands have."""
 
 from collections.abc import Iterable
+from datetime import datetime
 
 import click
 
-from depute.settings.kinds import SWITCH, Setting
+from depute.protocol.errors import quoted
+from depute.protocol.states import TaskState
+from depute.settings import SETTINGS
+from depute.settings.kinds import SWITCH, Kind, Setting
+
+_STATES = {each.name: each for each in TaskState if each is not TaskState.UNSPECIFIED}
 
 
 def flags(settings: Iterable[Setting]) -> list[click.Parameter]:
@@ -25,3 +31,38 @@ def _flag(setting: Setting) -> click.Option:
         callback=read,
         help=f"{setting.help}  [{setting.variable}{default}]",
     )
+
+
+def serve_flags(*names: str) -> list[click.Parameter]:
+    """Those of `depute serve` that have these names."""
+    return flags(each for each in SETTINGS if each.name in names)
+
+
+def parse_state(text: str) -> TaskState:
+    if state := _STATES.get(text.upper().replace("-", "_").removeprefix("TASK_STATE_")):
+        return state
+    names = ", ".join(_STATES).lower().replace("_", "-")
+    raise ValueError(f"{quoted(text)} is none of {names}.")
+
+
+def parse_time(text: str) -> datetime:
+    try:
+        return datetime.fromisoformat(text).astimezone()
+    except (ValueError, OverflowError):
+        raise ValueError(f"{quoted(text)} is not like 2030-01-31 or 2030-01-31T12:00Z.") from None
+
+
+def _one_of(metavar: str, *words: str) -> Kind:
+    wanted = f"{', '.join(words[:-1])} or {words[-1]}"
+    return Kind(metavar, wanted, lambda text: words[words.index(text.lower())])
+
+
+LOG_LEVEL = Setting(
+    "log_level",
+    "info",
+    _one_of("LEVEL", "debug", "info", "warning", "error"),
+    "How much to log: debug, info, warning or error.",
+)
+LOG_FORMAT = Setting(
+    "log_format", "text", _one_of("FORMAT", "text", "json"), "How to write the log: text or json."
+)

@@ -12,8 +12,8 @@ _OWN_FLAGS = ("-h", "--help", "-v", "--version")
 class LazyGroup(click.Group):
     """`lines` has each command's line of help.
 
-    `depute task push-config` is the function `task_push_config` in `task/push_config.py`,
-    unless the group has been given the command itself.
+    A command that was not added to the group is imported by its name: `depute demo-server` is
+    `demo_server` in `demo_server.py`, and `depute card get` is `card_get` in `card/get.py`.
     """
 
     def __init__(self, *args: Any, lines: Mapping[str, str], **options: Any) -> None:

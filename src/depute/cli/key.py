@@ -5,8 +5,9 @@ from typing import Any
 
 import click
 
+from depute.cli.flags import serve_flags
 from depute.cli.groups import LazyGroup
-from depute.cli.store_access import opened, serve_flags
+from depute.cli.store_access import opened
 from depute.protocol.errors import SetupError
 from depute.settings import Settings
 from depute.store.encryption import items, task_secrets
@@ -15,7 +16,7 @@ from depute.store.encryption.webhooks import reseal, unreadable
 from depute.store.interface import Store
 
 COMMANDS = {
-    "rotate": "Add a key, and seal the stored secrets under it.",
+    "rotate": "Add a key, and encrypt the stored secrets under it.",
     "retire": "Remove the older keys from the key file.",
 }
 _SETTINGS = ("store", "key_file", "secret_key")
@@ -23,16 +24,16 @@ _SETTINGS = ("store", "key_file", "secret_key")
 
 @click.group(cls=LazyGroup, lines=COMMANDS)
 def key() -> None:
-    """Change the key that seals the secrets in an agent's store. Its server may be running.
+    """Change the key that encrypts the secrets in an agent's store. Its server may be running.
 
     For the keys that sign cards, see `depute keys`.
     """
 
 
 @key.command(params=serve_flags(*_SETTINGS))
-@click.option("--drop-unreadable", is_flag=True, help="Delete what was sealed under a lost key.")
+@click.option("--drop-unreadable", is_flag=True, help="Delete what was encrypted under a lost key.")
 def rotate(drop_unreadable: bool, **given: Any) -> None:
-    """Add a key to the key file, and seal the stored secrets under it.
+    """Add a key to the key file, and encrypt the stored secrets under it.
 
     With --secret-key no key is added: put a new one first, for every server, and then run this.
     """
@@ -68,8 +69,8 @@ async def _rotate(settings: Settings, drop_unreadable: bool) -> None:
         await items.reseal(keys, store.key_values)
     then = "`depute key retire` removes the others" if keys.path else "the others can go"
     click.echo(
-        f"Sealed {count} push configuration(s) and {kept} credential(s) or OAuth link(s) under the "
-        f"newest key; {then}."
+        f"Encrypted {count} push configuration(s) and {kept} credential(s) or OAuth link(s) under "
+        f"the newest key; {then}."
     )
 
 
@@ -79,7 +80,7 @@ async def _retire(settings: Settings) -> None:
         if not keys.path:
             raise SetupError("There is no key file; take the old keys out of --secret-key.")
         await _check_readable(keys, store)
-        # A server may have been sealing under an old key just as the new one came.
+        # A server may have been encrypting under an old key just as the new one came.
         await reseal(keys, store.webhooks)
         await task_secrets.reseal(keys, store.secrets)
         await items.reseal(keys, store.key_values)

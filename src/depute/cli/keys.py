@@ -37,7 +37,7 @@ def time_ahead(text: str | None, name: str = "--expires") -> int | None:
 
 @click.group(cls=LazyGroup, lines=COMMANDS)
 def keys() -> None:
-    """Make the keys that sign cards. For the key that seals a store, see `depute key`."""
+    """Make the keys that sign cards. For the key that encrypts a store, see `depute key`."""
 
 
 @keys.command()

@@ -56,9 +56,9 @@ def mcp(agents: tuple[str, ...], port: int | None, token: str | None, **flags: A
             "--bearer, --api-key and --svc-param would go to every agent. Run one `depute mcp` "
             "for each agent that needs them, or sign in to each with `depute auth login`."
         )
-    # The first to begin redacts the log.
+    # The first one to set up logging decides which secrets the log hides.
     for call in dict.fromkeys([*holders, *calls]):
-        call.begin()
+        call.set_up_logging()
     with contextlib.suppress(KeyboardInterrupt), exporting("depute-mcp"):
         asyncio.run(_serve(calls, port, token))
 

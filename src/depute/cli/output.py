@@ -102,6 +102,9 @@ class Transcript:
         # Whether an artifact held a file, which is described but not shown.
         self.has_files = False
 
+    def forget_files(self) -> None:
+        self.has_files = False
+
     def result(self, result: Task | Message, *, history: bool = False) -> None:
         if isinstance(result, Message):
             self._page.field("Task", result.task_id)

@@ -2,28 +2,21 @@
 
 import dataclasses
 import shlex
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 import msgspec
 
-from depute.auth import Bearer
 from depute.cli.calling.command import CallingCommand
 from depute.cli.calling.invocation import Invocation
-from depute.cli.flags import flags
+from depute.cli.flags import LOG_FORMAT, LOG_LEVEL, flags
 from depute.cli.groups import LazyGroup
-from depute.cli.launch.banner import curl_credentials
-from depute.cli.launch.logs import announce, set_up_logging
 from depute.cli.launch.ports import listen
 from depute.cli.launch.target import Target
-from depute.cli.serve import LOG_FORMAT, LOG_LEVEL
 from depute.client.match import Match
 from depute.client.registry import Registry
 from depute.protocol import ard
 from depute.protocol.errors import SetupError
-from depute.registry.server import RegistryServer
-from depute.server.local_access import is_loopback
-from depute.server.uvicorn.server import listener_url, run_server
 from depute.settings import SETTINGS
 from depute.settings.kinds import (
     COUNT,
@@ -36,8 +29,9 @@ from depute.settings.kinds import (
     count_from,
     time_from,
 )
-from depute.store import shown
-from depute.trust.policy import Trust, is_url
+
+if TYPE_CHECKING:
+    from depute.registry.server import RegistryServer
 
 COMMANDS = {
     "serve": "Serve a registry.",
@@ -98,17 +92,17 @@ def registry() -> None:
 class RegistryCommand(CallingCommand):
     """Calls the registry of `registry_option`, which is not to get an agent's credentials."""
 
-    def called(self, own: dict[str, Any]) -> str:
+    def credential_target(self, own: dict[str, Any]) -> str:
         return str(own["url"])
 
 
-def connect(call: Invocation, url: str) -> Registry:
+def registry_client(call: Invocation, url: str) -> Registry:
     options = call.options
     if options.insecure:
         call.warn("--insecure: TLS certificates are NOT verified.")
     return Registry(
         url,
-        auth=call._certificate(),
+        auth=call.certificate(),
         token=options.bearer,
         api_key=options.api_key,
         headers=dict(options.svc_param),
@@ -142,7 +136,7 @@ async def registry_add(call: Invocation, agent: str, url: str) -> None:
 
     AGENT is an address, from which the registry fetches the card, or a card's file.
     """
-    async with connect(call, url) as registry:
+    async with registry_client(call, url) as registry:
         match = await registry.add(agent)
     if call.is_json:
         call.json(msgspec.to_builtins(match))
@@ -155,7 +149,7 @@ async def registry_add(call: Invocation, agent: str, url: str) -> None:
 @registry_option
 async def registry_remove(call: Invocation, agent: str, url: str) -> None:
     """Remove an entry of your own. AGENT is its identifier, or the address it was added by."""
-    async with connect(call, url) as registry:
+    async with registry_client(call, url) as registry:
         await registry.remove(agent)
     if call.is_json:
         call.json({"removed": agent})
@@ -179,7 +173,7 @@ async def registry_search(
     call: Invocation, request: tuple[str, ...], url: str, **wanted: Any
 ) -> None:
     """Show the agents that fit REQUEST, best first. Works with any ARD registry."""
-    async with connect(call, url) as registry:
+    async with registry_client(call, url) as registry:
         matches = await registry.find(" ".join(request), **wanted)
     if call.is_json:
         call.json({"matches": msgspec.to_builtins(matches), "rankedBy": registry.ranked_by})
@@ -204,6 +198,13 @@ def registry_serve(source: str | None, **given: Any) -> None:
 
     A file declares a RegistryServer, with any `auth` and `trust`. A flag wins over the file.
     """
+    from depute.cli.launch.banner import curl_credentials
+    from depute.cli.launch.logs import announce, set_up_logging
+    from depute.registry.server import RegistryServer
+    from depute.server.local_access import is_loopback
+    from depute.server.uvicorn.server import listener_url, run_server
+    from depute.store import shown
+
     declared = Target.parse(source).find(RegistryServer, "registry") if source else RegistryServer()
     level, style = (str(each.choose(given)) for each in (LOG_LEVEL, LOG_FORMAT))
     set_up_logging(level, style)
@@ -235,7 +236,10 @@ def registry_serve(source: str | None, **given: Any) -> None:
         run_server(app, listener, greet)
 
 
-def _with_flags(server: RegistryServer, chosen: dict[str, Any]) -> RegistryServer:
+def _with_flags(server: "RegistryServer", chosen: dict[str, Any]) -> "RegistryServer":
+    from depute.auth import Bearer
+    from depute.trust.policy import Trust, is_url
+
     changes = {name: value for name, value in chosen.items() if value}
     if owners := changes.pop("owner", ()):
         pairs = [each.partition("=")[::2] for each in owners]

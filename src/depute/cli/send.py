@@ -8,7 +8,7 @@ from depute.cli.calling.command import CallingCommand
 from depute.cli.calling.following import follow, report, settled
 from depute.cli.calling.invocation import Invocation
 from depute.cli.calling.parts import FLAGS, read_parts, text_part
-from depute.cli.task import check_offered, config_of, push_flags
+from depute.cli.calling.push import check_push_offered, push_config_from, push_flags
 from depute.protocol.errors import SetupError
 from depute.protocol.model import Task
 from depute.protocol.structured_input import AnsweredBy
@@ -82,11 +82,11 @@ async def send(
         "message_id": message_id,
         "history_length": history,
     }
-    push = config_of(call, push_url, push_token, push_auth) if push_url else None
+    push = push_config_from(call, push_url, push_token, push_auth) if push_url else None
     async with call.connect() as remote:
         call.trace("sending", {"parts": parts} | {k: v for k, v in details.items() if v})
         if push:
-            check_offered(call)
+            check_push_offered(call)
             details["push"] = push
         if call.stream:
             await follow(call, remote.stream(parts, **details), answering=bool(options.task_id))

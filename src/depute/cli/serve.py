@@ -7,32 +7,18 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from depute.cli.flags import flags
+from depute.cli.flags import LOG_FORMAT, LOG_LEVEL, flags
 from depute.cli.launch.ports import hold_grpc_port, listen
 from depute.cli.launch.target import Target
 from depute.protocol.errors import SetupError
 from depute.settings import SETTINGS, Settings
-from depute.settings.kinds import COUNT, SWITCH, Kind, Setting
+from depute.settings.kinds import COUNT, SWITCH, Setting
 
 if TYPE_CHECKING:
     from depute.cli.launch.process import LaunchPlan
 
 
-def _one_of(metavar: str, *words: str) -> Kind:
-    wanted = f"{', '.join(words[:-1])} or {words[-1]}"
-    return Kind(metavar, wanted, lambda text: words[words.index(text.lower())])
-
-
-LOG_LEVEL = Setting(
-    "log_level",
-    "info",
-    _one_of("LEVEL", "debug", "info", "warning", "error"),
-    "How much to log: debug, info, warning or error.",
-)
 RELOAD = Setting("reload", False, SWITCH, "Restart when a Python file in the folder changes.")
-LOG_FORMAT = Setting(
-    "log_format", "text", _one_of("FORMAT", "text", "json"), "How to write the log: text or json."
-)
 WORKERS = Setting("workers", 1, COUNT, "How many processes serve, on one port and one store.")
 # Those that `agent.app()` does not take, since there the process is someone else's.
 OWN_SETTINGS = (WORKERS, LOG_LEVEL, LOG_FORMAT, RELOAD)

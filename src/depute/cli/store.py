@@ -12,10 +12,10 @@ from typing import Any, Literal
 
 import click
 
+from depute.cli.flags import parse_state, parse_time, serve_flags
 from depute.cli.groups import LazyGroup
 from depute.cli.output import Page, Transcript, json_text
-from depute.cli.store_access import check_reachable, opened, serve_flags
-from depute.cli.task import parse_state, parse_time
+from depute.cli.store_access import check_reachable, opened
 from depute.engine import submit
 from depute.engine.log import Entry, Pause, not_found, read_log, read_snapshot
 from depute.engine.pausing import resume as resuming
@@ -60,7 +60,7 @@ _LABELS = {
     "updated": "Updated",
     "leasedUntil": "Leased until",
     "due": "Due",
-    "deaths": "Deaths in a row",
+    "deaths": "Crashes in a row",
 }
 _PAUSE_LABELS = {"reason": "Paused", "call": "Call", "line": "Line", "since": "Paused since"}
 _OUTPUT = click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text")
@@ -90,7 +90,7 @@ def store_migrate(**given: Any) -> None:
 @click.argument("source", metavar="SRC")
 @click.argument("destination", metavar="DST")
 def store_copy(source: str, destination: str) -> None:
-    """Copy every task of SRC into DST, with its timers, webhooks and sealed secrets.
+    """Copy every task of SRC into DST, with its timers, webhooks and encrypted secrets.
 
     Each is written as for --store. SRC must not be served, and DST must have no tasks. DST gets
     all of it or nothing, and SRC is kept.
@@ -106,13 +106,13 @@ def store_copy(source: str, destination: str) -> None:
     sizes = asyncio.run(copy(origin, target, is_move=True))
     click.echo(
         f"Copied {sizes['tasks']} task(s), {sizes['webhooks']} push configuration(s) and "
-        f"{sizes['secrets']} sealed secret(s) to {shown(target.store)}."
+        f"{sizes['secrets']} encrypted secret(s) to {shown(target.store)}."
     )
     click.echo(_key_reminder(origin))
 
 
 async def copy(origin: Settings, target: Settings, *, is_move: bool) -> dict[str, int]:
-    """Gives the rows copied of each table. A move is refused if the source shows any life."""
+    """Gives the rows copied of each table. A move is refused if the source is in use."""
     async with (
         opened(origin) as source,
         opened(target, create=True) as destination,
@@ -151,7 +151,7 @@ def _key_reminder(origin: Settings) -> str:
         how = f"it is in {beside}, for --key-file or DEPUTE_SECRET_KEY"
     else:
         how = "if the servers had one in --key-file or DEPUTE_SECRET_KEY, keep it"
-    return f"The key is not included, and sealed webhooks and credentials need it: {how}."
+    return f"The key is not included, and encrypted webhooks and credentials need it: {how}."
 
 
 @store.command("backup", params=serve_flags("store"))

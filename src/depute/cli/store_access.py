@@ -3,18 +3,11 @@
 import contextlib
 from collections.abc import AsyncIterator
 
-import click
-
-from depute.cli.flags import flags
 from depute.protocol.errors import SetupError
-from depute.settings import SETTINGS, Settings
+from depute.settings import Settings
 from depute.store import is_memory, open_store, sqlite_path
 from depute.store.leases import LeaseHolder
 from depute.store.sql.store import SqlStore
-
-
-def serve_flags(*names: str) -> list[click.Parameter]:
-    return flags(each for each in SETTINGS if each.name in names)
 
 
 def check_reachable(settings: Settings, *, create: bool = False) -> None:

@@ -1,12 +1,11 @@
 """`depute task`: gets, lists, cancels, follows and downloads tasks, and manages their webhooks."""
 
 import itertools
-import re
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 from msgspec import UNSET
@@ -16,17 +15,17 @@ from depute.cli.calling.command import CallingCommand
 from depute.cli.calling.failures import Failed
 from depute.cli.calling.following import follow, named_task, report, settled
 from depute.cli.calling.invocation import Invocation
+from depute.cli.calling.push import check_push_offered, push_config_from, push_flags
 from depute.cli.escapes import HIDDEN, without_login
+from depute.cli.flags import parse_state, parse_time
 from depute.cli.groups import LazyGroup
 from depute.cli.output import json_text, size
 from depute.net.file import File
 from depute.protocol import requests as r
 from depute.protocol.errors import (
     DeputeError,
-    PushNotificationNotSupportedError,
     SetupError,
     TaskNotCancelableError,
-    quoted,
 )
 from depute.protocol.model import Artifact, Task, has_separate_texts
 from depute.protocol.requests import ListTasksResponse
@@ -44,8 +43,6 @@ COMMANDS = {
     "download": "Save the artifacts of a task as files.",
     "push-config": "Create, show and delete the webhooks of a task.",
 }
-
-_STATES = {each.name: each for each in TaskState if each is not TaskState.UNSPECIFIED}
 
 # What most file systems allow, less room for a number.
 _MAX_NAME = 240
@@ -74,20 +71,6 @@ async def task_get(call: Invocation, task: str | None, history: int | None) -> N
         if call.options.wait:
             found = await settled(call, remote, found, history)
     report(call, found, history=bool(history))
-
-
-def parse_state(text: str) -> TaskState:
-    if state := _STATES.get(text.upper().replace("-", "_").removeprefix("TASK_STATE_")):
-        return state
-    names = ", ".join(_STATES).lower().replace("_", "-")
-    raise ValueError(f"{quoted(text)} is none of {names}.")
-
-
-def parse_time(text: str) -> datetime:
-    try:
-        return datetime.fromisoformat(text).astimezone()
-    except (ValueError, OverflowError):
-        raise ValueError(f"{quoted(text)} is not like 2030-01-31 or 2030-01-31T12:00Z.") from None
 
 
 @task.command("list", cls=CallingCommand)
@@ -281,43 +264,6 @@ def _save(folder: Path, name: str, content: bytes) -> Path:
     return path
 
 
-def push_flags(prefix: str = "") -> Callable[[Any], Any]:
-    """Adds the flags that `config_of` takes the values of."""
-    flags = [
-        ("url", "URL", "Where the agent is to post the task's updates.", None),
-        ("token", "TOKEN", "A token to go with each update.", "A2ACLI_PUSH_TOKEN"),
-        ("auth", "'SCHEME VALUE'", "The Authorization header for each.", "A2ACLI_PUSH_AUTH"),
-    ]
-
-    def add(command: Any) -> Any:
-        for name, metavar, summary, variable in reversed(flags):
-            summary += f" Prefer {variable}." if variable else ""
-            names = (f"--{prefix}{name}", f"push_{name}")
-            command = click.option(*names, metavar=metavar, help=summary, envvar=variable)(command)
-        return command
-
-    return add
-
-
-def config_of(
-    call: Invocation, url: str, token: str | None, auth: str | None
-) -> r.TaskPushNotificationConfig:
-    token = (token or "").strip()
-    scheme, _, credentials = (auth or "").strip().partition(" ")
-    credentials = credentials.strip()
-    call.secrets += [token, credentials, *re.findall(r"(?<==)[^&]{6,}", url)]
-    if scheme and not credentials:
-        raise SetupError("The webhook's authorization needs a scheme too, as in 'Bearer VALUE'.")
-    login = r.AuthenticationInfo(scheme=scheme, credentials=credentials) if scheme else None
-    return r.TaskPushNotificationConfig(url=url.strip(), token=token, authentication=login)
-
-
-def check_offered(call: Invocation) -> None:
-    """CLI specification 13.3. Some agents would take the configuration, and never use it."""
-    if call.card and not call.card.capabilities.push_notifications:
-        raise PushNotificationNotSupportedError("The agent's card offers no push notifications")
-
-
 @task.group("push-config", cls=LazyGroup, lines=PUSH_CONFIG_COMMANDS)
 def task_push_config() -> None:
     """Create, show and delete the webhooks of a task. Their secrets are never shown."""
@@ -339,9 +285,9 @@ async def push_config_create(
     task_id = named_task(call, task)
     if not push_url:
         raise SetupError("No receiver is named; give --url.")
-    config = replace(config_of(call, push_url, push_token, push_auth), id=id or "")
+    config = replace(push_config_from(call, push_url, push_token, push_auth), id=id or "")
     async with call.connect() as remote:
-        check_offered(call)
+        check_push_offered(call)
         _show_config(call, await remote.create_push_config(task_id, config))
 
 
@@ -351,7 +297,7 @@ async def push_config_create(
 async def push_config_get(call: Invocation, task: str, id: str) -> None:
     """Show one of a task's push configurations."""
     async with call.connect() as remote:
-        check_offered(call)
+        check_push_offered(call)
         _show_config(call, await remote.get_push_config(task, id))
 
 
@@ -361,7 +307,7 @@ async def push_config_list(call: Invocation, task: str | None) -> None:
     """List a task's push configurations."""
     task_id = named_task(call, task)
     async with call.connect() as remote:
-        check_offered(call)
+        check_push_offered(call)
         configs = await remote.list_push_configs(task_id)
     if call.is_json and not call.stream:
         call.json({"configs": [_without_secrets(each) for each in configs]})
@@ -380,7 +326,7 @@ async def push_config_list(call: Invocation, task: str | None) -> None:
 async def push_config_delete(call: Invocation, task: str, id: str) -> None:
     """Stop a task's updates to a URL. Deleting it again does no harm."""
     async with call.connect() as remote:
-        check_offered(call)
+        check_push_offered(call)
         await remote.delete_push_config(task, id)
     if call.is_json:
         call.json({})

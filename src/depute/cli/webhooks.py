@@ -6,9 +6,10 @@ from typing import Any
 
 import click
 
+from depute.cli.flags import serve_flags
 from depute.cli.groups import LazyGroup
 from depute.cli.output import Page
-from depute.cli.store_access import opened, serve_flags
+from depute.cli.store_access import opened
 from depute.protocol.errors import SetupError, quoted
 from depute.push.attempts import attempts_of
 from depute.settings import Settings

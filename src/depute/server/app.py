@@ -298,6 +298,11 @@ class App:
             self._draining = asyncio.create_task(self._engine.drain())
 
 
+def set_local_url(app: App, url: str) -> None:
+    """For a host that knows the app's loopback address before any request has come."""
+    app._reached_at = url
+
+
 def with_cors(app: ASGIApp, origins: tuple[str, ...]) -> ASGIApp:
     if not origins:
         return app

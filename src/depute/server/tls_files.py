@@ -23,9 +23,9 @@ class TlsFiles(NamedTuple):
     client_ca: bytes | None
 
     def key_pem(self, password: bytes = b"") -> bytes:
-        sealing = serialization.BestAvailableEncryption(password) if password else None
+        encryption = serialization.BestAvailableEncryption(password) if password else None
         form = serialization.PrivateFormat.PKCS8
-        return self.key.private_bytes(_PEM, form, sealing or serialization.NoEncryption())
+        return self.key.private_bytes(_PEM, form, encryption or serialization.NoEncryption())
 
 
 def read_tls(settings: Settings) -> TlsFiles:

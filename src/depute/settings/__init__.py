@@ -59,7 +59,7 @@ class Settings:
         "Where tasks are kept: sqlite:///PATH, postgres://…, mysql://… or memory.",
     )
     key_file: str | None = _setting(
-        None, PATH, "The keys that seal stored secrets; without it, a file beside the database."
+        None, PATH, "The keys that encrypt stored secrets; without it, a file beside the database."
     )
     secret_key: tuple[str, ...] = _setting(
         (), KEYS, "Such a key itself, instead of a file. Repeatable, newest first."

@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import AsyncIterator, Awaitable
 from typing import Any, TypeVar
 
-from depute.agent import Agent
+from depute.agent import Agent, hosted_app
 from depute.client.arguments import id_of
 from depute.client.client import Client
 from depute.engine.lifespan import Engine, Hosting
@@ -152,4 +152,4 @@ def _app(agent: Agent, settings: Settings, hosting: Hosting) -> App:
             f"The agent to test must be a depute.Agent, not a {type(agent).__name__}. To call "
             "one that is being served already, use depute.Client."
         )
-    return agent._app(settings, hosting)
+    return hosted_app(agent, settings, hosting)

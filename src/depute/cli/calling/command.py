@@ -15,7 +15,7 @@ from depute.protocol.errors import SetupError
 
 
 class CallingCommand(click.Command):
-    """Its function, plain or async, takes a `Invocation` and then the command's own parameters."""
+    """Its function, plain or async, takes an `Invocation` and then the command's own parameters."""
 
     def __init__(self, *args: Any, **options: Any) -> None:
         super().__init__(*args, **options)
@@ -45,18 +45,19 @@ class CallingCommand(click.Command):
             refuse(error, ctx.meta["args"])
         return []
 
-    def called(self, own: dict[str, Any]) -> str:
+    def credential_target(self, own: dict[str, Any]) -> str:
         """The address that the credentials go to, if that is not the agent."""
         return ""
 
     def invoke(self, ctx: click.Context) -> None:
         own = dict(ctx.params)
         flags = {name: own.pop(name) for name in OPTIONS}
+        target = self.credential_target(own)
         try:
-            call = Invocation(configure(flags, called=self.called(own)), stream=own.pop("stream"))
+            call = Invocation(configure(flags, called=target), stream=own.pop("stream"))
         except SetupError as error:
             refuse(click.UsageError(str(error)), ctx.meta["args"])
-        call.begin()
+        call.set_up_logging()
         assert self.callback
         try:
             if inspect.iscoroutine(work := self.callback(call, **own)):

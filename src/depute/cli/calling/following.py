@@ -1,11 +1,9 @@
-"""Waits for a task or follows its events, and reports how it stands."""
+"""Waits for a task or follows its events, and reports its state."""
 
 import asyncio
 import contextlib
 from collections.abc import AsyncGenerator
 from typing import TYPE_CHECKING
-
-from msgspec.structs import replace
 
 from depute.cli.calling.invocation import Invocation
 from depute.protocol.errors import SetupError
@@ -35,7 +33,7 @@ async def settled(
     call: Invocation, remote: "Client", task: Task, history: int | None = None
 ) -> Task:
     """The task, once it has ended or asks."""
-    call.task = task
+    call.track(task)
     while task.state not in SETTLED:
         # Only a subscription tells whether a paused task is about to go on.
         if (interval := call.options.poll_interval) and not says_paused(task.status):
@@ -44,18 +42,12 @@ async def settled(
             # Not `remote.wait`, after which a time-out could report only the first state.
             async with contextlib.aclosing(remote.subscribe(task.id)) as events:
                 async for event in events:
-                    _track(call, event)
-                    if call.task.state in SETTLED:
+                    call.track(event)
+                    if call.task and call.task.state in SETTLED:
                         break
-        task = call.task = await remote.get(task.id, history_length=history)
+        task = await remote.get(task.id, history_length=history)
+        call.track(task)
     return task
-
-
-def _track(call: Invocation, event: Event) -> None:
-    if isinstance(event, Task):
-        call.task = event
-    elif isinstance(event, TaskStatusUpdateEvent) and call.task:
-        call.task = replace(call.task, status=event.status)
 
 
 async def relay(
@@ -69,7 +61,7 @@ async def relay(
         async for event in events:
             call.trace("received", event)
             before = call.task
-            _track(call, event)
+            call.track(event)
             if call.is_json:
                 call.json(_wrapped(event))
             else:

@@ -8,10 +8,12 @@ import re
 import shlex
 import sys
 from collections.abc import AsyncIterator
+from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 from urllib.parse import unquote
 
 import click
+from msgspec.structs import replace
 
 from depute.cli.calling.configuration import Configuration
 from depute.cli.calling.failures import Failure, classify
@@ -20,11 +22,12 @@ from depute.cli.escapes import redacted, safe_line, safe_text, without_login
 from depute.cli.output import Page, Transcript, json_text
 from depute.protocol.card import AgentCard
 from depute.protocol.errors import PermissionDeniedError, SetupError, UnauthenticatedError
-from depute.protocol.model import Task
+from depute.protocol.model import Event, Task, TaskStatusUpdateEvent
 
 if TYPE_CHECKING:
     from depute import Client
     from depute.auth.credentials import Credential
+    from depute.cli.calling.logins import Login, LoginTokenSource
     from depute.trust import Signer
 
 log = logging.getLogger("depute.cli")
@@ -42,7 +45,7 @@ _ADDRESSING = (
 
 
 class Invocation:
-    """What a command's function is given."""
+    """One run of a command that calls an agent. The command's function gets it first."""
 
     def __init__(self, configuration: Configuration, *, stream: bool = False) -> None:
         self.configuration = configuration
@@ -52,17 +55,17 @@ class Invocation:
         self.page = Page()
         self.transcript = Transcript(self.page, verbose=self.options.verbose)
         self.card: AgentCard | None = None
-        # The task in hand, as last seen, so that no failure loses its id.
+        # The task as last seen, so that every failure can report its id.
         self.task: Task | None = None
         # What the command itself was given that must not be shown.
-        self.secrets: list[str] = []
-        self.is_signed_in = False
+        self._extra_secrets: list[str] = []
+        self._is_signed_in = False
         self._auth: list[Credential] = []
         self._warned: set[str] = set()
 
-    def begin(self) -> None:
+    def set_up_logging(self) -> None:
         handler = logging.StreamHandler()
-        handler.setFormatter(_Diagnostics(self))
+        handler.setFormatter(_RedactingFormatter(self))
         logging.basicConfig(handlers=[handler])
         logging.getLogger("depute").setLevel("DEBUG" if self.options.debug else "WARNING")
         for warning in self.configuration.warnings:
@@ -70,21 +73,22 @@ class Invocation:
 
     @contextlib.asynccontextmanager
     async def connect(
-        self, *, card_only: bool = False, signed_in: bool = True
+        self, *, card_only: bool = False, signed_in: bool = True, timed: bool = True
     ) -> AsyncIterator["Client"]:
-        """A client that has read the card. `--timeout` bounds the whole block."""
+        """A client that has read the card. If `timed`, `--timeout` bounds the whole block."""
         options = self.options
-        self._auth = [*self._certificate(), *(self._login() if signed_in else ())]
+        self._auth = [*self.certificate(), *(self._login() if signed_in else ())]
         if options.insecure:
             exposed = ", and anyone on the way can take your credentials" * bool(self._secrets())
             self.warn(f"--insecure: TLS certificates are NOT verified{exposed}.")
-        async with asyncio.timeout(options.timeout or None), contextlib.AsyncExitStack() as stack:
+        timeout = (options.timeout or None) if timed else None
+        async with asyncio.timeout(timeout), contextlib.AsyncExitStack() as stack:
             remote = self._client(options.transport, options.a2a_version)
             await stack.enter_async_context(remote)
             self.card = await remote.card()
             self.trace("card", self.card)
             if not card_only:
-                bindings, version = self._negotiated(self.card)
+                bindings, version = self.negotiate(self.card)
                 if bindings != options.transport or version != options.a2a_version:
                     remote = await stack.enter_async_context(self._client(bindings, version))
                 interface = await remote.interface()
@@ -103,7 +107,7 @@ class Invocation:
         """Whether the client of `connect` acts as somebody."""
         return bool(self._auth or self._secrets() or self.options.signer_key)
 
-    def _certificate(self) -> list["Credential"]:
+    def certificate(self) -> list["Credential"]:
         from depute.auth.credentials import WithCertificate
 
         certificate, key = self.options.client_cert, self.options.client_key
@@ -125,14 +129,11 @@ class Invocation:
     def _chain(self) -> str | None:
         if not self.options.authority:
             return None
-        from depute.cli.trust.grant import chain_in
-
-        return chain_in(self.options.authority)
+        return read_chain(self.options.authority)
 
     def _login(self) -> list["Credential"]:
         """What `auth login` has kept for this origin, unless the options give a token."""
         from depute.cli.calling import logins
-        from depute.cli.calling.logins import LoginTokenSource
 
         options = self.options
         has_header = any(name.lower() == "authorization" for name, _ in options.svc_param)
@@ -141,8 +142,13 @@ class Invocation:
         origin = logins.origin_of(options.agent_card)
         if not (origin and (login := logins.load(origin))):
             return []
-        self.is_signed_in = True
-        return [LoginTokenSource(self, origin, login)]
+        self._is_signed_in = True
+        return [self.token_source(origin, login)]
+
+    def token_source(self, origin: str, login: "Login") -> "LoginTokenSource":
+        from depute.cli.calling.logins import LoginTokenSource
+
+        return LoginTokenSource(origin, login, self.options.allow_outbound, self.verify, self.hide)
 
     async def card_document(self) -> bytes:
         """The public card, byte for byte as it came."""
@@ -150,7 +156,7 @@ class Invocation:
             assert remote._connection.found
             return remote._connection.found.document
 
-    def _negotiated(self, card: AgentCard) -> tuple[tuple[str, ...], str | None]:
+    def negotiate(self, card: AgentCard) -> tuple[tuple[str, ...], str | None]:
         """The bindings and the version to ask for (CLI specification 13.1 and 13.2)."""
         bindings, listed = self.options.transport, card.supported_interfaces
         wanted = [each for each in listed if each.protocol_binding in bindings]
@@ -191,6 +197,25 @@ class Invocation:
             retries=2,
         )
 
+    def track(self, event: Event) -> None:
+        """Keeps `task` up to date."""
+        if isinstance(event, Task):
+            self.task = event
+        elif isinstance(event, TaskStatusUpdateEvent) and self.task:
+            self.task = replace(self.task, status=event.status)
+
+    def begin_turn(self) -> None:
+        """Forgets the last turn of a chat."""
+        self.task = None
+        self.transcript.forget_files()
+
+    def write_to(self, page: Page) -> None:
+        self.page, self.transcript = page, Transcript(page, verbose=self.options.verbose)
+
+    def hide(self, *secrets: str | None) -> None:
+        """Keeps these out of every diagnostic from now on."""
+        self._extra_secrets += filter(None, secrets)
+
     def json(self, value: object) -> None:
         self.page.json(value, compact=self.stream)
 
@@ -224,7 +249,7 @@ class Invocation:
             if not self.is_json:
                 self.transcript.heading(self.task)
         failure = classify(error, self.options, self.card, follow_up)
-        if self.is_signed_in and isinstance(error, UnauthenticatedError | PermissionDeniedError):
+        if self._is_signed_in and isinstance(error, UnauthenticatedError | PermissionDeniedError):
             again = f"Sign in again, with any --scope that is lacking: {self.command('auth login')}"
             failure = failure._replace(code="A2ACLI_ERR_AUTH_FAILED", hint=again.strip())
         self.exit(failure)
@@ -262,11 +287,21 @@ class Invocation:
             *in_url,
             *map(unquote, in_url),
         ]
-        return [each for each in (*found, *self.secrets) if each]
+        return [each for each in (*found, *self._extra_secrets) if each]
 
 
-class _Diagnostics(logging.Formatter):
-    """Every library's log lines pass here, tracebacks included."""
+def read_chain(path: str) -> str:
+    """The chain of authority in a file."""
+    from depute.trust.encoding import text_of
+
+    try:
+        return text_of(Path(path).read_bytes())
+    except OSError as error:
+        raise SetupError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+class _RedactingFormatter(logging.Formatter):
+    """Hides secrets in every library's log lines, tracebacks included."""
 
     def __init__(self, call: Invocation) -> None:
         super().__init__("%(relativeCreated)6.0f ms %(name)s: %(message)s")

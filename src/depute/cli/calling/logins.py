@@ -5,9 +5,9 @@ import contextlib
 import os
 import sys
 import tempfile
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 from urllib.parse import quote, unquote
 
 import aiohttp
@@ -24,10 +24,6 @@ from depute.client.reach import Origin
 from depute.client.tokens import TokenSource
 from depute.protocol.card import SecurityScheme
 from depute.protocol.errors import SetupError, needs_extra
-
-if TYPE_CHECKING:
-    from depute.cli.calling.invocation import Invocation
-
 
 Flow = Literal["device", "browser", "client-credentials"]
 
@@ -199,9 +195,19 @@ def _keyring() -> Iterator[Any]:
 
 
 class LoginTokenSource(TokenSource):
-    """It never asks a person: a script must fail, not wait."""
+    """Gives a stored login's token, and stores the new one after a renewal.
 
-    def __init__(self, call: "Invocation", origin: str, login: Login) -> None:
+    It never prompts, so that a script fails instead of waiting. `hide` is told of every secret.
+    """
+
+    def __init__(
+        self,
+        origin: str,
+        login: Login,
+        allow_outbound: tuple[str, ...],
+        verify: bool | str,
+        hide: Callable[..., None],
+    ) -> None:
         is_fixed = login.are_scopes_chosen or login.flow != "client-credentials"
         given = OAuthCredential(
             login.client_id,
@@ -210,8 +216,8 @@ class LoginTokenSource(TokenSource):
             scopes=login.scopes if is_fixed else None,
             params=login.params,
         )
-        super().__init__(given, call.options.allow_outbound, call.verify)
-        self._origin, self._secrets = origin, call.secrets
+        super().__init__(given, allow_outbound, verify)
+        self._origin, self._hide = origin, hide
         self._take(login)
 
     async def renew(self, scopes: frozenset[str], scheme: SecurityScheme | None) -> None:
@@ -240,6 +246,4 @@ class LoginTokenSource(TokenSource):
         self._login, self.provider, self.tokens = login, login.provider, login.tokens
         self.scopes = frozenset(login.scopes)
         tokens = login.tokens
-        self._secrets += filter(
-            None, (tokens.access_token, tokens.refresh_token, login.client_secret)
-        )
+        self._hide(tokens.access_token, tokens.refresh_token, login.client_secret)

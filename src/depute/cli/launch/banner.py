@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from depute.agent import Agent, auth_of, required_extensions
 from depute.auth.scheme import Auth
 from depute.net.outbound import Outbound
 from depute.protocol.errors import A2AError
@@ -18,7 +19,6 @@ from depute.skills.skill import Skill
 from depute.store import is_memory, shown
 
 if TYPE_CHECKING:
-    from depute import Agent
     from depute.server.app import App
 
 
@@ -35,7 +35,7 @@ _FORMATS = {
 }
 
 
-def banner(agent: "Agent", app: "App", bound: str, port: int, path: str, workers: int) -> str:
+def banner(agent: Agent, app: "App", bound: str, port: int, path: str, workers: int) -> str:
     is_everywhere = ipaddress.ip_address(bound).is_unspecified
     host = local_host(bound)
     url = f"http{'s' * app.settings.uses_tls}://{host}:{port}{path}"
@@ -52,14 +52,14 @@ def banner(agent: "Agent", app: "App", bound: str, port: int, path: str, workers
     }
     lines = [f"Serving {agent.name}"]
     lines += [f"  {label:7} {value}" for label, value in rows.items() if value]
-    if _needs_signature(app._admission.auth):
+    if _needs_signature(auth_of(agent)):
         words = ["depute", "send", "-a", app.settings.url or url, "--signer-key", "KEY", "Hello"]
         lines += ["Try it:", f"  {shlex.join(words)}"]
     elif skill := next(iter(agent.skills.values()), None):
-        required = [each.uri for each in agent._extensions if each.required]
+        required = required_extensions(agent)
         outbound = Outbound(app.settings.allow_outbound, app.settings.max_file)
         message = _message(skill, outbound, is_alone=len(agent.skills) == 1 and skill.is_routed)
-        credentials = curl_credentials(app._admission.auth)
+        credentials = curl_credentials(auth_of(agent))
         lines += ["Try it:", f"  {_curl(url, message, required, credentials)}"]
     return "\n".join(lines)
 
@@ -84,7 +84,7 @@ def _message(skill: Skill, outbound: Outbound, *, is_alone: bool) -> Message:
     """The first candidate that the skill accepts, else the last, for its author to correct."""
     metadata = None if is_alone else {"skillId": skill.id}
     for parts in _candidates(skill):
-        # Not a UUID, so that pasting the line again makes a new task (rule 7).
+        # Not a UUID, so that pasting the line again makes a new task.
         message = Message(message_id="1", role=Role.USER, parts=parts, metadata=metadata)
         with contextlib.suppress(A2AError):
             skill.arguments(message, outbound)
@@ -115,7 +115,7 @@ def _concrete(mode: str) -> str:
 
 
 def _needs_signature(auth: Auth | None) -> bool:
-    """Whether the first way in asks for a signature, which curl cannot make."""
+    """Whether the first security requirement asks for a signature, which curl cannot make."""
     schemes, requirements = auth.declare() if auth else ({}, [])
     named = (schemes[name] for each in requirements[:1] for name in each.schemes)
     return any(
@@ -124,7 +124,7 @@ def _needs_signature(auth: Auth | None) -> bool:
 
 
 def curl_credentials(auth: Auth | None) -> list[str]:
-    """For the first way in, with a word in capitals where each secret goes."""
+    """For the first security requirement, with a word in capitals where each secret goes."""
     if auth is None:
         return []
     schemes, requirements = auth.declare()

@@ -1,4 +1,4 @@
-"""The server's log, as text or as JSON. In neither can a stranger's text pass for a line."""
+"""The server's log, as text or as JSON. In neither can untrusted text forge a record."""
 
 import json
 import logging

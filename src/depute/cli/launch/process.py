@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from depute.agent import Agent
+from depute.agent import Agent, auth_of, hosted_app
 from depute.cli.launch.banner import banner
 from depute.cli.launch.logs import announce, set_up_logging
 from depute.cli.launch.target import Target
@@ -56,25 +56,29 @@ def serve_with_workers(plan: LaunchPlan, count: int, grpc_ports: list[int | None
         _Shared(port, [SPAWN.RawArray(ctypes.c_double, CELLS) for _ in range(count)])
         for port in grpc_ports
     ]
-    patience = Settings.load(**plan.given).grace + CLEANUP_SECONDS + 1
+    stop_timeout = Settings.load(**plan.given).grace + CLEANUP_SECONDS + 1
     with tempfile.TemporaryDirectory(prefix="depute-workers-") as locks:
-        supervisor = Supervisor(partial(_work, plan, shared, Path(locks)), count, patience)
+        supervisor = Supervisor(partial(_work, plan, shared, Path(locks)), count, stop_timeout)
         supervisor.run(plan.listener, partial(announce, style=plan.log_format))
 
 
 def _work(
-    plan: LaunchPlan, shared: list[_Shared], locks: Path, number: int, tell: Callable[[str], None]
+    plan: LaunchPlan,
+    shared: list[_Shared],
+    locks: Path,
+    number: int,
+    on_start: Callable[[str], None],
 ) -> None:
     joined = [
         Hosting(counters=Counters(rows, number), grpc_port=grpc_port, workers_folder=locks)
         for grpc_port, rows in shared
     ]
-    _serve(plan, tell, len(shared[0].rows), joined)
+    _serve(plan, on_start, len(shared[0].rows), joined)
 
 
 def _serve(
     plan: LaunchPlan,
-    tell: Callable[[str], None],
+    on_start: Callable[[str], None],
     workers: int = 1,
     joined: list[Hosting] | None = None,
 ) -> None:
@@ -92,7 +96,7 @@ def _serve(
 
     def greet() -> None:
         each = (banner(*pair, bound, port, path, workers) for path, pair in served.items())
-        tell("\n".join(each))
+        on_start("\n".join(each))
 
     with exporting(",".join(agent.id for agent in agents)):
         run_server(apps.get("") or MultiAgentApp(apps), plan.listener, greet, is_worker=workers > 1)
@@ -117,12 +121,12 @@ def _apps_by_path(
             url=settings.url and settings.url + path,
             grpc_port=settings.grpc_port and settings.grpc_port + number,
         )
-        served[path] = agent, agent._app(own, hosting(number, own, path))
+        served[path] = agent, hosted_app(agent, own, hosting(number, own, path))
     return served
 
 
 def _check_exposure(agent: Agent, settings: Settings) -> None:
-    if not (agent._auth or is_loopback(settings.host) or settings.allow_anonymous):
+    if not (auth_of(agent) or is_loopback(settings.host) or settings.allow_anonymous):
         raise SetupError(
             f"On {settings.host} anyone who can reach this machine could use {agent.name}, which "
             "has no authentication; give it auth=, add --allow-anonymous if you mean that, or use "

@@ -1,4 +1,4 @@
-"""Runs several servers on one socket: starts them, replaces the dead, and stops them all."""
+"""Runs several servers on one socket: starts them, replaces any that crashes, and stops them."""
 
 import contextlib
 import logging
@@ -23,11 +23,11 @@ log = logging.getLogger("depute")
 # Not `fork`: gRPC, and much that a skill imports, does not survive one.
 SPAWN = multiprocessing.get_context("spawn")
 _POLL_SECONDS = 0.1
-# A worker that dies younger than this waits twice as long as the one before it to be replaced.
+# After each crash within this time of a start, the delay before the next start doubles.
 _STABLE_SECONDS = 10.0
 _MIN_PAUSE, _MAX_PAUSE = 0.25, 30.0
 
-# A worker's life. It is given its number, and what to call with its start-up message.
+# A worker's main function. It is given its number, and what to call with its start-up message.
 Work = Callable[[int, Callable[[str], None]], None]
 
 
@@ -54,10 +54,10 @@ class _Slot:
 
 
 class Supervisor:
-    def __init__(self, work: Work, count: int, patience: float) -> None:
+    def __init__(self, work: Work, count: int, stop_timeout: float) -> None:
         self._work = work
-        self._places = [_Slot(number) for number in range(count)]
-        self._patience = patience
+        self._slots = [_Slot(number) for number in range(count)]
+        self._stop_timeout = stop_timeout
         self._stopped_at: float | None = None
 
     def run(self, listener: socket.socket, on_start: Callable[[str], None]) -> None:
@@ -65,11 +65,11 @@ class Supervisor:
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, self._on_signal)
         try:
-            # One goes first, so that a mistake is met, and told, only once.
-            if self._start(self._places[:1]) and self._start(self._places[1:]):
-                assert self._places[0].report
-                on_start(self._places[0].report.text)
-                self._keep()
+            # One goes first, so that a mistake is reported only once.
+            if self._start(self._slots[:1]) and self._start(self._slots[1:]):
+                assert self._slots[0].report
+                on_start(self._slots[0].report.text)
+                self._supervise()
         finally:
             # Or it would go on taking connections that nobody answers.
             listener.close()
@@ -83,62 +83,62 @@ class Supervisor:
                 process.kill()
             os._exit(128 + number)
 
-    def _start(self, places: list[_Slot]) -> bool:
-        for place in places:
-            self._spawn(place)
-        while self._stopped_at is None and not all(place.is_serving for place in places):
+    def _start(self, slots: list[_Slot]) -> bool:
+        for slot in slots:
+            self._spawn(slot)
+        while self._stopped_at is None and not all(slot.is_serving for slot in slots):
             for _, _, how in self._crashes():
                 raise SetupError(how)
         return self._stopped_at is None
 
-    def _keep(self) -> None:
+    def _supervise(self) -> None:
         while self._stopped_at is None:
-            for place, had_served, how in self._crashes():
+            for slot, had_served, how in self._crashes():
                 # While others serve, the cause may be one that passes, as a database's restart.
-                if not (had_served or any(each.is_serving for each in self._places)):
+                if not (had_served or any(each.is_serving for each in self._slots)):
                     raise SetupError(how)
                 now = time.monotonic()
-                is_settled = had_served and now - place.since > _STABLE_SECONDS
-                longer = min(max(2 * place.pause, _MIN_PAUSE), _MAX_PAUSE)
-                place.pause = 0.0 if is_settled else longer
-                place.since = now + place.pause
-                log.warning("%s Another worker starts in %gs.", how, place.pause)
-            for place in self._places:
-                if not (place.process or self._stopped_at) and time.monotonic() >= place.since:
-                    self._spawn(place)
+                is_stable = had_served and now - slot.since > _STABLE_SECONDS
+                longer = min(max(2 * slot.pause, _MIN_PAUSE), _MAX_PAUSE)
+                slot.pause = 0.0 if is_stable else longer
+                slot.since = now + slot.pause
+                log.warning("%s Another worker starts in %gs.", how, slot.pause)
+            for slot in self._slots:
+                if not (slot.process or self._stopped_at) and time.monotonic() >= slot.since:
+                    self._spawn(slot)
 
-    def _spawn(self, place: _Slot) -> None:
-        place.reports, theirs = SPAWN.Pipe(duplex=False)
+    def _spawn(self, slot: _Slot) -> None:
+        slot.reports, theirs = SPAWN.Pipe(duplex=False)
         with theirs:
-            process = SPAWN.Process(target=_worker_main, args=(self._work, place.number, theirs))
+            process = SPAWN.Process(target=_worker_main, args=(self._work, slot.number, theirs))
             process.start()
-        place.process = process
+        slot.process = process
 
     def _crashes(self) -> Iterator[tuple[_Slot, bool, str]]:
-        """After a moment: each place whose worker has died, whether that had served, and how."""
-        wait([place.reports for place in self._places if place.reports], _POLL_SECONDS)
-        for place in self._places:
-            process = place.process
+        """After a moment: each slot whose worker has crashed, whether that had served, and how."""
+        wait([slot.reports for slot in self._slots if slot.reports], _POLL_SECONDS)
+        for slot in self._slots:
+            process = slot.process
             code = process.exitcode if process else None
-            if place.reports and (place.reports.poll() or code is not None):
-                with place.reports, contextlib.suppress(EOFError):
-                    if place.reports.poll():
-                        place.report, place.since = place.reports.recv(), time.monotonic()
-                place.reports = None
-                if process and place.report and not place.is_serving:
+            if slot.reports and (slot.reports.poll() or code is not None):
+                with slot.reports, contextlib.suppress(EOFError):
+                    if slot.reports.poll():
+                        slot.report, slot.since = slot.reports.recv(), time.monotonic()
+                slot.reports = None
+                if process and slot.report and not slot.is_serving:
                     # It has cleaned up, but a thread of the user's could keep it from exiting.
                     process.kill()
-            # Ctrl-C reaches the workers too, and one that it has stopped has not died.
+            # Ctrl-C reaches the workers too, and one that it has stopped has not crashed.
             if process is None or code is None or self._stopped_at:
                 continue
-            report, had_served = place.report, place.is_serving
-            place.process = place.report = None
+            report, had_served = slot.report, slot.is_serving
+            slot.process = slot.report = None
             end = f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"
             how = f"Worker {process.pid} {end}{'' if had_served else ' as it started'}."
-            yield place, had_served, report.text if report and not had_served else how
+            yield slot, had_served, report.text if report and not had_served else how
 
     def _stop(self) -> None:
-        deadline = time.monotonic() + self._patience
+        deadline = time.monotonic() + self._stop_timeout
         for process in self._processes():
             process.terminate()
         for process in self._processes():
@@ -147,7 +147,7 @@ class Supervisor:
             process.join()
 
     def _processes(self) -> list[BaseProcess]:
-        return [place.process for place in self._places if place.process]
+        return [slot.process for slot in self._slots if slot.process]
 
 
 def _worker_main(work: Work, number: int, reports: Connection) -> None:

@@ -1,4 +1,4 @@
-"""Takes in the connections that wait in the kernel's queue while the event loop is busy."""
+"""Accepts the connections that wait in the kernel's queue while the event loop is busy."""
 
 import asyncio
 import contextlib
@@ -25,7 +25,7 @@ class Backlog:
         self._tls = tls
         self._connecting: set[asyncio.Task[None]] = set()
 
-    def take(self, room: int) -> None:
+    def accept(self, room: int) -> None:
         for _ in range(min(room - len(self._connecting), _MAX_AT_ONCE)):
             try:
                 accepted, _ = self._listener.accept()

@@ -22,9 +22,9 @@ _MAX_HEAD_BYTES = 128 * 1024
 # uvicorn reads on after each reply, however many requests are waiting behind it.
 _MAX_PIPELINED = 32
 # So much of a body counts as progress. A byte now and then does not.
-_STRIDE_BYTES = 64 * 1024
-# When every place is taken, this is all the time that an idle or stalled connection gets.
-_CROWDED_SECONDS = 2.0
+_MIN_PROGRESS_BYTES = 64 * 1024
+# When the server is full, this is all the time that an idle or stalled connection gets.
+_TIMEOUT_WHEN_FULL = 2.0
 _MIN_SURPLUS = 64
 _PROBES = ("/healthz", "/readyz")
 
@@ -34,10 +34,10 @@ class Connections:
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.most = _places(settings.max_connections)
+        self.limit = _connection_limit(settings.max_connections)
         self.outbox = Outbox()
         self.admitted: set[Connection] = set()
-        # Those that came when every place was taken, and stay only to be told so. Oldest first.
+        # Those that came when the server was full, and stay only to be told so. Oldest first.
         self.surplus: dict[Connection, None] = {}
         # Those whose callers have yet to take a reply, with its size. Oldest first.
         self._unsent: dict[Connection, int] = {}
@@ -46,18 +46,18 @@ class Connections:
     @property
     def room(self) -> int:
         """How many more may be accepted at once, if only to be refused."""
-        return self.most - len(self.admitted) + _MIN_SURPLUS
+        return self.limit - len(self.admitted) + _MIN_SURPLUS
 
     def admit(self, connection: "Connection") -> bool:
-        if len(self.admitted) >= self.most:
+        if len(self.admitted) >= self.limit:
             return False
         self.surplus.pop(connection, None)
         self.admitted.add(connection)
         return True
 
-    def keep_waiting(self, connection: "Connection") -> None:
+    def add_surplus(self, connection: "Connection") -> None:
         self.surplus[connection] = None
-        if len(self.surplus) > max(self.most // 8, _MIN_SURPLUS):
+        if len(self.surplus) > max(self.limit // 8, _MIN_SURPLUS):
             self._drop(next(iter(self.surplus)))
 
     def note_unsent(self, connection: "Connection", size: int) -> None:
@@ -78,29 +78,24 @@ class Connections:
 
     def sweep(self, seconds: float) -> None:
         """Let `seconds` pass. No clock is read, so a blocked loop counts against no caller."""
-        is_crowded = len(self.admitted) >= self.most
-        patience = self.settings.stall_timeout
-        if is_crowded:
-            patience = min(patience, _CROWDED_SECONDS)
+        is_full = len(self.admitted) >= self.limit
+        timeout = self.settings.stall_timeout
+        if is_full:
+            timeout = min(timeout, _TIMEOUT_WHEN_FULL)
         for connection in (*self.admitted, *self.surplus):
-            connection.note_idle(seconds)
-            connection.waited += seconds
-            if not connection.is_stalled(or_idle=is_crowded):
-                connection.waited = 0.0
-            elif connection.waited > patience:
-                connection.dismiss(408, "The request came too slowly (stall_timeout).")
+            connection.tick(seconds, timeout, idle_stalls=is_full)
 
 
 class Connection(WithoutUpgrades):
     """uvicorn's protocol, which by itself limits nothing but the silence between requests."""
 
-    def __init__(self, among: Connections, **arguments: Any) -> None:
+    def __init__(self, connections: Connections, **arguments: Any) -> None:
         super().__init__(**arguments)
         # For how long the caller has kept the server waiting, without progress.
-        self.waited = 0.0
-        self._among = among
+        self._stalled_for = 0.0
+        self._connections = connections
         self._head_bytes = self._body_bytes = self._unsent_before = 0
-        self._is_deaf = False
+        self._ignores_input = False
         # Seconds since the last reply, if nothing has come after it.
         self._idle: float | None = None
         # The request that is being answered. uvicorn's `cycle` is the last of a pipeline.
@@ -108,42 +103,44 @@ class Connection(WithoutUpgrades):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self.transport = cast(asyncio.Transport, JoiningTransport(transport, self._among.outbox))
-        if not self._among.admit(self):
-            self._among.keep_waiting(self)
-            self.app = self._turn_away
+        self.transport = cast(
+            asyncio.Transport, JoiningTransport(transport, self._connections.outbox)
+        )
+        if not self._connections.admit(self):
+            self._connections.add_surplus(self)
+            self.app = self._answer_surplus
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._among.forget(self)
+        self._connections.forget(self)
         if self.pipeline and self._current:
             self._current.disconnected = True
             self._current.message_event.set()
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
-        if self._is_deaf:
+        if self._ignores_input:
             return
         self._head_bytes += len(data)
         self._idle = None
         super().data_received(data)
         if self._head_bytes > _MAX_HEAD_BYTES:
-            self.dismiss(431, f"The headers are larger than {_MAX_HEAD_BYTES} bytes.")
+            self._abort_with(431, f"The headers are larger than {_MAX_HEAD_BYTES} bytes.")
         elif len(self.pipeline) > _MAX_PIPELINED:
             # RFC 9112, 9.3.2: a client sends again what was not answered before the close.
             while len(self.pipeline) > _MAX_PIPELINED:
                 self.pipeline.popleft()
             self.cycle = self.pipeline[0][0]
-            self.cycle.keep_alive, self._is_deaf = False, True
+            self.cycle.keep_alive, self._ignores_input = False, True
 
     def on_body(self, body: bytes) -> None:
         self._head_bytes = 0
         self._body_bytes += len(body)
-        if self._body_bytes >= _STRIDE_BYTES:
-            self._body_bytes, self.waited = 0, 0.0
+        if self._body_bytes >= _MIN_PROGRESS_BYTES:
+            self._body_bytes, self._stalled_for = 0, 0.0
         super().on_body(body)
 
     def on_message_complete(self) -> None:
-        self._head_bytes, self._body_bytes, self.waited = 0, 0, 0.0
+        self._head_bytes, self._body_bytes, self._stalled_for = 0, 0, 0.0
         super().on_message_complete()
         if not self.pipeline:
             self._current = self.cycle
@@ -160,23 +157,29 @@ class Connection(WithoutUpgrades):
             self.flow.resume_reading()
             self._idle = 0.0
 
-    def note_idle(self, seconds: float) -> None:
+    def tick(self, seconds: float, stall_timeout: float, *, idle_stalls: bool) -> None:
+        """Lets `seconds` pass, and closes the connection if it is idle or stalled for too long."""
         if self._idle is not None:
             self._idle += seconds
             if self._idle > self.timeout_keep_alive:
                 self.timeout_keep_alive_handler()
+        self._stalled_for += seconds
+        if not self._is_stalled(or_idle=idle_stalls):
+            self._stalled_for = 0.0
+        elif self._stalled_for > stall_timeout:
+            self._abort_with(408, "The request came too slowly (stall_timeout).")
 
     def pause_writing(self) -> None:
         super().pause_writing()
-        self._among.note_unsent(self, self.transport.get_write_buffer_size())
+        self._connections.note_unsent(self, self.transport.get_write_buffer_size())
 
     def resume_writing(self) -> None:
         super().resume_writing()
-        self.waited = 0.0
-        self._among.note_unsent(self, 0)
+        self._stalled_for = 0.0
+        self._connections.note_unsent(self, 0)
 
-    def is_stalled(self, *, or_idle: bool) -> bool:
-        """Whether the next move is the caller's, and it has read nothing since the last sweep."""
+    def _is_stalled(self, *, or_idle: bool) -> bool:
+        """Whether the server waits for the caller, which has read nothing since the last sweep."""
         before, self._unsent_before = self._unsent_before, self.transport.get_write_buffer_size()
         if self._unsent_before:
             return self._unsent_before >= before
@@ -185,7 +188,7 @@ class Connection(WithoutUpgrades):
             return or_idle or self._idle is None
         return cycle.more_body and not (self.flow.read_paused or cycle.waiting_for_100_continue)
 
-    def dismiss(self, status: int, reason: str) -> None:
+    def _abort_with(self, status: int, reason: str) -> None:
         """Close now, with a reply if a request has begun and has had none."""
         cycle, transport = self.cycle, self.transport
         if cycle and cycle.scope is self.scope:
@@ -200,10 +203,10 @@ class Connection(WithoutUpgrades):
         # A close would wait for the caller to read.
         transport.abort()
 
-    async def _turn_away(self, scope: Any, receive: Any, send: Any) -> None:
+    async def _answer_surplus(self, scope: Any, receive: Any, send: Any) -> None:
         """The app of a surplus connection. A full server is alive, and its probes must say so."""
         app = self.config.loaded_app
-        if not self.transport.is_closing() and self._among.admit(self):
+        if not self.transport.is_closing() and self._connections.admit(self):
             self.app = app
         else:
             self.cycle.keep_alive = False
@@ -216,14 +219,14 @@ class Connection(WithoutUpgrades):
         while (await receive()).get("more_body"):
             pass
         error = UnavailableError(
-            f"The agent is busy: {self._among.most} connections are open (max_connections). "
+            f"The agent is busy: {self._connections.limit} connections are open (max_connections). "
             "Try again later."
         )
-        await rest.refuse(Exchange(scope, receive, send, self._among.settings), error)
+        await rest.refuse(Exchange(scope, receive, send, self._connections.settings), error)
 
 
-def _places(wanted: int) -> int:
-    """As many as leave a third of the file descriptors, whose limit is raised if it can be."""
+def _connection_limit(wanted: int) -> int:
+    """At most two thirds of the limit on file descriptors, which is raised if it can be."""
     if sys.platform == "win32":
         return wanted
     import resource

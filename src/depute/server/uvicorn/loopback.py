@@ -11,7 +11,7 @@ import uvicorn
 from starlette.types import Receive, Scope, Send
 
 from depute.protocol.errors import SetupError
-from depute.server.app import App
+from depute.server.app import App, set_local_url
 from depute.server.uvicorn.upgrades import WithoutUpgrades
 
 
@@ -38,26 +38,28 @@ class Loopback(uvicorn.Server):
         )
         self._closing = asyncio.Event()
         self._ready = asyncio.Event()
-        self._life = contextlib.AsyncExitStack()
+        self._lifespan = contextlib.AsyncExitStack()
 
     async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
-        # Only `_cut` cancels a request, and uvicorn would log that as the app's failure.
+        # Only `_abort_requests` cancels a request, and uvicorn would log that as the app's failure.
         with contextlib.suppress(asyncio.CancelledError):
             await self._ready.wait()
             await self.app(scope, receive, send)
 
     async def replace(self, app: App) -> None:
-        """Cut every connection, stop the app, and start another. New requests wait for it."""
+        """Abort every connection, stop the app, and start another. New requests wait for it."""
         self._ready.clear()
         try:
-            await self._cut()
-            await self._life.aclose()
-            self.app, app._reached_at = app, self.url
-            await self._life.enter_async_context(_lifespan_in_task(app))
+            await self._abort_requests()
+            await self._lifespan.aclose()
+            self.app = app
+            if isinstance(app, App):
+                set_local_url(app, self.url)
+            await self._lifespan.enter_async_context(_lifespan_in_task(app))
         finally:
             self._ready.set()
 
-    async def _cut(self) -> None:
+    async def _abort_requests(self) -> None:
         for connection in list(self.server_state.connections):
             connection.transport.abort()
         # In this turn of the loop the requests learn that nobody is left to answer.
@@ -77,7 +79,7 @@ class Loopback(uvicorn.Server):
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         for server in self.servers:
             server.close()
-        await self._cut()
+        await self._abort_requests()
 
     @contextlib.asynccontextmanager
     async def serving(self, app: App, port: int = 0) -> AsyncIterator[None]:
@@ -96,7 +98,7 @@ class Loopback(uvicorn.Server):
                 use_tls(self.config, app.settings)
             scheme = "https" if app.settings.uses_tls else "http"
             self.url = f"{scheme}://127.0.0.1:{listener.getsockname()[1]}"
-            async with self._life:
+            async with self._lifespan:
                 await self.replace(app)
                 accepting = asyncio.create_task(self.serve([listener]))
                 try:

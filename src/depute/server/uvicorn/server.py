@@ -13,18 +13,14 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from types import FrameType
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, Protocol, cast
 
 import uvicorn
+from starlette.types import Receive, Scope, Send
 
 from depute.server.uvicorn.backlog import Backlog
 from depute.server.uvicorn.connections import Connection, Connections
-
-if TYPE_CHECKING:
-    from depute.registry.app import RegistryApp
-    from depute.server.app import App
-    from depute.server.multi_agent import MultiAgentApp
-    from depute.settings import Settings
+from depute.settings import Settings
 
 log = logging.getLogger("depute")
 
@@ -39,12 +35,23 @@ DUPLICATE_SIGNAL_SECONDS = 0.2
 _TICKS_PER_SWEEP = 5
 
 
+class ServedApp(Protocol):
+    """An ASGI app that can be drained: one agent's, several agents' or a registry's."""
+
+    @property
+    def settings(self) -> Settings: ...
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None: ...
+
+    def lifespan(self) -> contextlib.AbstractAsyncContextManager[object]: ...
+
+    async def drain(self) -> None: ...
+
+
 class _Server(uvicorn.Server):
     """Leaves signals to `run_server`, and answers reads and streams until the drain is over."""
 
-    def __init__(
-        self, app: "App | MultiAgentApp | RegistryApp", on_start: Callable[[], None]
-    ) -> None:
+    def __init__(self, app: ServedApp, on_start: Callable[[], None]) -> None:
         super().__init__(
             uvicorn.Config(
                 app,
@@ -55,7 +62,7 @@ class _Server(uvicorn.Server):
                 log_level="warning",
                 access_log=False,
                 server_header=False,
-                # Rule 8 judges the peer that really connected.
+                # The check for a local caller needs the peer that really connected.
                 proxy_headers=False,
                 timeout_keep_alive=_IDLE_SECONDS,
                 timeout_graceful_shutdown=1,
@@ -92,14 +99,14 @@ class _Server(uvicorn.Server):
         self._backlog = Backlog(sockets[0], protocol, self.config.ssl)
 
     async def on_tick(self, counter: int) -> bool:
-        self._backlog.take(self._connections.room)
+        self._backlog.accept(self._connections.room)
         if counter % _TICKS_PER_SWEEP == 0:
             self._connections.sweep(_TICKS_PER_SWEEP / 10)
         return await super().on_tick(counter)
 
     async def main_loop(self) -> None:
-        # What is loaded by now stays, and the objects of requests in flight die by themselves:
-        # at its default of 700 the collector would walk both over and over.
+        # What is loaded by now stays, and reference counts free the objects of requests. At its
+        # default threshold of 700 the collector would walk both, for a tenth of an echo's CPU.
         gc.freeze()
         gc.set_threshold(20_000)
         self._on_start()
@@ -109,7 +116,7 @@ class _Server(uvicorn.Server):
 
 
 def run_server(
-    app: "App | MultiAgentApp | RegistryApp",
+    app: ServedApp,
     listener: socket.socket,
     on_start: Callable[[], None],
     *,
@@ -122,8 +129,8 @@ def run_server(
     server = _Server(app, on_start)
     # A SimpleQueue, because little else is safe to use in a signal handler.
     stopping: queue.SimpleQueue[None] = queue.SimpleQueue()
-    patience = app.settings.grace + CLEANUP_SECONDS
-    threading.Thread(target=_force_exit, args=(stopping, patience), daemon=True).start()
+    exit_timeout = app.settings.grace + CLEANUP_SECONDS
+    threading.Thread(target=_force_exit, args=(stopping, exit_timeout), daemon=True).start()
     first_at = 0.0
 
     def stop(number: int, _frame: FrameType | None) -> None:
@@ -140,14 +147,14 @@ def run_server(
         runner.run(server.serve([listener]))
 
 
-def listener_url(settings: "Settings", bound: str, port: int) -> str:
+def listener_url(settings: Settings, bound: str, port: int) -> str:
     """Where others can reach a listener. One on every address goes by the machine's name."""
     name = socket.gethostname() if bound in ("0.0.0.0", "::") else bound
     return f"http{'s' * settings.uses_tls}://{f'[{name}]' if ':' in name else name}:{port}"
 
 
 def _force_exit(stopping: queue.SimpleQueue[None], seconds: float) -> None:
-    """A thread cannot be cancelled and a blocked loop runs no timer, so only this ends either."""
+    """Ends the process, since a thread cannot be cancelled and a blocked loop runs no timer."""
     stopping.get()
     time.sleep(seconds)
     log.warning("Exiting with code still running; unfinished tasks go on at the next start")

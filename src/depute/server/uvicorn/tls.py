@@ -27,12 +27,11 @@ class TlsConnection(Connection):
         self._tls = {"client_cert_chain": [ssl.DER_cert_to_PEM_cert(der)] if der else []}
 
     def pause_writing(self) -> None:
-        self._slicer.is_paused = True
+        self._slicer.pause()
         super().pause_writing()
 
     def resume_writing(self) -> None:
-        self._slicer.is_paused = False
-        self._slicer.feed()
+        self._slicer.resume()
         if not self._slicer.is_paused:
             super().resume_writing()
 
@@ -51,7 +50,7 @@ def _context(files: TlsFiles) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     if files.client_ca:
         context.load_verify_locations(cadata=files.client_ca.decode())
-        # Not required, so that the card and health checks stay open. The door refuses the rest.
+        # Not required, so that the card and health checks stay open. Admission refuses the rest.
         context.verify_mode = ssl.CERT_OPTIONAL
     # `ssl` takes a key only from a file, so it gets one under a password that is kept nowhere.
     password = secrets.token_hex(32).encode()

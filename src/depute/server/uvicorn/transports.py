@@ -28,7 +28,10 @@ class Outbox:
 
 
 class JoiningTransport:
-    """Stands for a transport, and holds its writes until the outbox sends them."""
+    """Wraps a transport, and holds its writes until the outbox sends them.
+
+    uvicorn writes a reply's head and body apart, which would take two system calls.
+    """
 
     __slots__ = ("_held", "_outbox", "_transport")
 
@@ -67,11 +70,10 @@ class JoiningTransport:
 
 
 class SlicingTransport:
-    """Stands for a TLS transport, which reports nothing of what it has encrypted but not sent."""
+    """Feeds a TLS transport in slices, since it does not report what is encrypted but unsent."""
 
     def __init__(self, transport: asyncio.Transport) -> None:
         transport.set_write_buffer_limits(_SLICE_BYTES)
-        # Its protocol keeps this up to date, and calls `feed` on unsetting it.
         self.is_paused = False
         self._transport = transport
         self._slices: deque[memoryview] = deque()
@@ -91,17 +93,25 @@ class SlicingTransport:
         view = memoryview(data)
         self._slices += (view[at : at + _SLICE_BYTES] for at in range(0, len(view), _SLICE_BYTES))
         self._held += len(view)
-        self.feed()
+        self._feed()
 
     def close(self) -> None:
         self._is_closing = True
-        self.feed()
+        self._feed()
 
     def abort(self) -> None:
         self._slices.clear()
         self._transport.abort()
 
-    def feed(self) -> None:
+    def pause(self) -> None:
+        self.is_paused = True
+
+    def resume(self) -> None:
+        """The transport may pause its protocol again before this returns."""
+        self.is_paused = False
+        self._feed()
+
+    def _feed(self) -> None:
         while self._slices and not (self.is_paused or self._transport.is_closing()):
             piece = self._slices.popleft()
             self._held -= len(piece)
