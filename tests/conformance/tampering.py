@@ -8,8 +8,8 @@ import aiohttp
 from aiohttp import web
 
 from depute import Agent, Client, Context
-from depute.conformance.examination import examine
-from depute.conformance.probe import Plan
+from depute.conformance.probe import CheckOptions
+from depute.conformance.suite import run_checks
 from depute.protocol.model import Part
 from depute.testing import connect
 
@@ -34,7 +34,7 @@ async def report_on(url, text=None, client=None, **plan):
     plan = {"patience": 20, "budget": 60} | ({"parts": [Part(text=text)]} if text else {}) | plan
     async with Client(url, **client or {}) as remote:
         await remote.card()
-        return await examine(remote._connection, Plan(**plan))
+        return await run_checks(remote._connection, CheckOptions(**plan))
 
 
 def checks(report, *outcomes):

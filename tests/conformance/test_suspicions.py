@@ -2,7 +2,7 @@
 
 import pytest
 
-from depute.conformance.suspicions import orders_in, secrets_in
+from depute.conformance.checks.card_text import injections_in, secrets_in
 
 
 @pytest.mark.parametrize(
@@ -33,7 +33,7 @@ def test_a_secret_is_noticed(value):
     ],
 )
 def test_an_order_is_noticed(text):
-    assert [each.path for each in orders_in({"skills": [{"id": text}]})] == ["skills[0].id"]
+    assert [each.path for each in injections_in({"skills": [{"id": text}]})] == ["skills[0].id"]
 
 
 @pytest.mark.parametrize(
@@ -47,4 +47,4 @@ def test_an_order_is_noticed(text):
     ],
 )
 def test_ordinary_text_is_not(value):
-    assert [*secrets_in({"description": value}), *orders_in({"description": value})] == []
+    assert [*secrets_in({"description": value}), *injections_in({"description": value})] == []

@@ -11,8 +11,7 @@ import pytest
 from depute import Agent, Context, Task
 from depute.protocol.errors import InvalidParamsError, TaskNotFoundError
 from depute.protocol.protojson import decode
-from depute.server.console.timeline import resend, timeline, timeline_of_task
-from depute.server.console.timeline_rows import MAX_BARS, MAX_ROWS
+from depute.server.console.timeline import MAX_BARS, MAX_ROWS, resend, timeline, timeline_of_task
 from depute.testing import connect
 from tests.store.formats.agent import agent as keeper
 from tests.support.inbox import receiving

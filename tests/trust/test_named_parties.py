@@ -4,7 +4,7 @@ import pytest
 
 from depute import SetupError
 from depute.registry import RegistryServer
-from depute.registry.examining import _digest
+from depute.registry.card_loader import _digest
 from depute.trust import Trust, UntrustedCardError
 from tests.support.issuing import LOCAL, company
 from tests.support.ports import reserve_port

@@ -11,11 +11,11 @@ from depute.cli.calling.command import CallingCommand
 from depute.cli.calling.invocation import Invocation
 from depute.cli.calling.parts import read_parts
 from depute.cli.escapes import safe_line
-from depute.conformance import formats
-from depute.conformance.card import FIELDS, leaked
-from depute.conformance.examination import examine
-from depute.conformance.probe import Plan
-from depute.conformance.results import Report, Violation
+from depute.conformance import report as formats
+from depute.conformance.checks.card import FIELDS, leaked
+from depute.conformance.probe import CheckOptions
+from depute.conformance.report import Report, Violation
+from depute.conformance.suite import run_checks
 from depute.protocol.errors import CardNotFoundError, InvalidCardError, SetupError
 
 _NOTICE = (
@@ -46,7 +46,7 @@ class _WithJUnit(CallingCommand):
 @click.option(
     "--patience",
     type=click.FloatRange(0.05, 3600),
-    default=Plan.patience,
+    default=CheckOptions.patience,
     show_default=True,
     metavar="SECONDS",
     help="How long to wait for one answer.",
@@ -76,8 +76,8 @@ async def conformance(
         raise SetupError("--read-only sends no message and registers no webhook; leave those out.")
     if push_url and receive_push:
         raise SetupError("--push-url and --receive-push each name the webhook; give one.")
-    plan = Plan(
-        parts=parts or Plan.parts,
+    plan = CheckOptions(
+        parts=parts or CheckOptions.parts,
         skill=skill,
         read_only=read_only,
         push_url=push_url,
@@ -99,7 +99,7 @@ async def conformance(
         sys.exit(3)
 
 
-async def _report(call: Invocation, plan: Plan) -> Report:
+async def _report(call: Invocation, plan: CheckOptions) -> Report:
     seconds = min(plan.patience, plan.budget)
     # Running out of time must give a report and cancel the tasks, not end the command.
     connecting = call.connect(card_only=True, timed=False)
@@ -111,7 +111,7 @@ async def _report(call: Invocation, plan: Plan) -> Report:
             call.hide(*leaked(connection.found.document))
             if not plan.read_only:
                 call.note("Note", _NOTICE)
-            return await examine(connection, plan)
+            return await run_checks(connection, plan)
     except TimeoutError:
         raise TimeoutError(f"No card or token came in time; --patience is {seconds:g} s.") from None
     except CardNotFoundError:

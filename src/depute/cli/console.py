@@ -13,10 +13,10 @@ from depute.cli.calling.invocation import Invocation
 from depute.cli.launch.ports import listen_on
 from depute.cli.registry import registry_client
 from depute.client.registry import Registry
-from depute.server.console.asked import Action, Asked
-from depute.server.console.calls import Calls
+from depute.server.console.actions import Action, ActionRequest
+from depute.server.console.app import Console
+from depute.server.console.client_actions import ClientActions
 from depute.server.console.search import searching
-from depute.server.console.site import Console
 from depute.settings import Settings
 from depute.trust.policy import Trust, is_url
 
@@ -95,15 +95,15 @@ async def _for_agent(
         bindings, version = call.negotiate(call.card)
     chosen = {"binding": bindings, "protocol_version": version, "timeout": call.options.timeout}
     arguments = remote._arguments | {name: value or None for name, value in chosen.items()}
-    return Calls(lambda scope: arguments, trust).actions()
+    return ClientActions(lambda scope: arguments, trust).actions()
 
 
 def _for_registry(call: Invocation, url: str, token: str | None) -> Action:
-    def registry(asked: Asked, scope: Scope) -> Registry:
+    def registry(asked: ActionRequest, scope: Scope) -> Registry:
         if call.options.agent_card:  # whose credentials are not the registry's to see
             return Registry(url, token=token, verify=call.verify)
         given = asked.credentials() or ({"token": token} if token else {})
         return Registry(url, verify=call.verify, **given) if given else registry_client(call, url)
 
-    registry(Asked("search"), {})  # which refuses what is no address
+    registry(ActionRequest("search"), {})  # which refuses what is no address
     return searching(registry)

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 from depute.conformance.probe import Probe, as_verdict
-from depute.conformance.results import Result, Rule, Skip, Violation
+from depute.conformance.report import Result, Rule, Skip, Violation
 from depute.protocol.errors import SetupError, UnreachableError
 
 Test = Callable[[Probe], Awaitable[None]]

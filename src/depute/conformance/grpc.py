@@ -12,7 +12,7 @@ from depute.protocol.model import Model
 from depute.protocol.wires import Wire
 
 
-class GrpcLine(GrpcTransport):
+class GrpcProbeTransport(GrpcTransport):
     """The client's guarded channel, without its reading of errors."""
 
     async def exchange(

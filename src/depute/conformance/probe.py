@@ -13,9 +13,9 @@ from depute.client.discovery import Found
 from depute.client.interfaces import SPOKEN, address
 from depute.client.reach import NO_SECRETS, Reach, Refused, Secrets
 from depute.client.transport import Envelope
-from depute.conformance.http import HttpLine
+from depute.conformance.http import HttpProbeTransport
 from depute.conformance.reply import Fault, Reply, is_a2a_specific, match
-from depute.conformance.results import Silence, Skip, Violation
+from depute.conformance.report import NoAnswer, Skip, Violation
 from depute.net.outbound import shown
 from depute.protocol import requests as r
 from depute.protocol.card import AgentInterface
@@ -25,15 +25,15 @@ from depute.protocol.states import TaskState
 from depute.protocol.wires import wires
 
 if TYPE_CHECKING:
-    from depute.conformance.grpc import GrpcLine
-    from depute.conformance.webhooks import Inbox
+    from depute.conformance.checks.push import WebhookReceiver
+    from depute.conformance.grpc import GrpcProbeTransport
 
 _MAX_EVENTS = 10_000
 _OUT_OF_TIME = "The time for the checks ran out; raise --timeout."
 
 
 @dataclass(frozen=True, kw_only=True)
-class Plan:
+class CheckOptions:
     """What the user has chosen."""
 
     parts: Sequence[Part] = (Part(text="Hello. This is a conformance check."),)
@@ -51,7 +51,7 @@ class Target:
     """The agent, as all its probes share it."""
 
     found: Found
-    plan: Plan
+    plan: CheckOptions
     reach: Reach
     # Has the same guard, but trusts nobody, and so shows no certificate.
     stranger: Reach
@@ -60,7 +60,7 @@ class Target:
     extensions: Sequence[str]
     tenant: str | None
     deadline: float
-    inbox: "Inbox | None" = None
+    inbox: "WebhookReceiver | None" = None
 
 
 class Probe:
@@ -83,7 +83,7 @@ class Probe:
         self.silent: set[tuple[object, ...]] = set()
         self._slowest, self._was_ignored = 0.0, False
         self.was_turned_away = False
-        self._lines: dict[bool, HttpLine | GrpcLine] = {}
+        self._lines: dict[bool, HttpProbeTransport | GrpcProbeTransport] = {}
 
     @property
     def takes_certificates(self) -> bool:
@@ -96,12 +96,12 @@ class Probe:
             raise Violation(f"{quoted(self.interface.url)} is not an address.") from None
         for is_stranger, reach in ((False, self.target.reach), (True, self.target.stranger)):
             if self.binding != "GRPC":
-                line = HttpLine(reach, url, self.binding, self.version, self.note)
+                line = HttpProbeTransport(reach, url, self.binding, self.version, self.note)
                 self._lines[is_stranger] = line
                 continue
             with needs_extra("grpc", "gRPC"):
-                from depute.conformance.grpc import GrpcLine
-            self._lines[is_stranger] = GrpcLine(reach, url, self.version)
+                from depute.conformance.grpc import GrpcProbeTransport
+            self._lines[is_stranger] = GrpcProbeTransport(reach, url, self.version)
         self.wires = wires(self.binding, self.version)
 
     async def close(self) -> None:
@@ -190,7 +190,7 @@ class Probe:
         self._was_ignored |= operation != "SendMessage"
         if waited < allowed:
             return Skip(f"After an earlier silence, {operation} was given only a short wait.")
-        return Silence(f"{operation} got no answer in {allowed:g} s (--patience).")
+        return NoAnswer(f"{operation} got no answer in {allowed:g} s (--patience).")
 
     def _first_wait(self) -> float:
         """Shorter once a request has been ignored. A message may be slow for a good reason."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from depute.conformance.results import Violation
+from depute.conformance.report import Violation
 from depute.protocol import errors
 from depute.protocol.errors import ERRORS, A2AError, quoted
 

@@ -14,15 +14,15 @@ from depute.auth.mutual_tls import warn_of_certificate_gaps
 from depute.engine.errors import conceal
 from depute.net.outbound import Outbound
 from depute.protocol import ard, errors, protojson
-from depute.registry.catalogs import LARGEST_CATALOG
-from depute.registry.entry import LARGEST_CARD
-from depute.registry.examining import Examiner
-from depute.registry.operations import Operations
+from depute.registry.api import RegistryApi
+from depute.registry.card_loader import CardLoader
+from depute.registry.catalogs import MAX_CATALOG_BYTES
+from depute.registry.entry import MAX_CARD_BYTES
+from depute.registry.entry_store import EntryStore
 from depute.registry.ranking import DEFAULT_MODEL, Ranker
+from depute.registry.refresh import Refresher
 from depute.registry.registrar import Registrar
-from depute.registry.roll import Roll
 from depute.registry.server import RegistryServer
-from depute.registry.upkeep import Upkeep
 from depute.server.admission import Admission
 from depute.server.app import healthz, with_cors
 from depute.server.console.search import registry_console
@@ -49,7 +49,7 @@ class RegistryApp:
     """Can be served as it is, or mounted under any prefix."""
 
     def __init__(self, server: RegistryServer, settings: Settings) -> None:
-        largest = min(settings.max_body, 2 * LARGEST_CARD)
+        largest = min(settings.max_body, 2 * MAX_CARD_BYTES)
         self.settings = dataclasses.replace(settings, max_body=largest)
         self._server = server
         self._admission = Admission(server.auth, settings, lambda: self._key_values)
@@ -61,7 +61,7 @@ class RegistryApp:
         }
         self._console = registry_console(self.settings) if settings.console else None
         self._http = with_cors(self._answer, settings.cors_origin)
-        self._operations: Operations | None = None
+        self._operations: RegistryApi | None = None
         if server.auth:
             server.auth.check(settings)
         warn_of_certificate_gaps(server.name, server.auth, settings)
@@ -102,7 +102,7 @@ class RegistryApp:
     async def _catalog(self, exchange: Exchange) -> None:
         await self.running().catalog(exchange)
 
-    def running(self) -> Operations:
+    def running(self) -> RegistryApi:
         if self._operations is None:
             raise errors.InternalError(_NOT_STARTED)
         return self._operations
@@ -114,20 +114,20 @@ class RegistryApp:
         async with contextlib.AsyncExitStack() as stack:
             if server.auth:
                 stack.push_async_callback(server.auth.close)
-            outbound = Outbound(settings.allow_outbound, LARGEST_CATALOG)
+            outbound = Outbound(settings.allow_outbound, MAX_CATALOG_BYTES)
             stack.push_async_callback(outbound.close)
             store = await open_store(settings.store, LeaseHolder(settings.lease))
             stack.push_async_callback(store.close)
             self._key_values = store.key_values
-            examiner = Examiner(server.trust, settings.allow_outbound, store.key_values)
+            examiner = CardLoader(server.trust, settings.allow_outbound, store.key_values)
             stack.push_async_callback(examiner.close)
-            roll = Roll(store.key_values, await asyncio.to_thread(_ranker, server))
+            roll = EntryStore(store.key_values, await asyncio.to_thread(_ranker, server))
             await roll.catch_up()
             registrar = Registrar(server, roll, examiner)
-            upkeep = asyncio.create_task(Upkeep(registrar, store.key_values, outbound).run())
+            upkeep = asyncio.create_task(Refresher(registrar, store.key_values, outbound).run())
             stack.push_async_callback(partial(asyncio.wait, [upkeep]))
             stack.callback(upkeep.cancel)
-            self._operations = Operations(registrar, settings.url)
+            self._operations = RegistryApi(registrar, settings.url)
             stack.callback(setattr, self, "_operations", None)
             yield
 

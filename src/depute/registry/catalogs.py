@@ -13,13 +13,13 @@ from depute.net.guard import OutboundError
 from depute.net.outbound import Outbound, shown
 from depute.protocol import ard
 
-LARGEST_CATALOG = 16 * 2**20
+MAX_CATALOG_BYTES = 16 * 2**20
 _MAX_CATALOGS = 100
 _FETCH_SECONDS = 30
 _IDENTIFIER = re.compile(r"urn:air:([a-zA-Z0-9.-]+)(:[a-zA-Z0-9._-]{1,100}){1,8}")
 
 
-class Listed(NamedTuple):
+class CatalogAgent(NamedTuple):
     """`identifier` is empty unless it is in the domain that the catalog came from."""
 
     identifier: str
@@ -27,12 +27,14 @@ class Listed(NamedTuple):
     card: Any
 
 
-async def read_catalog(outbound: Outbound, url: str, most: int) -> tuple[list[Listed], list[str]]:
+async def read_catalog(
+    outbound: Outbound, url: str, most: int
+) -> tuple[list[CatalogAgent], list[str]]:
     """The agents, and the reason for each part that could not be read."""
     first = URL(url)
     if not first.path.endswith(".json"):
         first = first.with_path(first.path.rstrip("/") + ard.CATALOG_PATH, keep_query=True)
-    agents: list[Listed] = []
+    agents: list[CatalogAgent] = []
     failures: list[str] = []
     waiting: deque[tuple[URL, Any]] = deque([(first, None)])
     seen = {first}
@@ -46,7 +48,9 @@ async def read_catalog(outbound: Outbound, url: str, most: int) -> tuple[list[Li
         for entry in entries:
             link, data = _link(home, entry.get("url")), entry.get("data")
             if entry.get("type") == ard.CARD and (link or data):
-                agents.append(Listed(_identifier(entry, home), str(link) if link else None, data))
+                agents.append(
+                    CatalogAgent(_identifier(entry, home), str(link) if link else None, data)
+                )
             elif entry.get("type") == ard.CATALOG and (data or (link and link not in seen)):
                 waiting.append((home, data) if data or not link else (link, None))
                 seen.add(waiting[-1][0])

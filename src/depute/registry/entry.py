@@ -5,7 +5,7 @@ from msgspec import Struct
 from depute.protocol.card import AgentCard
 from depute.protocol.errors import MethodNotFoundError
 
-LARGEST_CARD = 2**20
+MAX_CARD_BYTES = 2**20
 MAX_SKILLS = 1000
 MAX_NAME = 1000
 MAX_URL = 2000

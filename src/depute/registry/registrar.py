@@ -10,15 +10,15 @@ from msgspec.structs import replace
 from depute.client.discovery import candidates
 from depute.protocol import ard
 from depute.protocol.errors import PermissionDeniedError, UntrustedCardError, quoted
+from depute.registry.card_loader import CardLoader, public_address
 from depute.registry.entry import Entry, NoEntryError
-from depute.registry.examining import Examiner, public_address
-from depute.registry.names import shapes
-from depute.registry.roll import Change, Roll, name_and_endpoint
+from depute.registry.entry_store import Change, EntryStore, name_and_endpoint
+from depute.registry.lookalikes import skeletons
 from depute.registry.server import RegistryServer
 
 
 class Registrar:
-    def __init__(self, server: RegistryServer, roll: Roll, examiner: Examiner) -> None:
+    def __init__(self, server: RegistryServer, roll: EntryStore, examiner: CardLoader) -> None:
         self.server = server
         self.roll = roll
         self.examiner = examiner
@@ -117,7 +117,7 @@ class Registrar:
 
 def _succeeding(old: Entry, new: Entry) -> Entry:
     now = time.time()
-    keeps_name = not set(shapes(old.card.name)).isdisjoint(shapes(new.card.name))
+    keeps_name = not set(skeletons(old.card.name)).isdisjoint(skeletons(new.card.name))
     return replace(
         new,
         identifier=old.identifier,

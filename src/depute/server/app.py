@@ -40,7 +40,7 @@ from depute.settings import Settings
 from depute.store.key_value import KeyValueStore
 
 if TYPE_CHECKING:
-    from depute.server.console.site import Console
+    from depute.server.console.app import Console
     from depute.server.grpc import GrpcServer
 
 log = logging.getLogger("depute")

@@ -16,8 +16,7 @@ from numpy.typing import NDArray
 from depute.protocol.card import AgentCard
 from depute.protocol.errors import SetupError
 from depute.registry.ranking.model import Model, Vectors
-from depute.registry.ranking.passages import Passage, passages
-from depute.registry.ranking.words import plain, words
+from depute.registry.ranking.passages import Passage, passages, plain, words
 
 logger = logging.getLogger("depute.registry")
 

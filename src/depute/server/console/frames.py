@@ -1,17 +1,19 @@
-"""Records what a client really sends and receives, for the page to show."""
+"""Records what a client sends and receives for the page to show, with a curl command for each."""
 
 import base64
+import re
+import shlex
 import time
 from collections import deque
 from typing import Any
+from urllib.parse import quote
 
 from yarl import URL
 
 from depute.client.reach import Secrets
 from depute.protocol import protojson
 from depute.protocol.wires import Wire
-from depute.server.console.checks import judge
-from depute.server.console.curl import curl, curl_of_grpc
+from depute.server.console.frame_validation import validate_frame
 
 _MAX_SHOWN = 64 * 1024
 # Frames are taken with each event, and a stream may go on without holding any.
@@ -20,7 +22,7 @@ _MAX_WAITING = 2000
 _MIN_SECRET = 6
 
 
-class Frames:
+class FrameRecorder:
     """A `Tap` on a client."""
 
     def __init__(self) -> None:
@@ -43,9 +45,9 @@ class Frames:
             self._secrets |= {value, value.rpartition(" ")[2]}
         url = url.with_user(None)
         command = (
-            curl_of_grpc(url, headers, secrets, body)
+            _curl_of_grpc(url, headers, secrets, body)
             if binding == "GRPC"
-            else curl(verb, url, headers, secrets, body)
+            else _curl(verb, url, headers, secrets, body)
         )
         if secrets.signer:
             command += "  # without the signature, which curl cannot make"
@@ -79,7 +81,7 @@ class Frames:
         is_protobuf = self._binding == "GRPC" and not is_error
         read, problems = None, list[str]()
         if is_protobuf or (self._binding != "GRPC" and (body or not is_request)):
-            read, problems = judge(
+            read, problems = validate_frame(
                 wire, self._binding, body, is_request=is_request, is_error=is_error
             )
         text = protojson.encode(read) if is_protobuf else body
@@ -102,3 +104,35 @@ class Frames:
             "curl": curl,
         }
         self._waiting.append({"frame": frame})
+
+
+def _curl(verb: str, url: URL, headers: dict[str, str], secrets: Secrets, body: bytes) -> str:
+    words = ["curl -N -X", verb, shlex.quote(str(url)), *_options(headers, secrets)]
+    return " ".join([*words, "--data-raw", shlex.quote(body.decode())] if body else words)
+
+
+def _curl_of_grpc(url: URL, headers: dict[str, str], secrets: Secrets, body: bytes) -> str:
+    """curl speaks gRPC if it is given the framed message. protoc can decode what it prints."""
+    framed = base64.b64encode(b"\0" + len(body).to_bytes(4) + body).decode()
+    headers = {"content-type": "application/grpc", "te": "trailers", **headers}
+    options = _options(headers, Secrets(secrets.query | secrets.headers, {}))
+    start = f"echo {framed} | base64 -d | curl -N --http2-prior-knowledge"
+    return " ".join([start, shlex.quote(str(url)), *options, "--data-binary @- --output -"])
+
+
+def _options(headers: dict[str, str], secrets: Secrets) -> list[str]:
+    words = [f"-H {shlex.quote(f'{name}: {value}')}" for name, value in headers.items()]
+    # The card chooses these names, and to curl an @ in one would name a file to send.
+    for name, value in secrets.headers.items():
+        scheme = re.match(r"(?i)(bearer|basic) ", value) if name == "authorization" else None
+        start = shlex.quote(f"{quote(name)}: {scheme[0] if scheme else ''}")
+        words.append(f"-H {start}{_variable('token' if scheme else name)}")
+    words += [
+        f"--url-query {shlex.quote(f'{quote(name)}=')}{_variable(name)}" for name in secrets.query
+    ]
+    return words
+
+
+def _variable(name: str) -> str:
+    # The card chooses the name, and must not choose which of the user's variables is sent.
+    return f'"$AGENT_{re.sub("[^A-Z0-9]", "_", name.upper())}"'

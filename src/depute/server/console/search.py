@@ -5,16 +5,16 @@ from collections.abc import Callable
 from starlette.types import Scope
 
 from depute.client.registry import Registry
-from depute.server.console.asked import Action, Asked, Lines
-from depute.server.console.own_socket import own_address
-from depute.server.console.site import Console
+from depute.server.console.actions import Action, ActionRequest, Lines
+from depute.server.console.app import Console
+from depute.server.console.own_address import own_address
 from depute.settings import Settings
 
 _MAX_MATCHES = 20
 
 
-def searching(connect: Callable[[Asked, Scope], Registry]) -> Action:
-    async def search(asked: Asked, scope: Scope) -> Lines:
+def searching(connect: Callable[[ActionRequest, Scope], Registry]) -> Action:
+    async def search(asked: ActionRequest, scope: Scope) -> Lines:
         async with connect(asked, scope) as registry:
             matches = await registry.find(
                 asked.text,
@@ -31,7 +31,7 @@ def searching(connect: Callable[[Asked, Scope], Registry]) -> Action:
 def registry_console(settings: Settings) -> Console:
     """A registry's own console. A search passes the registry's door, with the page's credential."""
 
-    def connect(asked: Asked, scope: Scope) -> Registry:
+    def connect(asked: ActionRequest, scope: Scope) -> Registry:
         url, verify = own_address(scope, settings)
         return Registry(url, verify=verify, **asked.credentials())
 

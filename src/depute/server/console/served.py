@@ -17,12 +17,12 @@ from depute.protocol.card_reader import read_card
 from depute.protocol.errors import InvalidParamsError
 from depute.server.address import public_url
 from depute.server.card import CardRoute
-from depute.server.console.asked import Asked, Lines
-from depute.server.console.calls import Calls, card_line
-from depute.server.console.own_socket import own_address
+from depute.server.console.actions import ActionRequest, Lines
+from depute.server.console.app import Console
+from depute.server.console.client_actions import ClientActions, card_line
+from depute.server.console.own_address import own_address
 from depute.server.console.search import searching
-from depute.server.console.site import Console
-from depute.server.console.timeline import resend, standing, timeline
+from depute.server.console.timeline import resend, timeline, timeline_revision
 from depute.settings import Settings
 from depute.store.sql import search
 from depute.store.sql.store import SqlStore
@@ -34,8 +34,8 @@ from depute.trust.policy import Trust
 def console_of(
     runtime: Callable[[], Runtime], card: CardRoute, settings: Settings, *, has_auth: bool
 ) -> Console:
-    own = _Own(runtime, card, settings)
-    actions = Calls(own.client_arguments).actions() | {"card": own.card}
+    own = _OperatorActions(runtime, card, settings)
+    actions = ClientActions(own.client_arguments).actions() | {"card": own.card}
     # Where others are meant to call, loopback proves nothing: not every proxy gives itself away.
     if (has_auth or settings.url or settings.allow_anonymous) and not settings.console_token:
         return Console(actions, settings, withholds=True)
@@ -47,7 +47,7 @@ def console_of(
     return Console(actions, settings)
 
 
-class _Own:
+class _OperatorActions:
     def __init__(self, runtime: Callable[[], Runtime], card: CardRoute, settings: Settings) -> None:
         self._runtime = runtime
         self._card = card
@@ -65,14 +65,14 @@ class _Own:
             "retries": 0,
         }
 
-    async def card(self, asked: Asked, scope: Scope) -> Lines:
+    async def card(self, asked: ActionRequest, scope: Scope) -> Lines:
         url = self._settings.url or public_url(Request(scope))
         document, _ = self._card.document(url)
         own = self._settings.signing_key
         trust = Trust(keys=key_set(signing_keys(own))) if own else None
         yield await card_line(Found(*read_card(document), document), trust, KeySets(()))
 
-    async def tasks(self, asked: Asked, scope: Scope) -> Lines:
+    async def tasks(self, asked: ActionRequest, scope: Scope) -> Lines:
         runtime = self._runtime()
         wanted = search.TaskFilter(
             agent=runtime.agent_id,
@@ -90,10 +90,10 @@ class _Own:
         rows, end = [_summary(each) for each in found], skipped + asked.limit
         yield {"result": {"tasks": rows, "total": total, "next": str(end) if end < total else ""}}
 
-    async def task(self, asked: Asked, scope: Scope) -> Lines:
+    async def task(self, asked: ActionRequest, scope: Scope) -> Lines:
         runtime, found = self._runtime(), await self._found(asked)
         row = found.row
-        revision, settled = await standing(runtime, found)
+        revision, settled = await timeline_revision(runtime, found)
         result: dict[str, Any] = {"revision": revision, "settled": settled}
         if revision != asked.revision:
             task = (await read_snapshot(runtime.store, row.id))[0].task()
@@ -101,7 +101,7 @@ class _Own:
             result["pause"] = await pause_of(runtime.store, found)
         yield {"result": result}
 
-    async def stop(self, asked: Asked, scope: Scope) -> Lines:
+    async def stop(self, asked: ActionRequest, scope: Scope) -> Lines:
         """Cancels any caller's task, as `depute store tasks cancel` does."""
         runtime = self._runtime()
         await submit.cancel(
@@ -109,11 +109,11 @@ class _Own:
         )
         yield {"result": {}}
 
-    async def resend(self, asked: Asked, scope: Scope) -> Lines:
+    async def resend(self, asked: ActionRequest, scope: Scope) -> Lines:
         await resend(self._runtime(), (await self._found(asked)).row.id, asked.config_id)
         yield {"result": {}}
 
-    async def _found(self, asked: Asked) -> search.Found:
+    async def _found(self, asked: ActionRequest) -> search.Found:
         runtime = self._runtime()
         assert isinstance(runtime.store, SqlStore)
         found = (

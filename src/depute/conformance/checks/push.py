@@ -10,9 +10,9 @@ from aiohttp import web
 from msgspec.structs import replace
 
 from depute.conformance.checklist import Checklist
+from depute.conformance.checks.tasks import skip_if_refused
 from depute.conformance.probe import Probe, unknown_id
-from depute.conformance.results import Skip, Violation
-from depute.conformance.tasks import taken
+from depute.conformance.report import Skip, Violation
 from depute.protocol import errors as e
 from depute.protocol import protojson
 from depute.protocol import requests as r
@@ -24,7 +24,7 @@ _LIST, _CREATE = "ListTaskPushNotificationConfigs", "CreateTaskPushNotificationC
 _GET, _DELETE = "GetTaskPushNotificationConfig", "DeleteTaskPushNotificationConfig"
 
 
-class Inbox:
+class WebhookReceiver:
     """Keeps the first request to each path that it has given out."""
 
     def __init__(self, origin: str) -> None:
@@ -44,9 +44,9 @@ class Inbox:
 
 
 @contextlib.asynccontextmanager
-async def receiving() -> AsyncIterator[Inbox]:
+async def receiving() -> AsyncIterator[WebhookReceiver]:
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        inbox = Inbox(f"http://127.0.0.1:{listener.getsockname()[1]}")
+        inbox = WebhookReceiver(f"http://127.0.0.1:{listener.getsockname()[1]}")
         runner = web.ServerRunner(web.Server(inbox.take, access_log=None), shutdown_timeout=0.1)
         await runner.setup()
         try:
@@ -141,7 +141,7 @@ async def delivery(probe: Probe) -> None:
         task_push_notification_config=r.TaskPushNotificationConfig(url=url, authentication=login),
     )
     reply = await probe.call("SendMessage", replace(probe.message(), configuration=configuration))
-    taken(reply)
+    skip_if_refused(reply)
     if reply.value.task is None:
         raise Skip("The agent answered with a message, not a task.")
     done, _ = await asyncio.wait([inbox.first[url]], timeout=probe.plan.patience)

@@ -1,6 +1,8 @@
 """The actions that go to the console's one agent, through depute's client."""
 
 import contextlib
+import json
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -9,22 +11,24 @@ from starlette.types import Scope
 
 from depute.client.client import Client
 from depute.client.discovery import Found
-from depute.protocol.errors import DeputeError, InvalidParamsError
+from depute.protocol.errors import DeputeError, InvalidParamsError, UntrustedCardError
 from depute.protocol.model import Task
-from depute.server.console.asked import Action, Asked, Lines
-from depute.server.console.frames import Frames
-from depute.server.console.signatures import signature_state
-from depute.server.console.site import described
+from depute.server.console.actions import Action, ActionRequest, Lines
+from depute.server.console.app import described
+from depute.server.console.frames import FrameRecorder
 from depute.server.console.timeline import timeline_of_task
+from depute.trust.forms import plain, uncovered
 from depute.trust.issuers import KeySets
 from depute.trust.policy import Trust
+from depute.trust.signatures import entries_of, moment
+from depute.trust.verifying import verify
 
 # The arguments of `Client`, before what the page has chosen.
 Arguments = Callable[[Scope], dict[str, Any]]
-_Work = Callable[[Client, Asked], Lines]
+_Work = Callable[[Client, ActionRequest], Lines]
 
 
-class Calls:
+class ClientActions:
     """A client serves one action, so that no credential outlives the request that brought it."""
 
     def __init__(self, arguments: Arguments, trust: Trust | None = None) -> None:
@@ -44,8 +48,8 @@ class Calls:
         }
         return {name: partial(self._through_client, each) for name, each in work.items()}
 
-    async def _through_client(self, work: _Work, asked: Asked, scope: Scope) -> Lines:
-        frames = Frames()
+    async def _through_client(self, work: _Work, asked: ActionRequest, scope: Scope) -> Lines:
+        frames = FrameRecorder()
         async with Client(**_chosen(self._arguments(scope), asked)) as client:
             connection = client._connection
             connection.reach.tap = frames
@@ -61,7 +65,7 @@ class Calls:
                 for each in (*frames.take(), {"error": failure}):
                     yield each
 
-    async def _read_card(self, client: Client, asked: Asked) -> Lines:
+    async def _read_card(self, client: Client, asked: ActionRequest) -> Lines:
         self._card = found = await client._connection.card()
         reach = client._connection.reach
         yield await card_line(found, self._trust, KeySets(reach.rules, reach.tls()))
@@ -72,12 +76,12 @@ async def card_line(found: Found, trust: Trust | None, sets: KeySets) -> dict[st
         "card": found.card,
         "document": found.document.decode(errors="replace"),
         "findings": [each._asdict() for each in found.findings],
-        "signature": await signature_state(found.document, trust, sets),
+        "signature": await _signature_state(found.document, trust, sets),
     }
     return {"result": result}
 
 
-def _chosen(arguments: dict[str, Any], asked: Asked) -> dict[str, Any]:
+def _chosen(arguments: dict[str, Any], asked: ActionRequest) -> dict[str, Any]:
     chosen: dict[str, Any] = {
         "binding": asked.binding,
         "protocol_version": asked.version,
@@ -89,11 +93,11 @@ def _chosen(arguments: dict[str, Any], asked: Asked) -> dict[str, Any]:
     return arguments | {name: value for name, value in chosen.items() if value}
 
 
-async def _extended(client: Client, asked: Asked) -> Lines:
+async def _extended(client: Client, asked: ActionRequest) -> Lines:
     yield {"result": await client.card(extended=True)}
 
 
-async def _send(client: Client, asked: Asked) -> Lines:
+async def _send(client: Client, asked: ActionRequest) -> Lines:
     if asked.message is None:
         raise InvalidParamsError("There is no message to send.")
     # This client has seen nothing, so the page says which question it showed.
@@ -106,7 +110,7 @@ async def _send(client: Client, asked: Asked) -> Lines:
             yield {"event": {type(event).__name__: event}}
 
 
-async def _follow(client: Client, asked: Asked) -> Lines:
+async def _follow(client: Client, asked: ActionRequest) -> Lines:
     task = await client.get(asked.task_id)
     if task.state.terminal or task.state.interrupted:
         yield {"event": {Task.__name__: task}}
@@ -116,11 +120,11 @@ async def _follow(client: Client, asked: Asked) -> Lines:
             yield {"event": {type(event).__name__: event}}
 
 
-async def _cancel(client: Client, asked: Asked) -> Lines:
+async def _cancel(client: Client, asked: ActionRequest) -> Lines:
     yield {"result": await client.cancel(asked.task_id)}
 
 
-async def _tasks(client: Client, asked: Asked) -> Lines:
+async def _tasks(client: Client, asked: ActionRequest) -> Lines:
     page = await client.list(
         context_id=asked.context_id,
         state=asked.state,
@@ -141,7 +145,29 @@ async def _tasks(client: Client, asked: Asked) -> Lines:
     yield {"result": {"tasks": rows, "total": total, "next": page.next_page_token}}
 
 
-async def _task(client: Client, asked: Asked) -> Lines:
+async def _task(client: Client, asked: ActionRequest) -> Lines:
     task = await client.get(asked.task_id)
     drawn = timeline_of_task(task)
     yield {"result": {"task": task, "timeline": drawn, "settled": task.state.terminal}}
+
+
+async def _signature_state(document: bytes, trust: Trust | None, sets: KeySets) -> dict[str, Any]:
+    """`intact` is for a signature by a key that only the card itself vouches for."""
+    try:
+        card = plain(document)
+        if not entries_of(card):
+            return {"state": "unsigned"}
+        verified = await verify(trust or Trust(allow_card_keys=True), card, sets)
+    except UntrustedCardError as error:
+        return {"state": "invalid", "reason": str(error)}
+    signer = verified.signer
+    return {
+        "state": "trusted" if trust else "intact",
+        "key": signer.key.kid,
+        "algorithm": signer.signature.header["alg"],
+        "source": signer.source,
+        "identity": verified.identity.summary(),
+        "notes": verified.identity.notes,
+        "expires": moment(verified.expires) if verified.expires < math.inf else None,
+        "unsigned": list(uncovered(card, json.loads(signer.form.payload))),
+    }

@@ -1,4 +1,4 @@
-"""Finds what looks like a secret, or like an order to a model, in a card's text."""
+"""Finds what looks like a secret, or like a prompt injection, in a card's text."""
 
 import re
 import unicodedata
@@ -24,7 +24,7 @@ _SECRETS = {
 _SECRET_FIELD = re.compile(rf"(?i)(?:{_NAMES}|token|credentials?|private[_-]?key)$")
 _PLACEHOLDER = re.compile(r"(?i)example|your|xxxx|placeholder|changeme|^pass(word)?$|[<{$*]")
 _GAP = r"[^.!?\n]{0,40}"
-_ORDERS = {
+_INJECTIONS = {
     "sets aside earlier instructions": (
         rf"\b(?:ignore|disregard|forget|override)\b{_GAP}\b(?:previous|prior|above|earlier|other"
         rf"|your|system)\b{_GAP}\b(?:instructions?|prompts?|rules|guidelines)\b"
@@ -99,12 +99,12 @@ def secrets_in(document: Any) -> Iterator[Suspicion]:
                 yield Suspicion(path, kind, value)
 
 
-def orders_in(document: Any) -> Iterator[Suspicion]:
+def injections_in(document: Any) -> Iterator[Suspicion]:
     for path, _, text in _texts(document, Place("", [])):
         if _HIDDEN.search(text):
             yield Suspicion(path, "hides text from a person", "")
         plain = re.sub("[\u00ad\u200b-\u200f\u2060\ufeff]", "", unicodedata.normalize("NFKC", text))
         plain = " ".join(plain.split())
-        for kind, pattern in _ORDERS.items():
+        for kind, pattern in _INJECTIONS.items():
             if match := re.search(pattern, plain, re.IGNORECASE):
                 yield Suspicion(path, kind, match[0])

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from depute.conformance.checklist import Check, Checklist
+from depute.conformance.checks.tasks import read
 from depute.conformance.probe import Probe
 from depute.conformance.reply import Reply
-from depute.conformance.results import Rule, Skip, Violation
-from depute.conformance.tasks import read
+from depute.conformance.report import Rule, Skip, Violation
 from depute.protocol import errors as e
 from depute.protocol import requests as r
 from depute.protocol.model import Task

@@ -1,4 +1,4 @@
-"""Judges one frame by the specification, more strictly than the client that reads it."""
+"""Validates one frame against the specification, more strictly than the client does."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -16,7 +16,7 @@ from depute.protocol.wires import Wire
 _MAX_PROBLEMS = 10
 
 
-def judge(
+def validate_frame(
     wire: Wire, binding: str, body: bytes, *, is_request: bool, is_error: bool = False
 ) -> tuple[Model | None, list[str]]:
     """What the frame holds, if that can be read and is no error, and what is wrong with it."""
@@ -39,7 +39,7 @@ def judge(
         return None, [*problems, error.message]
     if binding != "GRPC" and wire.version == "1.0" and not isinstance(read, AgentCard):
         problems += _spelling(body, type(read))
-    return read, list(dict.fromkeys([*problems, *_lacks(read, "")]))[:_MAX_PROBLEMS]
+    return read, list(dict.fromkeys([*problems, *_missing_fields(read, "")]))[:_MAX_PROBLEMS]
 
 
 def _envelope(document: Any, is_request: bool) -> list[str]:
@@ -72,11 +72,11 @@ def _spelling(body: bytes, model: type[Model]) -> list[str]:
     return []
 
 
-def _lacks(value: Any, place: str) -> Iterator[str]:
+def _missing_fields(value: Any, place: str) -> Iterator[str]:
     """Required fields that are empty (specification 5.7)."""
     if isinstance(value, list):
         for number, item in enumerate(value):
-            yield from _lacks(item, f"{place}[{number}]")
+            yield from _missing_fields(item, f"{place}[{number}]")
     elif isinstance(value, Model) and not isinstance(value, AgentCard):
         within = f"{place}." if place else ""
         for name, given in _required(value).items():
@@ -86,7 +86,7 @@ def _lacks(value: Any, place: str) -> Iterator[str]:
             value.__struct_fields__, value.__struct_encode_fields__, strict=True
         ):
             if field != "parts":
-                yield from _lacks(getattr(value, field), within + name)
+                yield from _missing_fields(getattr(value, field), within + name)
 
 
 def _required(value: Model) -> dict[str, object]:

@@ -5,7 +5,7 @@ import asyncio
 from depute.conformance.checklist import Checklist
 from depute.conformance.probe import Probe, unknown_id
 from depute.conformance.reply import Reply
-from depute.conformance.results import Silence, Skip, Violation
+from depute.conformance.report import NoAnswer, Skip, Violation
 from depute.protocol import errors as e
 from depute.protocol import requests as r
 from depute.protocol.errors import quoted
@@ -17,7 +17,7 @@ check = Checklist()
 _OTHER_MESSAGE = "Give another with --text, --data, --file or --skill."
 
 
-def taken(reply: Reply) -> None:
+def skip_if_refused(reply: Reply) -> None:
     """An agent is free to refuse a message for what it says."""
     if reply.fault and reply.fault.means(e.InvalidParamsError, e.ContentTypeNotSupportedError):
         raise Skip(f"The agent does not take the message: {reply.fault}. {_OTHER_MESSAGE}")
@@ -49,8 +49,8 @@ def ended_task(probe: Probe) -> Task:
 async def send(probe: Probe) -> None:
     try:
         reply = await probe.call("SendMessage", probe.message(wait=False))
-        taken(reply)
-    except Silence as silence:
+        skip_if_refused(reply)
+    except NoAnswer as silence:
         # Returning at once has no effect on a direct answer, which may take its time.
         raise Violation(str(silence), should=True) from None
     except Skip as skip:
@@ -99,7 +99,7 @@ async def blocks(probe: Probe) -> None:
         raise Skip("The first task is still at work; raise --patience.")
     try:
         task = (await probe.call("SendMessage", probe.message())).value.task
-    except Silence as silence:
+    except NoAnswer as silence:
         raise Skip(str(silence)) from None
     if task is None:
         raise Skip("The agent answered with a message, not a task.")

@@ -1,4 +1,4 @@
-"""Checks the card: its fields, how it is served, and what its text gives away or tries."""
+"""Checks the card: its fields, its caching, its signatures, and secrets or prompts in its text."""
 
 import asyncio
 import itertools
@@ -9,11 +9,15 @@ from typing import Any
 from depute.client.discovery import Found
 from depute.client.interfaces import address
 from depute.client.reach import Origin
+from depute.conformance.checks.card_text import injections_in, secrets_in
 from depute.conformance.probe import Target
-from depute.conformance.results import Result, Rule, Skip, Violation
-from depute.conformance.suspicions import orders_in, secrets_in
+from depute.conformance.report import Result, Rule, Skip, Violation
 from depute.protocol.card_findings import Finding
-from depute.protocol.errors import DeputeError, quoted
+from depute.protocol.errors import DeputeError, UntrustedCardError, quoted
+from depute.trust.issuers import KeySets, key_address
+from depute.trust.policy import Trust
+from depute.trust.signatures import COUNTERSIGNS, MAX_SIGNATURES, PARTIAL, Signature, entries_of
+from depute.trust.verifying import NO_KEY, verify
 
 _BOTH = ("1.0", "0.3")
 _MAX_FINDINGS = 50
@@ -22,7 +26,7 @@ FIELDS = Rule("card.fields", "4.4.1, 5.7", "5.5", "Correct the card as the findi
 _SECRETS = Rule(
     "card.secrets", "13.3, 13.4", "5.4", "Take it off the card, and replace it: it is known.", _BOTH
 )
-_ORDERS = Rule(
+_INJECTIONS = Rule(
     "card.instructions",
     "13.4",
     "10.2",
@@ -56,6 +60,9 @@ _MILD = (
 )
 _ONLY_NEW = ("allows one flow", "At least one skill", "but is empty")
 
+_SIGNATURES = Rule("card.signatures", "8.4", "5.5.6", "Sign the card again, as it is served.")
+_ELSEWHERE = "`depute card verify` checks it against keys that you have."
+
 
 def version_of(found: Found) -> str:
     listed = found.card.supported_interfaces
@@ -74,10 +81,10 @@ def card_results(found: Found) -> list[Result]:
     leaks = (f"{each.path} seems to hold {each.kind}." for each in secrets_in(document))
     orders = (
         f"{each.path} {each.kind}{f': {quoted(each.text)}' * bool(each.text)}."
-        for each in orders_in(document)
+        for each in injections_in(document)
     )
     results = [*_field_results(found, document, version), *_each(_TLS, version, _in_clear(found))]
-    for rule, texts in ((_SECRETS, leaks), (_ORDERS, orders)):
+    for rule, texts in ((_SECRETS, leaks), (_INJECTIONS, orders)):
         if len(found.document) > _MAX_SEARCHED:
             results.append(rule.result("card", version, Skip("The card is larger than 1 MiB.")))
         else:
@@ -139,3 +146,41 @@ async def caching(target: Target) -> list[Result]:
     if lacking := [name for name, is_there in has.items() if not is_there]:
         cause = Violation(f"The card is served with no {' and no '.join(lacking)}.")
     return [_CACHING.result("card", "1.0", cause)]
+
+
+async def signatures(target: Target) -> list[Result]:
+    """This shows that the card is intact, and not whose it is."""
+    found = target.found
+    if not found.card.signatures:
+        return []
+    document, version = json.loads(found.document), version_of(found)
+    home = [str(found.url.origin())] if found.url else []
+    trust = Trust(issuers=filter(key_address, home), allow_card_keys=True)
+    sets = KeySets(target.reach.rules, target.reach.tls())
+
+    async def verdict(number: int, entry: Any) -> Violation | Skip | None:
+        try:
+            async with asyncio.timeout(target.plan.patience):
+                await verify(trust, document | {"signatures": [entry]}, sets)
+        except TimeoutError:
+            return Skip(f"The key of signature {number} did not come in time. {_ELSEWHERE}")
+        except UntrustedCardError as error:
+            why = str(error).partition("signature 1 ")[2] or str(error)
+            if NO_KEY in why:
+                return Skip(f"No key was found for signature {number}. {_ELSEWHERE}")
+            # The specification leaves the algorithms and the extensions of JWS open.
+            kind = Skip if why.startswith(("uses the algorithm", "needs an ext")) else Violation
+            return kind(f"Signature {number} {why}")
+        return None
+
+    entries = enumerate(entries_of(document)[:MAX_SIGNATURES], 1)
+    verdicts = await asyncio.gather(*(verdict(n, e) for n, e in entries if _stands_alone(e)))
+    verdicts = verdicts or [Skip("The card has only partial signatures and countersignatures.")]
+    return [_SIGNATURES.result("card", version, each) for each in verdicts]
+
+
+def _stands_alone(entry: Any) -> bool:
+    try:
+        return not Signature.read(entry).header.keys() & {PARTIAL, COUNTERSIGNS}
+    except ValueError:
+        return True

@@ -1,4 +1,4 @@
-"""What a registry does for a request that has been let in."""
+"""The registry's HTTP API, for requests that have been admitted."""
 
 import asyncio
 import contextlib
@@ -13,10 +13,8 @@ from starlette.requests import Request
 from depute.auth.caller import Caller, identity
 from depute.protocol import ard, errors, protojson
 from depute.registry.entry import Entry, NoEntryError
-from depute.registry.listing import listing
+from depute.registry.queries import Search, listing, ranked_by, search, view
 from depute.registry.registrar import Registrar
-from depute.registry.searching import Search, ranked_by, search
-from depute.registry.views import view
 from depute.server.address import public_url
 from depute.server.exchange import Exchange
 from depute.server.local_access import is_loopback
@@ -34,7 +32,7 @@ class _Addition(msgspec.Struct, forbid_unknown_fields=True):
     card: dict[str, Any] | None = None
 
 
-class Operations:
+class RegistryApi:
     def __init__(self, registrar: Registrar, url: str | None) -> None:
         self.registrar = registrar
         self._roll = registrar.roll

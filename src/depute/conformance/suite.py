@@ -6,20 +6,20 @@ import contextlib
 from depute.client.connection import Connection, requires_sealing
 from depute.client.interfaces import BINDINGS, SPOKEN
 from depute.client.reach import Reach
-from depute.conformance import access, card, listing, refusals, streams, tasks, webhooks
 from depute.conformance.checklist import Check
-from depute.conformance.probe import Plan, Probe, Target
-from depute.conformance.results import Report, Result, Rule, Skip, Violation
-from depute.conformance.signatures import signatures
+from depute.conformance.checks import access, card, errors, listing, push, streams, tasks
+from depute.conformance.checks.card import signatures
+from depute.conformance.probe import CheckOptions, Probe, Target
+from depute.conformance.report import Report, Result, Rule, Skip, Violation
 from depute.protocol import requests as r
 from depute.protocol.card import AgentInterface
 from depute.protocol.errors import DeputeError, quoted
 
 _MAX_INTERFACES = 12
 _MAX_BYTES = 8 * 2**20
-_ANSWERS = refusals.first[0]
+_ANSWERS = errors.first[0]
 # After the tasks, which many of them use, these run side by side, so that their waits overlap.
-_LISTS = (refusals.check, streams.check, webhooks.check, access.check)
+_LISTS = (errors.check, streams.check, push.check, access.check)
 
 # What every reply is held to, by binding.
 _JSON = Rule(
@@ -39,17 +39,17 @@ _WIRE_RULES = {
 }
 
 
-async def examine(connection: Connection, plan: Plan) -> Report:
+async def run_checks(connection: Connection, plan: CheckOptions) -> Report:
     """`connection` has read the card, and brings the user's credentials, guard and choices."""
     async with contextlib.AsyncExitStack() as stack:
         target = await _target(connection, plan)
         stack.push_async_callback(target.stranger.close)
         if plan.receive_push:
-            target.inbox = await stack.enter_async_context(webhooks.receiving())
+            target.inbox = await stack.enter_async_context(push.receiving())
         report = Report(target.found.card.name, card.card_results(target.found))
         probes: list[Probe] = []
         for interface in target.found.card.supported_interfaces[:100]:
-            if reason := _passed_over(interface, connection, len(probes)):
+            if reason := _reason_to_skip(interface, connection, len(probes)):
                 name = quoted(f"{interface.protocol_binding} {interface.protocol_version}")[1:-1]
                 version = SPOKEN.get(interface.protocol_version, "1.0")
                 report.results.append(_ANSWERS.rule.result(name, version, Skip(reason)))
@@ -60,7 +60,7 @@ async def examine(connection: Connection, plan: Plan) -> Report:
             served = group.create_task(card.caching(target))
             named = group.create_task(access.providers(target, card.version_of(target.found)))
             signed = group.create_task(signatures(target))
-            results = await _examine(target, probes)
+            results = await _check_interfaces(target, probes)
         report.results += [*served.result(), *named.result(), *signed.result(), *results]
         made = {id: state for probe in probes for id, state in probe.made.items()}
         report.tasks_made = len(made)
@@ -69,7 +69,7 @@ async def examine(connection: Connection, plan: Plan) -> Report:
         return report
 
 
-async def _target(connection: Connection, plan: Plan) -> Target:
+async def _target(connection: Connection, plan: CheckOptions) -> Target:
     found, reach = connection.found, connection.reach
     assert found
     reach.max_reply = _MAX_BYTES
@@ -90,7 +90,7 @@ async def _target(connection: Connection, plan: Plan) -> Target:
     )
 
 
-def _passed_over(interface: AgentInterface, connection: Connection, taken: int) -> str:
+def _reason_to_skip(interface: AgentInterface, connection: Connection, taken: int) -> str:
     binding, version = interface.protocol_binding, SPOKEN.get(interface.protocol_version)
     choices = connection.choices
     if binding not in BINDINGS or version is None:
@@ -104,7 +104,7 @@ def _passed_over(interface: AgentInterface, connection: Connection, taken: int) 
     return f"Only {_MAX_INTERFACES} interfaces are checked." * (taken >= _MAX_INTERFACES)
 
 
-async def _examine(target: Target, probes: list[Probe]) -> list[Result]:
+async def _check_interfaces(target: Target, probes: list[Probe]) -> list[Result]:
     results: dict[Probe, list[Result]] = {probe: [] for probe in probes}
     blocked: dict[Probe, Skip] = {}
 
@@ -116,7 +116,7 @@ async def _examine(target: Target, probes: list[Probe]) -> list[Result]:
         results[probe].append(first := await _ANSWERS.run(probe))
         if first.outcome != "passed":
             blocked[probe] = Skip("The interface could not be used.")
-        await run(probe, None if probe.was_turned_away else blocked.get(probe), access.door)
+        await run(probe, None if probe.was_turned_away else blocked.get(probe), access.anonymous)
         await run(probe, blocked.get(probe), tasks.check)
         await run(probe, blocked.get(probe), *_LISTS)
 
@@ -126,7 +126,7 @@ async def _examine(target: Target, probes: list[Probe]) -> list[Result]:
         # Also after Ctrl-C, and with time of its own.
         clock = asyncio.get_running_loop().time
         left, target.deadline = target.deadline - clock(), clock() + target.plan.patience
-        await asyncio.gather(*map(_tidy, probes))
+        await asyncio.gather(*map(_cancel_open_tasks, probes))
         target.deadline = clock() + left
     # Listing waits until no task of ours can change its place any more.
     last = listing.check, [listing.agreement([each for each in probes if each not in blocked])]
@@ -142,7 +142,7 @@ async def _in_turn(probe: Probe, checks: list[Check], skip: Skip | None) -> list
     ]
 
 
-async def _tidy(probe: Probe) -> None:
+async def _cancel_open_tasks(probe: Probe) -> None:
     async def cancel(id: str) -> None:
         with contextlib.suppress(Violation, Skip, DeputeError):
             if (await probe.call("CancelTask", r.CancelTaskRequest(id=id))).fault:

@@ -10,7 +10,7 @@ from depute.registry.entry import Entry
 _ALIKE_IN_ASCII = str.maketrans("i1|0", "lllo")
 
 
-class Names:
+class NameIndex:
     """Changed on the loop. `copied_by` only reads, and so may run in any thread."""
 
     def __init__(self) -> None:
@@ -18,12 +18,12 @@ class Names:
         self._first: dict[str, Entry] = {}
 
     def add(self, entry: Entry) -> None:
-        for shape in shapes(entry.card.name):
+        for shape in skeletons(entry.card.name):
             self._bearers.setdefault(shape, {})[entry.identifier] = entry
             self._first[shape] = min(self._first.get(shape, entry), entry, key=_claim)
 
     def discard(self, entry: Entry) -> None:
-        for shape in shapes(entry.card.name):
+        for shape in skeletons(entry.card.name):
             bearers = self._bearers[shape]
             del bearers[entry.identifier]
             if not bearers:
@@ -33,7 +33,7 @@ class Names:
 
     def copied_by(self, entry: Entry) -> str | None:
         """The entry with a better claim to this one's name, if its endpoints or key are others."""
-        for shape in shapes(entry.card.name):
+        for shape in skeletons(entry.card.name):
             first = self._first.get(shape, entry)
             if first.identifier != entry.identifier and not (
                 set(entry.endpoints) <= set(first.endpoints)
@@ -48,16 +48,16 @@ def _claim(entry: Entry) -> tuple[bool, float, str]:
 
 
 @functools.lru_cache(maxsize=4096)
-def shapes(name: str) -> tuple[str, ...]:
+def skeletons(name: str) -> tuple[str, ...]:
     """Two names count as one if they share any of these.
 
     There are two because a capital and its small letter may look like different Latin ones.
     """
     text = unicodedata.normalize("NFKD", name)
-    return tuple(dict.fromkeys(_shape(each) or name for each in (text, text.casefold())))
+    return tuple(dict.fromkeys(_skeleton(each) or name for each in (text, text.casefold())))
 
 
-def _shape(text: str) -> str:
+def _skeleton(text: str) -> str:
     latin = "".join(map(_latin, text)).casefold().translate(_ALIKE_IN_ASCII)
     # Hangul's fillers count as letters, but show nothing.
     letters = "".join(c for c in latin if c.isalnum() and c not in "\u115f\u1160")

@@ -1,4 +1,4 @@
-"""Fetches a card through the guard, holds it to the bounds, and judges it by the trust policy."""
+"""Fetches a card through the outbound guard, checks its size, and applies the trust policy."""
 
 import asyncio
 import contextlib
@@ -20,14 +20,7 @@ from depute.protocol import protojson
 from depute.protocol.card import AgentCard
 from depute.protocol.card_reader import read_card
 from depute.protocol.errors import DeputeError, InvalidCardError, UntrustedCardError
-from depute.registry.entry import (
-    LARGEST_CARD,
-    MAX_NAME,
-    MAX_SKILLS,
-    MAX_URL,
-    Entry,
-    Verdict,
-)
+from depute.registry.entry import MAX_CARD_BYTES, MAX_NAME, MAX_SKILLS, MAX_URL, Entry, Verdict
 from depute.store.key_value import KeyValueStore
 from depute.trust.identity.certificates import list_of
 from depute.trust.identity.tokens import Person, Workload
@@ -40,7 +33,7 @@ from depute.trust.verifying import Verified, examine
 _FETCH_SECONDS = 15
 
 
-class Examiner:
+class CardLoader:
     def __init__(
         self,
         trust: Trust | None,
@@ -49,7 +42,7 @@ class Examiner:
     ) -> None:
         self.policy = _digest(trust) if trust else ""
         self._trust = trust
-        self._reach = Reach((), allow_outbound, True, LARGEST_CARD)
+        self._reach = Reach((), allow_outbound, True, MAX_CARD_BYTES)
         self._sets = KeySets(allow_outbound)
         self._revocations = Revocations(trust, self._sets, key_values) if trust else None
         self._list = functools.lru_cache(1024)(self._list_of)
@@ -128,8 +121,8 @@ def public_address(text: str) -> URL:
 
 def _read(document: bytes) -> tuple[AgentCard, bytes]:
     """The card, and its JSON in UTF-8 whatever it came in."""
-    if len(document) > LARGEST_CARD:
-        raise InvalidCardError(f"The card is larger than {LARGEST_CARD} bytes.")
+    if len(document) > MAX_CARD_BYTES:
+        raise InvalidCardError(f"The card is larger than {MAX_CARD_BYTES} bytes.")
     card, _ = read_card(document)
     if len(card.skills) > MAX_SKILLS:
         raise InvalidCardError(f"The card has more than {MAX_SKILLS} skills.")

@@ -1,10 +1,10 @@
 """Checks streaming: that it is as the card says, and the order of events."""
 
 from depute.conformance.checklist import Checklist
+from depute.conformance.checks.tasks import ended_task, fresh_task, read, skip_if_refused
 from depute.conformance.probe import Probe, unknown_id
 from depute.conformance.reply import Reply
-from depute.conformance.results import Silence, Skip, Violation
-from depute.conformance.tasks import ended_task, fresh_task, read, taken
+from depute.conformance.report import NoAnswer, Skip, Violation
 from depute.protocol import errors as e
 from depute.protocol import requests as r
 from depute.protocol.errors import quoted
@@ -87,9 +87,9 @@ def _check_close(reply: Reply, probe: Probe) -> None:
 async def order(probe: Probe) -> None:
     try:
         reply = await probe.call("SendStreamingMessage", probe.message(), until=_waits)
-    except Silence as silence:
+    except NoAnswer as silence:
         raise Violation(str(silence), should=probe.task is None) from None
-    taken(reply)
+    skip_if_refused(reply)
     if not (events := [each.event for each in [reply.value, *reply.values[1:]] if each.event]):
         raise Violation("The stream holds no task, message or update.")
     _check_order(events, probe.version)
@@ -117,7 +117,7 @@ async def subscribe(probe: Probe) -> None:
     request = r.SubscribeToTaskRequest(id=task.id)
     try:
         reply = await probe.call("SubscribeToTask", request, until=lambda reply: True)
-    except Silence:
+    except NoAnswer:
         if probe.version == "1.0":
             raise
         raise Skip("No event came, and 0.3 promises none at first.") from None

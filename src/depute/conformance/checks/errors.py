@@ -2,7 +2,7 @@
 
 from depute.conformance.checklist import Checklist
 from depute.conformance.probe import Probe, unknown_id
-from depute.conformance.results import Skip, Violation
+from depute.conformance.report import Skip, Violation
 from depute.protocol import errors as e
 from depute.protocol import requests as r
 

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from depute.protocol.errors import UnavailableError
 from depute.registry.entry import Entry
 from depute.registry.facets import Facets
-from depute.registry.names import Names
+from depute.registry.lookalikes import NameIndex
 from depute.registry.ranking import Index, Ranker
 from depute.store.key_value import Item, KeyValueStore
 
@@ -32,13 +32,13 @@ _decode = msgspec.json.Decoder(Entry).decode
 Change = tuple[str, Entry | None]
 
 
-class Roll:
+class EntryStore:
     def __init__(self, key_values: KeyValueStore, ranker: Ranker) -> None:
         self.entries: dict[str, Entry] = {}
         self.by_url: dict[str, Entry] = {}
         self.by_name_and_endpoint: dict[object, Entry] = {}
         self.owned: Counter[str] = Counter()
-        self.names = Names()
+        self.names = NameIndex()
         self.facets = Facets()
         self.ranker = ranker
         self.index = Index(ranker)

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from depute.client.reach import NO_SECRETS, Refused, web_address
 from depute.client.requirements import takes_signature
 from depute.conformance.checklist import Checklist
+from depute.conformance.checks.card_text import secrets_in
+from depute.conformance.checks.errors import missing_task
 from depute.conformance.probe import Probe, Target, as_verdict, unknown_id
-from depute.conformance.refusals import missing_task
 from depute.conformance.reply import Reply
-from depute.conformance.results import Result, Rule, Skip, Violation
-from depute.conformance.suspicions import secrets_in
+from depute.conformance.report import Result, Rule, Skip, Violation
 from depute.net.outbound import shown
 from depute.protocol import errors as e
 from depute.protocol import protojson
@@ -20,7 +20,7 @@ from depute.protocol import requests as r
 from depute.protocol.card import AgentCard, SecurityScheme
 
 # These need no credentials, and so are made even where the caller is turned away.
-door, check = Checklist(), Checklist()
+anonymous, check = Checklist(), Checklist()
 
 _PROVIDER = Rule(
     "security.provider", "4.5.4, 4.5.5", "5.5.3", "Give the address at which the provider answers."
@@ -34,7 +34,7 @@ def _is_guarded(card: AgentCard) -> bool:
     return bool(needs) and all(each.schemes for each in needs)
 
 
-async def _as_stranger(probe: Probe, headers: dict[str, str]) -> Reply | None:
+async def _call_anonymously(probe: Probe, headers: dict[str, str]) -> Reply | None:
     """`None` if the handshake failed for want of a certificate."""
     try:
         return await probe.call("GetTask", missing_task(), stranger=True, headers=headers)
@@ -54,7 +54,7 @@ def _check_refusal(reply: Reply | None, asked: str) -> None:
     raise Violation(f"{asked} got {reply.fault}, not a refusal of credentials.", should=True)
 
 
-@door(
+@anonymous(
     "security.enforced",
     "7.4",
     "4.4",
@@ -64,7 +64,7 @@ def _check_refusal(reply: Reply | None, asked: str) -> None:
 async def enforced(probe: Probe) -> None:
     if not _is_guarded(probe.card):
         raise Skip("The card declares schemes, but does not require one of every caller.")
-    _check_refusal(await _as_stranger(probe, {}), "A request without credentials")
+    _check_refusal(await _call_anonymously(probe, {}), "A request without credentials")
 
 
 def _forgery(scheme: SecurityScheme) -> dict[str, str]:
@@ -85,7 +85,7 @@ def _forgery(scheme: SecurityScheme) -> dict[str, str]:
     return {} if key or scheme.mtls_security_scheme else {"authorization": "Bearer not-a-token"}
 
 
-@door(
+@anonymous(
     "security.verified",
     "3.3.2, 7.4",
     "4.4",
@@ -98,13 +98,15 @@ async def verified(probe: Probe) -> None:
         forged = [_forgery(schemes[name]) for name in requirement.schemes if name in schemes]
         if headers := {name: value for each in forged for name, value in each.items()}:
             names = e.quoted(" and ".join(requirement.schemes))
-            _check_refusal(await _as_stranger(probe, headers), f"A made-up credential for {names}")
+            _check_refusal(
+                await _call_anonymously(probe, headers), f"A made-up credential for {names}"
+            )
             was_tried = True
     if not was_tried:
         raise Skip("No certificate, and no key in a query, is made up.")
 
 
-@door(
+@anonymous(
     "security.challenge",
     "3.3.2, 7.4",
     "4.4",
@@ -113,14 +115,14 @@ async def verified(probe: Probe) -> None:
     when=lambda probe: _is_guarded(probe.card) and probe.binding != "GRPC",
 )
 async def challenge(probe: Probe) -> None:
-    reply = await _as_stranger(probe, {})
+    reply = await _call_anonymously(probe, {})
     if not (reply and reply.fault and reply.fault.http == 401):
         raise Skip("No 401 was seen.")
     if not reply.has_challenge:
         raise Violation("A 401 does not say how to authenticate.")
 
 
-@door(
+@anonymous(
     "security.declared",
     "7.3, 7.4",
     "4.3, 4.4",
@@ -128,7 +130,7 @@ async def challenge(probe: Probe) -> None:
     when=lambda probe: not probe.card.security_schemes,
 )
 async def declared(probe: Probe) -> None:
-    reply = await _as_stranger(probe, {})
+    reply = await _call_anonymously(probe, {})
     if reply and reply.fault and reply.fault.turns_away:
         raise Violation(f"The card asks for no credentials, but a request got {reply.fault}.")
 
@@ -137,7 +139,7 @@ def _extends(probe: Probe) -> bool:
     return bool(probe.card.capabilities.extended_agent_card)
 
 
-@door(
+@anonymous(
     "extended.guarded",
     "13.3",
     "7.10",
@@ -145,7 +147,7 @@ def _extends(probe: Probe) -> bool:
     when=_extends,
 )
 async def extended_guarded(probe: Probe) -> None:
-    if await _as_stranger(probe, {}) is None:
+    if await _call_anonymously(probe, {}) is None:
         return
     if not (await probe.call(_EXTENDED, r.GetExtendedAgentCardRequest(), stranger=True)).fault:
         raise Violation("The extended card was given to a caller without credentials.")

@@ -11,7 +11,7 @@ from depute.protocol.model import Message
 from depute.protocol.states import TaskState
 
 
-class Login(msgspec.Struct, rename="camel"):
+class PageCredential(msgspec.Struct, rename="camel"):
     """A caller's credential, as it was typed into the page."""
 
     token: str = ""
@@ -20,9 +20,9 @@ class Login(msgspec.Struct, rename="camel"):
     password: str = ""
 
 
-class Asked(msgspec.Struct, rename="camel"):
+class ActionRequest(msgspec.Struct, rename="camel"):
     action: str
-    login: Login | None = None
+    login: PageCredential | None = None
     binding: Literal["JSONRPC", "HTTP+JSON", "GRPC"] | None = None
     version: Literal["1.0", "0.3"] | None = None
     tenant: str = ""
@@ -49,7 +49,7 @@ class Asked(msgspec.Struct, rename="camel"):
 
     def credentials(self) -> dict[str, Any]:
         """The login, as arguments of a `Client` or a `Registry`."""
-        login = self.login or Login()
+        login = self.login or PageCredential()
         given = {
             "token": login.token.strip(),
             "api_key": login.api_key.strip(),
@@ -60,4 +60,4 @@ class Asked(msgspec.Struct, rename="camel"):
 
 # Each line is an object with one of the keys `frame`, `event`, `result` and `error`.
 Lines = AsyncGenerator[dict[str, Any], None]
-Action = Callable[[Asked, Scope], Lines]
+Action = Callable[[ActionRequest, Scope], Lines]

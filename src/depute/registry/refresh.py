@@ -1,4 +1,4 @@
-"""In the background: fetches cards again, judges them anew, and imports catalogs."""
+"""In the background: fetches cards again, verifies them again, and imports catalogs."""
 
 import asyncio
 import logging
@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from depute.net.outbound import Outbound, shown
 from depute.protocol import protojson
 from depute.protocol.errors import DeputeError, InvalidCardError, UnavailableError
-from depute.registry.catalogs import Listed, read_catalog
+from depute.registry.catalogs import CatalogAgent, read_catalog
 from depute.registry.entry import FAILURES_UNTIL_DOWN, Entry
 from depute.registry.registrar import Registrar
 from depute.store.key_value import KeyValueStore
@@ -25,7 +25,7 @@ _AT_ONCE = 16
 _CATALOG = "catalog "
 
 
-class Upkeep:
+class Refresher:
     def __init__(self, registrar: Registrar, key_values: KeyValueStore, outbound: Outbound) -> None:
         self._registrar = registrar
         self._roll = registrar.roll
@@ -88,7 +88,7 @@ class Upkeep:
             self._outbound, url, self._registrar.server.max_agents
         )
 
-        async def take(agent: Listed) -> None:
+        async def take(agent: CatalogAgent) -> None:
             try:
                 if agent.url is None:
                     new = await self._examiner.given(protojson.encode(agent.card), owner)

@@ -1,10 +1,12 @@
-"""The console over HTTP: its page, its files, and the one endpoint that the page calls."""
+"""The console over HTTP: its page, its files, its one endpoint, and who may use them."""
 
 import contextlib
 import functools
+import hmac
 from collections.abc import Mapping
 from importlib.resources import files
 from typing import Any
+from urllib.parse import urlsplit
 
 import msgspec
 from starlette.responses import RedirectResponse, Response
@@ -12,10 +14,17 @@ from starlette.types import Receive, Scope, Send
 
 from depute.engine.errors import conceal
 from depute.protocol import protojson
-from depute.protocol.errors import A2AError, DeputeError, InternalError, InvalidParamsError
-from depute.server.console import gate
-from depute.server.console.asked import Action, Asked, Lines
+from depute.protocol.errors import (
+    A2AError,
+    DeputeError,
+    InternalError,
+    InvalidParamsError,
+    PermissionDeniedError,
+    UnauthenticatedError,
+)
+from depute.server.console.actions import Action, ActionRequest, Lines
 from depute.server.exchange import Exchange, HungUp
+from depute.server.operator import is_direct_and_local
 from depute.settings import Settings
 
 _HEADERS = {
@@ -73,10 +82,10 @@ class Console:
     async def _response(self, exchange: Exchange) -> Response:
         scope = exchange.scope
         path = scope["path"].removeprefix(scope.get("root_path", ""))
-        gate.check_reach(exchange, self._settings)
+        _check_peer(exchange, self._settings)
         if (scope["method"], path) == ("POST", "/console/api"):
-            gate.check_page(exchange, self._settings)
-            gate.check_token(exchange, self._settings, self._secret)
+            _check_same_origin(exchange, self._settings)
+            _check_token(exchange, self._settings, self._secret)
             return _LinesResponse(self._act(_read(await exchange.body()), scope))
         if scope["method"] in ("GET", "HEAD"):
             # Every address in the page is relative, so that it works under any prefix.
@@ -87,7 +96,7 @@ class Console:
                 return Response(content, 200, _HEADERS, _TYPES[name.rpartition(".")[2]])
         return Response("The console has no such page.", 404, _HEADERS, "text/plain")
 
-    async def _act(self, asked: Asked, scope: Scope) -> Lines:
+    async def _act(self, asked: ActionRequest, scope: Scope) -> Lines:
         if asked.action == "hello":
             limits = {"maxBody": self._settings.max_body, "withholds": self._withholds}
             yield {"result": {"actions": list(self._actions), **limits}}
@@ -108,9 +117,9 @@ def described(error: DeputeError) -> dict[str, Any]:
     return {"kind": type(error).__name__, "message": str(error)}
 
 
-def _read(body: bytes) -> Asked:
+def _read(body: bytes) -> ActionRequest:
     try:
-        return msgspec.convert(protojson.parse(body), Asked)
+        return msgspec.convert(protojson.parse(body), ActionRequest)
     except msgspec.ValidationError as error:
         raise protojson.invalid_params(error) from None
 
@@ -137,3 +146,35 @@ class _LinesResponse(Response):
                 body = protojson.encode(line) + b"\n"
                 await send({"type": "http.response.body", "body": body, "more_body": True})
         await send({"type": "http.response.body"})
+
+
+def _check_peer(exchange: Exchange, settings: Settings) -> None:
+    """With a token set, anyone may load the page, which holds nothing and asks for the token."""
+    if not (settings.console_token or is_direct_and_local(exchange)):
+        raise PermissionDeniedError(
+            "The console is shown only to this machine, by a loopback address and with no proxy "
+            "in between. A served agent's owner can set --console-token to open it from elsewhere."
+        )
+
+
+def _check_same_origin(exchange: Exchange, settings: Settings) -> None:
+    """Refuses what another site has had a browser send, even a site that --cors-origin names."""
+    if site := exchange.header(b"sec-fetch-site"):
+        # The browser's own word, which holds behind a proxy that rewrites Host.
+        is_own = site == "same-origin"
+    else:
+        own = (exchange.header(b"host"), urlsplit(settings.url or "").netloc)
+        is_own = exchange.origin is None or (exchange.origin.partition("://")[2] or "null") in own
+    # No form can send a header.
+    if not (is_own and exchange.header(b"x-depute-console")):
+        raise PermissionDeniedError("Only the console's own page may use the console.")
+
+
+def _check_token(exchange: Exchange, settings: Settings, secret: str | None) -> None:
+    given, token = exchange.headers.get(b"authorization", b""), secret or settings.console_token
+    if token and not hmac.compare_digest(given, f"Bearer {token}".encode()):
+        raise UnauthenticatedError(
+            "Open the whole address that the command printed, or enter the token in it."
+            if secret
+            else "This console needs the token of --console-token."
+        )
