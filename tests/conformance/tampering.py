@@ -31,7 +31,9 @@ def sound(**options):
 
 
 async def report_on(url, text=None, client=None, **plan):
-    plan = {"patience": 20, "budget": 60} | ({"parts": [Part(text=text)]} if text else {}) | plan
+    plan = (
+        {"answer_timeout": 20, "budget": 60} | ({"parts": [Part(text=text)]} if text else {}) | plan
+    )
     async with Client(url, **client or {}) as remote:
         await remote.card()
         return await run_checks(remote._connection, CheckOptions(**plan))

@@ -152,7 +152,7 @@ BROKEN = [
         "never closes",
         "stream.order",
         after(STREAM, lambda x: setattr(x, "stays_open", True)),
-        patience=3,
+        answer_timeout=3,
     ),
     case("hidden streaming", "stream.undeclared", offers(streaming=False)),
     case("hidden push", "push.undeclared", offers(pushNotifications=False)),
@@ -225,7 +225,9 @@ BROKEN = [
 async def test_the_fault_is_found_and_no_other(check, outcome, tamper, client, options):
     agent = sound(auth=Bearer({TOKEN: "ada"}) if options.get("auth") else None)
     async with tampered(tamper, agent) as url:
-        report = await report_on(url, client=client, patience=options.get("patience", 20))
+        report = await report_on(
+            url, client=client, answer_timeout=options.get("answer_timeout", 20)
+        )
     found = findings(report)
     assert {(f.check, f.outcome) for f in found} == {(c, outcome) for c in check.split()}, found
     assert all(each.section and each.fix and each.message for each in found)
@@ -254,7 +256,7 @@ async def test_an_agent_that_hangs_is_given_up():
             await asyncio.Event().wait()
 
     async with tampered(hang) as url:
-        report = await report_on(url, patience=0.3)
+        report = await report_on(url, answer_timeout=0.3)
     assert checks(report, "failed") == {"interface.answers"}
     assert not report.has_reached_agent
 
@@ -266,7 +268,7 @@ async def test_a_task_whose_id_never_came_is_found_and_canceled():
             await asyncio.Event().wait()
 
     async with tampered(lose) as url:
-        report = await report_on(url, "wait", RPC, patience=1)
+        report = await report_on(url, "wait", RPC, answer_timeout=1)
     assert "send.answers" in checks(report, "warning")
     assert (report.tasks_made, report.left_open) == (2, [])
 
@@ -315,5 +317,5 @@ async def test_webhooks_that_never_come_or_are_never_deleted_are_found():
         x.replies = [{"jsonrpc": "2.0", "id": x.call["id"], "result": None}]
 
     async with tampered(before("DeleteTaskPush", keep)) as url:
-        report = await report_on(url, client=RPC, receive_push=True, patience=2)
+        report = await report_on(url, client=RPC, receive_push=True, answer_timeout=2)
     assert checks(report, "failed", "warning") == {"push.configs", "push.delivery"}

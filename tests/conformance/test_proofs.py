@@ -57,7 +57,7 @@ async def test_a_request_that_got_no_answer_is_not_sent_again():
 
     async with tampered(ignore) as url:
         client = {"binding": "JSONRPC", "protocol_version": "1.0"}
-        report = await report_on(url, client=client, read_only=True, patience=1)
+        report = await report_on(url, client=client, read_only=True, answer_timeout=1)
     assert checks(report, "failed") == {"list.answers"}
     assert len(ignored) == 1
 
@@ -69,6 +69,6 @@ async def test_what_is_given_a_short_wait_after_a_silence_does_not_fail():
 
     async with tampered(ignore) as url:
         client = {"binding": "JSONRPC", "protocol_version": "1.0"}
-        report = await report_on(url, client=client, read_only=True, patience=2)
+        report = await report_on(url, client=client, read_only=True, answer_timeout=2)
     assert checks(report, "failed") == {"errors.cancel-unknown"}
     assert outcomes(report, "list.answers") == ["skipped"]

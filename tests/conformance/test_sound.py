@@ -31,7 +31,7 @@ async def test_every_binding_and_version(text, shown):
 
 async def test_tasks_that_never_end_are_canceled():
     async with connect(sound()) as remote:
-        report = await report_on(remote.url, "wait", {"binding": "JSONRPC"}, patience=2)
+        report = await report_on(remote.url, "wait", {"binding": "JSONRPC"}, answer_timeout=2)
     assert findings(report) == []
     assert "stream.order" in checks(report, "skipped")
     assert report.tasks_made

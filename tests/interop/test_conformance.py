@@ -20,6 +20,6 @@ async def test_only_the_known_faults_are_found(peers, name):
 
 
 async def test_a_task_that_asks_is_canceled_on_the_js_sdk(peers):
-    report = await report_on(peers.origin("js"), "ask", {"binding": "JSONRPC"}, patience=5)
+    report = await report_on(peers.origin("js"), "ask", {"binding": "JSONRPC"}, answer_timeout=5)
     assert "task.cancel" in checks(report, "passed") - checks(report, "failed")
     assert report.left_open == []

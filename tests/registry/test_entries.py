@@ -44,7 +44,7 @@ async def test_replicas_and_restarts_see_every_change(any_store):
 
 
 async def test_a_replica_that_has_missed_too_much_reads_everything_again(tmp_path, monkeypatch):
-    monkeypatch.setattr("depute.registry.entry_store._MOST_NOTES", 1)
+    monkeypatch.setattr("depute.registry.entry_store._MAX_NOTES", 1)
     store = f"sqlite:///{tmp_path}/registry.db"
     async with registry(store=store) as busy, registry(store=store) as idle:
         gone = await idle.client.add(FLIGHTS)

@@ -11,10 +11,9 @@ from depute.cli.calling.command import CallingCommand
 from depute.cli.calling.invocation import Invocation
 from depute.cli.calling.parts import read_parts
 from depute.cli.escapes import safe_line
-from depute.conformance import report as formats
 from depute.conformance.checks.card import FIELDS, leaked
 from depute.conformance.probe import CheckOptions
-from depute.conformance.report import Report, Violation
+from depute.conformance.report import Report, Violation, as_json, as_junit, as_lines
 from depute.conformance.suite import run_checks
 from depute.protocol.errors import CardNotFoundError, InvalidCardError, SetupError
 
@@ -45,8 +44,9 @@ class _WithJUnit(CallingCommand):
 @click.option("--strict", is_flag=True, help="Fail on warnings too.")
 @click.option(
     "--patience",
+    "answer_timeout",
     type=click.FloatRange(0.05, 3600),
-    default=CheckOptions.patience,
+    default=CheckOptions.answer_timeout,
     show_default=True,
     metavar="SECONDS",
     help="How long to wait for one answer.",
@@ -58,7 +58,7 @@ async def conformance(
     push_url: str | None,
     receive_push: bool,
     strict: bool,
-    patience: float,
+    answer_timeout: float,
     junit: bool,
     **given: tuple[str, ...],
 ) -> None:
@@ -76,22 +76,22 @@ async def conformance(
         raise SetupError("--read-only sends no message and registers no webhook; leave those out.")
     if push_url and receive_push:
         raise SetupError("--push-url and --receive-push each name the webhook; give one.")
-    plan = CheckOptions(
+    options = CheckOptions(
         parts=parts or CheckOptions.parts,
         skill=skill,
         read_only=read_only,
         push_url=push_url,
         receive_push=receive_push,
-        patience=patience,
-        budget=call.options.timeout or 4 * patience,
+        answer_timeout=answer_timeout,
+        budget=call.options.timeout or 4 * answer_timeout,
     )
-    report = _printable(await _report(call, plan), call)
+    report = _printable(await _report(call, options), call)
     if junit:
-        sys.stdout.buffer.write(formats.as_junit(report, strict=strict))
+        sys.stdout.buffer.write(as_junit(report, strict=strict))
     elif call.is_json:
-        call.json(formats.as_json(report))
+        call.json(as_json(report))
     else:
-        click.echo("\n".join(formats.as_lines(report, verbose=call.options.verbose)))
+        click.echo("\n".join(as_lines(report, verbose=call.options.verbose)))
     if report.counts["failed"] or (strict and report.counts["warning"]):
         sys.exit(1)
     elif not report.has_reached_agent:
@@ -99,8 +99,8 @@ async def conformance(
         sys.exit(3)
 
 
-async def _report(call: Invocation, plan: CheckOptions) -> Report:
-    seconds = min(plan.patience, plan.budget)
+async def _report(call: Invocation, options: CheckOptions) -> Report:
+    seconds = min(options.answer_timeout, options.budget)
     # Running out of time must give a report and cancel the tasks, not end the command.
     connecting = call.connect(card_only=True, timed=False)
     try:
@@ -109,9 +109,9 @@ async def _report(call: Invocation, plan: CheckOptions) -> Report:
             connection = remote._connection
             assert connection.found
             call.hide(*leaked(connection.found.document))
-            if not plan.read_only:
+            if not options.read_only:
                 call.note("Note", _NOTICE)
-            return await run_checks(connection, plan)
+            return await run_checks(connection, options)
     except TimeoutError:
         raise TimeoutError(f"No card or token came in time; --patience is {seconds:g} s.") from None
     except CardNotFoundError:

@@ -99,10 +99,10 @@ async def _for_agent(
 
 
 def _for_registry(call: Invocation, url: str, token: str | None) -> Action:
-    def registry(asked: ActionRequest, scope: Scope) -> Registry:
+    def registry(request: ActionRequest, scope: Scope) -> Registry:
         if call.options.agent_card:  # whose credentials are not the registry's to see
             return Registry(url, token=token, verify=call.verify)
-        given = asked.credentials() or ({"token": token} if token else {})
+        given = request.credentials() or ({"token": token} if token else {})
         return Registry(url, verify=call.verify, **given) if given else registry_client(call, url)
 
     registry(ActionRequest("search"), {})  # which refuses what is no address

@@ -221,13 +221,14 @@ def registry_serve(source: str | None, **given: Any) -> None:
         url = settings.url or listener_url(settings, *listener.getsockname()[:2])
 
         def greet() -> None:
-            roll = app.running().registrar.roll
-            ranking = f"words and {roll.ranker.name}" if roll.ranker.name else "words alone"
+            entry_store = app.running().registrar.entry_store
+            model = entry_store.ranker.name
+            ranking = f"words and {model}" if model else "words alone"
             body = '{"query": {"text": "book a flight"}}'
             curl = ["curl", f"{url}/search", *curl_credentials(server.auth), "--json", body]
             lines = [
                 f"{server.name} is serving at {url}",
-                f"  Store    {shown(settings.store)} (entries: {len(roll.entries)})",
+                f"  Store    {shown(settings.store)} (entries: {len(entry_store.entries)})",
                 f"  Ranking  by {ranking}",
                 f"  Try      {shlex.join(curl)}",
             ]

@@ -22,7 +22,7 @@ from depute.protocol.requests import Empty
 from depute.protocol.v03 import tagged
 from depute.protocol.wires import Wire, wires
 
-# Takes a rule that was put to the test, and the lapse if there was one.
+# Takes a rule that was put to the test, and the violation if there was one.
 Note = Callable[[str, Violation | None], None]
 
 _JSON, _A2A_JSON, _SSE = "application/json", "application/a2a+json", "text/event-stream"
@@ -93,7 +93,7 @@ class HttpProbeTransport:
         elif document.get("error") is not None or response.status >= 300:
             reply.fault = self._fault(document, response.status)
             # A gateway turns a caller away before anything reads the request.
-            if self._is_rpc and not (reply.fault.turns_away or reply.fault.is_throttled):
+            if self._is_rpc and not (reply.fault.is_auth_error or reply.fault.is_throttled):
                 self._check_envelope(wire, document, id)
         else:
             if self._is_rpc:
@@ -120,29 +120,31 @@ class HttpProbeTransport:
         )
 
     def _check_envelope(self, wire: Wire, document: dict[str, Any], id: object) -> None:
-        error, lapse = document.get("error"), ""
+        error, violation = document.get("error"), ""
         if document.get("jsonrpc") != "2.0":
-            lapse = 'lacks "jsonrpc": "2.0"'
+            violation = 'lacks "jsonrpc": "2.0"'
         elif id and document.get("id") != id:
-            lapse = "does not repeat the request's id"
+            violation = "does not repeat the request's id"
         elif ("result" in document) == ("error" in document):
-            lapse = "must have exactly one of result and error"
+            violation = "must have exactly one of result and error"
         elif "error" in document and not self._fault(document, 200).is_formed:
-            lapse = "has an error without a whole number as its code, or without a message"
+            violation = "has an error without a whole number as its code, or without a message"
         elif (
             self._version == "1.0" and isinstance(error, dict) and not _is_typed(error.get("data"))
         ):
-            lapse = "has error.data that is not a list of objects, each with a @type"
+            violation = "has error.data that is not a list of objects, each with a @type"
         to = wire.method if id else "a malformed request"
-        self._note("wire.envelope", Violation(f"The reply to {to} {lapse}.") if lapse else None)
+        self._note(
+            "wire.envelope", Violation(f"The reply to {to} {violation}.") if violation else None
+        )
 
     def _check_type(self, wire: Wire, response: aiohttp.ClientResponse, reply: Reply) -> None:
         if reply.fault or response.status == 204:
             return
         due, sent = _SSE if wire.operation.streams else self._type, response.content_type
         text = f"The reply to {wire.method} is {quoted(sent)}, not {due}."
-        lapse = Violation(text, should=(due, sent) == (_A2A_JSON, _JSON))
-        self._note("wire.content-type", None if sent == due else lapse)
+        violation = Violation(text, should=(due, sent) == (_A2A_JSON, _JSON))
+        self._note("wire.content-type", None if sent == due else violation)
 
 
 def _object_in(body: bytes) -> dict[str, Any] | None:
@@ -160,7 +162,7 @@ def _is_typed(details: object) -> bool:
 
 
 def _json_violations(wire: Wire, document: Any, value: Model) -> Iterator[tuple[str, str]]:
-    """Each lapse, after the id of the rule that it breaks."""
+    """Each violation, after the id of the rule that it breaks."""
     if isinstance(value, AgentCard | Empty):
         return
     # 0.3 describes HTTP+JSON's bodies both by its proto and by JSON-RPC's objects.

@@ -1,9 +1,9 @@
-"""One interface under examination: bounded requests to it, and the tasks that they made."""
+"""One interface being checked: bounded requests to it, and the tasks that they made."""
 
 import asyncio
 import contextlib
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +16,7 @@ from depute.client.transport import Envelope
 from depute.conformance.http import HttpProbeTransport
 from depute.conformance.reply import Fault, Reply, is_a2a_specific, match
 from depute.conformance.report import NoAnswer, Skip, Violation
+from depute.conformance.webhook_receiver import WebhookReceiver
 from depute.net.outbound import shown
 from depute.protocol import requests as r
 from depute.protocol.card import AgentInterface
@@ -25,7 +26,6 @@ from depute.protocol.states import TaskState
 from depute.protocol.wires import wires
 
 if TYPE_CHECKING:
-    from depute.conformance.checks.push import WebhookReceiver
     from depute.conformance.grpc import GrpcProbeTransport
 
 _MAX_EVENTS = 10_000
@@ -42,7 +42,7 @@ class CheckOptions:
     push_url: str | None = None
     receive_push: bool = False
     # Seconds for one answer, and for all the checks.
-    patience: float = 5.0
+    answer_timeout: float = 5.0
     budget: float = 20.0
 
 
@@ -51,27 +51,35 @@ class Target:
     """The agent, as all its probes share it."""
 
     found: Found
-    plan: CheckOptions
+    options: CheckOptions
     reach: Reach
-    # Has the same guard, but trusts nobody, and so shows no certificate.
-    stranger: Reach
+    # Has the same outbound guard, but trusts no origin, and so sends no client certificate.
+    anonymous: Reach
     secrets: Secrets
     has_credentials: bool
     extensions: Sequence[str]
     tenant: str | None
     deadline: float
-    inbox: "WebhookReceiver | None" = None
+    receiver: WebhookReceiver | None
+
+    @contextlib.contextmanager
+    def extra_time(self) -> Iterator[None]:
+        """Gives the block the time for one answer, which does not count against the checks."""
+        clock = asyncio.get_running_loop().time
+        left, self.deadline = self.deadline - clock(), clock() + self.options.answer_timeout
+        yield
+        self.deadline = clock() + left
 
 
 class Probe:
     def __init__(self, target: Target, interface: AgentInterface) -> None:
         self.target, self.interface = target, interface
-        self.card, self.plan = target.found.card, target.plan
+        self.card, self.options = target.found.card, target.options
         self.binding, self.version = interface.protocol_binding, SPOKEN[interface.protocol_version]
         self.wires: Any = {}
         where = interface.url if self.binding == "GRPC" else shown(interface.url)
         self.name = f"{self.binding} {interface.protocol_version} {where.rpartition('@')[2][:200]}"
-        # The rules that every reply is held to: those put to the test, each with its lapses.
+        # The rules that every reply is held to: those put to the test, each with its violations.
         self.noted: dict[str, dict[str, Violation]] = {}
         # The tasks made here, in the state last seen, and the first of them.
         self.made: dict[str, TaskState] = {}
@@ -80,10 +88,10 @@ class Probe:
         # The messages that may have made a task whose id never came.
         self.unanswered: set[str] = set()
         # The kinds of request that got no answer, and so are not waited for again.
-        self.silent: set[tuple[object, ...]] = set()
+        self._timed_out: set[tuple[object, ...]] = set()
         self._slowest, self._was_ignored = 0.0, False
-        self.was_turned_away = False
-        self._lines: dict[bool, HttpProbeTransport | GrpcProbeTransport] = {}
+        self.was_unauthorized = False
+        self._transports: dict[bool, HttpProbeTransport | GrpcProbeTransport] = {}
 
     @property
     def takes_certificates(self) -> bool:
@@ -94,29 +102,29 @@ class Probe:
             url = address(self.interface, self.target.found.url)
         except ValueError:
             raise Violation(f"{quoted(self.interface.url)} is not an address.") from None
-        for is_stranger, reach in ((False, self.target.reach), (True, self.target.stranger)):
+        for is_anonymous, reach in ((False, self.target.reach), (True, self.target.anonymous)):
             if self.binding != "GRPC":
-                line = HttpProbeTransport(reach, url, self.binding, self.version, self.note)
-                self._lines[is_stranger] = line
+                transport = HttpProbeTransport(reach, url, self.binding, self.version, self.note)
+                self._transports[is_anonymous] = transport
                 continue
             with needs_extra("grpc", "gRPC"):
                 from depute.conformance.grpc import GrpcProbeTransport
-            self._lines[is_stranger] = GrpcProbeTransport(reach, url, self.version)
+            self._transports[is_anonymous] = GrpcProbeTransport(reach, url, self.version)
         self.wires = wires(self.binding, self.version)
 
     async def close(self) -> None:
-        for line in self._lines.values():
-            await line.close()
+        for transport in self._transports.values():
+            await transport.close()
 
-    def note(self, rule: str, lapse: Violation | None) -> None:
-        lapses = self.noted.setdefault(rule, {})
-        if lapse and len(lapses) < 3:
-            lapses[str(lapse)] = lapse
+    def note(self, rule: str, violation: Violation | None) -> None:
+        violations = self.noted.setdefault(rule, {})
+        if violation and len(violations) < 3:
+            violations[str(violation)] = violation
 
     def message(self, *, wait: bool = True, **fields: Any) -> r.SendMessageRequest:
-        skill = self.plan.skill
+        skill = self.options.skill
         usual: dict[str, Any] = {
-            "parts": list(self.plan.parts),
+            "parts": list(self.options.parts),
             "metadata": {"skillId": skill} if skill else None,
         }
         message = Message(message_id=unknown_id(), role=Role.USER, **usual | fields)
@@ -128,30 +136,50 @@ class Probe:
             raise Skip(self.no_task)
         return self.task
 
+    def keep_task(self, task: Task | None) -> None:
+        """Makes this the task that later checks use."""
+        self.task = task
+
+    def explain_no_task(self, reason: str) -> None:
+        """Says why the checks that need a task are skipped."""
+        self.no_task = reason
+
+    def adopt(self, task: Task) -> bool:
+        """Counts a task as made here if it holds one of the messages that got no answer."""
+        if ours := self.unanswered & {each.message_id for each in task.history}:
+            self.unanswered -= ours
+            self.made[task.id] = task.state
+        return bool(ours)
+
+    def forget_timeouts(self, operation: str) -> None:
+        self._timed_out -= {kind for kind in self._timed_out if kind[0] == operation}
+
     async def call(
         self,
         operation: str,
         request: Any,
         *,
         headers: dict[str, str] | None = None,
-        stranger: bool = False,
+        anonymous: bool = False,
         until: Callable[[Reply], bool] = lambda reply: False,
     ) -> Reply:
         """An empty value in `headers` removes one. A stream is read `until` that is true."""
-        if isinstance(request, r.SendMessageRequest) and self.plan.read_only:
+        if isinstance(request, r.SendMessageRequest) and self.options.read_only:
             raise Skip("--read-only sends no message.")
         clock = asyncio.get_running_loop().time
         left = self.target.deadline - (began := clock())
         if left <= 0:
             raise Skip(_OUT_OF_TIME)
-        kind = (operation, stranger, bool(headers), *self._manner(request))
-        if kind in self.silent:
+        kind = (operation, anonymous, bool(headers), *self._request_kind(request))
+        if kind in self._timed_out:
             raise Skip(f"An earlier {operation} of this kind got no answer.")
-        reply, seconds = Reply(), min(left, self.plan.patience)
-        envelope = self._envelope(headers or {}, stranger)
+        reply, seconds = Reply(), min(left, self.options.answer_timeout)
+        envelope = self._envelope(headers or {}, anonymous)
         if not isinstance(request, bytes):
             request = replace(request, tenant=self.target.tenant or self.interface.tenant)
-        steps = self._lines[stranger].exchange(self.wires[operation], request, envelope, reply)
+        steps = self._transports[anonymous].exchange(
+            self.wires[operation], request, envelope, reply
+        )
         first = min(seconds, self._first_wait())
         try:
             async with asyncio.timeout(first) as waiting, contextlib.aclosing(steps):
@@ -169,24 +197,24 @@ class Probe:
             raise Violation(f"{error}.") from None
         finally:
             self._remember(request, reply)
-        return self._admitted(reply, stranger)
+        return self._unless_refused(reply, anonymous)
 
     async def refuses(
-        self, asked: str, operation: str, request: Any, *kinds: type[A2AError], **options: Any
+        self, asked: str, operation: str, request: Any, *kinds: type[A2AError], **keywords: Any
     ) -> Fault:
         """Make a request that must fail with one of `kinds`. `asked` describes it."""
-        reply = await self.call(operation, request, until=lambda r: bool(r.values), **options)
+        reply = await self.call(operation, request, until=lambda r: bool(r.values), **keywords)
         fault = match(reply, self.version, asked, *kinds)
         if self.binding != "JSONRPC" and all(map(is_a2a_specific, kinds)):
-            lapse = Violation(f"{asked} got {fault}, without an ErrorInfo of a2a-protocol.org.")
-            self.note("wire.error-info", None if fault.reason else lapse)
+            violation = Violation(f"{asked} got {fault}, without an ErrorInfo of a2a-protocol.org.")
+            self.note("wire.error-info", None if fault.reason else violation)
         return fault
 
     def _unanswered(self, operation: str, kind: Any, waited: float, allowed: float) -> Exception:
-        """Silence counts against the agent only if it was given the whole of the patience."""
-        if allowed < self.plan.patience:
+        """A time-out counts against the agent only if it was given the full time to answer."""
+        if allowed < self.options.answer_timeout:
             return Skip(_OUT_OF_TIME)
-        self.silent.add(kind)
+        self._timed_out.add(kind)
         self._was_ignored |= operation != "SendMessage"
         if waited < allowed:
             return Skip(f"After an earlier silence, {operation} was given only a short wait.")
@@ -195,10 +223,10 @@ class Probe:
     def _first_wait(self) -> float:
         """Shorter once a request has been ignored. A message may be slow for a good reason."""
         if not self._was_ignored:
-            return self.plan.patience
-        return max(self.plan.patience / 5, 5 * self._slowest)
+            return self.options.answer_timeout
+        return max(self.options.answer_timeout / 5, 5 * self._slowest)
 
-    def _manner(self, request: object) -> tuple[object, ...]:
+    def _request_kind(self, request: object) -> tuple[object, ...]:
         """What may make an agent answer one request of an operation, and not another."""
         if isinstance(request, r.SendMessageRequest):
             message, asked = request.message, request.configuration
@@ -206,7 +234,7 @@ class Probe:
             return bool(asked and asked.return_immediately), bool(message.parts), task
         return isinstance(request, bytes), self.made.get(getattr(request, "id", ""))
 
-    def _envelope(self, changes: dict[str, str], stranger: bool) -> Envelope:
+    def _envelope(self, changes: dict[str, str], anonymous: bool) -> Envelope:
         # A caller of 0.3 knows of no version header.
         headers = {"a2a-version": "1.0"} if self.version == "1.0" else {}
         required = [each.uri for each in self.card.capabilities.extensions if each.required]
@@ -214,17 +242,17 @@ class Probe:
         name = "a2a-extensions" if self.version == "1.0" else "x-a2a-extensions"
         headers[name] = ",".join(filter(str.isprintable, dict.fromkeys(uris)))
         given = {name: value for name, value in (headers | changes).items() if value}
-        return Envelope(given, NO_SECRETS if stranger else self.target.secrets)
+        return Envelope(given, NO_SECRETS if anonymous else self.target.secrets)
 
-    def _admitted(self, reply: Reply, stranger: bool) -> Reply:
+    def _unless_refused(self, reply: Reply, anonymous: bool) -> Reply:
         if reply.fault and reply.fault.is_throttled:
             raise Skip(f"The agent limits requests: {reply.fault}.")
-        if reply.fault and reply.fault.turns_away and not stranger:
-            self.was_turned_away = True
+        if reply.fault and reply.fault.is_auth_error and not anonymous:
+            self.was_unauthorized = True
             advice = "Give credentials, as with --bearer or --api-key."
             if self.target.has_credentials:
                 advice = "The credentials were not accepted."
-                if not self._lines[False].is_trusted:
+                if not self._transports[False].is_trusted:
                     advice = "The credentials stay with their origin; see --allow-origin."
             raise Skip(f"Turned away with {reply.fault}. {advice}")
         return reply

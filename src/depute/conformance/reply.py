@@ -41,7 +41,7 @@ class Fault(NamedTuple):
         return any(self.code == self.code_of(kind) for kind in kinds)
 
     @property
-    def turns_away(self) -> bool:
+    def is_auth_error(self) -> bool:
         return (
             self.http in (401, 403)
             or self.code in ("UNAUTHENTICATED", "PERMISSION_DENIED")

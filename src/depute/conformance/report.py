@@ -11,7 +11,7 @@ OUTCOMES: tuple[Outcome, ...] = ("failed", "warning", "skipped", "passed")
 
 
 class Violation(Exception):
-    """The agent breaks a rule. `should` marks a lapse that is milder than the rule's own."""
+    """The agent breaks a rule. `should` marks a violation that is milder than the rule's own."""
 
     def __init__(self, message: str, *, should: bool = False) -> None:
         super().__init__(message)

@@ -8,9 +8,9 @@ from depute.client.interfaces import BINDINGS, SPOKEN
 from depute.client.reach import Reach
 from depute.conformance.checklist import Check
 from depute.conformance.checks import access, card, errors, listing, push, streams, tasks
-from depute.conformance.checks.card import signatures
 from depute.conformance.probe import CheckOptions, Probe, Target
 from depute.conformance.report import Report, Result, Rule, Skip, Violation
+from depute.conformance.webhook_receiver import WebhookReceiver, receiving
 from depute.protocol import requests as r
 from depute.protocol.card import AgentInterface
 from depute.protocol.errors import DeputeError, quoted
@@ -39,54 +39,58 @@ _WIRE_RULES = {
 }
 
 
-async def run_checks(connection: Connection, plan: CheckOptions) -> Report:
+async def run_checks(connection: Connection, options: CheckOptions) -> Report:
     """`connection` has read the card, and brings the user's credentials, guard and choices."""
     async with contextlib.AsyncExitStack() as stack:
-        target = await _target(connection, plan)
-        stack.push_async_callback(target.stranger.close)
-        if plan.receive_push:
-            target.inbox = await stack.enter_async_context(push.receiving())
-        report = Report(target.found.card.name, card.card_results(target.found))
+        receiver = await stack.enter_async_context(receiving()) if options.receive_push else None
+        target = await _target(connection, options, receiver)
+        stack.push_async_callback(target.anonymous.close)
+        on_card = card.card_results(target.found)
         probes: list[Probe] = []
         for interface in target.found.card.supported_interfaces[:100]:
             if reason := _reason_to_skip(interface, connection, len(probes)):
                 name = quoted(f"{interface.protocol_binding} {interface.protocol_version}")[1:-1]
                 version = SPOKEN.get(interface.protocol_version, "1.0")
-                report.results.append(_ANSWERS.rule.result(name, version, Skip(reason)))
+                on_card.append(_ANSWERS.rule.result(name, version, Skip(reason)))
             else:
                 probes.append(Probe(target, interface))
                 stack.push_async_callback(probes[-1].close)
         async with asyncio.TaskGroup() as group:
             served = group.create_task(card.caching(target))
             named = group.create_task(access.providers(target, card.version_of(target.found)))
-            signed = group.create_task(signatures(target))
+            signed = group.create_task(card.signatures(target))
             results = await _check_interfaces(target, probes)
-        report.results += [*served.result(), *named.result(), *signed.result(), *results]
         made = {id: state for probe in probes for id, state in probe.made.items()}
-        report.tasks_made = len(made)
-        report.left_open = [id for id, state in made.items() if not state.terminal]
-        report.unanswered = sum(len(probe.unanswered) for probe in probes)
-        return report
+        return Report(
+            target.found.card.name,
+            [*on_card, *served.result(), *named.result(), *signed.result(), *results],
+            tasks_made=len(made),
+            left_open=[id for id, state in made.items() if not state.terminal],
+            unanswered=sum(len(probe.unanswered) for probe in probes),
+        )
 
 
-async def _target(connection: Connection, plan: CheckOptions) -> Target:
+async def _target(
+    connection: Connection, options: CheckOptions, receiver: WebhookReceiver | None
+) -> Target:
     found, reach = connection.found, connection.reach
     assert found
     reach.max_reply = _MAX_BYTES
-    deadline = asyncio.get_running_loop().time() + plan.budget
+    deadline = asyncio.get_running_loop().time() + options.budget
     only = found.card.skills[0].id if len(found.card.skills) == 1 else None
     async with asyncio.timeout_at(deadline):
-        secrets = await connection._credentials.secrets(found.card, plan.skill or only)
+        secrets = await connection._credentials.secrets(found.card, options.skill or only)
     return Target(
         found=found,
-        plan=plan,
+        options=options,
         reach=reach,
-        stranger=Reach([], reach.rules, reach.verify, _MAX_BYTES),
+        anonymous=Reach([], reach.rules, reach.verify, _MAX_BYTES),
         secrets=secrets,
         has_credentials=bool(connection._credentials),
         extensions=connection.choices.extensions,
         tenant=connection.choices.tenant,
         deadline=deadline,
+        receiver=receiver,
     )
 
 
@@ -116,7 +120,7 @@ async def _check_interfaces(target: Target, probes: list[Probe]) -> list[Result]
         results[probe].append(first := await _ANSWERS.run(probe))
         if first.outcome != "passed":
             blocked[probe] = Skip("The interface could not be used.")
-        await run(probe, None if probe.was_turned_away else blocked.get(probe), access.anonymous)
+        await run(probe, None if probe.was_unauthorized else blocked.get(probe), access.anonymous)
         await run(probe, blocked.get(probe), tasks.check)
         await run(probe, blocked.get(probe), *_LISTS)
 
@@ -124,10 +128,8 @@ async def _check_interfaces(target: Target, probes: list[Probe]) -> list[Result]
         await asyncio.gather(*map(begin, probes))
     finally:
         # Also after Ctrl-C, and with time of its own.
-        clock = asyncio.get_running_loop().time
-        left, target.deadline = target.deadline - clock(), clock() + target.plan.patience
-        await asyncio.gather(*map(_cancel_open_tasks, probes))
-        target.deadline = clock() + left
+        with target.extra_time():
+            await asyncio.gather(*map(_cancel_open_tasks, probes))
     # Listing waits until no task of ours can change its place any more.
     last = listing.check, [listing.agreement([each for each in probes if each not in blocked])]
     await asyncio.gather(*(run(probe, blocked.get(probe), *last) for probe in probes))
@@ -153,13 +155,11 @@ async def _cancel_open_tasks(probe: Probe) -> None:
         with contextlib.suppress(Violation, Skip, DeputeError):
             recent = r.ListTasksRequest(page_size=100, history_length=100)
             for task in (await probe.call("ListTasks", recent)).value.tasks:
-                if ours := probe.unanswered & {each.message_id for each in task.history}:
-                    probe.unanswered -= ours
-                    probe.made[task.id] = task.state
+                if probe.adopt(task):
                     await cancel(task.id)
 
     # A task that may be left open is worth another wait.
-    probe.silent -= {kind for kind in probe.silent if kind[0] == "CancelTask"}
+    probe.forget_timeouts("CancelTask")
     work = [cancel(id) for id, state in probe.made.items() if not state.terminal]
     if probe.unanswered and probe.version == "1.0":
         work.append(cancel_lost())
@@ -171,9 +171,13 @@ def _wire_results(probe: Probe) -> list[Result]:
     for rule in _WIRE_RULES[probe.binding]:
         if rule.section(probe.version):
             unseen = None if rule.id in probe.noted else Skip("No reply put this to the test.")
-            lapses = list(probe.noted.get(rule.id, {}).values())
-            worst = min(lapses, key=lambda each: each.should, default=unseen) if lapses else unseen
+            violations = list(probe.noted.get(rule.id, {}).values())
+            worst = (
+                min(violations, key=lambda each: each.should, default=unseen)
+                if violations
+                else unseen
+            )
             if isinstance(worst, Violation):
-                worst = Violation(" ".join(map(str, lapses)), should=worst.should)
+                worst = Violation(" ".join(map(str, violations)), should=worst.should)
             results.append(rule.result(probe.name, probe.version, worst))
     return results

@@ -35,7 +35,7 @@ class _Addition(msgspec.Struct, forbid_unknown_fields=True):
 class RegistryApi:
     def __init__(self, registrar: Registrar, url: str | None) -> None:
         self.registrar = registrar
-        self._roll = registrar.roll
+        self._entry_store = registrar.entry_store
         self._url = url
         self._under_way: Counter[bool] = Counter()
 
@@ -63,20 +63,20 @@ class RegistryApi:
                     raise errors.MethodNotFoundError(f"This is a registry, which has {_ROUTES}")
 
     async def catalog(self, exchange: Exchange) -> None:
-        server, url = self.registrar.server, self._source(exchange)
+        config, url = self.registrar.config, self._source(exchange)
         own = {
-            "identifier": ard.identifier(url, server.name, "registry"),
-            "displayName": server.name,
+            "identifier": ard.identifier(url, config.name, "registry"),
+            "displayName": config.name,
             "type": ard.REGISTRY,
             "url": url,
             "metadata": {"rankedBy": ranked_by(self.registrar)},
         }
         with self._counted(is_addition=False):
             # This route asks for no credentials, so with `auth` it must not show the agents.
-            entries = [] if server.auth else await self._entries()
-            shown = _fitting(filter(self.registrar.shows, entries))
+            entries = [] if config.auth else await self._entries()
+            shown = _fitting(filter(self.registrar.is_visible, entries))
             views = await asyncio.to_thread(lambda: [view(self.registrar, each) for each in shown])
-            await _reply(exchange, ard.catalog(server.name, [own, *views]))
+            await _reply(exchange, ard.catalog(config.name, [own, *views]))
 
     async def _search(self, exchange: Exchange) -> None:
         asked = await _body(exchange, Search)
@@ -91,38 +91,38 @@ class RegistryApi:
 
     async def _get(self, exchange: Exchange, identifier: str) -> None:
         await self._catch_up()
-        entry = self._roll.entries.get(identifier)
-        if not (entry and self.registrar.shows(entry)):
+        entry = self._entry_store.entries.get(identifier)
+        if not (entry and self.registrar.is_visible(entry)):
             raise NoEntryError(f"No agent is listed as {errors.quoted(identifier)}")
         await _reply(exchange, view(self.registrar, entry))
 
     async def _add(self, exchange: Exchange, owner: str) -> None:
-        asked, examiner = await _body(exchange, _Addition), self.registrar.examiner
+        asked, loader = await _body(exchange, _Addition), self.registrar.loader
         if (asked.url is None) == (asked.card is None):
             raise errors.InvalidParamsError('Give either {"url": ...} or {"card": ...}')
         if asked.url is None:
-            new = await examiner.given(protojson.encode(asked.card), owner)
+            new = await loader.read(protojson.encode(asked.card), owner)
         else:
-            new = await examiner.fetched(asked.url, owner)
+            new = await loader.fetch(asked.url, owner)
         entry, is_new = await self.registrar.add(new)
         await _reply(exchange, view(self.registrar, entry), 201 if is_new else 200)
 
     async def _entries(self) -> list[Entry]:
         await self._catch_up()
-        return list(self._roll.entries.values())
+        return list(self._entry_store.entries.values())
 
     async def _catch_up(self) -> None:
         # While the store is away nothing can change, so what is in memory will do.
         with contextlib.suppress(errors.UnavailableError):
-            await self._roll.catch_up()
-        await self.registrar.examiner.catch_up(self._roll.facets.lists)
+            await self._entry_store.catch_up()
+        await self.registrar.loader.catch_up(self._entry_store.facets.lists)
 
     def _source(self, exchange: Exchange) -> str:
         return self._url or public_url(Request(exchange.scope))
 
     @contextlib.contextmanager
     def _counted(self, *, is_addition: bool) -> Iterator[None]:
-        """Additions are counted apart, since they wait for strangers' servers."""
+        """Additions are counted apart, since they wait for untrusted servers."""
         if self._under_way[is_addition] >= _MAX_AT_ONCE:
             raise errors.RateLimitedError(f"{_MAX_AT_ONCE} such requests are under way already")
         self._under_way[is_addition] += 1

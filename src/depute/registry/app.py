@@ -1,10 +1,9 @@
-"""The registry as an ASGI app: its routes, its door and its life."""
+"""The registry as an ASGI app: its routes, its authentication and its lifespan."""
 
 import asyncio
 import contextlib
 import dataclasses
 from collections.abc import AsyncIterator
-from functools import partial
 from pathlib import Path
 
 from starlette.routing import Router
@@ -17,12 +16,12 @@ from depute.protocol import ard, errors, protojson
 from depute.registry.api import RegistryApi
 from depute.registry.card_loader import CardLoader
 from depute.registry.catalogs import MAX_CATALOG_BYTES
+from depute.registry.config import RegistryConfig
 from depute.registry.entry import MAX_CARD_BYTES
 from depute.registry.entry_store import EntryStore
 from depute.registry.ranking import DEFAULT_MODEL, Ranker
 from depute.registry.refresh import Refresher
 from depute.registry.registrar import Registrar
-from depute.registry.server import RegistryServer
 from depute.server.admission import Admission
 from depute.server.app import healthz, with_cors
 from depute.server.console.search import registry_console
@@ -48,11 +47,11 @@ _NOT_STARTED = "The registry has not been started. An app that mounts it must ru
 class RegistryApp:
     """Can be served as it is, or mounted under any prefix."""
 
-    def __init__(self, server: RegistryServer, settings: Settings) -> None:
+    def __init__(self, config: RegistryConfig, settings: Settings) -> None:
         largest = min(settings.max_body, 2 * MAX_CARD_BYTES)
         self.settings = dataclasses.replace(settings, max_body=largest)
-        self._server = server
-        self._admission = Admission(server.auth, settings, lambda: self._key_values)
+        self._config = config
+        self._admission = Admission(config.auth, settings, lambda: self._key_values)
         self._key_values: KeyValueStore | None = None
         # What needs no credentials. Everything else must be admitted.
         self._routes: dict[str, Route] = {
@@ -61,10 +60,10 @@ class RegistryApp:
         }
         self._console = registry_console(self.settings) if settings.console else None
         self._http = with_cors(self._answer, settings.cors_origin)
-        self._operations: RegistryApi | None = None
-        if server.auth:
-            server.auth.check(settings)
-        warn_of_certificate_gaps(server.name, server.auth, settings)
+        self._api: RegistryApi | None = None
+        if config.auth:
+            config.auth.check(settings)
+        warn_of_certificate_gaps(config.name, config.auth, settings)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         app = self._http if scope["type"] == "http" else Router(lifespan=self.lifespan)
@@ -103,40 +102,39 @@ class RegistryApp:
         await self.running().catalog(exchange)
 
     def running(self) -> RegistryApi:
-        if self._operations is None:
+        if self._api is None:
             raise errors.InternalError(_NOT_STARTED)
-        return self._operations
+        return self._api
 
     @contextlib.asynccontextmanager
     async def lifespan(self, host: object = None) -> AsyncIterator[None]:
         """Loads the model and the entries. A host app passes this as its own `lifespan`."""
-        server, settings = self._server, self.settings
+        config, settings = self._config, self.settings
         async with contextlib.AsyncExitStack() as stack:
-            if server.auth:
-                stack.push_async_callback(server.auth.close)
+            if config.auth:
+                stack.push_async_callback(config.auth.close)
             outbound = Outbound(settings.allow_outbound, MAX_CATALOG_BYTES)
             stack.push_async_callback(outbound.close)
             store = await open_store(settings.store, LeaseHolder(settings.lease))
             stack.push_async_callback(store.close)
             self._key_values = store.key_values
-            examiner = CardLoader(server.trust, settings.allow_outbound, store.key_values)
-            stack.push_async_callback(examiner.close)
-            roll = EntryStore(store.key_values, await asyncio.to_thread(_ranker, server))
-            await roll.catch_up()
-            registrar = Registrar(server, roll, examiner)
-            upkeep = asyncio.create_task(Refresher(registrar, store.key_values, outbound).run())
-            stack.push_async_callback(partial(asyncio.wait, [upkeep]))
-            stack.callback(upkeep.cancel)
-            self._operations = RegistryApi(registrar, settings.url)
-            stack.callback(setattr, self, "_operations", None)
+            loader = CardLoader(config.trust, settings.allow_outbound, store.key_values)
+            stack.push_async_callback(loader.close)
+            entry_store = EntryStore(store.key_values, await asyncio.to_thread(_ranker, config))
+            await entry_store.catch_up()
+            registrar = Registrar(config, entry_store, loader)
+            refresher = Refresher(registrar, store.key_values, outbound)
+            await stack.enter_async_context(refresher.running())
+            self._api = RegistryApi(registrar, settings.url)
+            stack.callback(setattr, self, "_api", None)
             yield
 
     async def drain(self) -> None:
-        """Nothing is owed to anyone at the end: a change is on disk before it is answered."""
+        """There is nothing to wait for: a change is on disk before it is answered."""
 
 
-def _ranker(server: RegistryServer) -> Ranker:
-    model = server.model
+def _ranker(config: RegistryConfig) -> Ranker:
+    model = config.model
     if model is None or isinstance(model, str):
         return Ranker(DEFAULT_MODEL if model == "default" else model)
     return Ranker(Path(model))

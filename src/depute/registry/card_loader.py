@@ -34,6 +34,8 @@ _FETCH_SECONDS = 15
 
 
 class CardLoader:
+    """Makes entries of cards, each with the trust policy's verdict."""
+
     def __init__(
         self,
         trust: Trust | None,
@@ -57,7 +59,7 @@ class CardLoader:
         return is_trusted and not self.revocation(entry)
 
     def revocation(self, entry: Entry) -> str:
-        """Why a card that passed the policy does not stand now, as of the last `catch_up`."""
+        """Why a card that passed the policy is revoked, as of the last `catch_up`."""
         verdict = entry.verdict
         lists = [self._list(*verdict.revocations)] if verdict.revocations else []
         return self._revocations.refusal(verdict.ids, lists) if self._revocations else ""
@@ -71,7 +73,7 @@ class CardLoader:
             lists = [self._list(*each[1:]) for each in named if each[0] == self.policy]
             await self._revocations.refresh(lists)
 
-    async def fetched(self, url: str, owner: str, *, is_exact: bool = False) -> Entry:
+    async def fetch(self, url: str, owner: str, *, is_exact: bool = False) -> Entry:
         """An entry for the card at an address or, unless that `is_exact`, beside it."""
         look = discovery.fetch if is_exact else discovery.discover
         address = public_address(url)
@@ -82,9 +84,9 @@ class CardLoader:
             raise InvalidCardError(f"{shown(url)} gave no card in {_FETCH_SECONDS} s") from None
         except DeputeError as error:
             raise InvalidCardError(str(error)) from None
-        return await self.given(found.document, owner, str(found.url))
+        return await self.read(found.document, owner, str(found.url))
 
-    async def given(self, document: bytes, owner: str, url: str | None = None) -> Entry:
+    async def read(self, document: bytes, owner: str, url: str | None = None) -> Entry:
         card, document = await asyncio.to_thread(_read, document)
         verdict = Verdict(policy=self.policy, keys=_claimed_keys(card))
         if self._trust:

@@ -33,6 +33,8 @@ Change = tuple[str, Entry | None]
 
 
 class EntryStore:
+    """Reads come from memory, and writes go through `change`."""
+
     def __init__(self, key_values: KeyValueStore, ranker: Ranker) -> None:
         self.entries: dict[str, Entry] = {}
         self.by_url: dict[str, Entry] = {}

@@ -26,7 +26,7 @@ class Facets:
     """Changed on the loop. `having` only reads, and so may run in any thread."""
 
     def __init__(self) -> None:
-        self._bearers: dict[tuple[str, str], set[str]] = {}
+        self._holders: dict[tuple[str, str], set[str]] = {}
         # The revocation lists that entries' certificates name, each with its verdict's policy.
         self.lists: Counter[tuple[str, int, str]] = Counter()
 
@@ -34,20 +34,20 @@ class Facets:
         if named := entry.verdict.revocations:
             self.lists[entry.verdict.policy, *named] += 1
         for pair in _pairs(entry):
-            self._bearers.setdefault(pair, set()).add(entry.identifier)
+            self._holders.setdefault(pair, set()).add(entry.identifier)
 
     def discard(self, entry: Entry) -> None:
         if named := entry.verdict.revocations:
             self.lists -= Counter([(entry.verdict.policy, *named)])
         for pair in set(_pairs(entry)):
-            self._bearers[pair].remove(entry.identifier)
-            if not self._bearers[pair]:
-                del self._bearers[pair]
+            self._holders[pair].remove(entry.identifier)
+            if not self._holders[pair]:
+                del self._holders[pair]
 
     def having(self, filters: Mapping[str, list[str]]) -> set[str] | None:
         """Those with any of the values of each facet in `filters`, or `None` if it has none."""
         found = [
-            set[str]().union(*(self._bearers.get((path, value), ()) for value in values))
+            set[str]().union(*(self._holders.get((path, value), ()) for value in values))
             for path, values in filters.items()
             if path in _KEPT
         ]

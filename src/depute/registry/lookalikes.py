@@ -14,27 +14,27 @@ class NameIndex:
     """Changed on the loop. `copied_by` only reads, and so may run in any thread."""
 
     def __init__(self) -> None:
-        self._bearers: dict[str, dict[str, Entry]] = {}
+        self._holders: dict[str, dict[str, Entry]] = {}
         self._first: dict[str, Entry] = {}
 
     def add(self, entry: Entry) -> None:
-        for shape in skeletons(entry.card.name):
-            self._bearers.setdefault(shape, {})[entry.identifier] = entry
-            self._first[shape] = min(self._first.get(shape, entry), entry, key=_claim)
+        for skeleton in skeletons(entry.card.name):
+            self._holders.setdefault(skeleton, {})[entry.identifier] = entry
+            self._first[skeleton] = min(self._first.get(skeleton, entry), entry, key=_claim)
 
     def discard(self, entry: Entry) -> None:
-        for shape in skeletons(entry.card.name):
-            bearers = self._bearers[shape]
-            del bearers[entry.identifier]
-            if not bearers:
-                del self._bearers[shape], self._first[shape]
-            elif self._first[shape].identifier == entry.identifier:
-                self._first[shape] = min(bearers.values(), key=_claim)
+        for skeleton in skeletons(entry.card.name):
+            holders = self._holders[skeleton]
+            del holders[entry.identifier]
+            if not holders:
+                del self._holders[skeleton], self._first[skeleton]
+            elif self._first[skeleton].identifier == entry.identifier:
+                self._first[skeleton] = min(holders.values(), key=_claim)
 
     def copied_by(self, entry: Entry) -> str | None:
         """The entry with a better claim to this one's name, if its endpoints or key are others."""
-        for shape in skeletons(entry.card.name):
-            first = self._first.get(shape, entry)
+        for skeleton in skeletons(entry.card.name):
+            first = self._first.get(skeleton, entry)
             if first.identifier != entry.identifier and not (
                 set(entry.endpoints) <= set(first.endpoints)
                 and entry.verdict.keys == first.verdict.keys

@@ -23,9 +23,9 @@ _Field = Callable[[Registrar, Entry], Any]
 
 _METADATA: dict[str, _Field] = {
     "health": lambda _, entry: entry.health,
-    "trusted": lambda registrar, entry: registrar.examiner.trusts(entry),
-    "copies": lambda registrar, entry: registrar.roll.names.copied_by(entry),
-    "isCopy": lambda registrar, entry: bool(registrar.roll.names.copied_by(entry)),
+    "trusted": lambda registrar, entry: registrar.loader.trusts(entry),
+    "copies": lambda registrar, entry: registrar.entry_store.names.copied_by(entry),
+    "isCopy": lambda registrar, entry: bool(registrar.entry_store.names.copied_by(entry)),
 }
 _FIELDS = {f"metadata.{name}": field for name, field in _METADATA.items()}
 _FACTS = ("metadata.level", "metadata.grade", "metadata.organization", "metadata.domain")
@@ -57,7 +57,7 @@ class ResultPage(NamedTuple):
     mark: str
 
     @classmethod
-    def asked(cls, size: int, token: str, query: object) -> "ResultPage":
+    def parse(cls, size: int, token: str, query: object) -> "ResultPage":
         if size < 1:
             raise InvalidParamsError(f"pageSize is a whole number from 1 to {_MAX_PAGE_SIZE}")
         mark = hashlib.sha256(ascii(query).encode()).hexdigest()[:12]
@@ -66,7 +66,7 @@ class ResultPage(NamedTuple):
         start = int(token.removeprefix(mark) or 0)
         return cls(start, start + min(size, _MAX_PAGE_SIZE), mark)
 
-    def onward(self, count: int) -> dict[str, str]:
+    def next_token(self, count: int) -> dict[str, str]:
         """The reply's token, if more than this page's end were found."""
         return {"pageToken": f"{self.mark}{self.end}"} if count > self.end else {}
 
@@ -88,7 +88,7 @@ def view(registrar: Registrar, entry: Entry) -> dict[str, Any]:
 
 
 def _identity(registrar: Registrar, entry: Entry) -> dict[str, str | int]:
-    return entry.verdict.identity if registrar.examiner.trusts(entry) else {}
+    return entry.verdict.identity if registrar.loader.trusts(entry) else {}
 
 
 def _fact(name: str) -> _Field:
@@ -132,37 +132,37 @@ def search(registrar: Registrar, asked: Search, source: str) -> dict[str, Any]:
     """The reply. This runs the model, and so belongs in a thread."""
     if not asked.query.text.strip():
         raise InvalidParamsError("query.text is empty; say what the agent is needed for")
-    page = ResultPage.asked(asked.page_size, asked.page_token or "", asked.query)
+    page = ResultPage.parse(asked.page_size, asked.page_token or "", asked.query)
     filters = {path: _texts(given) for path, given in asked.query.filter.items() if given != []}
     hits = _hits(registrar, asked.query.text, filters, min(page.end + 1, _MAX_RESULTS))
     results = []
     for hit in hits[page.start : page.end]:
-        if entry := registrar.roll.entries.get(hit.key):
+        if entry := registrar.entry_store.entries.get(hit.key):
             shown = view(registrar, entry)
             shown.update(score=round(100 * hit.score), source=source)
             shown["metadata"] |= {"skillId": hit.skill_id, "rankedBy": ranked_by(registrar)}
             results.append(shown)
-    return {"results": results, **page.onward(len(hits))}
+    return {"results": results, **page.next_token(len(hits))}
 
 
 def ranked_by(registrar: Registrar) -> str:
-    return registrar.roll.ranker.name or ard.WORDS
+    return registrar.entry_store.ranker.name or ard.WORDS
 
 
 def _hits(registrar: Registrar, text: str, filters: dict[str, list[str]], limit: int) -> list[Hit]:
-    roll = registrar.roll
+    entry_store = registrar.entry_store
     conditions = [
         _search_condition(registrar, *each) for each in filters.items() if each[0] not in _INDEXED
     ]
     if "metadata.health" not in filters:
         conditions.append(lambda entry: entry.health != "down")
-    conditions.append(registrar.shows)
-    among = roll.facets.having(filters)
+    conditions.append(registrar.is_visible)
+    among = entry_store.facets.having(filters)
     if among == set() or ard.CARD not in filters.get("type", [ard.CARD]):
         return []
 
     def admits(identifier: str) -> bool:
-        entry = roll.entries.get(identifier)
+        entry = entry_store.entries.get(identifier)
         return entry is not None and all(holds(entry) for holds in conditions)
 
     # The index wants every tag that it is given, and ARD any one.
@@ -171,7 +171,7 @@ def _hits(registrar: Registrar, text: str, filters: dict[str, list[str]], limit:
     depth = math.ceil(limit / SHORTLIST) * SHORTLIST
     modes = filters.get("mediaTypes", [])
     for tags in [[tag] for tag in filters.get("tags", ())] or [[]]:
-        hits = roll.index.search(
+        hits = entry_store.index.search(
             text, depth, tags=tags, media_types=modes, among=among, admits=admits
         )
         for hit in hits:
@@ -180,8 +180,8 @@ def _hits(registrar: Registrar, text: str, filters: dict[str, list[str]], limit:
 
     def rank(hit: Hit) -> tuple[float, bool, str]:
         """A copy that says the same as its original comes after it."""
-        entry = roll.entries.get(hit.key)
-        return -round(hit.score, 5), bool(entry and roll.names.copied_by(entry)), hit.key
+        entry = entry_store.entries.get(hit.key)
+        return -round(hit.score, 5), bool(entry and entry_store.names.copied_by(entry)), hit.key
 
     return sorted(best.values(), key=rank)[:limit]
 
@@ -199,15 +199,15 @@ def listing(registrar: Registrar, entries: list[Entry], asked: Mapping[str, str]
     terms = _terms(expression) + [(name, asked[name]) for name in _LIST_FILTERS if name in asked]
     size = asked.get("pageSize", "20")
     number = int(size) if re.fullmatch(r"[0-9]{1,9}", size) else 0
-    page = ResultPage.asked(number, asked.get("pageToken", ""), (terms, order))
-    conditions = [registrar.shows, *(_list_condition(*term) for term in terms)]
+    page = ResultPage.parse(number, asked.get("pageToken", ""), (terms, order))
+    conditions = [registrar.is_visible, *(_list_condition(*term) for term in terms)]
     found = [entry for entry in entries if all(holds(entry) for holds in conditions)]
     # Oldest first where all else is equal, so that an agent which is added moves no page.
     found.sort(key=lambda entry: (entry.created, entry.identifier))
     for key, descends in reversed(_order(order)):
         found.sort(key=key, reverse=descends)
     items = [view(registrar, entry) for entry in found[page.start : page.end]]
-    return {"items": items, "total": len(found), **page.onward(len(found))}
+    return {"items": items, "total": len(found), **page.next_token(len(found))}
 
 
 def _terms(expression: str) -> list[tuple[str, str]]:

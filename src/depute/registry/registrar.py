@@ -11,51 +11,51 @@ from depute.client.discovery import candidates
 from depute.protocol import ard
 from depute.protocol.errors import PermissionDeniedError, UntrustedCardError, quoted
 from depute.registry.card_loader import CardLoader, public_address
+from depute.registry.config import RegistryConfig
 from depute.registry.entry import Entry, NoEntryError
 from depute.registry.entry_store import Change, EntryStore, name_and_endpoint
 from depute.registry.lookalikes import skeletons
-from depute.registry.server import RegistryServer
 
 
 class Registrar:
-    def __init__(self, server: RegistryServer, roll: EntryStore, examiner: CardLoader) -> None:
-        self.server = server
-        self.roll = roll
-        self.examiner = examiner
-        self._needs_trust = bool(server.trust and not server.allow_untrusted)
+    def __init__(self, config: RegistryConfig, entry_store: EntryStore, loader: CardLoader) -> None:
+        self.config = config
+        self.entry_store = entry_store
+        self.loader = loader
+        self._needs_trust = bool(config.trust and not config.allow_untrusted)
         # The model uses every core, and searches need threads too.
         self._embedding = asyncio.Semaphore(2)
 
-    def shows(self, entry: Entry) -> bool:
-        """An entry that has come to fail the policy is kept for its owner to mend, but hidden."""
-        return not self._needs_trust or self.examiner.trusts(entry)
+    def is_visible(self, entry: Entry) -> bool:
+        """An entry that has come to fail the policy is kept for its owner to fix, but hidden."""
+        return not self._needs_trust or self.loader.trusts(entry)
 
     async def add(self, new: Entry, identifier: str = "") -> tuple[Entry, bool]:
-        """List an examined card, in place of the agent's entry if any, and say if it is new."""
-        if self._needs_trust and not self.examiner.trusts(new):
-            refusal = new.verdict.refusal or self.examiner.revocation(new)
+        """List a loaded card, in place of the agent's entry if any, and say if it is new."""
+        if self._needs_trust and not self.loader.trusts(new):
+            refusal = new.verdict.refusal or self.loader.revocation(new)
             raise UntrustedCardError(f"This registry lists only trusted cards. {refusal}")
-        await self.roll.catch_up()
-        known = self._place_of(new)
+        await self.entry_store.catch_up()
+        known = self._replaced_by(new)
         new = await self._embedded(new, known)
 
         def decide() -> Change:
-            old = self._place_of(new)
-            entry = _succeeding(old, new) if old else self._first(new, identifier)
+            old = self._replaced_by(new)
+            entry = _updated(old, new) if old else self._first(new, identifier)
             return entry.identifier, entry
 
-        entry = await self.roll.change(decide)
+        entry = await self.entry_store.change(decide)
         assert entry
         return entry, known is None
 
     async def renew(self, old: Entry, new: Entry) -> None:
         """Record what a refresh found, unless the entry has been changed or removed meanwhile."""
-        entry = _succeeding(old, await self._embedded(new, old))
+        entry = _updated(old, await self._embedded(new, old))
         if entry != old:
-            await self.roll.change(
+            await self.entry_store.change(
                 lambda: (
                     (old.identifier, entry)
-                    if self.roll.entries.get(old.identifier) == old
+                    if self.entry_store.entries.get(old.identifier) == old
                     else None
                 )
             )
@@ -67,24 +67,24 @@ class Registrar:
                 raise _not_theirs(entry, owner)
             return entry.identifier, None
 
-        await self.roll.change(decide)
+        await self.entry_store.change(decide)
 
     def named(self, reference: str) -> Entry:
         """The entry of an identifier, or of the address that an agent was added by."""
         if reference.startswith("urn:"):
-            entry = self.roll.entries.get(reference)
+            entry = self.entry_store.entries.get(reference)
         else:
             url = public_address(reference)
             near = [str(each) for each in candidates(url) if each.path.startswith(url.path)]
-            entry = next(filter(None, map(self.roll.by_url.get, near)), None)
+            entry = next(filter(None, map(self.entry_store.by_url.get, near)), None)
         if entry is None:
             raise NoEntryError(f"No agent is listed as {quoted(reference)}")
         return entry
 
-    def _place_of(self, new: Entry) -> Entry | None:
+    def _replaced_by(self, new: Entry) -> Entry | None:
         """The entry that this one replaces. Raises if it may neither replace one nor be new."""
-        old = self.roll.by_url.get(new.url or "")
-        twin = self.roll.by_name_and_endpoint.get(name_and_endpoint(new))
+        old = self.entry_store.by_url.get(new.url or "")
+        twin = self.entry_store.by_name_and_endpoint.get(name_and_endpoint(new))
         # Anyone can hand over any card, so that must not keep the agent itself from being added.
         if twin and not old and (new.url is None or (twin.owner, twin.url) == (new.owner, None)):
             old = twin
@@ -92,9 +92,9 @@ class Registrar:
             return old
         if old and not _is_claimed(new):
             raise _not_theirs(old, new.owner)
-        if not old and len(self.roll.entries) >= (most := self.server.max_agents):
+        if not old and len(self.entry_store.entries) >= (most := self.config.max_agents):
             raise PermissionDeniedError(f"The registry is full, at {most} agents (max_agents)")
-        if (own := self.server.max_per_owner) and self.roll.owned[new.owner] >= own:
+        if (own := self.config.max_per_owner) and self.entry_store.owned[new.owner] >= own:
             raise PermissionDeniedError(f"An owner may list {own} agents (max_per_owner)")
         return old
 
@@ -102,7 +102,7 @@ class Registrar:
         identifier = wanted = identifier or ard.identifier(
             new.url or new.endpoints[0][0], new.card.name
         )
-        while identifier in self.roll.entries:
+        while identifier in self.entry_store.entries:
             identifier = f"{wanted}-{secrets.token_hex(4)}"
         now = time.time()
         return replace(new, identifier=identifier, created=now, updated=now, named=now)
@@ -112,10 +112,10 @@ class Registrar:
         if old and old.card == new.card:
             return new
         async with self._embedding:
-            return await asyncio.to_thread(self.roll.embedded, new)
+            return await asyncio.to_thread(self.entry_store.embedded, new)
 
 
-def _succeeding(old: Entry, new: Entry) -> Entry:
+def _updated(old: Entry, new: Entry) -> Entry:
     now = time.time()
     keeps_name = not set(skeletons(old.card.name)).isdisjoint(skeletons(new.card.name))
     return replace(

@@ -9,6 +9,7 @@ from depute.auth.scheme import Auth
 from depute.client.reach import web_address
 from depute.protocol.durations import Duration, seconds
 from depute.protocol.errors import SetupError, needs_extra
+from depute.registry.config import RegistryConfig
 from depute.settings import Settings
 from depute.trust import Trust
 
@@ -64,4 +65,15 @@ class RegistryServer:
         """The registry as an ASGI app. The keywords are those of `Agent.app`."""
         with needs_extra("registry", "Serving a registry"):
             from depute.registry.app import RegistryApp
-        return RegistryApp(self, Settings.load(**settings))
+        config = RegistryConfig(
+            name=self.name,
+            auth=self.auth,
+            trust=self.trust,
+            allow_untrusted=self.allow_untrusted,
+            catalogs=tuple(self.catalogs),
+            model=self.model,
+            refresh_seconds=self.refresh_seconds,
+            max_agents=self.max_agents,
+            max_per_owner=self.max_per_owner,
+        )
+        return RegistryApp(config, Settings.load(**settings))

@@ -26,7 +26,7 @@ def opened():
         if case.reader in PATHS:
             return ask(HEADERS | {":path": PATHS[case.reader]} | texts)
         with contextlib.suppress(InvalidParamsError):
-            page = ResultPage.asked(10, texts["?pageToken"], "query")
+            page = ResultPage.parse(10, texts["?pageToken"], "query")
             assert 0 <= page.start < page.end
         return None
 
@@ -34,7 +34,7 @@ def opened():
         for reader in PATHS:
             check(case(reader))
         token = json.loads(check(case("tasks")))["nextPageToken"]
-        onward = ResultPage.asked(10, "", "query").onward(11)["pageToken"]
+        onward = ResultPage.parse(10, "", "query").next_token(11)["pageToken"]
         seeds = [case("tasks", base64.urlsafe_b64decode(token + "=="))] * 3
         seeds += [case("tasks", b"", {"?pageToken": token, "?pageSize": "2"})]
         seeds += [case("configs", b"", {"?pageToken": "0", "?pageSize": "2"})]

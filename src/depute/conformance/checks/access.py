@@ -19,7 +19,7 @@ from depute.protocol import protojson
 from depute.protocol import requests as r
 from depute.protocol.card import AgentCard, SecurityScheme
 
-# These need no credentials, and so are made even where the caller is turned away.
+# These need no credentials, and so are made even where the caller is refused.
 anonymous, check = Checklist(), Checklist()
 
 _PROVIDER = Rule(
@@ -37,7 +37,7 @@ def _is_guarded(card: AgentCard) -> bool:
 async def _call_anonymously(probe: Probe, headers: dict[str, str]) -> Reply | None:
     """`None` if the handshake failed for want of a certificate."""
     try:
-        return await probe.call("GetTask", missing_task(), stranger=True, headers=headers)
+        return await probe.call("GetTask", missing_task(), anonymous=True, headers=headers)
     except e.UnreachableError:
         if probe.takes_certificates:
             return None
@@ -45,7 +45,7 @@ async def _call_anonymously(probe: Probe, headers: dict[str, str]) -> Reply | No
 
 
 def _check_refusal(reply: Reply | None, asked: str) -> None:
-    if reply is None or (reply.fault and reply.fault.turns_away):
+    if reply is None or (reply.fault and reply.fault.is_auth_error):
         return
     if reply.fault is None or reply.fault.means(e.TaskNotFoundError):
         raise Violation(f"{asked} was served.")
@@ -131,7 +131,7 @@ async def challenge(probe: Probe) -> None:
 )
 async def declared(probe: Probe) -> None:
     reply = await _call_anonymously(probe, {})
-    if reply and reply.fault and reply.fault.turns_away:
+    if reply and reply.fault and reply.fault.is_auth_error:
         raise Violation(f"The card asks for no credentials, but a request got {reply.fault}.")
 
 
@@ -149,7 +149,7 @@ def _extends(probe: Probe) -> bool:
 async def extended_guarded(probe: Probe) -> None:
     if await _call_anonymously(probe, {}) is None:
         return
-    if not (await probe.call(_EXTENDED, r.GetExtendedAgentCardRequest(), stranger=True)).fault:
+    if not (await probe.call(_EXTENDED, r.GetExtendedAgentCardRequest(), anonymous=True)).fault:
         raise Violation("The extended card was given to a caller without credentials.")
 
 
@@ -225,9 +225,9 @@ async def providers(target: Target, version: str) -> list[Result]:
 async def _ask_provider(target: Target, verb: str, url: str) -> None:
     headers = {"content-type": "application/x-www-form-urlencoded"} if verb == "POST" else {}
     body = f"grant_type=urn:uuid:{unknown_id()}".encode() if verb == "POST" else None
-    asking = target.stranger.request(verb, web_address(url), headers, NO_SECRETS, body)
-    async with asyncio.timeout(target.plan.patience), asking as response:
-        document = await target.stranger.read(response)
+    asking = target.anonymous.request(verb, web_address(url), headers, NO_SECRETS, body)
+    async with asyncio.timeout(target.options.answer_timeout), asking as response:
+        document = await target.anonymous.read(response)
     where = e.quoted(shown(url))
     if verb == "GET" and not (response.status == 200 and b'"issuer"' in document):
         raise Violation(f"{where} gives HTTP {response.status} and no provider's metadata.")

@@ -79,12 +79,12 @@ def card_results(found: Found) -> list[Result]:
     """All that the document itself shows."""
     version, document = version_of(found), json.loads(found.document)
     leaks = (f"{each.path} seems to hold {each.kind}." for each in secrets_in(document))
-    orders = (
+    injections = (
         f"{each.path} {each.kind}{f': {quoted(each.text)}' * bool(each.text)}."
         for each in injections_in(document)
     )
     results = [*_field_results(found, document, version), *_each(_TLS, version, _in_clear(found))]
-    for rule, texts in ((_SECRETS, leaks), (_INJECTIONS, orders)):
+    for rule, texts in ((_SECRETS, leaks), (_INJECTIONS, injections)):
         if len(found.document) > _MAX_SEARCHED:
             results.append(rule.result("card", version, Skip("The card is larger than 1 MiB.")))
         else:
@@ -93,8 +93,10 @@ def card_results(found: Found) -> list[Result]:
 
 
 def _each(rule: Rule, version: str, texts: Iterable[str]) -> list[Result]:
-    lapses = [Violation(text) for text in itertools.islice(texts, _MAX_FINDINGS)]
-    return [rule.result("card", version, each) for each in lapses] or [rule.result("card", version)]
+    violations = [Violation(text) for text in itertools.islice(texts, _MAX_FINDINGS)]
+    return [rule.result("card", version, each) for each in violations] or [
+        rule.result("card", version)
+    ]
 
 
 def _field_results(found: Found, document: dict[str, Any], version: str) -> list[Result]:
@@ -111,8 +113,8 @@ def _field_results(found: Found, document: dict[str, Any], version: str) -> list
         places = (each for start, each in _SECTIONS.items() if finding.field.startswith(start))
         new, old = next(places, (FIELDS.new, FIELDS.old))
         rule = FIELDS._replace(new="5.5" if "camelCase" in finding.message else new, old=old)
-        lapse = Violation(str(finding), should=any(text in finding.message for text in _MILD))
-        results.append(rule.result("card", version, lapse))
+        violation = Violation(str(finding), should=any(text in finding.message for text in _MILD))
+        results.append(rule.result("card", version, violation))
     return results or [FIELDS.result("card", version)]
 
 
@@ -135,7 +137,7 @@ async def caching(target: Target) -> list[Result]:
         return [_CACHING.result("card", "1.0", Skip("The card was read from a file."))]
     try:
         asking = target.reach.request("GET", url, {}, target.secrets)
-        async with asyncio.timeout(target.plan.patience), asking as response:
+        async with asyncio.timeout(target.options.answer_timeout), asking as response:
             response.raise_for_status()
     except (DeputeError, TimeoutError):
         return [_CACHING.result("card", "1.0", Skip("The card could not be fetched again."))]
@@ -160,7 +162,7 @@ async def signatures(target: Target) -> list[Result]:
 
     async def verdict(number: int, entry: Any) -> Violation | Skip | None:
         try:
-            async with asyncio.timeout(target.plan.patience):
+            async with asyncio.timeout(target.options.answer_timeout):
                 await verify(trust, document | {"signatures": [entry]}, sets)
         except TimeoutError:
             return Skip(f"The key of signature {number} did not come in time. {_ELSEWHERE}")

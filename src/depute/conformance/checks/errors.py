@@ -60,7 +60,7 @@ async def cancel_unknown(probe: Probe) -> None:
 )
 async def send_unknown(probe: Probe) -> None:
     # The message must be one that the agent takes, or it may be refused for its content.
-    if probe.task is None and not probe.plan.read_only:
+    if probe.task is None and not probe.options.read_only:
         raise Skip(probe.no_task)
     request = probe.message(wait=False, task_id=unknown_id())
     await probe.refuses("A message to an unknown task", "SendMessage", request, e.TaskNotFoundError)

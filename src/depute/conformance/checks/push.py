@@ -1,12 +1,8 @@
 """Checks push notifications. The agent is given no address but one that the user chose."""
 
 import asyncio
-import contextlib
-import socket
-from collections.abc import AsyncIterator
 from typing import Any
 
-from aiohttp import web
 from msgspec.structs import replace
 
 from depute.conformance.checklist import Checklist
@@ -22,38 +18,6 @@ check = Checklist()
 
 _LIST, _CREATE = "ListTaskPushNotificationConfigs", "CreateTaskPushNotificationConfig"
 _GET, _DELETE = "GetTaskPushNotificationConfig", "DeleteTaskPushNotificationConfig"
-
-
-class WebhookReceiver:
-    """Keeps the first request to each path that it has given out."""
-
-    def __init__(self, origin: str) -> None:
-        self._origin = origin
-        self.first: dict[str, asyncio.Future[tuple[str, bytes]]] = {}
-
-    def new_url(self) -> str:
-        url = f"{self._origin}/{unknown_id()}"
-        self.first[url] = asyncio.Future()
-        return url
-
-    async def take(self, request: web.BaseRequest) -> web.Response:
-        body, waiting = await request.read(), self.first.get(self._origin + request.path)
-        if waiting and not waiting.done():
-            waiting.set_result((request.headers.get("Authorization", ""), body))
-        return web.Response(status=200 if waiting else 404)
-
-
-@contextlib.asynccontextmanager
-async def receiving() -> AsyncIterator[WebhookReceiver]:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        inbox = WebhookReceiver(f"http://127.0.0.1:{listener.getsockname()[1]}")
-        runner = web.ServerRunner(web.Server(inbox.take, access_log=None), shutdown_timeout=0.1)
-        await runner.setup()
-        try:
-            await web.SockSite(runner, listener).start()
-            yield inbox
-        finally:
-            await runner.cleanup()
 
 
 def _pushes(probe: Probe) -> bool:
@@ -101,8 +65,8 @@ async def undeclared(probe: Probe) -> None:
     when=_pushes,
 )
 async def configs(probe: Probe) -> None:
-    task, inbox = probe.own_task(), probe.target.inbox
-    if not (url := inbox.new_url() if inbox else probe.plan.push_url):
+    task, receiver = probe.own_task(), probe.target.receiver
+    if not (url := receiver.new_url() if receiver else probe.options.push_url):
         raise Skip("This takes a webhook's address: give --push-url or --receive-push.")
     wanted = r.TaskPushNotificationConfig(task_id=task.id, id=unknown_id(), url=url)
     reply = await probe.call(_CREATE, wanted)
@@ -132,9 +96,9 @@ async def configs(probe: Probe) -> None:
 )
 async def delivery(probe: Probe) -> None:
     probe.own_task()
-    if (inbox := probe.target.inbox) is None:
+    if (receiver := probe.target.receiver) is None:
         raise Skip("For an agent on this machine, --receive-push checks delivery.")
-    secret, url = unknown_id(), inbox.new_url()
+    secret, url = unknown_id(), receiver.new_url()
     login = r.AuthenticationInfo(scheme="Bearer", credentials=secret)
     configuration = r.SendMessageConfiguration(
         return_immediately=True,
@@ -144,12 +108,14 @@ async def delivery(probe: Probe) -> None:
     skip_if_refused(reply)
     if reply.value.task is None:
         raise Skip("The agent answered with a message, not a task.")
-    done, _ = await asyncio.wait([inbox.first[url]], timeout=probe.plan.patience)
+    done, _ = await asyncio.wait([receiver.first[url]], timeout=probe.options.answer_timeout)
     if not done:
-        text = f"No webhook came in {probe.plan.patience:g} s. May the agent call 127.0.0.1?"
+        text = (
+            f"No webhook came in {probe.options.answer_timeout:g} s. May the agent call 127.0.0.1?"
+        )
         raise Violation(text, should=True)
     if probe.version == "1.0":
-        _check_webhook(*inbox.first[url].result(), secret)
+        _check_webhook(*receiver.first[url].result(), secret)
 
 
 def _check_webhook(authorization: str, body: bytes, secret: str) -> None:

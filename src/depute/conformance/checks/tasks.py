@@ -54,11 +54,11 @@ async def send(probe: Probe) -> None:
         # Returning at once has no effect on a direct answer, which may take its time.
         raise Violation(str(silence), should=True) from None
     except Skip as skip:
-        probe.no_task = str(skip)
+        probe.explain_no_task(str(skip))
         raise
-    probe.task, message = reply.value.task, reply.value.message
-    if message:
-        probe.no_task = f"The agent answered with a message, not a task. {_OTHER_MESSAGE}"
+    probe.keep_task(reply.value.task)
+    if message := reply.value.message:
+        probe.explain_no_task(f"The agent answered with a message, not a task. {_OTHER_MESSAGE}")
         if message.role is not Role.AGENT:
             raise Violation(f"The agent's message has the role {message.role}.")
     elif probe.task is None:
@@ -70,14 +70,14 @@ async def send(probe: Probe) -> None:
 @check("task.get", "3.1.3", "7.3", "Store each task, and return it under its id and context.")
 async def get(probe: Probe) -> None:
     sent, clock = probe.own_task(), asyncio.get_running_loop().time
-    end, pause = clock() + probe.plan.patience / 2, 0.02
+    end, pause = clock() + probe.options.answer_timeout / 2, 0.02
     while (task := await read(probe, sent.id)).state not in SETTLED and clock() < end:
         await asyncio.sleep(pause := min(pause * 2, 0.5))
     if (task.id, task.context_id) != (sent.id, sent.context_id):
         raise Violation("The task came back with another id or contextId than it was made with.")
     if sent.state.terminal and task.state is not sent.state:
         raise Violation(f"The task had ended as {sent.state}, and is now {task.state}.")
-    probe.task = task
+    probe.keep_task(task)
 
 
 @check("task.history", "3.2.4", "", "Return at most historyLength messages, and none for 0.")

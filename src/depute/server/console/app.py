@@ -96,15 +96,15 @@ class Console:
                 return Response(content, 200, _HEADERS, _TYPES[name.rpartition(".")[2]])
         return Response("The console has no such page.", 404, _HEADERS, "text/plain")
 
-    async def _act(self, asked: ActionRequest, scope: Scope) -> Lines:
-        if asked.action == "hello":
+    async def _act(self, request: ActionRequest, scope: Scope) -> Lines:
+        if request.action == "hello":
             limits = {"maxBody": self._settings.max_body, "withholds": self._withholds}
             yield {"result": {"actions": list(self._actions), **limits}}
             return
         try:
-            if asked.action not in self._actions:
+            if request.action not in self._actions:
                 raise InvalidParamsError("This console has no such action.")
-            async with contextlib.aclosing(self._actions[asked.action](asked, scope)) as lines:
+            async with contextlib.aclosing(self._actions[request.action](request, scope)) as lines:
                 async for line in lines:
                     yield line
         except DeputeError as error:

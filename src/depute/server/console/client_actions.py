@@ -48,15 +48,15 @@ class ClientActions:
         }
         return {name: partial(self._through_client, each) for name, each in work.items()}
 
-    async def _through_client(self, work: _Work, asked: ActionRequest, scope: Scope) -> Lines:
+    async def _through_client(self, work: _Work, request: ActionRequest, scope: Scope) -> Lines:
         frames = FrameRecorder()
-        async with Client(**_chosen(self._arguments(scope), asked)) as client:
+        async with Client(**_chosen(self._arguments(scope), request)) as client:
             connection = client._connection
             connection.reach.tap = frames
-            if self._card and asked.action != "card":
+            if self._card and request.action != "card":
                 connection.public.fetched = self._card
             try:
-                async with contextlib.aclosing(work(client, asked)) as lines:
+                async with contextlib.aclosing(work(client, request)) as lines:
                     async for line in lines:
                         for each in (*frames.take(), line):
                             yield each
@@ -65,7 +65,7 @@ class ClientActions:
                 for each in (*frames.take(), {"error": failure}):
                     yield each
 
-    async def _read_card(self, client: Client, asked: ActionRequest) -> Lines:
+    async def _read_card(self, client: Client, request: ActionRequest) -> Lines:
         self._card = found = await client._connection.card()
         reach = client._connection.reach
         yield await card_line(found, self._trust, KeySets(reach.rules, reach.tls()))
@@ -81,37 +81,37 @@ async def card_line(found: Found, trust: Trust | None, sets: KeySets) -> dict[st
     return {"result": result}
 
 
-def _chosen(arguments: dict[str, Any], asked: ActionRequest) -> dict[str, Any]:
+def _chosen(arguments: dict[str, Any], request: ActionRequest) -> dict[str, Any]:
     chosen: dict[str, Any] = {
-        "binding": asked.binding,
-        "protocol_version": asked.version,
-        "tenant": asked.tenant,
+        "binding": request.binding,
+        "protocol_version": request.version,
+        "tenant": request.tenant,
     }
-    chosen |= asked.credentials()
+    chosen |= request.credentials()
     # A client certificate stays beside a password.
     chosen["auth"] = [*chosen.get("auth", ()), *(arguments.get("auth") or ())]
     return arguments | {name: value for name, value in chosen.items() if value}
 
 
-async def _extended(client: Client, asked: ActionRequest) -> Lines:
+async def _extended(client: Client, request: ActionRequest) -> Lines:
     yield {"result": await client.card(extended=True)}
 
 
-async def _send(client: Client, asked: ActionRequest) -> Lines:
-    if asked.message is None:
+async def _send(client: Client, request: ActionRequest) -> Lines:
+    if request.message is None:
         raise InvalidParamsError("There is no message to send.")
     # This client has seen nothing, so the page says which question it showed.
-    question_id = asked.question_id
+    question_id = request.question_id
     if question_id == "":
-        await client.get(asked.message.task_id, history_length=0)
-    events = client.stream(asked.message, question_id=question_id or None, answered_by="person")
+        await client.get(request.message.task_id, history_length=0)
+    events = client.stream(request.message, question_id=question_id or None, answered_by="person")
     async with contextlib.aclosing(events):
         async for event in events:
             yield {"event": {type(event).__name__: event}}
 
 
-async def _follow(client: Client, asked: ActionRequest) -> Lines:
-    task = await client.get(asked.task_id)
+async def _follow(client: Client, request: ActionRequest) -> Lines:
+    task = await client.get(request.task_id)
     if task.state.terminal or task.state.interrupted:
         yield {"event": {Task.__name__: task}}
         return
@@ -120,16 +120,16 @@ async def _follow(client: Client, asked: ActionRequest) -> Lines:
             yield {"event": {type(event).__name__: event}}
 
 
-async def _cancel(client: Client, asked: ActionRequest) -> Lines:
-    yield {"result": await client.cancel(asked.task_id)}
+async def _cancel(client: Client, request: ActionRequest) -> Lines:
+    yield {"result": await client.cancel(request.task_id)}
 
 
-async def _tasks(client: Client, asked: ActionRequest) -> Lines:
+async def _tasks(client: Client, request: ActionRequest) -> Lines:
     page = await client.list(
-        context_id=asked.context_id,
-        state=asked.state,
-        page_size=asked.limit,
-        page_token=asked.page_token,
+        context_id=request.context_id,
+        state=request.state,
+        page_size=request.limit,
+        page_token=request.page_token,
         history_length=0,
     )
     rows = [
@@ -145,8 +145,8 @@ async def _tasks(client: Client, asked: ActionRequest) -> Lines:
     yield {"result": {"tasks": rows, "total": total, "next": page.next_page_token}}
 
 
-async def _task(client: Client, asked: ActionRequest) -> Lines:
-    task = await client.get(asked.task_id)
+async def _task(client: Client, request: ActionRequest) -> Lines:
+    task = await client.get(request.task_id)
     drawn = timeline_of_task(task)
     yield {"result": {"task": task, "timeline": drawn, "settled": task.state.terminal}}
 

@@ -14,14 +14,14 @@ _MAX_MATCHES = 20
 
 
 def searching(connect: Callable[[ActionRequest, Scope], Registry]) -> Action:
-    async def search(asked: ActionRequest, scope: Scope) -> Lines:
-        async with connect(asked, scope) as registry:
+    async def search(request: ActionRequest, scope: Scope) -> Lines:
+        async with connect(request, scope) as registry:
             matches = await registry.find(
-                asked.text,
+                request.text,
                 limit=_MAX_MATCHES,
-                tags=asked.tags,
-                media_types=asked.media_types,
-                trusted=asked.trusted,
+                tags=request.tags,
+                media_types=request.media_types,
+                trusted=request.trusted,
             )
         yield {"result": {"matches": matches, "rankedBy": registry.ranked_by}}
 
@@ -29,10 +29,10 @@ def searching(connect: Callable[[ActionRequest, Scope], Registry]) -> Action:
 
 
 def registry_console(settings: Settings) -> Console:
-    """A registry's own console. A search passes the registry's door, with the page's credential."""
+    """A registry's own console. A search is authenticated with the page's credential."""
 
-    def connect(asked: ActionRequest, scope: Scope) -> Registry:
+    def connect(request: ActionRequest, scope: Scope) -> Registry:
         url, verify = own_address(scope, settings)
-        return Registry(url, verify=verify, **asked.credentials())
+        return Registry(url, verify=verify, **request.credentials())
 
     return Console({"search": searching(connect)}, settings)

@@ -1,4 +1,4 @@
-"""The console of a served agent: calls through its own door, and the operator's view."""
+"""The console of a served agent: calls to it as an ordinary client, and the operator's view."""
 
 import re
 from collections.abc import Callable
@@ -65,63 +65,65 @@ class _OperatorActions:
             "retries": 0,
         }
 
-    async def card(self, asked: ActionRequest, scope: Scope) -> Lines:
+    async def card(self, request: ActionRequest, scope: Scope) -> Lines:
         url = self._settings.url or public_url(Request(scope))
         document, _ = self._card.document(url)
         own = self._settings.signing_key
         trust = Trust(keys=key_set(signing_keys(own))) if own else None
         yield await card_line(Found(*read_card(document), document), trust, KeySets(()))
 
-    async def tasks(self, asked: ActionRequest, scope: Scope) -> Lines:
+    async def tasks(self, request: ActionRequest, scope: Scope) -> Lines:
         runtime = self._runtime()
         wanted = search.TaskFilter(
             agent=runtime.agent_id,
-            caller=asked.caller or None,
-            context_id=asked.context_id or None,
-            skill=asked.skill or None,
-            states=[asked.state] if asked.state else (),
-            paused=asked.paused,
+            caller=request.caller or None,
+            context_id=request.context_id or None,
+            skill=request.skill or None,
+            states=[request.state] if request.state else (),
+            paused=request.paused,
         )
         assert isinstance(runtime.store, SqlStore)
-        if not re.fullmatch(r"[0-9]{0,9}", asked.page_token):
+        if not re.fullmatch(r"[0-9]{0,9}", request.page_token):
             raise InvalidParamsError("The page token is not one that this console gave.")
-        skipped = int(asked.page_token or 0)
-        found, total = await search.search(runtime.store, wanted, asked.limit, skipped)
-        rows, end = [_summary(each) for each in found], skipped + asked.limit
+        skipped = int(request.page_token or 0)
+        found, total = await search.search(runtime.store, wanted, request.limit, skipped)
+        rows, end = [_summary(each) for each in found], skipped + request.limit
         yield {"result": {"tasks": rows, "total": total, "next": str(end) if end < total else ""}}
 
-    async def task(self, asked: ActionRequest, scope: Scope) -> Lines:
-        runtime, found = self._runtime(), await self._found(asked)
+    async def task(self, request: ActionRequest, scope: Scope) -> Lines:
+        runtime, found = self._runtime(), await self._found(request)
         row = found.row
         revision, settled = await timeline_revision(runtime, found)
         result: dict[str, Any] = {"revision": revision, "settled": settled}
-        if revision != asked.revision:
+        if revision != request.revision:
             task = (await read_snapshot(runtime.store, row.id))[0].task()
             result |= {"task": task, "timeline": await timeline(runtime, row.id), **_summary(found)}
             result["pause"] = await pause_of(runtime.store, found)
         yield {"result": result}
 
-    async def stop(self, asked: ActionRequest, scope: Scope) -> Lines:
+    async def stop(self, request: ActionRequest, scope: Scope) -> Lines:
         """Cancels any caller's task, as `depute store tasks cancel` does."""
         runtime = self._runtime()
         await submit.cancel(
-            runtime.store, (await self._found(asked)).row, runtime.clock, runtime.store.write
+            runtime.store, (await self._found(request)).row, runtime.clock, runtime.store.write
         )
         yield {"result": {}}
 
-    async def resend(self, asked: ActionRequest, scope: Scope) -> Lines:
-        await resend(self._runtime(), (await self._found(asked)).row.id, asked.config_id)
+    async def resend(self, request: ActionRequest, scope: Scope) -> Lines:
+        await resend(self._runtime(), (await self._found(request)).row.id, request.config_id)
         yield {"result": {}}
 
-    async def _found(self, asked: ActionRequest) -> search.Found:
+    async def _found(self, request: ActionRequest) -> search.Found:
         runtime = self._runtime()
         assert isinstance(runtime.store, SqlStore)
         found = (
-            await search.find(runtime.store, asked.task_id) if asked.task_id.isprintable() else None
+            await search.find(runtime.store, request.task_id)
+            if request.task_id.isprintable()
+            else None
         )
         # Agents may share a store, and have different operators.
         if found is None or found.row.scope.agent != runtime.agent_id:
-            raise not_found(asked.task_id)
+            raise not_found(request.task_id)
         return found
 
 

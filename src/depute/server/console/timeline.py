@@ -139,9 +139,9 @@ def fewer_bars(bars: list[Bar]) -> list[Bar]:
 
 
 def _union(left: Bar, right: Bar) -> Bar:
-    graver = left if _most_severe(left.tone, right.tone) == left.tone else right
+    worse = left if _most_severe(left.tone, right.tone) == left.tone else right
     end, count = max(left.end, right.end), left.count + right.count
-    return replace(graver, start=left.start, end=end, count=count, open=left.open or right.open)
+    return replace(worse, start=left.start, end=end, count=count, open=left.open or right.open)
 
 
 def words_for(state: TaskState) -> str:
@@ -155,9 +155,9 @@ def tone_of(state: TaskState) -> Tone:
 class _LogReader:
     """Give `read` each entry in order, and then `finish` the time."""
 
-    def __init__(self, start: float) -> None:
+    def __init__(self, start: float, skill: str) -> None:
         self.state = TaskState.UNSPECIFIED
-        self.states = Row(kind="state", name="State", id="")
+        self.states = Row(kind="state", name="State", id="", facts={"Skill": skill})
         self.rows: dict[tuple[str, str], Row] = {}
         # The latest time that an entry has given.
         self.latest = start
@@ -280,10 +280,10 @@ class _LogReader:
         elif kind in ("ask", REQUEST) or kind.startswith("delegate question"):
             self._ask(record)
         elif kind in ("expiry", EXPIRY):
-            if asked := self._last_put.get(
+            if request := self._last_put.get(
                 ("ask" if kind == "expiry" else REQUEST, *record.key[1:3])
             ):
-                row, bar = asked
+                row, bar = request
                 row.note = bar.label = "Timed out"
                 row.tone = bar.tone = "warn"
         elif record.began is not None:
@@ -376,17 +376,16 @@ def _plain(text: str) -> str:
 async def timeline(runtime: Runtime, task_id: str) -> dict[str, Any]:
     """The timeline of one of this agent's tasks, whoever's it is."""
     stored = await _own(runtime, task_id)
-    reading = _LogReader(stored.created_at)
+    reader = _LogReader(stored.created_at, stored.skill)
     async for page in read_log(runtime.store, task_id):
         for _, entry in page:
-            reading.read(entry)
+            reader.read(entry)
     webhooks = [_webhook(each) for each in await runtime.store.webhooks.of_task(task_id)]
 
     def draw() -> dict[str, Any]:
-        reading.finish(runtime.clock())
-        reading.states.facts = {"Skill": stored.skill, **reading.states.facts}
-        calls = sorted(reading.rows.values(), key=lambda row: min(bar.start for bar in row.bars))
-        return _drawn(task_id, [reading.states, *fewer_rows(calls), *webhooks])
+        reader.finish(runtime.clock())
+        calls = sorted(reader.rows.values(), key=lambda row: min(bar.start for bar in row.bars))
+        return _drawn(task_id, [reader.states, *fewer_rows(calls), *webhooks])
 
     # Thinning a very long log would hold up the tasks that are running.
     return await asyncio.to_thread(draw)

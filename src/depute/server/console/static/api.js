@@ -7,7 +7,7 @@ export const session = { actions: [], maxBody: 0, withholds: false, about: null,
 // Each console of an origin has a token of its own.
 export const TOKEN_KEY = `token:${location.pathname}`;
 
-// `depute console` prints its token in the address. That one dies with the command, so all tabs
+// `depute console` prints its token in the address. That one ends with the command, so all tabs
 // may share it. It is no cookie, which would go to every port of this machine.
 export function takeTokenFromAddress() {
   const token = new URLSearchParams(location.search).get("token");

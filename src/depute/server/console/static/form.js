@@ -1,4 +1,4 @@
-// Makes a form from a stranger's JSON Schema. What it cannot draw is typed as JSON.
+// Makes a form from an untrusted JSON Schema. What it cannot draw is typed as JSON.
 
 import { button, h } from "./dom.js";
 import { parseExactly } from "./json.js";
@@ -78,7 +78,7 @@ function control(schema, required) {
   if (schema.format === "date-time") {
     return { input: h("input", { type: "datetime-local" }), read: (text) => new Date(text).toISOString() };
   }
-  // A `pattern` is left to the agent, since a stranger's could hang the page.
+  // A `pattern` is left to the agent, since an untrusted one could hang the page.
   const limits = { minlength: numberOr(schema.minLength), maxlength: numberOr(schema.maxLength) };
   return { input: h("input", { type: FORMATS.get(schema.format) ?? "text", value: textOr(schema.default), ...limits }), read: String };
 }
