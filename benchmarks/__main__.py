@@ -12,7 +12,7 @@ from types import ModuleType
 import click
 import uvloop
 
-from benchmarks import chart, contest, goals, scenarios, studies
+from benchmarks import chart, comparison, contest, scenarios, studies
 from benchmarks.figures import table
 from benchmarks.measure import Scale
 
@@ -35,6 +35,17 @@ def _heading(scale: Scale) -> str:
     )
 
 
+def _source(scale: Scale) -> str:
+    """The sentence above the table, in a page."""
+    flags = f"--rounds {scale.rounds} --seconds {scale.seconds:g}"
+    flags += f" --shrink {scale.shrink}" if scale.shrink > 1 else ""
+    return (
+        f"From `python -m benchmarks goals {flags}`, on {platform.system()} {platform.machine()}, "
+        f"Python {platform.python_version()}, SQLite {sqlite3.sqlite_version} and "
+        f"a2a-sdk {version('a2a-sdk')}:"
+    )
+
+
 async def _scenario(name: str, scale: Scale, only: tuple[str, ...] = ()) -> contest.Figures:
     scenario = contest.scenario_named(name)
     click.echo(f"\n{name}: {scenario.__doc__}\n")
@@ -43,20 +54,20 @@ async def _scenario(name: str, scale: Scale, only: tuple[str, ...] = ()) -> cont
     return figures
 
 
-async def _goals(scale: Scale, page: Path | None) -> None:
-    results = {name: await _scenario(name, scale) for name in goals.SCENARIOS}
-    judged = table(goals.rows(results))
-    click.echo(f"\ngoals: {goals.__doc__}\n\n{judged}")
+async def _compare(scale: Scale, page: Path | None) -> None:
+    results = {name: await _scenario(name, scale) for name in comparison.SCENARIOS}
+    compared = table(comparison.rows(results))
+    click.echo(f"\ngoals: {comparison.__doc__}\n\n{compared}")
     if page:
         page.with_suffix(".svg").write_text(chart.svg(results["echo"]), "utf-8")
-        goals.write(page, f"{judged}\n\n{_heading(scale)}")
+        comparison.write(page, f"{_source(scale)}\n\n{compared}")
 
 
 async def _run(chosen: tuple[str, ...], scale: Scale, only: tuple[str, ...], page: Path | None):
     click.echo(_heading(scale))
     for name in chosen:
         if name == "goals":
-            await _goals(scale, page)
+            await _compare(scale, page)
         elif name in _names(scenarios):
             await _scenario(name, scale, only)
         else:
@@ -82,10 +93,15 @@ async def _run(chosen: tuple[str, ...], scale: Scale, only: tuple[str, ...], pag
 )
 @click.option("--against", default="HEAD", help="A commit or a checkout's path, for versions.")
 @click.option(
+    "--data",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="The folder with skills.json and dev.tsv, for routing.",
+)
+@click.option(
     "--write",
     "page",
     type=click.Path(exists=True, dir_okay=False, writable=True, path_type=Path),
-    help="Put the table of goals into this page, and the chart beside it.",
+    help="With goals: put the comparison table into this page, and the chart beside it.",
 )
 def main(
     chosen: tuple[str, ...],
@@ -96,16 +112,20 @@ def main(
     soak: float,
     shrink: int,
     against: str,
+    data: Path | None,
     page: Path | None,
 ) -> None:
-    """Measure depute beside its peers: against all its goals, or in the scenarios named."""
-    if page and ("goals" not in chosen or not goals.PLACE.search(page.read_text("utf-8"))):
-        raise click.UsageError(f"--write goes with goals, and a page that has {goals.MARKS}.")
+    """Measure depute beside its peers: `goals` gives the whole comparison, the rest one part."""
+    if page and ("goals" not in chosen or not comparison.MARKED.search(page.read_text("utf-8"))):
+        raise click.UsageError(f"--write goes with goals, and a page that has {comparison.MARKS}.")
+    if "routing" in chosen and not data:
+        raise click.UsageError("routing needs --data; see docs/reference/routing.md.")
     for name in chosen if only else ():
         known = contest.scenario_named(name).CONTENDERS if name in _names(scenarios) else ()
         if not set(only) <= set(known):
             raise click.UsageError(f"With {name}, --only takes {', '.join(known) or 'nothing'}.")
-    scale = Scale(rounds or (3 if "goals" in chosen else 5), seconds, tasks, soak, shrink, against)
+    rounds = rounds or (3 if "goals" in chosen else 5)
+    scale = Scale(rounds, seconds, tasks, soak, shrink, against, data)
     uvloop.run(_run(chosen, scale, only, page))
 
 

@@ -4,9 +4,9 @@ import statistics
 
 from benchmarks.contest import OURS, Figures
 
-TITLE = "Echo requests for each second of server CPU"
+TITLE = "Echo requests per second of server CPU"
 LABELS = {
-    "floor": "Floor: bare ASGI, on SQLite",
+    "baseline": "Baseline: bare ASGI, on SQLite",
     "depute": "depute, on SQLite",
     "js": "JS SDK, in memory",
     "sdk": "Python SDK, in memory",

@@ -30,6 +30,8 @@ class Scale(NamedTuple):
     shrink: int
     # A commit, or the path of a checkout, to compare this one with.
     against: str = "HEAD"
+    # The folder of the labelled requests that `routing` reads.
+    data: Path | None = None
 
     @property
     def warm_up(self) -> float:

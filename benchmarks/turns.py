@@ -18,9 +18,9 @@ async def compared(bare: Side, other: Side, scale: Scale) -> list[tuple[str, ...
     for number in range(scale.rounds):
         for name, session, url, process in (bare, other)[:: -1 if number % 2 else 1]:
             samples[name].append(await cost(process, echo.run(session, url, scale.seconds)))
-    rows = [("", "requests a second", "server CPU, µs a request")]
+    rows = [("", "Requests a second", "Server CPU, µs a request")]
     rows += [(name, *map(spread, zip(*taken, strict=True))) for name, taken in samples.items()]
     pairs = list(zip(*samples.values(), strict=True))
     time = [100 * (a.per_second / b.per_second - 1) for a, b in pairs]
     cpu = [100 * (b.cpu_microseconds / a.cpu_microseconds - 1) for a, b in pairs]
-    return [*rows, ("% added to a request", spread(time), spread(cpu))]
+    return [*rows, ("Added to a request, %", spread(time), spread(cpu))]

@@ -1,5 +1,6 @@
-"""The benchmarks still run, and judge figures rightly. What they measure is not judged here."""
+"""The benchmarks still run, and print the manual's tables. What they measure is not judged here."""
 
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -7,7 +8,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from benchmarks import chart, contest, goals
+from benchmarks import chart, comparison, contest
 from tests.support.databases import program
 
 ROOT = Path(__file__).parents[1]
@@ -19,28 +20,19 @@ BRIEFLY = ["--rounds", "1", "--seconds", "0.3", "--shrink", "100", "--tasks", "1
     [
         ("rest grpc latency chunks steps streams idle start --only depute", "", ["depute-running"]),
         (
-            "echo --only floor --only js --only sdk-sqlite",
+            "echo --only baseline --only js --only sdk-sqlite",
             "node npm",
-            ["floor", "js", "sdk-sqlite"],
+            ["baseline", "js", "sdk-sqlite"],
         ),
         ("grpc --only sdk", "", ["sdk"]),
         ("client", "", ["sdk ÷ depute"]),
         ("waiting stored soak search", "", ["Memory", "ListTasks", "Seconds", "Restart"]),
-        ("bearer signed receipts", "", ["OIDC", "depute, ES256", "receipts"]),
+        ("bearer signed receipts", "", ["`OIDC`", "depute, ES256", "receipts"]),
         ("versions --against .", "", ["echo", "five steps", "this ÷ that"]),
         (
             "stores crossing",
             "postgres pgbouncer mariadbd",
-            ["MariaDB, steps", "SDK ÷ depute", "PostgreSQL behind"],
-        ),
-        pytest.param(
-            "routing",
-            "",
-            ["Right skill in the first five"],
-            marks=pytest.mark.skipif(
-                not (ROOT.parent / "shared" / "routing").is_dir(),
-                reason="needs the labelled requests in ../shared/routing",
-            ),
+            ["MariaDB, five steps", "That divided by", "PostgreSQL behind"],
         ),
     ],
 )
@@ -53,6 +45,17 @@ def test_a_benchmark_gets_right_replies_and_prints_its_table(arguments, programs
     assert [row for row in rows if f"| {row}" not in done.stdout] == []
 
 
+def test_routing_is_measured_on_the_data_in_a_folder(tmp_path):
+    things = ["flights", "invoices", "recipes", "weather", "music"]
+    skills = [{"name": each, "description": f"Finds {each}."} for each in things]
+    (tmp_path / "skills.json").write_text(json.dumps(skills))
+    (tmp_path / "dev.tsv").write_text("request\tskill" + "".join(f"\nmy {x}\t{x}" for x in things))
+    command = [sys.executable, "-m", "benchmarks", *BRIEFLY, "routing", "--data", tmp_path]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "| Right skill in the first five" in done.stdout
+
+
 def results(theirs):
     """Three rounds, in which each figure of depute is 1 and every other is `theirs`."""
     return {
@@ -60,24 +63,18 @@ def results(theirs):
             each: [(1, 1, 1) if each == "depute" else theirs] * 2
             for each in contest.scenario_named(name).CONTENDERS
         }
-        for name in goals.SCENARIOS
+        for name in comparison.SCENARIOS
     }
 
 
-@pytest.mark.parametrize(
-    ("theirs", "echo", "latency", "steps"),
-    [
-        ((1, 8, 99), "met", "met", "met"),
-        ((13, 13, 13), "met", "met", "missed"),
-        ((0.6, 0.6, 99), "missed", "met", "met"),
-        ((0.4, 0.4, 0.4), "missed", "missed", "met"),
-    ],
-)
-def test_the_median_ratio_decides_a_goal(theirs, echo, latency, steps):
-    judged = {row[0]: row[-1] for row in goals.rows(results(theirs))}
-    assert judged["JSON-RPC echo, CPU µs"] == echo
-    assert judged["One connection, median µs"] == latency
-    assert judged["1,000 steps, ms"] == steps
+def test_the_comparison_has_the_rows_and_columns_of_the_manual():
+    page = (ROOT / "docs/reference/performance.md").read_text("utf-8")
+    lines = [line for line in comparison.MARKED.search(page)[0].splitlines() if line[:2] == "| "]
+    shown = [tuple(cell.strip() for cell in line.split("|")[1:-1]) for line in lines]
+    rows = comparison.rows(results((2, 4, 8)))
+    assert rows[0] == shown[0]
+    assert [(row[0], row[2]) for row in rows] == [(row[0], row[2]) for row in shown]
+    assert rows[1][-1] == "4.0 (2.0 to 8.0)"
 
 
 def test_the_chart_has_a_bar_for_each_server_in_proportion():
@@ -88,5 +85,5 @@ def test_the_chart_has_a_bar_for_each_server_in_proportion():
 def test_writing_the_table_keeps_the_rest_of_the_page(tmp_path):
     page = tmp_path / "page.md"
     page.write_text("before\n<!-- goals -->\nold\n<!-- /goals -->\nafter\n")
-    goals.write(page, "new")
+    comparison.write(page, "new")
     assert page.read_text() == "before\n<!-- goals -->\n\nnew\n\n<!-- /goals -->\nafter\n"

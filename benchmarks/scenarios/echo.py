@@ -13,7 +13,7 @@ from benchmarks.load import COMPLETED, HEADERS, Load, WrongReply, call, message,
 from benchmarks.measure import Sample, Scale, contender, cost
 from tests.support.databases import Postgres
 
-CONTENDERS = ("depute", "floor", "js", "sdk", "sdk-sqlite", "sdk-postgres")
+CONTENDERS = ("depute", "baseline", "js", "sdk", "sdk-sqlite", "sdk-postgres")
 COLUMNS = ("requests a second", "server CPU, µs a request")
 CONNECTIONS = 32
 

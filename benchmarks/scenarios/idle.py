@@ -8,7 +8,7 @@ from benchmarks.load import COMPLETED, HEADERS, expect
 from benchmarks.measure import Scale, contender
 from benchmarks.scenarios import echo
 
-CONTENDERS = ("depute", "floor", "sdk")
+CONTENDERS = ("depute", "baseline", "sdk")
 COLUMNS = ("memory, MB",)
 
 

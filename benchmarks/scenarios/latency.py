@@ -10,9 +10,9 @@ from aiohttp import ClientSession
 from benchmarks.load import HEADERS
 from benchmarks.measure import Scale, contender, new_folder
 from benchmarks.scenarios import echo
-from benchmarks.servers import floor
+from benchmarks.servers import baseline
 
-CONTENDERS = ("depute", "disk", "floor", "sdk")
+CONTENDERS = ("depute", "disk", "baseline", "sdk")
 COLUMNS = ("median, µs", "99th percentile, µs")
 
 
@@ -40,8 +40,8 @@ async def _echoes(name: str, scale: Scale) -> list[float]:
 def _commits(scale: Scale) -> list[float]:
     """One small row to a commit, with no server."""
     times, end = [], time.perf_counter() + scale.seconds / 2
-    with new_folder() as folder, closing(floor.connect(Path(folder))) as connection:
+    with new_folder() as folder, closing(baseline.connect(Path(folder))) as connection:
         while (start := time.perf_counter()) < end:
-            floor.commit(connection, [(f"{len(times):036}", b"x" * 500)])
+            baseline.commit(connection, [(f"{len(times):036}", b"x" * 500)])
             times.append(time.perf_counter() - start)
     return times

@@ -38,4 +38,6 @@ async def _rounds(token: str, scale: Scale) -> list[tuple[str, ...]]:
         async with nobody.post(checked[0]) as response:
             if response.status != 401:
                 raise WrongReply(f"a request without a token got {response.status}")
-        return await compared(("no auth", nobody, *bare), ("OIDC, RS256", bearer, *checked), scale)
+        return await compared(
+            ("No `auth`", nobody, *bare), ("`OIDC`, RS256", bearer, *checked), scale
+        )

@@ -8,28 +8,28 @@ from collections.abc import Sequence
 from aiohttp import ClientSession
 
 from benchmarks import registry
-from benchmarks.measure import ROOT, Scale, serving
+from benchmarks.measure import Scale, serving
 
-DATA = ROOT.parent / "shared" / "routing"
 MEASURES = (
     "Right skill first",
     "Right skill in the first five",
-    "Nothing, though the skill is there",
-    "Nothing, when the skill is absent",
-    "Nothing for gibberish",
+    "No result, although the skill is listed",
+    "No result when the skill is absent",
+    "No result for gibberish",
 )
 
 
 async def run(scale: Scale) -> list[tuple[str, ...]]:
-    if not DATA.is_dir():
-        return [("Not measured",), (f"There is no {DATA}; see docs/routing.md.",)]
-    skills = {each["name"]: each["description"] for each in json.loads(_read("skills.json"))}
-    labelled = [tuple(line.split("\t")) for line in _read("dev.tsv").splitlines()[1:]]
+    def read(name: str) -> str:
+        return (scale.data / name).read_text("utf-8-sig")
+
+    skills = {each["name"]: each["description"] for each in json.loads(read("skills.json"))}
+    labelled = [tuple(line.split("\t")) for line in read("dev.tsv").splitlines()[1:]]
     # The weights were chosen on the first, third, fifth... request. These are the others.
     requests = labelled[1::2][: scale.tasks // 10]
     columns = {}
     async with ClientSession() as session:
-        for name, flags in (("default", ()), ("words", ("--model", "none"))):
+        for name, flags in (("Default", ()), ("Words", ("--model", "none"))):
             async with serving(registry, "--store", "memory", *flags) as (url, _):
                 columns[f"{name}, 3 agents"] = await _few(session, url, skills, requests)
                 columns[f"{name}, {len(skills)} agents"] = await _all(
@@ -98,7 +98,3 @@ async def _remove(session: ClientSession, url: str, identifier: str) -> None:
 
 async def _names(session: ClientSession, url: str, text: str) -> list[str]:
     return [each["displayName"] for each in await registry.search(session, url, text)]
-
-
-def _read(name: str) -> str:
-    return (DATA / name).read_text("utf-8-sig")

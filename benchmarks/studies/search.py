@@ -55,7 +55,7 @@ async def run(scale: Scale) -> list[tuple[str, ...]]:
             url, process = await stack.enter_async_context(serving(registry, folder=folder))
             restart.append(cpu_seconds(process))
             servers.append((url, process, fleet))
-        rows = [("", *(f"{count:,} agents" for count in counts), "times as much")]
+        rows = [("", *(f"{count:,} agents" for count in counts), "Ratio")]
         for name, filters in SEARCHES.items():
             samples = [[], []]
             # Both servers stay up and take turns, so that a noisy moment touches both. The first

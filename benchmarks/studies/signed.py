@@ -17,6 +17,7 @@ from depute.trust import Signer
 from depute.trust.keys import key_set, new_jwk
 
 KINDS = ("Ed25519", "ES256")
+SDK = "SDK in memory, unsigned"
 
 
 def command(port: int) -> list[str]:
@@ -25,11 +26,11 @@ def command(port: int) -> list[str]:
 
 async def run(scale: Scale) -> list[tuple[str, ...]]:
     samples = await _rounds(scale)
-    rows = [("", "requests a second", "server CPU, µs a request", "times less than sdk")]
+    rows = [("", "Server CPU, µs a request", "SDK divided by depute")]
     cpu = {name: tuple(each.cpu_microseconds for each in own) for name, own in samples.items()}
-    for name, own in samples.items():
-        less = ratios(cpu["sdk, unsigned"], cpu[name])
-        rows.append((name, *map(spread, zip(*own, strict=True)), spread(less)))
+    for name, own in cpu.items():
+        less = ratios(cpu[SDK], own)
+        rows.append((name, spread(own), "" if name == SDK else spread(less)))
     return rows
 
 
@@ -45,7 +46,7 @@ async def _rounds(scale: Scale) -> dict[str, list[Sample]]:
             if response.status != 401:
                 raise WrongReply(f"a request without a signature got {response.status}")
         turns = {
-            "sdk, unsigned": (nobody, *await enter(serving(sdk))),
+            SDK: (nobody, *await enter(serving(sdk))),
             "depute, unsigned": (nobody, *await enter(serving(depute))),
         }
         for kind, signer in signers.items():

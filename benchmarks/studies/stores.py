@@ -15,10 +15,10 @@ from benchmarks.servers import depute, sdk
 from tests.support.databases import MariaDB, Postgres, Server
 
 SKILLS = {depute: ("echo", "steps"), sdk: ("echo",)}
+LABELS = {"echo": "echo", "steps": "five steps"}
 
 
 class Cost(NamedTuple):
-    per_second: float
     server: float
     database: float
     both: float
@@ -30,19 +30,20 @@ async def run(scale: Scale) -> list[tuple[str, ...]]:
         turns = [
             ("SQLite", depute, None),
             ("PostgreSQL", depute, postgres),
-            ("SDK on PostgreSQL", sdk, postgres),
+            ("The Python SDK on PostgreSQL", sdk, postgres),
             ("MariaDB", depute, mariadb),
         ]
         for number in range(scale.rounds):
             for name, server, database in turns[:: -1 if number % 2 else 1]:
                 for skill, cost in (await _sample(server, database, scale)).items():
                     costs.setdefault((name, skill), []).append(cost)
-    rows = [("", "tasks a second", "server CPU, µs a task", "database CPU", "both")]
+    rows = [("CPU, µs a task", "Server", "Database", "Both")]
     for (name, skill), samples in costs.items():
-        rows.append((f"{name}, {skill}", *map(spread, zip(*samples, strict=True))))
-    theirs = tuple(cost.both for cost in costs["SDK on PostgreSQL", "echo"])
+        rows.append((f"{name}, {LABELS[skill]}", *map(spread, zip(*samples, strict=True))))
+    theirs = tuple(cost.both for cost in costs["The Python SDK on PostgreSQL", "echo"])
     ours = tuple(cost.both for cost in costs["PostgreSQL", "echo"])
-    return [*rows, ("SDK ÷ depute, on PostgreSQL", "", "", "", spread(ratios(theirs, ours)))]
+    ratio = ("That divided by depute's echo on PostgreSQL", "", "", spread(ratios(theirs, ours)))
+    return [*rows, ratio]
 
 
 async def _sample(server: ModuleType, database: Server | None, scale: Scale) -> dict[str, Cost]:
@@ -61,7 +62,7 @@ async def _sample(server: ModuleType, database: Server | None, scale: Scale) -> 
             before = spent()
             load = await echo.run(session, url, scale.seconds, skill)
             each = [(b - a) / load.units * 1e6 for a, b in zip(before, spent(), strict=True)]
-            costs[skill] = Cost(load.units / load.seconds, *each, sum(each))
+            costs[skill] = Cost(*each, sum(each))
     if database:
         database.drop(store)
     return costs

@@ -1,4 +1,4 @@
-"""The floor: bare ASGI that decodes an echo, commits one row with synchronous=FULL, and encodes."""
+"""Bare ASGI that decodes an echo, commits one row with synchronous=FULL, and encodes."""
 
 import asyncio
 import queue
@@ -17,14 +17,14 @@ from depute import Artifact, Task, TaskState, TaskStatus
 from depute.protocol.requests import SendMessageRequest
 
 
-class Call(msgspec.Struct):
+class RpcRequest(msgspec.Struct):
     jsonrpc: str
     id: int | str
     method: str
     params: SendMessageRequest
 
 
-decode = msgspec.json.Decoder(Call).decode
+decode = msgspec.json.Decoder(RpcRequest).decode
 waiting: queue.SimpleQueue[tuple[tuple[str, bytes], asyncio.Future]] = queue.SimpleQueue()
 
 
@@ -33,7 +33,7 @@ def command(port: int) -> list[str]:
 
 
 def connect(folder: Path) -> sqlite3.Connection:
-    connection = sqlite3.connect(folder / "floor.db", check_same_thread=False)
+    connection = sqlite3.connect(folder / "baseline.db", check_same_thread=False)
     connection.executescript(
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
         "CREATE TABLE tasks (id TEXT PRIMARY KEY, task BLOB)"
