@@ -37,5 +37,5 @@ async def run(scale: Scale) -> list[tuple[str, ...]]:
                 await Trust(keys=key).check_receipt(task, "hi")
             except UntrustedReceiptError as error:
                 raise WrongReply(str(error)) from None
-            sides = ("no receipts", session, *bare), ("receipts", session, *signing)
+            sides = ("No receipts", session, *bare), ("Receipts", session, *signing)
             return await compared(*sides, scale)

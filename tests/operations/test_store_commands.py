@@ -83,7 +83,7 @@ async def test_a_copy_goes_on_where_its_source_stopped(request, serve, depute, i
     tried = await serve(make_agent([]), store=destination, secret_key="cd" * 32)
     await tried.stop()
     copied = await depute("store", "copy", source, destination)
-    assert "Copied 4 task(s), 1 push configuration(s) and 1 sealed" in copied.out, copied.err
+    assert "Copied 4 task(s), 1 push configuration(s) and 1 encrypted" in copied.out, copied.err
     assert "DEPUTE_SECRET_KEY" in copied.out
     after = (await depute("store", "tasks", "list", "--store", destination, "-o", "json")).json
     assert after == before
