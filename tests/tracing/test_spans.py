@@ -219,7 +219,7 @@ async def test_a_run_with_a_credential_shows_no_text_even_on_request(collector, 
         import asyncio
 
         from depute import Agent, Client, Context
-        from depute.testing.loopback import Loopback
+        from depute.server.uvicorn.loopback import Loopback
 
         agent = Agent("Vault", "Uses a credential")
 
@@ -255,7 +255,7 @@ async def test_a_mounted_agent_goes_under_the_span_of_its_hosts_middleware(colle
         from opentelemetry.propagate import extract
 
         from depute import Client
-        from depute.testing.loopback import Loopback
+        from depute.server.uvicorn.loopback import Loopback
 
         app, host = agent.app(), trace.get_tracer("host")
         inner = app._http
