@@ -7,15 +7,14 @@ import sys
 
 import click
 
-from depute.cli.calling.call import Call
 from depute.cli.calling.command import CallingCommand
+from depute.cli.calling.invocation import Invocation
 from depute.cli.calling.parts import read_parts
 from depute.cli.escapes import safe_line
-from depute.conformance import formats
-from depute.conformance.card import FIELDS, leaked
-from depute.conformance.examination import examine
-from depute.conformance.probe import Plan
-from depute.conformance.results import Report, Violation
+from depute.conformance.checks.card import FIELDS, leaked
+from depute.conformance.probe import CheckOptions
+from depute.conformance.report import Report, Violation, as_json, as_junit, as_lines
+from depute.conformance.suite import run_checks
 from depute.protocol.errors import CardNotFoundError, InvalidCardError, SetupError
 
 _NOTICE = (
@@ -45,20 +44,21 @@ class _WithJUnit(CallingCommand):
 @click.option("--strict", is_flag=True, help="Fail on warnings too.")
 @click.option(
     "--patience",
+    "answer_timeout",
     type=click.FloatRange(0.05, 3600),
-    default=Plan.patience,
+    default=CheckOptions.answer_timeout,
     show_default=True,
     metavar="SECONDS",
     help="How long to wait for one answer.",
 )
 async def conformance(
-    call: Call,
+    call: Invocation,
     read_only: bool,
     skill: str | None,
     push_url: str | None,
     receive_push: bool,
     strict: bool,
-    patience: float,
+    answer_timeout: float,
     junit: bool,
     **given: tuple[str, ...],
 ) -> None:
@@ -76,24 +76,22 @@ async def conformance(
         raise SetupError("--read-only sends no message and registers no webhook; leave those out.")
     if push_url and receive_push:
         raise SetupError("--push-url and --receive-push each name the webhook; give one.")
-    plan = Plan(
-        parts=parts or Plan.parts,
+    options = CheckOptions(
+        parts=parts or CheckOptions.parts,
         skill=skill,
         read_only=read_only,
         push_url=push_url,
         receive_push=receive_push,
-        patience=patience,
-        budget=call.options.timeout or 4 * patience,
+        answer_timeout=answer_timeout,
+        budget=call.options.timeout or 4 * answer_timeout,
     )
-    # Running out of time must give a report and cancel the tasks, not end the command.
-    call.options = dataclasses.replace(call.options, timeout=None)
-    report = _printable(await _report(call, plan), call)
+    report = _printable(await _report(call, options), call)
     if junit:
-        sys.stdout.buffer.write(formats.as_junit(report, strict=strict))
+        sys.stdout.buffer.write(as_junit(report, strict=strict))
     elif call.is_json:
-        call.json(formats.as_json(report))
+        call.json(as_json(report))
     else:
-        click.echo("\n".join(formats.as_lines(report, verbose=call.options.verbose)))
+        click.echo("\n".join(as_lines(report, verbose=call.options.verbose)))
     if report.counts["failed"] or (strict and report.counts["warning"]):
         sys.exit(1)
     elif not report.has_reached_agent:
@@ -101,17 +99,19 @@ async def conformance(
         sys.exit(3)
 
 
-async def _report(call: Call, plan: Plan) -> Report:
-    seconds = min(plan.patience, plan.budget)
+async def _report(call: Invocation, options: CheckOptions) -> Report:
+    seconds = min(options.answer_timeout, options.budget)
+    # Running out of time must give a report and cancel the tasks, not end the command.
+    connecting = call.connect(card_only=True, timed=False)
     try:
-        async with asyncio.timeout(seconds) as waiting, call.connect(card_only=True) as remote:
+        async with asyncio.timeout(seconds) as waiting, connecting as remote:
             waiting.reschedule(None)
             connection = remote._connection
             assert connection.found
-            call.secrets += leaked(connection.found.document)
-            if not plan.read_only:
+            call.hide(*leaked(connection.found.document))
+            if not options.read_only:
                 call.note("Note", _NOTICE)
-            return await examine(connection, plan)
+            return await run_checks(connection, options)
     except TimeoutError:
         raise TimeoutError(f"No card or token came in time; --patience is {seconds:g} s.") from None
     except CardNotFoundError:
@@ -120,7 +120,7 @@ async def _report(call: Call, plan: Plan) -> Report:
         return Report("unknown", [FIELDS.result("card", "1.0", Violation(str(error)))])
 
 
-def _printable(report: Report, call: Call) -> Report:
+def _printable(report: Report, call: Invocation) -> Report:
     def clean(text: str) -> str:
         # XML has no way to write the last two code points of the first plane.
         return re.sub("[\ufffe\uffff]", "\ufffd", safe_line(call.redacted(text)))

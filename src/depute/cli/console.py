@@ -8,15 +8,15 @@ import click
 import uvicorn
 from starlette.types import Scope
 
-from depute.cli.calling.call import Call
 from depute.cli.calling.command import CallingCommand
-from depute.cli.ports import listen_on
-from depute.cli.registry.calling import connect
+from depute.cli.calling.invocation import Invocation
+from depute.cli.launch.ports import listen_on
+from depute.cli.registry import registry_client
 from depute.client.registry import Registry
-from depute.server.console.asked import Action, Asked
-from depute.server.console.calls import Calls
+from depute.server.console.actions import Action, ActionRequest
+from depute.server.console.app import Console
+from depute.server.console.client_actions import ClientActions
 from depute.server.console.search import searching
-from depute.server.console.site import Console
 from depute.settings import Settings
 from depute.trust.policy import Trust, is_url
 
@@ -49,7 +49,7 @@ from depute.trust.policy import Trust, is_url
     help="With -a, the registry's bearer token.  [DEPUTE_REGISTRY_TOKEN]",
 )
 async def console(
-    call: Call,
+    call: Invocation,
     port: int,
     jwks: tuple[str, ...],
     certifier: tuple[str, ...],
@@ -67,7 +67,7 @@ async def console(
         actions["search"] = _for_registry(call, registry, registry_token)
     with listen_on("127.0.0.1", port, "--port") as listener:
         secret = secrets.token_urlsafe(32)
-        call.secrets.append(secret)
+        call.hide(secret)
         click.echo(f"Console: http://127.0.0.1:{listener.getsockname()[1]}/console?token={secret}")
         config = uvicorn.Config(
             Console(actions, Settings(), secret=secret),
@@ -84,7 +84,7 @@ async def console(
 
 
 async def _for_agent(
-    call: Call, jwks: tuple[str, ...], certifiers: tuple[str, ...]
+    call: Invocation, jwks: tuple[str, ...], certifiers: tuple[str, ...]
 ) -> dict[str, Action]:
     keys = [each for each in jwks if not is_url(each)]
     issuers = list(filter(is_url, jwks))
@@ -92,18 +92,18 @@ async def _for_agent(
     # So that a mistyped address is reported here, and not in the browser.
     async with call.connect(card_only=True) as remote:
         assert call.card
-        bindings, version = call._negotiated(call.card)
+        bindings, version = call.negotiate(call.card)
     chosen = {"binding": bindings, "protocol_version": version, "timeout": call.options.timeout}
     arguments = remote._arguments | {name: value or None for name, value in chosen.items()}
-    return Calls(lambda scope: arguments, trust).actions()
+    return ClientActions(lambda scope: arguments, trust).actions()
 
 
-def _for_registry(call: Call, url: str, token: str | None) -> Action:
-    def registry(asked: Asked, scope: Scope) -> Registry:
+def _for_registry(call: Invocation, url: str, token: str | None) -> Action:
+    def registry(request: ActionRequest, scope: Scope) -> Registry:
         if call.options.agent_card:  # whose credentials are not the registry's to see
             return Registry(url, token=token, verify=call.verify)
-        given = asked.credentials() or ({"token": token} if token else {})
-        return Registry(url, verify=call.verify, **given) if given else connect(call, url)
+        given = request.credentials() or ({"token": token} if token else {})
+        return Registry(url, verify=call.verify, **given) if given else registry_client(call, url)
 
-    registry(Asked("search"), {})  # which refuses what is no address
+    registry(ActionRequest("search"), {})  # which refuses what is no address
     return searching(registry)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from depute.conformance.results import Violation
+from depute.conformance.report import Violation
 from depute.protocol import errors
 from depute.protocol.errors import ERRORS, A2AError, quoted
 
@@ -41,7 +41,7 @@ class Fault(NamedTuple):
         return any(self.code == self.code_of(kind) for kind in kinds)
 
     @property
-    def turns_away(self) -> bool:
+    def is_auth_error(self) -> bool:
         return (
             self.http in (401, 403)
             or self.code in ("UNAUTHENTICATED", "PERMISSION_DENIED")

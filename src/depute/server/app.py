@@ -35,12 +35,12 @@ from depute.server.oauth_callback import landing, loopback_url
 from depute.server.operator import check_operator
 from depute.server.probes import READY, Readiness
 from depute.server.routes import Route, Rule, page
-from depute.server.signals import on_shutdown_signal
+from depute.server.uvicorn.signals import on_shutdown_signal
 from depute.settings import Settings
 from depute.store.key_value import KeyValueStore
 
 if TYPE_CHECKING:
-    from depute.server.console.site import Console
+    from depute.server.console.app import Console
     from depute.server.grpc import GrpcServer
 
 log = logging.getLogger("depute")
@@ -296,6 +296,11 @@ class App:
             if self._grpc:
                 self._grpc.drain()
             self._draining = asyncio.create_task(self._engine.drain())
+
+
+def set_local_url(app: App, url: str) -> None:
+    """For a host that knows the app's loopback address before any request has come."""
+    app._reached_at = url
 
 
 def with_cors(app: ASGIApp, origins: tuple[str, ...]) -> ASGIApp:

@@ -5,23 +5,23 @@ from collections.abc import Callable
 from starlette.types import Scope
 
 from depute.client.registry import Registry
-from depute.server.console.asked import Action, Asked, Lines
-from depute.server.console.own_socket import own_address
-from depute.server.console.site import Console
+from depute.server.console.actions import Action, ActionRequest, Lines
+from depute.server.console.app import Console
+from depute.server.console.own_address import own_address
 from depute.settings import Settings
 
 _MAX_MATCHES = 20
 
 
-def searching(connect: Callable[[Asked, Scope], Registry]) -> Action:
-    async def search(asked: Asked, scope: Scope) -> Lines:
-        async with connect(asked, scope) as registry:
+def searching(connect: Callable[[ActionRequest, Scope], Registry]) -> Action:
+    async def search(request: ActionRequest, scope: Scope) -> Lines:
+        async with connect(request, scope) as registry:
             matches = await registry.find(
-                asked.text,
+                request.text,
                 limit=_MAX_MATCHES,
-                tags=asked.tags,
-                media_types=asked.media_types,
-                trusted=asked.trusted,
+                tags=request.tags,
+                media_types=request.media_types,
+                trusted=request.trusted,
             )
         yield {"result": {"matches": matches, "rankedBy": registry.ranked_by}}
 
@@ -29,10 +29,10 @@ def searching(connect: Callable[[Asked, Scope], Registry]) -> Action:
 
 
 def registry_console(settings: Settings) -> Console:
-    """A registry's own console. A search passes the registry's door, with the page's credential."""
+    """A registry's own console. A search is authenticated with the page's credential."""
 
-    def connect(asked: Asked, scope: Scope) -> Registry:
+    def connect(request: ActionRequest, scope: Scope) -> Registry:
         url, verify = own_address(scope, settings)
-        return Registry(url, verify=verify, **asked.credentials())
+        return Registry(url, verify=verify, **request.credentials())
 
     return Console({"search": searching(connect)}, settings)

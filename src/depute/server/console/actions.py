@@ -1,0 +1,63 @@
+"""What the console's page may ask of its backend. Nothing in it is an address."""
+
+from collections.abc import AsyncGenerator, Callable
+from typing import Any, Literal
+
+import msgspec
+from starlette.types import Scope
+
+from depute.auth.credentials import WithPassword
+from depute.protocol.model import Message
+from depute.protocol.states import TaskState
+
+
+class PageCredential(msgspec.Struct, rename="camel"):
+    """A caller's credential, as it was typed into the page."""
+
+    token: str = ""
+    api_key: str = ""
+    user: str = ""
+    password: str = ""
+
+
+class ActionRequest(msgspec.Struct, rename="camel"):
+    action: str
+    login: PageCredential | None = None
+    binding: Literal["JSONRPC", "HTTP+JSON", "GRPC"] | None = None
+    version: Literal["1.0", "0.3"] | None = None
+    tenant: str = ""
+    message: Message | None = None
+    # The question that the page shows and the message answers; "" for one that has no id.
+    question_id: str | None = None
+    task_id: str = ""
+    config_id: str = ""
+    # Of the task as the page has it.
+    revision: str = ""
+    # The filters of a list of tasks.
+    state: TaskState | None = None
+    paused: bool = False
+    context_id: str = ""
+    skill: str = ""
+    caller: str = ""
+    limit: Literal[25, 100] = 25
+    page_token: str = ""
+    # A search.
+    text: str = ""
+    tags: list[str] = []
+    media_types: list[str] = []
+    trusted: bool = False
+
+    def credentials(self) -> dict[str, Any]:
+        """The login, as arguments of a `Client` or a `Registry`."""
+        login = self.login or PageCredential()
+        given = {
+            "token": login.token.strip(),
+            "api_key": login.api_key.strip(),
+            "auth": login.user and [WithPassword(login.user, login.password)],
+        }
+        return {name: value for name, value in given.items() if value}
+
+
+# Each line is an object with one of the keys `frame`, `event`, `result` and `error`.
+Lines = AsyncGenerator[dict[str, Any], None]
+Action = Callable[[ActionRequest, Scope], Lines]
