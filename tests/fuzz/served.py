@@ -7,7 +7,7 @@ import logging
 import re
 from urllib.parse import quote, unquote
 
-from depute.client.sse import Parser
+from depute.client.transports.sse import Parser
 
 # No rule at all, so that the guard looks up no host that a mutation names.
 SETTINGS = {"store": "memory", "allow_outbound": ",", "keep_alive": 0.002, "grace": 0}

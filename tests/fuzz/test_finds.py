@@ -5,7 +5,7 @@ import json
 import pytest
 from a2a.types import a2a_pb2
 
-from depute.client.sse import Parser
+from depute.client.transports.sse import Parser
 from depute.protocol import protobuf
 from depute.protocol.model import Part
 from tests.fuzz.operations import asking

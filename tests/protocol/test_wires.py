@@ -29,7 +29,7 @@ from depute.protocol.model import (
 )
 from depute.protocol.states import TaskState
 from depute.protocol.v03.card import to_json
-from depute.protocol.webhook_bodies import read_webhook, write_old_webhook
+from depute.protocol.webhooks import read_webhook, write_old_webhook
 from depute.protocol.wires import wires
 
 BINDINGS = ["JSONRPC", "HTTP+JSON", "GRPC"]

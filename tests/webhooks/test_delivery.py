@@ -11,8 +11,8 @@ import pytest
 from depute import AuthenticationInfo, Client, Context, TaskPushNotificationConfig, TaskState
 from depute.engine.webhooks.worker import MAX_PER_ORIGIN
 from depute.net.guard import Guard
-from depute.push import posting
-from depute.push.attempts import attempts_of
+from depute.push import sender
+from depute.push.sender import attempts_of
 from tests.support.inbox import receiving
 from tests.support.served import eventually
 
@@ -84,7 +84,7 @@ async def test_a_receiver_that_hangs_holds_up_neither_tasks_nor_other_receivers(
 async def test_a_receiver_that_outlasts_the_time_out_is_sent_the_same_again(
     remote, inbox, monkeypatch
 ):
-    monkeypatch.setattr(posting, "TIMEOUT_SECONDS", 0.3)
+    monkeypatch.setattr(sender, "TIMEOUT_SECONDS", 0.3)
     inbox.open.clear()
     await remote.send("hello", push=inbox.url)
     await inbox.has(2)

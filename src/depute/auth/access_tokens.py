@@ -5,11 +5,10 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from depute.auth.caller import SCOPE, Caller
-from depute.auth.combining import Demand, Scheme
 from depute.auth.lookup import words
-from depute.auth.scheme import Presented
+from depute.auth.scheme import Presented, RequiredCredential, Scheme
 from depute.auth.shared_secrets import bearer_token
-from depute.auth.token_claims import Expected
+from depute.auth.token_claims import TokenPolicy
 from depute.protocol import card
 from depute.protocol.errors import PermissionDeniedError, SetupError, quoted
 from depute.settings import Settings
@@ -43,7 +42,7 @@ class _AccessTokens(Scheme):
         issuer = self._given("issuer", issuer).removesuffix(_DISCOVERY).removesuffix("/")
         listed = [audience] if isinstance(audience, str) or not audience else audience
         audiences = tuple(self._given("audience", each) for each in listed)
-        self._expected = Expected(issuer, audiences, tenant_claim, words(claims))
+        self._policy = TokenPolicy(issuer, audiences, tenant_claim, words(claims))
         self._description = f"An access token from {issuer} for {' or '.join(audiences)}."
         self._urls = {name: url.strip() for name, url in urls.items() if url}
         self._scopes, self._algorithms = words(scopes), words(algorithms)
@@ -58,12 +57,12 @@ class _AccessTokens(Scheme):
             self._client = self._given("client_id", client_id), secret
 
     def check(self, settings: Settings) -> None:
-        from depute.auth.oauth_http import secure
+        from depute.auth.oauth import secure
         from depute.auth.oauth_records import OAuthError
 
         urls = self._urls
         if urls.keys().isdisjoint(("jwks_url", "introspection_url", "metadata_url")):
-            urls = urls | {"issuer": self._expected.issuer}
+            urls = urls | {"issuer": self._policy.issuer}
         for name, url in urls.items():
             try:
                 secure(url)
@@ -99,14 +98,14 @@ class _AccessTokens(Scheme):
         from depute.auth.token_check import TokenCheck
 
         known = Provider(
-            issuer=self._expected.issuer,
+            issuer=self._policy.issuer,
             jwks_uri=self._urls.get("jwks_url", ""),
             introspection_endpoint=self._urls.get("introspection_url", ""),
         )
         client = Registration(*self._client) if self._client else None
         issuer = Issuer(known, self._urls.get("metadata_url", known.issuer), client)
         algorithms = () if known.introspection_endpoint and not known.jwks_uri else self._algorithms
-        return TokenCheck(issuer, self._expected, algorithms, introspects=bool(client))
+        return TokenCheck(issuer, self._policy, algorithms, introspects=bool(client))
 
     def _given(self, name: str, value: object) -> str:
         if isinstance(value, str) and value.strip():
@@ -139,12 +138,12 @@ class OIDC(_AccessTokens):
             issuer, audience, scopes, algorithms, tenant_claim, claims, client_id, client_secret
         )
 
-    def ways(self) -> list[list[Demand]]:
+    def ways(self) -> list[list[RequiredCredential]]:
         oidc = card.OpenIdConnectSecurityScheme(
-            description=self._description, open_id_connect_url=self._expected.issuer + _DISCOVERY
+            description=self._description, open_id_connect_url=self._policy.issuer + _DISCOVERY
         )
         scheme = card.SecurityScheme(open_id_connect_security_scheme=oidc)
-        return [[Demand("oidc", scheme, self._scopes, "Bearer")]]
+        return [[RequiredCredential("oidc", scheme, self._scopes, "Bearer")]]
 
 
 class OAuth2(_AccessTokens):
@@ -189,7 +188,7 @@ class OAuth2(_AccessTokens):
                 "`device_authorization_url`, or leave `client_credentials` on."
             )
 
-    def ways(self) -> list[list[Demand]]:
+    def ways(self) -> list[list[RequiredCredential]]:
         """One for each flow, since in 1.0 a scheme has only one."""
         token_url, scopes = self._urls["token_url"], dict.fromkeys(self._scopes, "")
         flows = {}
@@ -208,11 +207,11 @@ class OAuth2(_AccessTokens):
             flows["deviceCode"] = card.OAuthFlows(device_code=device)
         return [[self._demand(name, flow)] for name, flow in flows.items()]
 
-    def _demand(self, name: str, flows: card.OAuthFlows) -> Demand:
+    def _demand(self, name: str, flows: card.OAuthFlows) -> RequiredCredential:
         oauth2 = card.OAuth2SecurityScheme(
             description=self._description,
             flows=flows,
             oauth2_metadata_url=self._urls.get("metadata_url", ""),
         )
         scheme = card.SecurityScheme(oauth2_security_scheme=oauth2)
-        return Demand(name, scheme, self._scopes, "Bearer")
+        return RequiredCredential(name, scheme, self._scopes, "Bearer")

@@ -1,16 +1,18 @@
-"""The scheme in which a caller is known by its TLS certificate."""
+"""Mutual TLS: a caller is known by its certificate, verified here or by a trusted proxy."""
 
+import base64
 import logging
+import re
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from functools import lru_cache
+from ipaddress import ip_address, ip_network
 from typing import TYPE_CHECKING
+from urllib.parse import unquote
 
 from depute.auth.caller import Caller
-from depute.auth.combining import Demand, Scheme, unauthenticated
 from depute.auth.lookup import Found, by_function, in_table
-from depute.auth.proxied_certificate import forwarded, is_trusted
-from depute.auth.scheme import Auth, Presented
+from depute.auth.scheme import Auth, Presented, RequiredCredential, Scheme, unauthenticated
 from depute.protocol.card import MutualTlsSecurityScheme, SecurityScheme
 from depute.protocol.errors import SetupError, UnauthenticatedError, quoted
 from depute.settings import Settings
@@ -18,7 +20,12 @@ from depute.settings import Settings
 if TYPE_CHECKING:
     from cryptography.x509 import Certificate
 
+
 log = logging.getLogger("depute")
+
+_ENVOY_PAIR = re.compile(r'(\w+)=("(?:[^"\\]|\\.)*+"|[^";,]*+)(?:;|$)')
+_ENVOY_ELEMENT = re.compile(f"(?:{_ENVOY_PAIR.pattern})++")
+_PEM = re.compile(r"-----BEGIN CERTIFICATE-----([^-]+)-----END CERTIFICATE-----\s*")
 
 
 class MutualTLS(Scheme):
@@ -46,8 +53,14 @@ class MutualTLS(Scheme):
         elif callers is not None:
             self._function = by_function("MutualTLS", callers)
 
-    def ways(self) -> list[list[Demand]]:
-        return [[Demand("mtls", SecurityScheme(mtls_security_scheme=MutualTlsSecurityScheme()))]]
+    def ways(self) -> list[list[RequiredCredential]]:
+        return [
+            [
+                RequiredCredential(
+                    "mtls", SecurityScheme(mtls_security_scheme=MutualTlsSecurityScheme())
+                )
+            ]
+        ]
 
     def check(self, settings: Settings) -> None:
         if bool(settings.trusted_proxy) != bool(settings.client_cert_header):
@@ -64,7 +77,7 @@ class MutualTLS(Scheme):
 
     async def authenticate(self, presented: Presented) -> Caller:
         try:
-            if not (der := _shown(presented)):
+            if not (der := _client_certificate(presented)):
                 raise _refused("There is no client certificate.")
             certificate, names, issuer = _read(der)
         except ValueError:
@@ -98,11 +111,11 @@ def warn_of_certificate_gaps(agent: str, auth: Auth | None, settings: Settings) 
         log.warning("With --tls-client-ca, callers of %s without a certificate need HTTP", agent)
 
 
-def _shown(presented: Presented) -> bytes | None:
+def _client_certificate(presented: Presented) -> bytes | None:
     settings = presented.settings
-    if settings.client_cert_header and is_trusted(presented.peer, settings.trusted_proxy):
+    if settings.client_cert_header and _is_trusted_proxy(presented.peer, settings.trusted_proxy):
         # Never the proxy's own certificate, or all who come through it without one would be it.
-        return forwarded(presented.header(settings.client_cert_header.lower()))
+        return _forwarded_certificate(presented.header(settings.client_cert_header.lower()))
     return presented.certificate()
 
 
@@ -133,3 +146,27 @@ def _read(der: bytes) -> tuple["Certificate", tuple[str, ...], str]:
 def _refused(message: str) -> UnauthenticatedError:
     # No challenge is registered for certificates, but a 401 must have one (RFC 9110, 15.5.2).
     return unauthenticated(message, 'MutualTLS realm="a2a"')
+
+
+@lru_cache(maxsize=256)
+def _is_trusted_proxy(peer: str | None, proxies: tuple[str, ...]) -> bool:
+    try:
+        address = ip_address(peer or "")
+    except ValueError:
+        return False
+    address = getattr(address, "ipv4_mapped", None) or address
+    return any(address in ip_network(each) for each in proxies)
+
+
+def _forwarded_certificate(value: str) -> bytes:
+    """The DER in a header, which is empty if it is. Raises `ValueError`.
+
+    A header with several certificates is refused, since the caller may have written one of them.
+    """
+    if re.match(r"(By|Hash|Cert)=", value):
+        pairs = _ENVOY_PAIR.findall(value) if _ENVOY_ELEMENT.fullmatch(value) else []
+        (value,) = (text.strip('"') for name, text in pairs if name == "Cert")
+    value = unquote(value)
+    # nginx and AWS send escaped PEM, RFC 9440 base64 between colons, and Caddy base64 alone.
+    encoded = pem[1] if (pem := _PEM.fullmatch(value)) else value.strip(":")
+    return base64.b64decode("".join(encoded.split()), validate=True)

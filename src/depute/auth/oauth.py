@@ -1,18 +1,20 @@
 """OAuth's flows, as a provider's client, on a session that the caller owns. Import it late."""
 
 import asyncio
+import base64
 import hmac
 import re
 import secrets
 import time
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, TypeVar
+from urllib.parse import quote_plus
 
 import aiohttp
 import msgspec
 from msgspec import Struct
+from yarl import URL
 
-from depute.auth.oauth_http import Refusal, exchange, is_transient, post, read, refused, secure
 from depute.auth.oauth_records import (
     Authorization,
     DeviceGrant,
@@ -21,11 +23,18 @@ from depute.auth.oauth_records import (
     Registration,
     Tokens,
 )
+from depute.net.guard import OutboundError, is_secure
 from depute.net.outbound import shown
+from depute.net.replies import body_within
 from depute.protocol.errors import needs_extra, quoted
 
 _MAX_SECONDS = 10 * 365 * 86400
 _DEVICE_GRANT = "urn:ietf:params:oauth:grant-type:device_code"
+
+T = TypeVar("T")
+
+_TIMEOUT = aiohttp.ClientTimeout(total=30, connect=10)
+_MAX_BYTES = 2**20
 
 
 class _Granted(Struct):
@@ -53,16 +62,16 @@ async def discover(session: aiohttp.ClientSession, address: str) -> Provider:
         ]
     passing = None
     for candidate in candidates:
-        status, body = await exchange(session, "GET", candidate)
+        status, body = await _request(session, "GET", candidate)
         if status == 200:
-            provider = read(body, Provider, candidate)
+            provider = _decode(body, Provider, candidate)
             # RFC 8414, 3.3. The path is let be, since multi-tenant providers vary it.
             if not provider.issuer or secure(provider.issuer).origin() != issuer.origin():
                 raise OAuthError(
                     f"{shown(str(candidate))} speaks for another issuer, {quoted(provider.issuer)}"
                 )
             return provider
-        if is_transient(status):
+        if _is_transient(status):
             passing = OAuthError(f"{shown(str(candidate))} answered HTTP {status}")
     raise passing or OAuthError(
         f"{shown(address)} has no OAuth metadata (HTTP {status})", "no_metadata"
@@ -107,7 +116,9 @@ def code_in(query: Mapping[str, str], state: str, provider: Provider) -> str:
     if provider.issuer and query.get("iss", assumed) != provider.issuer:
         raise OAuthError("The redirect comes from another issuer, or names none", "wrong_issuer")
     if "error" in query or not query.get("code"):
-        raise refused(Refusal(query.get("error", "no_code"), query.get("error_description")), ())
+        raise _refused(
+            _ErrorResponse(query.get("error", "no_code"), query.get("error_description")), ()
+        )
     return query["code"]
 
 
@@ -152,7 +163,7 @@ async def revoke(
 ) -> None:
     """RFC 7009. Revoking a refresh token ends its access tokens too."""
     form = {"token": tokens.refresh_token or tokens.access_token}
-    await post(session, provider.revocation_endpoint, provider, client, form)
+    await _post(session, provider.revocation_endpoint, provider, client, form)
 
 
 async def introspect(
@@ -161,16 +172,16 @@ async def introspect(
     """RFC 7662."""
     address = provider.introspection_endpoint
     form = {"token": token, "token_type_hint": "access_token"}
-    return read(await post(session, address, provider, client, form), dict[str, Any], address)
+    return _decode(await _post(session, address, provider, client, form), dict[str, Any], address)
 
 
 async def published_keys(
     session: aiohttp.ClientSession, provider: Provider
 ) -> list[dict[str, Any]]:
-    status, body = await exchange(session, "GET", secure(provider.jwks_uri))
+    status, body = await _request(session, "GET", secure(provider.jwks_uri))
     if status != 200:
         raise OAuthError(f"{shown(provider.jwks_uri)} answered HTTP {status}")
-    return read(body, _KeySet, provider.jwks_uri).keys
+    return _decode(body, _KeySet, provider.jwks_uri).keys
 
 
 async def begin_device(
@@ -182,7 +193,7 @@ async def begin_device(
 ) -> DeviceGrant:
     address = provider.device_authorization_endpoint
     form = {**(params or {}), "scope": " ".join(scopes)}
-    return read(await post(session, address, provider, client, form), DeviceGrant, address)
+    return _decode(await _post(session, address, provider, client, form), DeviceGrant, address)
 
 
 async def finish_device(
@@ -210,11 +221,112 @@ async def _grant(
     form: dict[str, str],
 ) -> Tokens:
     now, address = time.time(), provider.token_endpoint
-    body = await post(session, address, provider, client, form | {"grant_type": grant_type})
-    granted = read(body, _Granted, address)
+    body = await _post(session, address, provider, client, form | {"grant_type": grant_type})
+    granted = _decode(body, _Granted, address)
     if granted.token_type.lower() != "bearer" or not re.fullmatch(r"[!-~]+", granted.access_token):
         raise OAuthError(f"{shown(address)} gave something that is not a bearer token")
     scope = " ".join(granted.scope) if isinstance(granted.scope, list) else granted.scope
     life = granted.expires_in or 0
     expires_at = now + min(life, _MAX_SECONDS) if life > 0 else None
     return Tokens(granted.access_token, granted.refresh_token, now, expires_at, scope)
+
+
+class _ErrorResponse(Struct):
+    error: str
+    error_description: str | None = None
+
+
+def secure(address: str) -> URL:
+    """One of a provider's addresses, which must be https, or http on this machine."""
+    try:
+        url = URL(address)
+        if is_secure(url.scheme, url.host):
+            return url
+    except ValueError:
+        pass
+    raise OAuthError(f"OAuth needs an https address, and {shown(address)} is not one")
+
+
+async def _post(
+    session: aiohttp.ClientSession,
+    address: str,
+    provider: Provider,
+    client: Registration,
+    form: dict[str, str],
+) -> bytes:
+    form, headers = {name: value for name, value in form.items() if value}, {}
+    methods = provider.token_endpoint_auth_methods_supported
+    if not client.client_secret:
+        form["client_id"] = client.client_id
+    elif "client_secret_post" in methods and "client_secret_basic" not in methods:
+        form |= {"client_id": client.client_id, "client_secret": client.client_secret}
+    else:
+        # RFC 6749, 2.3.1.
+        pair = f"{quote_plus(client.client_id)}:{quote_plus(client.client_secret)}"
+        headers["authorization"] = f"Basic {base64.b64encode(pair.encode()).decode()}"
+    status, body = await _request(session, "POST", secure(address), form, headers)
+    try:
+        # GitHub refuses with 200, so the status does not tell.
+        refusal = msgspec.json.decode(body, type=_ErrorResponse)
+    except (ValueError, msgspec.DecodeError, RecursionError):
+        if status == 200:
+            return body
+        raise OAuthError(f"{shown(address)} answered HTTP {status}") from None
+    if _is_transient(status):
+        raise OAuthError(f"{shown(address)} answered HTTP {status}")
+    sent = [form.get(name) for name in ("code", "refresh_token", "device_code", "token")]
+    raise _refused(refusal, [client.client_secret, *sent])
+
+
+def _is_transient(status: int) -> bool:
+    """Whether a status speaks of the provider's state, and not of what was asked."""
+    return status in (408, 429) or (status >= 500 and status != 501)
+
+
+def _refused(refusal: _ErrorResponse, sent: Iterable[str | None]) -> OAuthError:
+    reason = ": ".join(filter(None, (refusal.error, refusal.error_description)))
+    # Some providers quote what they did not like.
+    for secret in filter(None, sent):
+        reason = reason.replace(secret, "[redacted]")
+    return OAuthError(
+        f"The OAuth provider refused: {quoted(reason, 300)}", refusal.error or "error"
+    )
+
+
+async def _request(
+    session: aiohttp.ClientSession,
+    verb: str,
+    url: URL,
+    form: dict[str, str] | None = None,
+    headers: Mapping[str, str] | None = None,
+) -> tuple[int, bytes]:
+    """A redirect is not followed, since it would carry the form to an address that nobody chose."""
+    try:
+        async with session.request(
+            verb,
+            url.with_user(None),
+            data=form,
+            headers={"accept": "application/json", **(headers or {})},
+            allow_redirects=False,
+            timeout=_TIMEOUT,
+        ) as response:
+            if (body := await body_within(response, _MAX_BYTES)) is None:
+                raise OAuthError(f"The reply of {shown(str(url))} is too large")
+            return response.status, body
+    except OutboundError as error:
+        cause = str(error)
+    except aiohttp.ClientSSLError:
+        cause = "its certificate or TLS set-up was not accepted"
+    except TimeoutError:
+        cause = "it took too long"
+    except (aiohttp.ClientError, ValueError) as error:
+        cause = f"the connection failed ({type(error).__name__})"
+    raise OAuthError(f"Cannot reach the OAuth provider at {shown(str(url))}: {cause}")
+
+
+def _decode(body: bytes, kind: type[T], where: Any) -> T:
+    try:
+        # Not strictly, because some providers write numbers as text.
+        return msgspec.json.decode(body, type=kind, strict=False)
+    except (ValueError, msgspec.DecodeError, RecursionError) as error:
+        raise OAuthError(f"The reply of {shown(str(where))} is not OAuth's: {error}") from None

@@ -28,7 +28,7 @@ class OAuthApp:
     params: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        from depute.auth.oauth_http import secure
+        from depute.auth.oauth import secure
         from depute.auth.oauth_records import OAuthError
 
         # Now, and not when a task has come to need it.

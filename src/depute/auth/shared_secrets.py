@@ -5,9 +5,8 @@ import re
 from collections.abc import Awaitable, Callable, Mapping
 
 from depute.auth.caller import Caller
-from depute.auth.combining import Demand, Scheme, unauthenticated
 from depute.auth.lookup import Found, Lookup, by_function, in_table
-from depute.auth.scheme import Presented
+from depute.auth.scheme import Presented, RequiredCredential, Scheme, unauthenticated
 from depute.protocol.card import APIKeySecurityScheme, HTTPAuthSecurityScheme, SecurityScheme
 from depute.protocol.errors import (
     PermissionDeniedError,
@@ -28,7 +27,7 @@ class Bearer(Scheme):
     def __init__(self, callers: _Callers, /) -> None:
         self._lookup = _by_secret("Bearer", callers)
 
-    def ways(self) -> list[list[Demand]]:
+    def ways(self) -> list[list[RequiredCredential]]:
         return _http("Bearer")
 
     async def authenticate(self, presented: Presented) -> Caller:
@@ -64,9 +63,9 @@ class ApiKey(Scheme):
         # No challenge is registered for keys, but a 401 must have one (RFC 9110, 15.5.2).
         self._challenge = f'ApiKey realm="a2a", in="{self._location}", name="{self._name}"'
 
-    def ways(self) -> list[list[Demand]]:
+    def ways(self) -> list[list[RequiredCredential]]:
         scheme = APIKeySecurityScheme(location=self._location, name=self._name)
-        return [[Demand("apiKey", SecurityScheme(api_key_security_scheme=scheme))]]
+        return [[RequiredCredential("apiKey", SecurityScheme(api_key_security_scheme=scheme))]]
 
     async def authenticate(self, presented: Presented) -> Caller:
         key = self._key(presented).strip()
@@ -109,7 +108,7 @@ class Basic(Scheme):
         ]
         self._lookup = in_table("Basic", entries)
 
-    def ways(self) -> list[list[Demand]]:
+    def ways(self) -> list[list[RequiredCredential]]:
         return _http("Basic")
 
     async def authenticate(self, presented: Presented) -> Caller:
@@ -141,9 +140,9 @@ def _authorization(presented: Presented, word: str) -> str:
     return credential.strip() if given.lower() == word else ""
 
 
-def _http(word: str) -> list[list[Demand]]:
+def _http(word: str) -> list[list[RequiredCredential]]:
     scheme = SecurityScheme(http_auth_security_scheme=HTTPAuthSecurityScheme(scheme=word.lower()))
-    return [[Demand(word.lower(), scheme, authorization=word)]]
+    return [[RequiredCredential(word.lower(), scheme, authorization=word)]]
 
 
 def _by_secret(scheme: str, callers: _Callers) -> Lookup:

@@ -3,10 +3,9 @@
 from collections.abc import Mapping
 
 from depute.auth.acting import Acting
-from depute.auth.addressee import readings
 from depute.auth.caller import Caller
-from depute.auth.combining import Demand, Scheme, unauthenticated
-from depute.auth.scheme import Presented
+from depute.auth.request_target import readings
+from depute.auth.scheme import Presented, RequiredCredential, Scheme, unauthenticated
 from depute.protocol.card import APIKeySecurityScheme, HTTPAuthSecurityScheme, SecurityScheme
 from depute.protocol.errors import InternalError, SetupError
 from depute.protocol.extensions import SIGNED_REQUESTS
@@ -51,14 +50,16 @@ class Signed(Scheme):
     def policies(self) -> list[Trust]:
         return [self._trust] if self._trust else []
 
-    def ways(self) -> list[list[Demand]]:
+    def ways(self) -> list[list[RequiredCredential]]:
         scheme = HTTPAuthSecurityScheme(scheme="Signature", description=_DESCRIPTION)
-        ways = [[Demand("signature", SecurityScheme(http_auth_security_scheme=scheme))]]
+        ways = [[RequiredCredential("signature", SecurityScheme(http_auth_security_scheme=scheme))]]
         if self._takes_agent_signature:
             header = APIKeySecurityScheme(
                 location="header", name="Agent-Signature", description="x-agent-trust, with ES256"
             )
-            ways.append([Demand("agentTrust", SecurityScheme(api_key_security_scheme=header))])
+            ways.append(
+                [RequiredCredential("agentTrust", SecurityScheme(api_key_security_scheme=header))]
+            )
         return ways
 
     async def close(self) -> None:

@@ -12,7 +12,7 @@ from depute.auth.issuer import Issuer, unavailable
 from depute.auth.issuer_keys import Keys
 from depute.auth.lookup import fingerprint
 from depute.auth.shared_secrets import invalid_token
-from depute.auth.token_claims import Expected
+from depute.auth.token_claims import TokenPolicy
 
 _MAX_REMEMBERED = 10_000
 # How long a revoked opaque token may still be believed.
@@ -20,7 +20,7 @@ _INTROSPECTED_SECONDS = 30.0
 _MAX_INTROSPECTIONS = 100
 
 
-class _Good(NamedTuple):
+class _ValidToken(NamedTuple):
     caller: Caller
     until: float
     # The key that signed it, if it was not introspected.
@@ -31,24 +31,29 @@ class TokenCheck:
     """Without `algorithms`, even a JWT is introspected."""
 
     def __init__(
-        self, issuer: Issuer, expected: Expected, algorithms: Collection[str], *, introspects: bool
+        self,
+        issuer: Issuer,
+        policy: TokenPolicy,
+        algorithms: Collection[str],
+        *,
+        introspects: bool,
     ) -> None:
-        self._issuer, self._expected = issuer, expected
+        self._issuer, self._policy = issuer, policy
         self._keys = Keys(issuer, algorithms)
         self._verifies, self._introspects = bool(algorithms), introspects
-        self._good: OrderedDict[bytes, _Good] = OrderedDict()
+        self._valid: OrderedDict[bytes, _ValidToken] = OrderedDict()
         self._asking: dict[bytes, asyncio.Task[dict[str, Any] | None]] = {}
 
     async def caller(self, token: str) -> Caller:
         name = fingerprint(token)
-        if good := self._good.get(name):
-            if time.time() < good.until and (not good.key or await self._keys.holds(good.key)):
-                return good.caller
-            self._good.pop(name, None)
-        self._good[name] = good = await self._check(token, name)
-        if len(self._good) > _MAX_REMEMBERED:
-            self._good.popitem(last=False)
-        return good.caller
+        if valid := self._valid.get(name):
+            if time.time() < valid.until and (not valid.key or await self._keys.holds(valid.key)):
+                return valid.caller
+            self._valid.pop(name, None)
+        self._valid[name] = valid = await self._check(token, name)
+        if len(self._valid) > _MAX_REMEMBERED:
+            self._valid.popitem(last=False)
+        return valid.caller
 
     async def close(self) -> None:
         asking = list(self._asking.values())
@@ -58,21 +63,21 @@ class TokenCheck:
         await self._keys.close()
         await self._issuer.close()
 
-    async def _check(self, token: str, name: bytes) -> _Good:
+    async def _check(self, token: str, name: bytes) -> _ValidToken:
         if jwt := self._keys.read(token):
             signed, claims = jwt
             # First, so that another issuer's token causes no fetch and is not shown to this one.
-            self._expected.check_issuer(claims.get("iss"))
+            self._policy.check_issuer(claims.get("iss"))
             # RFC 8725, 3.11: such as a logout token.
             kind = str(signed.headers().get("typ")).lower().removeprefix("application/")
             if kind.endswith("+jwt") and kind != "at+jwt":
                 raise invalid_token("it is not an access token")
             if self._verifies:
                 key = await self._keys.verify(signed)
-                caller, until = self._expected.caller(claims)
+                caller, until = self._policy.caller(claims)
                 if until == math.inf:
                     raise invalid_token("it has no expiry (exp)")
-                return _Good(caller, until, key)
+                return _ValidToken(caller, until, key)
         if not self._introspects:
             raise invalid_token("it is not a signed JWT")
         claims = await self._introspect(token, name)
@@ -80,8 +85,8 @@ class TokenCheck:
             raise invalid_token("its issuer says that it is not active")
         if any("refresh" in str(claims.get(each)).lower() for each in ("token_type", "token_use")):
             raise invalid_token("it is not an access token")
-        caller, until = self._expected.caller(claims)
-        return _Good(caller, min(until, time.time() + _INTROSPECTED_SECONDS), None)
+        caller, until = self._policy.caller(claims)
+        return _ValidToken(caller, min(until, time.time() + _INTROSPECTED_SECONDS), None)
 
     async def _introspect(self, token: str, name: bytes) -> dict[str, Any]:
         """Requests that bring the same token share one question."""

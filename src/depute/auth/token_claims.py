@@ -29,7 +29,7 @@ class _Claims(Struct):
     cnf: Any = None
 
 
-class Expected(NamedTuple):
+class TokenPolicy(NamedTuple):
     """What the agent asks of a token, and what it keeps of it."""
 
     issuer: str

@@ -10,7 +10,7 @@ from depute.cli.groups import LazyGroup
 from depute.cli.page import Page
 from depute.cli.stored import opened, serve_flags
 from depute.protocol.errors import SetupError, quoted
-from depute.push.attempts import attempts_of
+from depute.push.sender import attempts_of
 from depute.settings import Settings
 from depute.store.encryption.webhooks import pages
 from depute.store.webhooks import Webhook, Webhooks

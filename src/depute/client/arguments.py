@@ -7,9 +7,9 @@ from typing import Any, TypedDict, Unpack, get_args
 from msgspec.structs import replace
 from yarl import URL
 
-from depute.client.discovery import Found
+from depute.client.discovery import LoadedCard
 from depute.client.interfaces import SPOKEN, address
-from depute.client.reach import web_address
+from depute.client.origins import web_address
 from depute.protocol import requests as r
 from depute.protocol.card_reader import binding_named
 from depute.protocol.errors import SetupError
@@ -90,7 +90,7 @@ def several(given: str | Iterable[str]) -> list[str]:
     return [given] if isinstance(given, str) else list(given)
 
 
-def addresses_in(source: URL | Found) -> list[URL]:
+def addresses_in(source: URL | LoadedCard) -> list[URL]:
     """What the user has named: the address, or every one in a card that they have handed over."""
     if isinstance(source, URL):
         return [source]

@@ -22,14 +22,14 @@ from depute.client.arguments import (
     trusted_origin,
     version_of,
 )
-from depute.client.connection import Choices, Connection
-from depute.client.credentials import Credentials, Given
-from depute.client.discovery import Found, Source, locate
-from depute.client.following import Following, result_of
+from depute.client.connection import Connection, ConnectionOptions
+from depute.client.credentials import AuthOption, Credentials
+from depute.client.discovery import LoadedCard, Source, locate
+from depute.client.following import TaskFollower, result_of
 from depute.client.listing import Listing
 from depute.client.match import Match
+from depute.client.origins import OriginPolicy
 from depute.client.questions import SeenQuestions
-from depute.client.reach import Reach
 from depute.net.file import File
 from depute.net.outbound import Outbound
 from depute.protocol import requests as r
@@ -45,7 +45,7 @@ from depute.protocol.structured_input import Question, answering, answers_in
 from depute.protocol.values import to_json
 
 if TYPE_CHECKING:
-    from depute.client.vetting import Vetting
+    from depute.client.card_verifier import CardVerifier
     from depute.trust import Identity, Signer, Trust
 
 T = TypeVar("T")
@@ -64,7 +64,7 @@ class Client:
         binding: str | Iterable[str] | None = None,
         protocol_version: str | None = None,
         timeout: Duration | None = None,
-        auth: Given = None,
+        auth: AuthOption = None,
         token: str | None = None,
         api_key: str | None = None,
         headers: Mapping[str, str] | None = None,
@@ -85,14 +85,14 @@ class Client:
         self._arguments = {name: value for name, value in locals().items() if name != "self"}
         source = locate(url)
         # Under a policy, the addresses in a card count only once they are known to be signed.
-        named = [] if trust and isinstance(source, Found) else addresses_in(source)
+        named = [] if trust and isinstance(source, LoadedCard) else addresses_in(source)
         self._skill = None
         if isinstance(url, Match):  # whose addresses are a stranger's, and must pass the guard
             named, allow_outbound, self._skill = [], [*allow_outbound, *url._allowed], url.skill
-        origins = [*named, *map(trusted_origin, trusted)]
+        named = [*named, *map(trusted_origin, trusted)]
         verify = verify if isinstance(verify, bool) else os.fspath(verify)
-        reach = Reach(origins, allow_outbound, verify, max_reply)
-        choices = Choices(
+        origins = OriginPolicy(named, allow_outbound, verify, max_reply)
+        choices = ConnectionOptions(
             bindings=[binding_of(each) for each in binding],
             version=version_of(protocol_version) if protocol_version else None,
             tenant=tenant,
@@ -103,17 +103,17 @@ class Client:
             from depute.trust.authority.granting import header_for
 
             headers = {**(headers or {}), HEADER: header_for(authority, signer)}
-        credentials = Credentials(reach, auth, token, api_key, headers or {}, signer)
-        vetting = None if trust is None else _vetting(trust, reach)
-        self._connection = Connection(source, reach, credentials, choices, vetting)
+        credentials = Credentials(origins, auth, token, api_key, headers or {}, signer)
+        verifier = None if trust is None else _verifier(trust, origins)
+        self._connection = Connection(source, origins, credentials, choices, verifier)
         if sealed is not False:
-            from depute.client.sealed import Sealer
+            from depute.client.transports.sealed import Sealer
 
             if trust is None:
                 raise SetupError("`sealed` needs `trust`: the agent's key is on its signed card.")
             # A copy has the same key, and so the same tasks.
             self._connection.sealer = self._arguments["sealed"] = Sealer(sealed)
-        self._outbound = Outbound(reach.rules, max_reply)
+        self._outbound = Outbound(origins.rules, max_reply)
         self._timeout = None if timeout is None else seconds(timeout, "`timeout`")
         self._questions = SeenQuestions()
 
@@ -136,7 +136,7 @@ class Client:
         """The agent's card in 1.0's shape: the extended one if asked, or once authenticated."""
         if extended:
             return await self._in_time(self._connection.extended_card())
-        return await self._in_time(self._connection.fullest_card())
+        return await self._in_time(self._connection.best_card())
 
     async def identity(self) -> "Identity":
         """Whose the agent's card is, with the level and grade that `trust` works out."""
@@ -162,7 +162,7 @@ class Client:
         """
         deadline = self._deadline()
         request = send_request(value, wait, self._skill, **options)
-        await self._name(request, self._meant(request, options), options)
+        await self._tag_answer(request, self._question_for(request, options), options)
         result = result_of(await self._call("SendMessage", request))
         if wait and isinstance(result, Task) and result.state not in SETTLED:
             history_length = options.get("history_length")
@@ -174,12 +174,14 @@ class Client:
     def stream(self, value: Any, **options: Unpack[SendOptions]) -> AsyncGenerator[Event, None]:
         """Send as `send` does, and give the task and then its updates, or the direct reply."""
         request = send_request(value, True, self._skill, **options)
-        name = functools.partial(self._name, request, self._meant(request, options), options)
-        return self._events(Following(self._connection, request), name)
+        name = functools.partial(
+            self._tag_answer, request, self._question_for(request, options), options
+        )
+        return self._events(TaskFollower(self._connection, request), name)
 
     def subscribe(self, task_id: str | Task) -> AsyncGenerator[Event, None]:
         """A task as it stands, and then its updates as far as its end or its next question."""
-        return self._events(Following(self._connection, id_of(task_id)))
+        return self._events(TaskFollower(self._connection, id_of(task_id)))
 
     async def wait(self, task_id: str | Task) -> Task:
         """The task, once it has ended or asks something."""
@@ -268,7 +270,7 @@ class Client:
         self._questions.note(event)
         return event
 
-    def _meant(self, request: r.SendMessageRequest, options: SendOptions) -> Question | None:
+    def _question_for(self, request: r.SendMessageRequest, options: SendOptions) -> Question | None:
         """The question that a send is to name. It is settled before anything is awaited."""
         message, question_id = request.message, options.get("question_id")
         if not message.task_id:
@@ -276,9 +278,9 @@ class Client:
         if question_id is None:
             # A part that the user has tagged says for itself which question it is for.
             question_id = next((each.id for each in answers_in(message.parts) if each.id), None)
-        return self._questions.meant(options.get("task_id") or message.task_id, question_id)
+        return self._questions.question_for(options.get("task_id") or message.task_id, question_id)
 
-    async def _name(
+    async def _tag_answer(
         self, request: r.SendMessageRequest, question: Question | None, options: SendOptions
     ) -> None:
         if question is None:
@@ -288,13 +290,13 @@ class Client:
             # Only the schema says which data a text stands for.
             asking = r.GetTaskRequest(id=message.task_id, history_length=0)
             task: Task = await self._call("GetTask", asking)
-            question = self._questions.meant(task, question.id) or question
+            question = self._questions.question_for(task, question.id) or question
         message.parts = answering(question, message.parts, options.get("answered_by") or "")
 
     async def _settled(self, task_id: str, history_length: int | None) -> Task:
         request = r.GetTaskRequest(id=task_id, history_length=history_length)
         while True:
-            await Following(self._connection, task_id).until_settled()
+            await TaskFollower(self._connection, task_id).until_settled()
             task: Task = await self._connection.call("GetTask", request)
             if task.state in SETTLED:
                 return self._seen(task)
@@ -302,15 +304,15 @@ class Client:
             await asyncio.sleep(_LAG_SECONDS)
 
     async def _events(
-        self, following: Following, prepare: Callable[[], Awaitable[None]] | None = None
+        self, follower: TaskFollower, prepare: Callable[[], Awaitable[None]] | None = None
     ) -> AsyncGenerator[Event, None]:
         deadline = self._deadline()
         if prepare:
             await prepare()
-        async with contextlib.aclosing(following.batches()) as batches:
+        async with contextlib.aclosing(follower.batches()) as batches:
             while True:
                 # Only the waiting is under the time-out, never the consumer's own code.
-                batch = await self._in_time(anext(batches, None), following.task_id, deadline)
+                batch = await self._in_time(anext(batches, None), follower.task_id, deadline)
                 if batch is None:
                     return
                 for event in batch:
@@ -337,7 +339,7 @@ class Client:
             raise error from None
 
 
-def _vetting(trust: "Trust", reach: Reach) -> "Vetting":
-    from depute.client.vetting import Vetting
+def _verifier(trust: "Trust", origins: OriginPolicy) -> "CardVerifier":
+    from depute.client.card_verifier import CardVerifier
 
-    return Vetting(trust, reach)
+    return CardVerifier(trust, origins)

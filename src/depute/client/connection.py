@@ -8,14 +8,13 @@ from msgspec.structs import replace
 from yarl import URL
 
 from depute import tracing
+from depute.client.card_cache import CardCache, ExtendedCardCache
 from depute.client.credentials import Credentials
-from depute.client.discovery import Found
-from depute.client.extended import ExtendedCard
+from depute.client.discovery import LoadedCard
 from depute.client.interfaces import SPOKEN, transport_for, usable
-from depute.client.kept_card import KeptCard
-from depute.client.reach import Reach, Secrets
-from depute.client.retrying import Backoff, is_transient, log, never_left
-from depute.client.transport import Arrivals, Envelope, Transport
+from depute.client.origins import OriginPolicy, Secrets
+from depute.client.retrying import Retries, is_transient, log, was_not_sent
+from depute.client.transports.transport import Envelope, EventBatch, Transport
 from depute.protocol.card import AgentCard, AgentInterface
 from depute.protocol.errors import (
     DeputeError,
@@ -38,18 +37,18 @@ from depute.protocol.requests import (
 from depute.protocol.states import TaskState
 
 if TYPE_CHECKING:
-    from depute.client.sealed import Sealer
-    from depute.client.vetting import Vetting
+    from depute.client.card_verifier import CardVerifier
+    from depute.client.transports.sealed import Sealer
     from depute.trust import Identity
 
 T = TypeVar("T")
-_Stream = AsyncGenerator[Arrivals, None]
+_Stream = AsyncGenerator[EventBatch, None]
 
 # A read is answered at once by an agent that is well.
 _READ_SECONDS = 60.0
 
 
-class Choices(NamedTuple):
+class ConnectionOptions(NamedTuple):
     """What the user has decided about every request."""
 
     bindings: Sequence[str]
@@ -62,30 +61,30 @@ class Choices(NamedTuple):
 class Connection:
     def __init__(
         self,
-        source: URL | Found,
-        reach: Reach,
+        source: URL | LoadedCard,
+        origins: OriginPolicy,
         credentials: Credentials,
-        choices: Choices,
-        vetting: "Vetting | None" = None,
+        choices: ConnectionOptions,
+        verifier: "CardVerifier | None" = None,
     ) -> None:
-        self.reach = reach
+        self.reach = origins
         self.choices = choices
-        self.public = KeptCard(source, reach, credentials, vetting, choices.retries)
-        self._vetting = vetting
+        self.public = CardCache(source, origins, credentials, verifier, choices.retries)
+        self._vetting = verifier
         self.sealer: Sealer | None = None
         self._credentials = credentials
-        self._extended = ExtendedCard()
+        self._extended = ExtendedCardCache()
         self._has_authenticated = False
         # The interfaces of the card that they were chosen from, with the last that worked first.
-        self._chosen: tuple[Found, list[AgentInterface]] | None = None
+        self._chosen: tuple[LoadedCard, list[AgentInterface]] | None = None
         self._transports: dict[tuple[str, str, str], Transport] = {}
 
     @property
-    def found(self) -> Found | None:
+    def found(self) -> LoadedCard | None:
         """The public card as it was last read."""
         return self.public.found
 
-    async def card(self) -> Found:
+    async def card(self) -> LoadedCard:
         return await self.public.current()
 
     async def identity(self) -> "Identity":
@@ -93,12 +92,12 @@ class Connection:
             raise SetupError("An identity is worked out by a policy; give the client `trust`.")
         return await self._vetting.identity(await self.card())
 
-    async def fullest_card(self) -> AgentCard:
+    async def best_card(self) -> AgentCard:
         """The extended card once the agent has accepted the credentials, else the public one."""
         found = await self.card()
         if self._has_authenticated:
-            await self._extended.seek(found, self._fetch_extended)
-        return self._extended.instead_of(found)
+            await self._extended.fetch_if_due(found, self._fetch_extended)
+        return self._extended.or_public(found)
 
     async def extended_card(self) -> AgentCard:
         card: AgentCard = await self.call("GetExtendedAgentCard", GetExtendedAgentCardRequest())
@@ -116,7 +115,7 @@ class Connection:
         """The card that says what a request needs, and the skill that the request is for."""
         assert self.found
         found = self.found
-        card = self._extended.instead_of(found)
+        card = self._extended.or_public(found)
         if not isinstance(request, SendMessageRequest):
             return card, None
         skill = (request.message.metadata or {}).get("skillId")
@@ -126,8 +125,8 @@ class Connection:
         if may_be_hidden and all(each.id != skill for each in card.skills):
             # A person who must sign in is not to be hurried by the wait for a card.
             await self._credentials.secrets(card)
-            await self._extended.seek(found, self._fetch_extended)
-        return self._extended.instead_of(found), skill
+            await self._extended.fetch_if_due(found, self._fetch_extended)
+        return self._extended.or_public(found), skill
 
     async def interfaces(self) -> list[AgentInterface]:
         found = await self.card()
@@ -151,7 +150,7 @@ class Connection:
 
     def extension(self, uri: str) -> JsonObject | None:
         """The parameters of an extension on the card that was last read, if it is there."""
-        listed = self._extended.instead_of(self.found).capabilities.extensions if self.found else []
+        listed = self._extended.or_public(self.found).capabilities.extensions if self.found else []
         return next((each.params or {} for each in listed if each.uri == uri), None)
 
     def may_repeat(self, request: Model) -> bool:
@@ -169,24 +168,26 @@ class Connection:
 
     async def call(self, name: str, request: Model, *, repeatable: bool = True) -> Any:
         """One operation's response, with as many tries as are safe."""
-        backoff = Backoff(self.choices.retries)
+        retries = Retries(self.choices.retries)
         if self.found is None:
             await self.card()  # which has tries of its own
         while True:
             try:
                 return await self.call_once(name, request)
             except DeputeError as error:
-                is_safe = never_left(error) or (repeatable and self.may_repeat(request))
+                is_safe = was_not_sent(error) or (repeatable and self.may_repeat(request))
                 if not (is_transient(error) and is_safe):
                     raise
-                backoff.patient |= isinstance(request, SendMessageRequest) and has_work(error)
-                await backoff.pause(error)
+                retries.outlasts_outage |= isinstance(
+                    request, SendMessageRequest
+                ) and may_have_started_task(error)
+                await retries.pause(error)
 
     async def cancel(self, request: CancelTaskRequest) -> Task:
         try:
             task: Task = await self.call("CancelTask", request, repeatable=False)
         except DeputeError as error:
-            if not is_transient(error) or never_left(error):
+            if not is_transient(error) or was_not_sent(error):
                 raise
             # The first request may have been acted on, and the second then finds the task ended.
             try:
@@ -204,7 +205,7 @@ class Connection:
             wire = transport.wires[name]
             return transport.call(wire, addressed, envelope._replace(silence=silence))
 
-        response, tracer = self._on_first_reached(name, request, call), tracing.look()
+        response, tracer = self._on_first_reachable(name, request, call), tracing.look()
         return await (tracer.calling(name).call(request, response) if tracer else response)
 
     def stream_once(self, name: str, request: Model, after: str) -> _Stream:
@@ -215,19 +216,19 @@ class Connection:
     async def _stream(self, name: str, request: Model, after: str) -> _Stream:
         async def begin(
             transport: Transport, addressed: Model, envelope: Envelope
-        ) -> tuple[Arrivals, _Stream]:
+        ) -> tuple[EventBatch, _Stream]:
             if (resuming := self.extension(RESUME)) is not None:
                 envelope = _resuming(envelope, resuming, after)
             batches = transport.stream(transport.wires[name], addressed, envelope)
             return await anext(batches, []), batches
 
-        first, rest = await self._on_first_reached(name, request, begin)
+        first, rest = await self._on_first_reachable(name, request, begin)
         async with contextlib.aclosing(rest):
             yield first
             async for batch in rest:
                 yield batch
 
-    async def _on_first_reached(
+    async def _on_first_reachable(
         self,
         name: str,
         request: Model,
@@ -281,7 +282,7 @@ class Connection:
                 raise UnsupportedOperationError(f"A2A 0.3 has no {name} on this binding")
             kind = type(next(filter(is_transient, failures), failures[0]))
             raise kind("; ".join(dict.fromkeys(map(str, failures))), sent=False)
-        return await self._on_first_reached(name, request, attempt, may_renew=False)
+        return await self._on_first_reachable(name, request, attempt, may_renew=False)
 
     def _check_sealing(self, card: AgentCard) -> None:
         if self.sealer is None and requires_sealing(card):
@@ -308,7 +309,7 @@ class Connection:
 
     def forget_card(self) -> None:
         if self.public.has_address:
-            self.public.fetched, self._extended = None, ExtendedCard()
+            self.public.fetched, self._extended = None, ExtendedCardCache()
 
     def _address(
         self, interface: AgentInterface, request: Any, secrets: Secrets
@@ -335,8 +336,8 @@ class Connection:
                 "The credentials were not sent, because the card leads to another origin. "
                 "Name that origin in `trusted` if it may have them."
             )
-        elif lack := self._credentials.lack(card, skill):
-            why = f"The card asks for {lack}."
+        elif unmet := self._credentials.unmet_requirement(card, skill):
+            why = f"The card asks for {unmet}."
         else:
             return error
         return UnauthenticatedError(f"{error} ({why})", metadata=error.metadata)
@@ -352,7 +353,7 @@ def requires_sealing(card: AgentCard) -> bool:
     return any(each.required and each.uri == SEALED for each in card.capabilities.extensions)
 
 
-def has_work(error: Exception) -> bool:
+def may_have_started_task(error: Exception) -> bool:
     """Whether a failed send may have left a task behind, which is worth waiting for."""
     if isinstance(error, UnreachableError):
         return error.sent

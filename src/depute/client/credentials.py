@@ -15,9 +15,15 @@ from depute.auth.credentials import (
     WithPassword,
     WithToken,
 )
-from depute.client.plans import HEADER_NAME, Use, best_plan, fits
-from depute.client.reach import NO_SECRETS, Reach, Secrets
-from depute.client.requirements import in_words, takes_signature
+from depute.client.origins import NO_SECRETS, OriginPolicy, Secrets
+from depute.client.requirements import (
+    HEADER_NAME,
+    CredentialUse,
+    best_plan,
+    fits,
+    in_words,
+    takes_signature,
+)
 from depute.client.tokens import TokenSource
 from depute.protocol.authority import HEADER
 from depute.protocol.card import AgentCard, SecurityScheme
@@ -26,17 +32,17 @@ from depute.protocol.errors import SetupError
 if TYPE_CHECKING:
     from depute.trust.requests.signer import Signer
 
-Given = str | Credential | Sequence[str | Credential] | None
+AuthOption = str | Credential | Sequence[str | Credential] | None
 
 
-class _Acting(NamedTuple):
+class _DelegatedAuthority(NamedTuple):
     credentials: "Credentials"
     chain: str
     signer: "Signer | None"
 
 
 # Tasks share a client, and each delegation has a chain of its own.
-_acting: ContextVar[_Acting | None] = ContextVar("acting", default=None)
+_acting: ContextVar[_DelegatedAuthority | None] = ContextVar("acting", default=None)
 
 
 class Credentials:
@@ -44,8 +50,8 @@ class Credentials:
 
     def __init__(
         self,
-        reach: Reach,
-        auth: Given,
+        origins: OriginPolicy,
+        auth: AuthOption,
         token: str | None,
         api_key: str | None,
         headers: Mapping[str, str],
@@ -63,18 +69,21 @@ class Credentials:
         if token:
             self._headers["authorization"] = _bearer(_header_value("token", token))
         listed = auth if isinstance(auth, list | tuple) else [] if auth is None else [auth]
-        self._given = [_checked(each, reach) for each in listed]
+        self._given = [_checked(each, origins) for each in listed]
         certificates = [each for each in self._given if isinstance(each, WithCertificate)]
         if len(certificates) > 1:
             raise SetupError("`auth` takes one certificate, since TLS shows only one.")
         if certificates:
-            reach.present(certificates[0])
+            origins.present(certificates[0])
         self._held = [
             *([WithToken(token)] if token else []),
             *([WithKey(self._api_key)] if self._api_key else []),
             *self._given,
         ]
-        self._plans: tuple[AgentCard | None, dict[str | None, list[Use] | None]] = (None, {})
+        self._plans: tuple[AgentCard | None, dict[str | None, list[CredentialUse] | None]] = (
+            None,
+            {},
+        )
 
     def __bool__(self) -> bool:
         return bool(self._headers or self._held or self._signer_for(None))
@@ -82,13 +91,13 @@ class Credentials:
     @contextlib.contextmanager
     def acting(self, chain: str, signer: "Signer | None") -> Iterator[None]:
         """Within this, the present asyncio task's requests bring a chain, and that signature."""
-        before = _acting.set(_Acting(self, chain, signer))
+        before = _acting.set(_DelegatedAuthority(self, chain, signer))
         try:
             yield
         finally:
             _acting.reset(before)
 
-    def _acting(self) -> "_Acting | None":
+    def _acting(self) -> "_DelegatedAuthority | None":
         acting = _acting.get()
         return acting if acting and acting.credentials is self else None
 
@@ -105,7 +114,7 @@ class Credentials:
         """Whether there is more to send than goes with every request."""
         return any(not isinstance(each, WithCertificate) for each in self._given)
 
-    def standing(self, card: AgentCard | None) -> Secrets:
+    def fixed_secrets(self, card: AgentCard | None) -> Secrets:
         """What goes with every request, that for the card included."""
         signer = self._signer_for(card)
         if not (self._headers or self._api_key or signer):
@@ -122,7 +131,7 @@ class Credentials:
     async def secrets(self, card: AgentCard | None, skill: str | None = None) -> Secrets:
         """For a request to the agent of a card, or for a card that is not served without."""
         if not self._given:
-            return self.standing(card)
+            return self.fixed_secrets(card)
         secrets = Secrets({}, {})
         for credential, scheme, scopes in self._plan(card, skill) or ():
             match credential:
@@ -140,14 +149,14 @@ class Credentials:
                 case TokenSource():
                     token = await credential.token(scopes, scheme)
                     secrets.headers["authorization"] = f"Bearer {token}"
-        standing = self.standing(card)
+        fixed_secrets = self.fixed_secrets(card)
         cookies = [
-            each.headers["cookie"] for each in (standing, secrets) if "cookie" in each.headers
+            each.headers["cookie"] for each in (fixed_secrets, secrets) if "cookie" in each.headers
         ]
-        headers = secrets.headers | standing.headers
+        headers = secrets.headers | fixed_secrets.headers
         if cookies:
             headers["cookie"] = "; ".join(cookies)
-        return Secrets(headers, secrets.query | standing.query, standing.signer)
+        return Secrets(headers, secrets.query | fixed_secrets.query, fixed_secrets.signer)
 
     def refused(self, card: AgentCard | None, skill: str | None, sent: Secrets) -> bool:
         """Notes a 401, and says whether a new token might do better."""
@@ -158,15 +167,17 @@ class Credentials:
             if isinstance(use.credential, TokenSource)
         )
 
-    def lack(self, card: AgentCard, skill: str | None) -> str:
+    def unmet_requirement(self, card: AgentCard, skill: str | None) -> str:
         """What the card asks for, if nothing that was given meets it."""
         is_met = self._best(card, skill) is not None
         return "" if is_met else in_words(card, skill)
 
-    def _plan(self, card: AgentCard | None, skill: str | None) -> list[Use] | None:
+    def _plan(self, card: AgentCard | None, skill: str | None) -> list[CredentialUse] | None:
         if card is None or not card.security_schemes:
             # With nothing to go by, the first is sent in its usual place.
-            return [Use(each) for each in self._given if not isinstance(each, WithCertificate)][:1]
+            return [
+                CredentialUse(each) for each in self._given if not isinstance(each, WithCertificate)
+            ][:1]
         if self._plans[0] is not card:
             self._plans = (card, {})
         # A delegation brings a signer, with which other requirements can be met.
@@ -175,7 +186,7 @@ class Credentials:
             plans[skill] = self._best(card, skill)
         return self._plan(card, None) if plans[skill] is None and skill else plans[skill]
 
-    def _best(self, card: AgentCard, skill: str | None) -> list[Use] | None:
+    def _best(self, card: AgentCard, skill: str | None) -> list[CredentialUse] | None:
         signs = self._signer is not None or self._acting() is not None
         return best_plan(card, skill, self._held, signs=signs)
 
@@ -192,7 +203,7 @@ def _put_key(secrets: Secrets, given: WithKey, scheme: SecurityScheme | None) ->
         secrets.headers[name.lower()] = given.key
 
 
-def _checked(given: object, reach: Reach) -> str | Credential:
+def _checked(given: object, origins: OriginPolicy) -> str | Credential:
     match given:
         case str():
             return _secret("`auth`", given)
@@ -205,7 +216,7 @@ def _checked(given: object, reach: Reach) -> str | Credential:
         case WithPassword() if ":" in given.user:
             raise SetupError("HTTP Basic allows no colon in a user's name.")
         case OAuthCredential():
-            return TokenSource(given, reach.rules, reach.verify)
+            return TokenSource(given, origins.rules, origins.verify)
         case Credential():
             return given
     raise SetupError(

@@ -11,9 +11,9 @@ from typing import Any
 
 from yarl import URL
 
+from depute.client.error_replies import http_error, http_time
 from depute.client.match import Match
-from depute.client.reach import Reach, Secrets, web_address
-from depute.client.refusals import http_error, http_time
+from depute.client.origins import OriginPolicy, Secrets, web_address
 from depute.net.outbound import shown
 from depute.protocol import protojson
 from depute.protocol.card import AgentCard
@@ -34,12 +34,12 @@ Source = str | os.PathLike[str] | AgentCard | Mapping[str, Any] | Match
 _WELL_KNOWN = (".well-known/agent-card.json", ".well-known/agent.json")
 # For a card that comes without caching headers (specification 8.6.2).
 _DEFAULT_SECONDS = 300.0
-_SILENCE_SECONDS = 30.0
-_TURNED_AWAY = (UnauthenticatedError, PermissionDeniedError)
+_READ_TIMEOUT_SECONDS = 30.0
+_AUTH_ERRORS = (UnauthenticatedError, PermissionDeniedError)
 
 
 @dataclass
-class Found:
+class LoadedCard:
     """A card, the document that it was read from, and where that came from, if from the web."""
 
     card: AgentCard
@@ -56,7 +56,7 @@ class _NoFile(CardNotFoundError, SetupError):
     """A file is named by the program itself, so its absence is also a mistake in that."""
 
 
-def locate(source: Source) -> URL | Found:
+def locate(source: Source) -> URL | LoadedCard:
     """The address to look for the card at or, given a card or its file, the card."""
     if isinstance(source, Match):
         return _locate_listed(source)
@@ -72,14 +72,14 @@ def locate(source: Source) -> URL | Found:
             return web_address(str(source))
         except ValueError:
             raise SetupError("An agent is an http(s) address, a card, or a card's file.") from None
-    return Found(*read_card(document), document)
+    return LoadedCard(*read_card(document), document)
 
 
-def _locate_listed(match: Match) -> URL | Found:
+def _locate_listed(match: Match) -> URL | LoadedCard:
     """A stranger wrote this address, so it is never taken for a file."""
     if match.url is None:
         document = protojson.encode(match.card)
-        return Found(*read_card(document), document, is_listed=True)
+        return LoadedCard(*read_card(document), document, is_listed=True)
     try:
         return web_address(match.url)
     except ValueError:
@@ -95,16 +95,16 @@ def _path_of(source: str | os.PathLike[str]) -> Path | None:
     return Path(source).expanduser() if is_path and "://" not in source else None
 
 
-async def discover(reach: Reach, url: URL, secrets: Secrets) -> Found:
+async def discover(origins: OriginPolicy, url: URL, secrets: Secrets) -> LoadedCard:
     """The card at an origin, at an endpoint, or at its own address."""
     misses: dict[URL, Exception] = {}
     for candidate in candidates(url):
         try:
-            found = await fetch(reach, candidate, secrets)
+            found = await fetch(origins, candidate, secrets)
             # Turned away at the address itself, the origin's card will do only if it lists that.
-            if not isinstance(misses.get(url), _TURNED_AWAY) or _lists(found.card, url):
+            if not isinstance(misses.get(url), _AUTH_ERRORS) or _lists(found.card, url):
                 return found
-        except (InvalidCardError, *_TURNED_AWAY) as miss:
+        except (InvalidCardError, *_AUTH_ERRORS) as miss:
             misses[candidate] = miss
         except InternalError as miss:
             # Many endpoints fail on a GET, so the other places are still tried.
@@ -132,18 +132,22 @@ def _lists(card: AgentCard, url: URL) -> bool:
     return any(each.url.rstrip("/").endswith(path) for each in card.supported_interfaces)
 
 
-async def fetch(reach: Reach, url: URL, secrets: Secrets, known: Found | None = None) -> Found:
+async def fetch(
+    origins: OriginPolicy, url: URL, secrets: Secrets, known: LoadedCard | None = None
+) -> LoadedCard:
     """The card at an address. If it is still the `known` one, that is given back, fresh again."""
     # Specification 3.6.1. Without a version, an agent of the JS SDK may give its 0.3 card.
     headers = {"accept": "application/json", "a2a-version": VERSIONS[0]}
     headers |= known.validators if known else {}
-    async with reach.request("GET", url, headers, secrets, silence=_SILENCE_SECONDS) as response:
-        document = await reach.read(response)
+    async with origins.request(
+        "GET", url, headers, secrets, silence=_READ_TIMEOUT_SECONDS
+    ) as response:
+        document = await origins.read(response)
     if known and response.status == 304:
         found = known
     elif response.status != 200:
         error = http_error(response, document)
-        if isinstance(error, (*_TURNED_AWAY, UnavailableError)):
+        if isinstance(error, (*_AUTH_ERRORS, UnavailableError)):
             raise error
         if response.status >= 500 and response.status != 501:
             raise InternalError(f"the server failed with HTTP {response.status}")
@@ -151,7 +155,7 @@ async def fetch(reach: Reach, url: URL, secrets: Secrets, known: Found | None = 
     elif document.lstrip()[:1] == b"<":
         raise CardNotFoundError("is an HTML page")
     else:
-        found = Found(*read_card(document), document, url)
+        found = LoadedCard(*read_card(document), document, url)
     for theirs, ours in (("ETag", "if-none-match"), ("Last-Modified", "if-modified-since")):
         if theirs in response.headers:
             found.validators[ours] = response.headers[theirs]

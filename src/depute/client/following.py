@@ -1,16 +1,16 @@
-"""Follows a task to its end or its next question, through cut streams or by polling."""
+"""Follows a task to its end or its next question, through dropped streams or by polling."""
 
 import asyncio
 import contextlib
+from collections import deque
 from collections.abc import AsyncGenerator
 
 from msgspec.structs import replace
 
-from depute.client.connection import Connection, has_work
+from depute.client.connection import Connection, may_have_started_task
 from depute.client.interfaces import SPOKEN
-from depute.client.retrying import Backoff, is_transient, log, never_left
-from depute.client.shown import Shown
-from depute.client.transport import Arrivals
+from depute.client.retrying import Retries, is_transient, log, was_not_sent
+from depute.client.transports.transport import EventBatch
 from depute.protocol import requests as r
 from depute.protocol.errors import (
     A2AError,
@@ -20,16 +20,20 @@ from depute.protocol.errors import (
     UnreachableError,
     quoted,
 )
-from depute.protocol.extensions import RESUME
+from depute.protocol.extensions import RECEIPTS, RESUME
 from depute.protocol.model import (
+    Artifact,
     Event,
     Message,
     Model,
+    Part,
     Task,
     TaskArtifactUpdateEvent,
     TaskStatus,
     TaskStatusUpdateEvent,
+    has_separate_texts,
 )
+from depute.protocol.snapshot import Snapshot
 from depute.protocol.states import SETTLED, TaskState
 
 Batches = AsyncGenerator[list[Event], None]
@@ -37,7 +41,7 @@ Batches = AsyncGenerator[list[Event], None]
 _FIRST_POLL, _MAX_POLL = 0.05, 2.0
 
 
-class Following:
+class TaskFollower:
     """The events of one send or one subscription, each once, over as many requests as that takes.
 
     An agent that resumes is asked for what follows the last event id. With any other, a fresh
@@ -50,7 +54,7 @@ class Following:
         self.task_id = start if isinstance(start, str) else None
         self._connection = connection
         self._request = None if isinstance(start, str) else start
-        self._shown: Shown | None = None
+        self._delivered: _DeliveredTask | None = None
         self.last_id = last_id
         self._is_over = False
         self._polls = False
@@ -61,13 +65,13 @@ class Following:
     async def batches(self) -> Batches:
         connection = self._connection
         self._polls = not (await connection.card()).card.capabilities.streaming
-        backoff = Backoff(connection.choices.retries)
+        retries = Retries(connection.choices.retries)
         while not self._is_over:
             try:
                 async with contextlib.aclosing(self._next_request()) as batches:
                     async for batch in batches:
                         if batch or self._polls:
-                            backoff.succeeded()
+                            retries.succeeded()
                         yield batch
                         if self._is_over:
                             return
@@ -76,8 +80,10 @@ class Following:
                     error.task_id = self.task_id
                 if not (is_transient(error) and self._may_go_on(error)):
                     raise
-                backoff.patient |= self._shown is not None or has_work(error)
-                await backoff.pause(error)
+                retries.outlasts_outage |= self._delivered is not None or may_have_started_task(
+                    error
+                )
+                await retries.pause(error)
 
     async def until_settled(self) -> None:
         async with contextlib.aclosing(self.batches()) as batches:
@@ -87,12 +93,12 @@ class Following:
                     return
 
     def _may_go_on(self, error: DeputeError) -> bool:
-        if self._shown or self._request is None:
+        if self._delivered or self._request is None:
             return True
-        return never_left(error) or self._connection.may_repeat(self._request)
+        return was_not_sent(error) or self._connection.may_repeat(self._request)
 
     def _next_request(self) -> Batches:
-        if self._request and not self._shown:
+        if self._request and not self._delivered:
             if self._polls:
                 return self._send_plainly(self._request)
             return self._read("SendStreamingMessage", self._request)
@@ -105,13 +111,13 @@ class Following:
         yield self._take(reply)
 
     async def _poll(self) -> Batches:
-        if self._shown:
+        if self._delivered:
             await asyncio.sleep(self._poll_pause)
         batch = self._take(await self._get())
         self._poll_pause = _FIRST_POLL if batch else min(self._poll_pause * 1.5 + 0.01, _MAX_POLL)
-        assert self._shown
+        assert self._delivered
         # A subscription to a task that is waiting already is for what comes next.
-        if self._request and self._shown.status.state in SETTLED:
+        if self._request and self._delivered.status.state in SETTLED:
             self._is_over = True
         yield batch
 
@@ -123,7 +129,7 @@ class Following:
             if SPOKEN[(await self._connection.interfaces())[0].protocol_version] == "0.3":
                 self._polls = True
                 return
-            self._may_have_gaps = self._shown is not None
+            self._may_have_gaps = self._delivered is not None
         log.debug("Subscribing to task %s after event %s", quoted(self.task_id), self.last_id or 0)
         request = r.SubscribeToTaskRequest(id=self.task_id)
         try:
@@ -143,17 +149,17 @@ class Following:
         last: Event | None = None
         stream = self._connection.stream_once(name, request, self.last_id or "0")
         async with contextlib.aclosing(stream):
-            async for arrivals in stream:
-                is_first = arrivals and last is None
-                if is_first and self._may_have_gaps and not isinstance(arrivals[0][1], Task):
+            async for events in stream:
+                is_first = events and last is None
+                if is_first and self._may_have_gaps and not isinstance(events[0][1], Task):
                     # Without a snapshot, nothing says which of these events have been shown.
                     self._polls = True
                     return
-                last = arrivals[-1][1] if arrivals else last
-                yield self._take_all(arrivals)
+                last = events[-1][1] if events else last
+                yield self._take_all(events)
                 if self._polls:
                     return
-        state = self._shown.status.state if self._shown else None
+        state = self._delivered.status.state if self._delivered else None
         # It has nothing more to stream, or its subscriptions give a snapshot and no more.
         is_spent = (self._request and state in SETTLED) or (
             name == "SubscribeToTask" and isinstance(last, Task)
@@ -165,9 +171,9 @@ class Following:
         else:
             raise UnreachableError("The stream closed before its task had ended", sent=True)
 
-    def _take_all(self, arrivals: Arrivals) -> list[Event]:
+    def _take_all(self, events: EventBatch) -> list[Event]:
         batch: list[Event] = []
-        for event_id, event in arrivals:
+        for event_id, event in events:
             if self._may_have_gaps and (
                 isinstance(event, TaskArtifactUpdateEvent)
                 or (isinstance(event, TaskStatusUpdateEvent) and _closes(event))
@@ -185,16 +191,16 @@ class Following:
     def _take(self, event: Event) -> list[Event]:
         """What to show of an event."""
         if isinstance(event, Message):
-            self._is_over = self._shown is None
+            self._is_over = self._delivered is None
             return [event]
-        if self._shown is None:
+        if self._delivered is None:
             task = event if isinstance(event, Task) else _task_before(event)
-            self._shown, self.task_id = Shown(task), task.id
+            self._delivered, self.task_id = _DeliveredTask(task), task.id
             self._is_over = task.state.terminal or (task is event and self._is_answer(task))
             return [task] if task is event else [task, *self._take(event)]
-        events: list[Event] = self._shown.missing(event) if isinstance(event, Task) else [event]
+        events: list[Event] = self._delivered.missing(event) if isinstance(event, Task) else [event]
         for each in events:
-            self._shown.add(each)
+            self._delivered.add(each)
             if isinstance(each, TaskStatusUpdateEvent) and _closes(each):
                 self._is_over = True
         return events
@@ -225,3 +231,90 @@ def _task_before(update: TaskStatusUpdateEvent | TaskArtifactUpdateEvent) -> Tas
     """For an agent whose stream does not begin with its task."""
     status = TaskStatus(state=TaskState.WORKING)
     return Task(id=update.task_id, context_id=update.context_id, status=status)
+
+
+class _DeliveredTask:
+    def __init__(self, task: Task) -> None:
+        self.task_id = task.id
+        self._snapshot = Snapshot(task)
+
+    @property
+    def status(self) -> TaskStatus:
+        return self._snapshot.status
+
+    def add(self, event: Event) -> None:
+        if isinstance(event, TaskArtifactUpdateEvent):
+            self._snapshot.add_artifact(event.artifact, append=event.append)
+        elif isinstance(event, TaskStatusUpdateEvent):
+            self._snapshot.status = event.status
+
+    def missing(self, task: Task) -> list[Event]:
+        """The events that lead from what has been shown to this snapshot."""
+        had = {artifact.artifact_id: artifact for artifact in self._snapshot.task().artifacts}
+        is_final = task.state in SETTLED
+        events: list[Event] = []
+        for artifact in task.artifacts:
+            chunks = _chunks(had.get(artifact.artifact_id), artifact, is_final)
+            events += [
+                TaskArtifactUpdateEvent(
+                    task_id=task.id,
+                    context_id=task.context_id,
+                    artifact=chunk,
+                    append=append,
+                    last_chunk=task.state.terminal and number == len(chunks),
+                )
+                for number, (chunk, append) in enumerate(chunks, 1)
+            ]
+        if not _same(task.status, self.status):
+            update = TaskStatusUpdateEvent(
+                task_id=task.id, context_id=task.context_id, status=task.status
+            )
+            if receipt := (task.metadata or {}).get(RECEIPTS):
+                update.metadata = {RECEIPTS: receipt}
+            events.append(update)
+        return events
+
+
+def _same(one: TaskStatus, other: TaskStatus) -> bool:
+    ids = [status.message and status.message.message_id for status in (one, other)]
+    return one.state is other.state and ids[0] == ids[1]
+
+
+def _chunks(had: Artifact | None, has: Artifact, is_final: bool) -> list[tuple[Artifact, bool]]:
+    """The updates that turn one artifact into another, each with whether it appends."""
+    rest = _remainder(had.parts, has.parts) if had else has.parts
+    if not had and has_separate_texts(has):  # as chunks, they would run on
+        return [(has, False)]
+    if rest is not None:
+        return [(replace(has, parts=[part]), bool(had or n)) for n, part in enumerate(rest)]
+    assert had
+    # An agent's store may lag behind its stream.
+    if not is_final and _remainder(has.parts, had.parts) is not None:
+        return []
+    return [(has, False)]
+
+
+def _remainder(had: list[Part], has: list[Part]) -> list[Part] | None:
+    """What follows `had` in `has`, however each has cut its text, or `None` if they differ."""
+    ahead = deque(part for part in has if part.text != "")
+    for part in had:
+        if part.text is None:
+            if not ahead or _content(ahead.popleft()) != _content(part):
+                return None
+            continue
+        done = 0
+        while done < len(part.text):
+            if not ahead or (text := ahead[0].text) is None:
+                return None
+            shared = min(len(text), len(part.text) - done)
+            if not part.text.startswith(text[:shared], done):
+                return None
+            piece = ahead.popleft()
+            if shared < len(text):
+                ahead.appendleft(replace(piece, text=text[shared:]))
+            done += shared
+    return list(ahead)
+
+
+def _content(part: Part) -> tuple[object, ...]:
+    return (part.text, part.raw, part.url, part.data)

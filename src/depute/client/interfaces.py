@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from yarl import URL
 
-from depute.client.discovery import Found
-from depute.client.http import HttpTransport
-from depute.client.reach import Reach, Refused, web_address
-from depute.client.transport import Transport
+from depute.client.discovery import LoadedCard
+from depute.client.origins import OriginPolicy, Refused, web_address
+from depute.client.transports.http import HttpTransport
+from depute.client.transports.transport import Transport
 from depute.protocol.card import AgentInterface
 from depute.protocol.errors import (
     SetupError,
@@ -24,7 +24,7 @@ BINDINGS = ("JSONRPC", "HTTP+JSON", "GRPC")
 SPOKEN = {"1.0": "1.0", "0.3": "0.3", "0.2": "0.3", "0.1": "0.3"}
 
 
-def usable(found: Found, bindings: Sequence[str], version: str | None) -> list[AgentInterface]:
+def usable(found: LoadedCard, bindings: Sequence[str], version: str | None) -> list[AgentInterface]:
     """The interfaces to try: in the order of `bindings` if any are given, else of the card."""
     listed = found.card.supported_interfaces
     offered = ", ".join(
@@ -61,15 +61,17 @@ def address(interface: AgentInterface, card_url: URL | None) -> URL:
     return url
 
 
-def transport_for(interface: AgentInterface, card_url: URL | None, reach: Reach) -> Transport:
+def transport_for(
+    interface: AgentInterface, card_url: URL | None, origins: OriginPolicy
+) -> Transport:
     version = SPOKEN[interface.protocol_version]
     try:
         url = address(interface, card_url)
         if interface.protocol_binding != "GRPC":
-            return HttpTransport(reach, url, interface.protocol_binding, version)
+            return HttpTransport(origins, url, interface.protocol_binding, version)
         with needs_extra("grpc", "gRPC"):
-            from depute.client.grpc import GrpcTransport
-        return GrpcTransport(reach, url, version)
+            from depute.client.transports.grpc import GrpcTransport
+        return GrpcTransport(origins, url, version)
     except ValueError:
         raise Refused(
             f"The card's address {quoted(interface.url)} is not a URL", sent=False

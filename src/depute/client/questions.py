@@ -37,7 +37,7 @@ class SeenQuestions:
             while len(self._seen) > 1 and (len(self._seen) > MAX_TASKS or self._size > MAX_BYTES):
                 self._forget(next(iter(self._seen)))
 
-    def meant(self, task: str | Task, question_id: str | None) -> Question | None:
+    def question_for(self, task: str | Task, question_id: str | None) -> Question | None:
         """The question that an answer is for. Of one that was never seen, the schema is `None`."""
         own = open_question(task.status) if isinstance(task, Task) else None
         seen = self._seen.get(task.id if isinstance(task, Task) else task)

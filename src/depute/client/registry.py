@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any, Self
 import msgspec
 from yarl import URL
 
-from depute.client.credentials import Credentials, Given
-from depute.client.discovery import Found, Source, locate
+from depute.client.credentials import AuthOption, Credentials
+from depute.client.discovery import LoadedCard, Source, locate
+from depute.client.error_replies import MAX_DEPTH, http_error, sanitize
 from depute.client.match import Match
-from depute.client.reach import Origin, Reach, web_address
-from depute.client.refusals import MAX_DEPTH, http_error, tidy
+from depute.client.origins import Origin, OriginPolicy, web_address
 from depute.net.outbound import shown
 from depute.protocol import ard, errors, protojson
 from depute.protocol.durations import Duration, seconds
@@ -23,8 +23,8 @@ from depute.protocol.errors import InvalidAgentResponseError, SetupError
 if TYPE_CHECKING:
     from depute.trust import Signer
 
-_LARGEST_REPLY = 64 * 2**20
-_LARGEST_PAGE = 100
+_MAX_REPLY = 64 * 2**20
+_MAX_PAGE_SIZE = 100
 _IDENTITY = ("level", "grade", "organization")
 _MAX_PAGES = 20
 _HEADERS = {"accept": "application/json", "content-type": "application/json"}
@@ -40,7 +40,7 @@ class Registry:
         self,
         url: str,
         *,
-        auth: Given = None,
+        auth: AuthOption = None,
         token: str | None = None,
         api_key: str | None = None,
         headers: Mapping[str, str] | None = None,
@@ -57,8 +57,8 @@ class Registry:
         self._url = given.with_path(given.path.rstrip("/").removesuffix("/search"))
         self._rules = tuple(_listed(allow_outbound))
         authority = verify if isinstance(verify, bool) else os.fspath(verify)
-        self._reach = Reach([given], ("public", *self._rules), authority, _LARGEST_REPLY)
-        self._credentials = Credentials(self._reach, auth, token, api_key, headers or {}, signer)
+        self._origins = OriginPolicy([given], ("public", *self._rules), authority, _MAX_REPLY)
+        self._credentials = Credentials(self._origins, auth, token, api_key, headers or {}, signer)
         self._timeout = None if timeout is None else seconds(timeout, "`timeout`")
         # After a search of a depute registry: the model's name, or "words" if it has none.
         self.ranked_by: str | None = None
@@ -70,7 +70,7 @@ class Registry:
         await self.close()
 
     async def close(self) -> None:
-        await self._reach.close()
+        await self._origins.close()
 
     async def find(
         self,
@@ -96,7 +96,7 @@ class Registry:
         }
         body = {
             "query": {"text": request, "filter": {k: v for k, v in wanted.items() if v}},
-            "pageSize": min(limit, _LARGEST_PAGE),
+            "pageSize": min(limit, _MAX_PAGE_SIZE),
         }
         matches: dict[str, Match] = {}
         for _ in range(_MAX_PAGES):
@@ -116,7 +116,7 @@ class Registry:
         """List an agent, or bring its entry up to date. Takes an address, a card or its file."""
         source = locate(agent)
         body = {"url": str(source)}
-        if isinstance(source, Found):  # as it was written, since its signatures cover that
+        if isinstance(source, LoadedCard):  # as it was written, since its signatures cover that
             body = {"card": json.loads(source.document)}
         if match := self._match(await self._call("POST", self._url / "agents", body)):
             return match
@@ -135,8 +135,8 @@ class Registry:
         try:
             async with asyncio.timeout(self._timeout):
                 secrets = await self._credentials.secrets(None)
-                async with self._reach.request(verb, url, _HEADERS, secrets, sent) as response:
-                    document = await self._reach.read(response)
+                async with self._origins.request(verb, url, _HEADERS, secrets, sent) as response:
+                    document = await self._origins.read(response)
         except TimeoutError:
             raise errors.TimedOutError(f"No reply in time from {shown(str(url))}") from None
         reply = {} if response.status == 204 else _object_in(document)
@@ -149,7 +149,7 @@ class Registry:
             )
         if reply and response.status == 404:
             said = reply.get("message") if "errorCode" in reply else None
-            raise errors.InvalidParamsError(tidy(said or f"{shown(str(url))} is no registry"))
+            raise errors.InvalidParamsError(sanitize(said or f"{shown(str(url))} is no registry"))
         raise http_error(response, document)
 
     def _match(self, entry: Any) -> Match | None:
@@ -176,7 +176,7 @@ class Registry:
             return None
         # The user has named the registry's host, so a card that is served from it may be used.
         is_beside = address and Origin.of(address).host == Origin.of(self._url).host
-        own = (rule for rule in self._reach.rules if rule != "public")
+        own = (rule for rule in self._origins.rules if rule != "public")
         vars(match)["rules"] = (*self._rules, *(own if is_beside else ()))
         return match
 

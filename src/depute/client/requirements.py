@@ -1,6 +1,11 @@
-"""Reads what a card asks of a caller: as alternatives to choose from, and in words."""
+"""Reads a card's security requirements, and chooses the credentials that meet one of them."""
 
-from depute.client.tokens import provider_on
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from depute.auth.credentials import Credential, WithCertificate, WithKey, WithPassword, WithToken
+from depute.client.tokens import TokenSource, provider_on
 from depute.protocol.card import AgentCard, SecurityRequirement, SecurityScheme
 from depute.protocol.errors import quoted
 
@@ -9,6 +14,10 @@ Requirement = dict[str, frozenset[str]]
 
 # A card is a stranger's, and alternatives multiply.
 _MAX_SCHEMES = 32
+
+HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
+# A card may not have a key put where it would change how the request is routed or framed.
+_RESERVED_HEADERS = ("host", "content-length", "transfer-encoding", "connection")
 
 
 def alternatives(card: AgentCard, skill: str | None = None) -> list[Requirement]:
@@ -77,3 +86,75 @@ def _described(scheme: SecurityScheme | None) -> str:
     provider = provider_on(scheme)
     source = provider.issuer or provider.token_endpoint
     return f"an OAuth token from {quoted(source)}" if source else "an OAuth token"
+
+
+class CredentialUse(NamedTuple):
+    credential: str | Credential
+    scheme: SecurityScheme | None = None
+    scopes: frozenset[str] = frozenset()
+
+
+def best_plan(
+    card: AgentCard, skill: str | None, held: Sequence[str | Credential], *, signs: bool
+) -> list[CredentialUse] | None:
+    """The cheapest way to meet one of the requirements, if there is any."""
+    wanted = alternatives(card, skill)
+    plans = [plan for each in wanted if (plan := _meet(card, each, held, signs)) is not None]
+    return min(plans, key=lambda plan: max(map(_cost, plan), default=9), default=None)
+
+
+def _meet(
+    card: AgentCard, requirement: Requirement, held: Sequence[str | Credential], signs: bool
+) -> list[CredentialUse] | None:
+    free = list(held)
+    plan: list[CredentialUse] = []
+    for name, scopes in requirement.items():
+        if (scheme := card.security_schemes.get(name)) is None:
+            return None
+        if takes_signature(scheme):
+            if not signs:
+                return None
+            continue
+        # A request has one Authorization header, so one token must serve all that want one.
+        at = next((at for at, use in enumerate(plan) if _authorizes(use.scheme)), None)
+        if at is not None and _authorizes(scheme):
+            if not fits(plan[at].credential, scheme):
+                return None
+            plan[at] = plan[at]._replace(scopes=plan[at].scopes | scopes)
+            continue
+        uses = [CredentialUse(each, scheme, scopes) for each in free if fits(each, scheme)]
+        if not uses:
+            return None
+        plan.append(min(uses, key=_cost))
+        free.remove(plan[-1].credential)
+    return plan
+
+
+def _cost(use: CredentialUse) -> int:
+    """What is at hand goes before a token that must be got, and that before asking a person."""
+    match use.credential:
+        case TokenSource() as source:
+            is_named = use.scheme is not None and source.is_named_by(use.scheme)
+            return 2 + 2 * source.asks_a_person + (not is_named)
+        case WithKey(name=str()):
+            return -1
+    return int(isinstance(use.credential, str))
+
+
+def fits(credential: str | Credential, scheme: SecurityScheme) -> bool:
+    if key := scheme.api_key_security_scheme:
+        name = key.name.lower()
+        if not HEADER_NAME.fullmatch(name) or name in _RESERVED_HEADERS:
+            return False
+        if isinstance(credential, WithKey):
+            return (credential.name or name).lower() == name
+        return isinstance(credential, str)
+    if takes_token(scheme):
+        return isinstance(credential, str | WithToken | TokenSource)
+    if http := scheme.http_auth_security_scheme:
+        return isinstance(credential, WithPassword) and http.scheme.lower() == "basic"
+    return isinstance(credential, WithCertificate) and scheme.mtls_security_scheme is not None
+
+
+def _authorizes(scheme: SecurityScheme | None) -> bool:
+    return bool(scheme and (takes_token(scheme) or scheme.http_auth_security_scheme))

@@ -5,7 +5,7 @@ import re
 import time
 from collections.abc import Iterator
 
-from depute.client.reach import NO_SECRETS, Refused, web_address
+from depute.client.origins import NO_SECRETS, Refused, web_address
 from depute.client.requirements import takes_signature
 from depute.conformance.checklist import Checklist
 from depute.conformance.probe import Probe, Target, as_verdict, unknown_id

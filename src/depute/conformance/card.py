@@ -6,9 +6,9 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from depute.client.discovery import Found
+from depute.client.discovery import LoadedCard
 from depute.client.interfaces import address
-from depute.client.reach import Origin
+from depute.client.origins import Origin
 from depute.conformance.probe import Target
 from depute.conformance.results import Result, Rule, Skip, Violation
 from depute.conformance.suspicions import orders_in, secrets_in
@@ -57,7 +57,7 @@ _MILD = (
 _ONLY_NEW = ("allows one flow", "At least one skill", "but is empty")
 
 
-def version_of(found: Found) -> str:
+def version_of(found: LoadedCard) -> str:
     listed = found.card.supported_interfaces
     return "0.3" if all(each.protocol_version.startswith("0.") for each in listed) else "1.0"
 
@@ -68,7 +68,7 @@ def leaked(document: bytes) -> list[str]:
     return [each.text for each in itertools.islice(secrets_in(value), 10 * _MAX_FINDINGS)]
 
 
-def card_results(found: Found) -> list[Result]:
+def card_results(found: LoadedCard) -> list[Result]:
     """All that the document itself shows."""
     version, document = version_of(found), json.loads(found.document)
     leaks = (f"{each.path} seems to hold {each.kind}." for each in secrets_in(document))
@@ -90,7 +90,7 @@ def _each(rule: Rule, version: str, texts: Iterable[str]) -> list[Result]:
     return [rule.result("card", version, each) for each in lapses] or [rule.result("card", version)]
 
 
-def _field_results(found: Found, document: dict[str, Any], version: str) -> list[Result]:
+def _field_results(found: LoadedCard, document: dict[str, Any], version: str) -> list[Result]:
     findings = list(found.findings)
     if version == "0.3":
         findings = [f for f in findings if not any(text in f.message for text in _ONLY_NEW)]
@@ -109,7 +109,7 @@ def _field_results(found: Found, document: dict[str, Any], version: str) -> list
     return results or [FIELDS.result("card", version)]
 
 
-def _in_clear(found: Found) -> list[str]:
+def _in_clear(found: LoadedCard) -> list[str]:
     origins = set()
     for interface in found.card.supported_interfaces:
         try:

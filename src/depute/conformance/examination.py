@@ -5,7 +5,7 @@ import contextlib
 
 from depute.client.connection import Connection, requires_sealing
 from depute.client.interfaces import BINDINGS, SPOKEN
-from depute.client.reach import Reach
+from depute.client.origins import OriginPolicy
 from depute.conformance import access, card, listing, refusals, streams, tasks, webhooks
 from depute.conformance.checklist import Check
 from depute.conformance.probe import Plan, Probe, Target
@@ -81,7 +81,7 @@ async def _target(connection: Connection, plan: Plan) -> Target:
         found=found,
         plan=plan,
         reach=reach,
-        stranger=Reach([], reach.rules, reach.verify, _MAX_BYTES),
+        stranger=OriginPolicy([], reach.rules, reach.verify, _MAX_BYTES),
         secrets=secrets,
         has_credentials=bool(connection._credentials),
         extensions=connection.choices.extensions,

@@ -5,8 +5,8 @@ from typing import Any
 
 import grpc
 
-from depute.client.grpc import GrpcTransport, rich_status
-from depute.client.transport import Envelope, read_response
+from depute.client.transports.grpc import GrpcTransport, rich_status
+from depute.client.transports.transport import Envelope, read_response
 from depute.conformance.reply import Fault, Reply, reason_in
 from depute.protocol.model import Model
 from depute.protocol.wires import Wire

@@ -7,10 +7,10 @@ from typing import Any
 import aiohttp
 from yarl import URL
 
-from depute.client import sse
-from depute.client.reach import Reach
-from depute.client.refusals import MAX_DEPTH
-from depute.client.transport import Envelope, read_response
+from depute.client.error_replies import MAX_DEPTH
+from depute.client.origins import OriginPolicy
+from depute.client.transports import sse
+from depute.client.transports.transport import Envelope, read_response
 from depute.conformance import spelling
 from depute.conformance.reply import Fault, Reply, reason_in
 from depute.conformance.results import Violation
@@ -26,7 +26,9 @@ _JSON, _A2A_JSON, _SSE = "application/json", "application/a2a+json", "text/event
 
 
 class HttpLine:
-    def __init__(self, reach: Reach, url: URL, binding: str, version: str, note: Note) -> None:
+    def __init__(
+        self, reach: OriginPolicy, url: URL, binding: str, version: str, note: Note
+    ) -> None:
         self.is_trusted = reach.trusts(url)
         self._reach, self._url, self._binding, self._version = reach, url, binding, version
         self._note = note
@@ -57,7 +59,7 @@ class HttpLine:
                     yield
 
     async def close(self) -> None:
-        """The connections belong to `Reach`."""
+        """The connections belong to `OriginPolicy`."""
 
     def _request(
         self, wire: Wire, request: Model | bytes, id: str | None

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from depute.client.discovery import Found
+from depute.client.discovery import LoadedCard
 from depute.client.interfaces import SPOKEN, address
-from depute.client.reach import NO_SECRETS, Reach, Refused, Secrets
-from depute.client.transport import Envelope
+from depute.client.origins import NO_SECRETS, OriginPolicy, Refused, Secrets
+from depute.client.transports.transport import Envelope
 from depute.conformance.http import HttpLine
 from depute.conformance.reply import Fault, Reply, is_a2a_specific, match
 from depute.conformance.results import Silence, Skip, Violation
@@ -50,11 +50,11 @@ class Plan:
 class Target:
     """The agent, as all its probes share it."""
 
-    found: Found
+    found: LoadedCard
     plan: Plan
-    reach: Reach
+    reach: OriginPolicy
     # Has the same guard, but trusts nobody, and so shows no certificate.
-    stranger: Reach
+    stranger: OriginPolicy
     secrets: Secrets
     has_credentials: bool
     extensions: Sequence[str]

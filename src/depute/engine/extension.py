@@ -16,7 +16,7 @@ from depute.engine.run_states import RunState
 from depute.protocol.authority import Limits
 from depute.protocol.card import AgentCard, AgentExtension
 from depute.protocol.model import StreamResponse, Task, TaskStatus
-from depute.push.posting import Outcome, Outgoing
+from depute.push.sender import Outcome, Outgoing
 from depute.store.encryption.keys import Keyring
 from depute.store.interface import Store
 

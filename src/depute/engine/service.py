@@ -29,7 +29,7 @@ from depute.protocol.pausing import says_paused
 from depute.protocol.snapshot import Snapshot
 from depute.protocol.states import CLOSES_STREAM, SETTLED, TERMINAL
 from depute.protocol.validation import check_history_length, check_send, require
-from depute.protocol.webhook_validation import check_push_config
+from depute.protocol.webhooks import check_push_config
 from depute.store.interface import Row, Scope
 
 _DEFAULTS = r.SendMessageConfiguration()

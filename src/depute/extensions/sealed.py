@@ -13,7 +13,7 @@ from depute.engine.outages import retry_on_outage
 from depute.protocol.card import AgentExtension
 from depute.protocol.errors import SetupError
 from depute.protocol.extensions import SEALED
-from depute.push.posting import Outcome, Outgoing
+from depute.push.sender import Outcome, Outgoing
 from depute.settings import Settings
 from depute.store.encryption.items import get_or_create
 

@@ -21,7 +21,7 @@ from depute.protocol.ids import new_id
 from depute.protocol.operations import Operation
 from depute.protocol.states import TaskState
 from depute.protocol.validation import activate
-from depute.protocol.webhook_validation import check_push_config
+from depute.protocol.webhooks import check_push_config
 from depute.protocol.wires import wires
 from depute.settings import Settings
 from depute.trust.sealed import frames as f

@@ -15,7 +15,7 @@ from depute.protocol import protojson
 from depute.protocol.card import AgentCard, AgentCardSignature, AgentExtension
 from depute.protocol.errors import SetupError
 from depute.protocol.extensions import IDENTITY
-from depute.push.posting import Outcome, Outgoing
+from depute.push.sender import Outcome, Outgoing
 from depute.settings import Settings
 from depute.trust import aps
 from depute.trust.encoding import text_of

@@ -17,7 +17,7 @@ from depute.protocol.card import AgentExtension
 from depute.protocol.model import Model
 from depute.protocol.operations import Operation
 from depute.protocol.states import TaskState
-from depute.push.posting import Outcome, Outgoing
+from depute.push.sender import Outcome, Outgoing
 
 if TYPE_CHECKING:
     from depute.tracing.spans import Tracer

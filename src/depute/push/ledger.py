@@ -46,7 +46,7 @@ _DELIVERIES_KEPT = 1000
 _ID_BYTES = 12
 
 
-class Grant(NamedTuple):
+class TokenRecord(NamedTuple):
     """A good token, and the task that it is for."""
 
     id: bytes
@@ -62,24 +62,24 @@ class Ledger:
     def issue(self, token: str, task_id: str | None) -> None:
         self._database.write(_issue, _digest(token), task_id)
 
-    def grant(self, tokens: list[str]) -> Grant | None:
+    def find_token(self, tokens: list[str]) -> TokenRecord | None:
         """What the first good one of these tokens allows."""
-        grants = (self._database.read(_grant, _digest(token)) for token in tokens)
-        return next(filter(None, grants), None)
+        records = (self._database.read(_find_token, _digest(token)) for token in tokens)
+        return next(filter(None, records), None)
 
-    def bind(self, grant: Grant, task_id: str) -> Grant:
+    def bind(self, issued: TokenRecord, task_id: str) -> TokenRecord:
         """Give a token to a task, unless another has come first."""
-        return self._database.write(_bind, grant, task_id)
+        return self._database.write(_bind, issued, task_id)
 
-    def has_handled(self, grant: Grant, delivery: bytes | None) -> bool:
-        return delivery is not None and self._database.read(_has_handled, grant, delivery)
+    def has_handled(self, issued: TokenRecord, delivery: bytes | None) -> bool:
+        return delivery is not None and self._database.read(_has_handled, issued, delivery)
 
-    def record(self, grant: Grant, delivery: bytes | None, *, ended: bool) -> None:
-        self._database.write(_record, grant, delivery, ended and grant.task_id != ANY_TASK)
+    def record(self, issued: TokenRecord, delivery: bytes | None, *, ended: bool) -> None:
+        self._database.write(_record, issued, delivery, ended and issued.task_id != ANY_TASK)
 
-    def spend(self, name: str, expires: float) -> bool:
+    def use_nonce(self, name: str, expires: float) -> bool:
         """Take a signature's nonce until a time, and say whether it was free."""
-        return self._database.write(_spend, _digest(name), expires)
+        return self._database.write(_use_nonce, _digest(name), expires)
 
     def close(self) -> None:
         self._database.close()
@@ -97,7 +97,7 @@ def _sweep(connection: sqlite3.Connection, now: float) -> None:
     )
 
 
-def _spend(connection: sqlite3.Connection, digest: bytes, expires: float) -> bool:
+def _use_nonce(connection: sqlite3.Connection, digest: bytes, expires: float) -> bool:
     _sweep(connection, time.time())
     # It expires as a token does. Its id is longer than any token's, so it grants nothing.
     statement = "INSERT OR IGNORE INTO tokens VALUES (?, x'', NULL, 0, ?)"
@@ -112,38 +112,42 @@ def _issue(connection: sqlite3.Connection, digest: bytes, task_id: str | None) -
     )
 
 
-def _grant(connection: sqlite3.Connection, digest: bytes) -> Grant | None:
+def _find_token(connection: sqlite3.Connection, digest: bytes) -> TokenRecord | None:
     found = connection.execute(
         "SELECT digest, id, task_id FROM tokens WHERE id = ? AND expires_at >= ?",
         (digest[:_ID_BYTES], time.time()),
     ).fetchone()
-    return Grant(*found[1:]) if found and hmac.compare_digest(found[0], digest) else None
+    return TokenRecord(*found[1:]) if found and hmac.compare_digest(found[0], digest) else None
 
 
-def _bind(connection: sqlite3.Connection, grant: Grant, task_id: str) -> Grant:
+def _bind(connection: sqlite3.Connection, issued: TokenRecord, task_id: str) -> TokenRecord:
     found = connection.execute(
         "UPDATE tokens SET task_id = coalesce(task_id, ?) WHERE id = ? RETURNING id, task_id",
-        (task_id, grant.id),
+        (task_id, issued.id),
     ).fetchall()
-    return Grant(*found[0]) if found else grant
+    return TokenRecord(*found[0]) if found else issued
 
 
-def _has_handled(connection: sqlite3.Connection, grant: Grant, delivery: bytes) -> bool:
+def _has_handled(connection: sqlite3.Connection, issued: TokenRecord, delivery: bytes) -> bool:
     statement = "SELECT 1 FROM handled WHERE token = ? AND delivery = ?"
-    return connection.execute(statement, (grant.id, delivery)).fetchone() is not None
+    return connection.execute(statement, (issued.id, delivery)).fetchone() is not None
 
 
 def _record(
-    connection: sqlite3.Connection, grant: Grant, delivery: bytes | None, ended: bool
+    connection: sqlite3.Connection, issued: TokenRecord, delivery: bytes | None, ended: bool
 ) -> None:
     counted = connection.execute(
         "UPDATE tokens SET deliveries = deliveries + ?, expires_at = ? WHERE id = ?"
         " RETURNING deliveries",
-        (bool(delivery), time.time() + (_ENDED_SECONDS if ended else _OPEN_SECONDS), grant.id),
+        (
+            bool(delivery),
+            time.time() + (_ENDED_SECONDS if ended else _OPEN_SECONDS),
+            issued.id,
+        ),
     ).fetchall()
     for (number,) in counted if delivery else ():
-        connection.execute("INSERT INTO handled VALUES (?, ?, ?)", (grant.id, number, delivery))
+        connection.execute("INSERT INTO handled VALUES (?, ?, ?)", (issued.id, number, delivery))
         connection.execute(
             "DELETE FROM handled WHERE token = ? AND number <= ?",
-            (grant.id, number - _DELIVERIES_KEPT),
+            (issued.id, number - _DELIVERIES_KEPT),
         )

@@ -24,8 +24,8 @@ from depute.protocol.ids import new_id
 from depute.protocol.model import Event, Message, Task, TaskArtifactUpdateEvent
 from depute.protocol.protojson import has_more_objects
 from depute.protocol.requests import AuthenticationInfo, TaskPushNotificationConfig
-from depute.protocol.webhook_bodies import read_webhook
-from depute.push.ledger import ANY_TASK, Grant, Ledger
+from depute.protocol.webhooks import read_webhook
+from depute.push.ledger import ANY_TASK, Ledger, TokenRecord
 from depute.settings import Settings
 from depute.settings.kinds import SIZE, URL, Setting
 from depute.store import kind_of, shown, sqlite_path
@@ -76,13 +76,13 @@ class Receiver:
             raise SetupError(f"A receiver's store is a SQLite file or memory, not {shown(name)}.")
         self._ledger = Ledger(sqlite_path(name) if is_url else Path(name).expanduser().absolute())
         weakref.finalize(self, self._ledger.close)
-        self._turns = weakref.WeakValueDictionary[tuple[bytes, str], asyncio.Lock]()
+        self._locks = weakref.WeakValueDictionary[tuple[bytes, str], asyncio.Lock]()
         self._signatures = None
         if signed is not None:
-            from depute.push.signatures import Signatures
+            from depute.push.signatures import SenderVerifier
 
             rules = [allow_outbound] if isinstance(allow_outbound, str) else allow_outbound
-            self._signatures = Signatures(signed, self._url, rules, self._ledger)
+            self._signatures = SenderVerifier(signed, self._url, rules, self._ledger)
 
     def config(self, task_id: str | None = None) -> TaskPushNotificationConfig:
         """A configuration with a new token: for this task, or else for the first that uses it."""
@@ -116,8 +116,8 @@ class Receiver:
     async def _take(self, request: Request) -> None:
         if request.method != "POST":
             raise HTTPException(405, "Webhooks are sent with POST", {"Allow": "POST"})
-        grant = await asyncio.to_thread(self._ledger.grant, _tokens(request))
-        if grant is None:
+        issued = await asyncio.to_thread(self._ledger.find_token, _tokens(request))
+        if issued is None:
             raise HTTPException(
                 401, "The token is missing, or not one of ours", {"WWW-Authenticate": "Bearer"}
             )
@@ -128,14 +128,14 @@ class Receiver:
         task_id = event.id if isinstance(event, Task) else event.task_id
         # Only a message can stand outside a task.
         if task_id or not isinstance(event, Message):
-            grant = await self._expect(grant, task_id)
+            issued = await self._expect(issued, task_id)
         delivery = _identity(request.headers.get("webhook-id", ""), task_id, event, body)
         # A sender that has lost patience repeats a delivery while the handler is still at it.
-        async with self._turns.setdefault((grant.id, task_id), asyncio.Lock()):
-            if await asyncio.to_thread(self._ledger.has_handled, grant, delivery):
+        async with self._locks.setdefault((issued.id, task_id), asyncio.Lock()):
+            if await asyncio.to_thread(self._ledger.has_handled, issued, delivery):
                 return
             await self._handle(event, task_id, request)
-            await asyncio.to_thread(self._ledger.record, grant, delivery, ended=_is_end(event))
+            await asyncio.to_thread(self._ledger.record, issued, delivery, ended=_is_end(event))
 
     async def _signed_body(self, request: Request) -> bytes:
         body = await self._body(request)
@@ -151,14 +151,14 @@ class Receiver:
                 raise HTTPException(413, f"The body is larger than {self._max_body} bytes")
         return bytes(body)
 
-    async def _expect(self, grant: Grant, task_id: str) -> Grant:
+    async def _expect(self, issued: TokenRecord, task_id: str) -> TokenRecord:
         if not task_id:
             raise HTTPException(400, "The event names no task")
-        if grant.task_id is None:
-            grant = await asyncio.to_thread(self._ledger.bind, grant, task_id)
-        if grant.task_id not in (task_id, ANY_TASK):
+        if issued.task_id is None:
+            issued = await asyncio.to_thread(self._ledger.bind, issued, task_id)
+        if issued.task_id not in (task_id, ANY_TASK):
             raise HTTPException(403, f"The token is not for task {quoted(task_id)}")
-        return grant
+        return issued
 
     async def _handle(self, event: Event, task_id: str, request: Request) -> None:
         tracer, ids = tracing.look(), ("", task_id, event.context_id)

@@ -8,7 +8,7 @@ from starlette import requests
 from starlette.exceptions import HTTPException
 from yarl import URL
 
-from depute.auth.addressee import public_path
+from depute.auth.request_target import public_path
 from depute.protocol.errors import SetupError
 from depute.push.ledger import Ledger
 from depute.trust.policy import Source, Trust
@@ -18,7 +18,7 @@ from depute.trust.requests.message import Refusal, Request
 from depute.trust.requests.table import Table
 
 
-class Signatures:
+class SenderVerifier:
     def __init__(
         self, senders: Mapping[str, Source] | Trust, url: str, rules: Iterable[str], ledger: Ledger
     ) -> None:
@@ -45,9 +45,9 @@ class Signatures:
             return body
 
         try:
-            await signatory([seen], self._find, read, self._spend, is_webhook=True)
+            await signatory([seen], self._find, read, self._use_nonce, is_webhook=True)
         except Refusal as refusal:
             raise HTTPException(401, str(refusal), {"WWW-Authenticate": "Signature"}) from None
 
-    async def _spend(self, name: str, expires: float) -> bool:
-        return await asyncio.to_thread(self._ledger.spend, name, expires)
+    async def _use_nonce(self, name: str, expires: float) -> bool:
+        return await asyncio.to_thread(self._ledger.use_nonce, name, expires)

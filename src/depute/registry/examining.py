@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from yarl import URL
 
 from depute.client import discovery
-from depute.client.reach import NO_SECRETS, Reach, web_address
+from depute.client.origins import NO_SECRETS, OriginPolicy, web_address
 from depute.net.outbound import shown
 from depute.protocol import protojson
 from depute.protocol.card import AgentCard
@@ -49,7 +49,7 @@ class Examiner:
     ) -> None:
         self.policy = _digest(trust) if trust else ""
         self._trust = trust
-        self._reach = Reach((), allow_outbound, True, LARGEST_CARD)
+        self._reach = OriginPolicy((), allow_outbound, True, LARGEST_CARD)
         self._sets = KeySets(allow_outbound)
         self._revocations = Revocations(trust, self._sets, key_values) if trust else None
         self._list = functools.lru_cache(1024)(self._list_of)

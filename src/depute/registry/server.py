@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any
 
 from depute.auth.scheme import Auth
-from depute.client.reach import web_address
+from depute.client.origins import web_address
 from depute.protocol.durations import Duration, seconds
 from depute.protocol.errors import SetupError, needs_extra
 from depute.settings import Settings

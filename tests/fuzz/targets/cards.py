@@ -7,15 +7,15 @@ from types import SimpleNamespace
 from yarl import URL
 
 from depute.client import interfaces, requirements
-from depute.client.http import HttpTransport
-from depute.client.reach import Reach
+from depute.client.origins import OriginPolicy
+from depute.client.transports.http import HttpTransport
 from depute.net.guard import OutboundError
 from depute.protocol import ard, protobuf, protojson
 from depute.protocol.card_reader import read_card
 from depute.protocol.errors import DeputeError
 from depute.protocol.model import StreamResponse
 from depute.protocol.v03.card import to_json
-from depute.protocol.webhook_bodies import read_webhook, write_old_webhook
+from depute.protocol.webhooks import read_webhook, write_old_webhook
 from depute.protocol.wires import wires
 from depute.registry.catalogs import read_catalog
 from depute.trust.forms import forms_to_sign, plain
@@ -24,7 +24,7 @@ from tests.fuzz.samples import RESPONSES
 from tests.support.signing import full_card
 
 HOME = URL("https://agent.invalid/.well-known/agent-card.json")
-REACH = Reach((), (), True, 2**20)
+REACH = OriginPolicy((), (), True, 2**20)
 
 
 @contextlib.contextmanager

@@ -5,7 +5,7 @@ import contextlib
 import re
 from random import Random
 
-from depute.client.sse import Frame, Parser
+from depute.client.transports.sse import Frame, Parser
 from depute.server.sse import error_frame, frames
 from tests.fuzz.cases import case
 

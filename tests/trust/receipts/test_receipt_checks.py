@@ -13,7 +13,7 @@ from depute import Message, Part, Role, SetupError, Task, TaskState
 from depute.auth import Bearer
 from depute.protocol import protojson
 from depute.protocol.extensions import RECEIPTS
-from depute.protocol.webhook_bodies import read_webhook
+from depute.protocol.webhooks import read_webhook
 from depute.trust import Trust, UntrustedReceiptError, revocation
 from depute.trust.keys import read_keys
 from depute.trust.receipts.format import Notary, Signed

@@ -17,7 +17,7 @@ from yarl import URL
 from depute.auth.oauth_records import Provider, Tokens
 from depute.client.discovery import locate
 from depute.client.interfaces import address
-from depute.client.reach import Origin
+from depute.client.origins import Origin
 from depute.protocol.errors import SetupError, needs_extra
 
 Flow = Literal["device", "browser", "client-credentials"]

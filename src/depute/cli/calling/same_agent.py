@@ -5,7 +5,7 @@ import re
 from yarl import URL
 
 from depute.cli.calling.logins import origin_of
-from depute.client.discovery import Found, locate
+from depute.client.discovery import LoadedCard, locate
 from depute.protocol.errors import DeputeError
 
 
@@ -16,7 +16,11 @@ def is_same_agent(one: str, other: str) -> bool:
         origin, other_origin = origin_of(one), origin_of(other)
     except DeputeError:
         return False
-    if isinstance(first, Found) and isinstance(second, Found) and first.document == second.document:
+    if (
+        isinstance(first, LoadedCard)
+        and isinstance(second, LoadedCard)
+        and first.document == second.document
+    ):
         return True
     if origin is None or origin != other_origin:
         return False
@@ -27,7 +31,7 @@ def is_same_agent(one: str, other: str) -> bool:
     )
 
 
-def _paths(source: URL | Found) -> list[str]:
+def _paths(source: URL | LoadedCard) -> list[str]:
     if isinstance(source, URL):
         paths = [source.path]
     else:

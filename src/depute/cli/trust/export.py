@@ -6,7 +6,7 @@ import json
 import click
 from yarl import URL
 
-from depute.client.reach import web_address
+from depute.client.origins import web_address
 from depute.net.outbound import Outbound, shown
 from depute.trust.receipts.format import EVIDENCE_PATH
 

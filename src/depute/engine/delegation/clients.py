@@ -66,13 +66,13 @@ class ClientPool:
 
     def _new(self, source: str | Match, options: dict[str, Any]) -> "Client":
         from depute.client.client import Client
-        from depute.client.reach import web_address
+        from depute.client.origins import web_address
 
         client = Client(source, allow_outbound=self._allow_outbound, **options)
         # A signature and a chain serve nobody else, and are all that this client has. They go only
         # to the card's own origin, or a stranger's card could aim them at any path of another's.
         if isinstance(source, Match) and source.url:
-            client._connection.reach.confide_in(web_address(source.url))
+            client._connection.reach.send_credentials_to(web_address(source.url))
         return client
 
     def _drop_one(self) -> None:

@@ -13,13 +13,18 @@ from msgspec.structs import replace
 
 from depute.client.client import Client
 from depute.client.match import Match
-from depute.client.retrying import is_transient, never_left
+from depute.client.retrying import is_transient, was_not_sent
 from depute.engine import durable_calls, steps
 from depute.engine.callables import call
-from depute.engine.delegation.remote_task import PATIENCE, RemoteTask, TaskWatcher, mark_of
+from depute.engine.delegation.remote_task import (
+    MAX_OUTAGE_SECONDS,
+    RemoteTask,
+    TaskWatcher,
+    status_key,
+)
 from depute.engine.delegation.request import (
     DelegationRequest,
-    Outcome,
+    PhaseResult,
     check_credentials,
     question_of,
     result_of,
@@ -36,7 +41,7 @@ from depute.protocol.states import TaskState
 from depute.protocol.values import codec, to_json, to_parts
 
 # Without a `timeout`: how long an agent may be away before it has the work.
-_FIRST_PATIENCE = 20.0
+_SEND_TIMEOUT_SECONDS = 20.0
 _CANCEL_AGAIN_SECONDS = 5.0
 
 
@@ -85,18 +90,18 @@ class _Delegation:
             # Parking and shutting down unwind this too, but then the child is to go on.
             if not self._run.is_leaving:
                 self._request.call.is_unwinding = True
-                await self._phase("dismissed", 1, self._dismiss)
+                await self._phase("dismissed", 1, self._cancel_child)
             raise
         except StepError:
             # `on_question` has failed, so nobody is going to answer the child.
             if not self._request.call.has_result:
-                await self._phase("dismissed", 1, self._dismiss)
+                await self._phase("dismissed", 1, self._cancel_child)
             raise
         finally:
             if self._sending:
                 self._sending.cancel()
         if self._watch.child_id and outcome.failure:
-            await self._phase("dismissed", 1, self._dismiss)
+            await self._phase("dismissed", 1, self._cancel_child)
         elif (
             self._watch.child_id and self._child.keeps_results and not self._request.call.has_result
         ):
@@ -104,7 +109,7 @@ class _Delegation:
                 await self._child.remote.cancel(self._watch.child_id)
         return result_of(self._request.key.name, outcome)
 
-    async def _converse(self) -> Outcome:
+    async def _converse(self) -> PhaseResult:
         if self._lacks_chain:
             granted = await self._phase("granted", 1, self._grant)
             if granted.failure:
@@ -118,8 +123,8 @@ class _Delegation:
         number = 0
         while (task := outcome.task) and not (outcome.failure or task.state.terminal):
             number += 1
-            if task.state.interrupted and mark_of(task.status) != self._watch.answered:
-                self._watch.answered = mark_of(task.status)
+            if task.state.interrupted and status_key(task.status) != self._watch.answered:
+                self._watch.answered = status_key(task.status)
                 own = await self._own_answer(task, number)
                 outcome = await self._phase(
                     "round", number, partial(self._answer, task, own, number)
@@ -129,8 +134,8 @@ class _Delegation:
         return outcome
 
     async def _phase(
-        self, name: str, number: int, work: Callable[[], Awaitable[Outcome]]
-    ) -> Outcome:
+        self, name: str, number: int, work: Callable[[], Awaitable[PhaseResult]]
+    ) -> PhaseResult:
         run, key = self._run, self._key(name, number)
         record = durable_calls.recall(run, key)
         if record is None:
@@ -143,7 +148,7 @@ class _Delegation:
                 outcome.task = replace(outcome.task, artifacts=[], history=[])
             record = Record(key=key, at=run.runtime.clock(), value=to_json(outcome))
             await durable_calls.commit(run, record)
-        recorded: Outcome = codec(Outcome).read(record.value)
+        recorded: PhaseResult = codec(PhaseResult).read(record.value)
         return recorded
 
     def _key(self, phase: str, number: int = 1) -> Key:
@@ -151,7 +156,7 @@ class _Delegation:
 
     # Sending.
 
-    async def _grant(self) -> Outcome:
+    async def _grant(self) -> PhaseResult:
         """The chain is recorded, so that every later request shows the same link."""
         run, request = self._run, self._request
         assert request.scopes is not None
@@ -160,38 +165,46 @@ class _Delegation:
             try:
                 with run.activity.napping():
                     grants = [await each.make_grant(*wanted) for each in run.runtime.extensions.all]
-                return Outcome(chain=next(filter(None, grants)))
+                return PhaseResult(chain=next(filter(None, grants)))
             except DeputeError as error:
                 if not is_transient(error):
-                    return Outcome(failure=str(error))
+                    return PhaseResult(failure=str(error))
                 self._watch.seen.is_unsent = self._is_unsent
-                if failure := await self._watch.outage(error, self._watch.began + _FIRST_PATIENCE):
+                if failure := await self._watch.outage(
+                    error, self._watch.began + _SEND_TIMEOUT_SECONDS
+                ):
                     return failure
 
-    async def _send(self) -> Outcome:
-        return await self._deliver(self._request.message, self._watch.began + _FIRST_PATIENCE)
+    async def _send(self) -> PhaseResult:
+        return await self._deliver(self._request.message, self._watch.began + _SEND_TIMEOUT_SECONDS)
 
-    async def _deliver(self, message: Message, give_up_at: float) -> Outcome:
+    async def _deliver(self, message: Message, give_up_at: float) -> PhaseResult:
         """Send a message, and again while that is safe and there is time."""
         while True:
             try:
                 result = await self._send_once(message)
             except DeputeError as error:
                 self._sending = None
-                self._is_unsent = self._watch.seen.is_unsent = self._is_unsent and never_left(error)
+                self._is_unsent = self._watch.seen.is_unsent = self._is_unsent and was_not_sent(
+                    error
+                )
                 if isinstance(error, UnsupportedOperationError) and message.task_id:
                     return await self._watch.until_settled()  # it has ended, and the task says how
                 if not (
-                    is_transient(error) and (never_left(error) or self._child.may_repeat(message))
+                    is_transient(error) and (was_not_sent(error) or self._child.may_repeat(message))
                 ):
-                    return Outcome(failure=str(error))
+                    return PhaseResult(failure=str(error))
                 if failure := await self._watch.outage(error, give_up_at):
                     return failure
             else:
                 self._is_unsent = False
                 if result is None:
                     return self._watch.too_late()
-                return Outcome(task=result) if isinstance(result, Task) else Outcome(message=result)
+                return (
+                    PhaseResult(task=result)
+                    if isinstance(result, Task)
+                    else PhaseResult(message=result)
+                )
 
     async def _send_once(self, message: Message) -> Task | Message | None:
         """The reply, or `None` if the time-out comes first, as it may with a child that blocks."""
@@ -227,7 +240,7 @@ class _Delegation:
         parts: list[Part] | None = await steps.perform_own(self._run, step, self._request.call, key)
         return parts
 
-    async def _answer(self, asking: Task, own: list[Part] | None, number: int) -> Outcome:
+    async def _answer(self, asking: Task, own: list[Part] | None, number: int) -> PhaseResult:
         """Put the child's question to our caller, again and again until an answer is for it."""
         key, task_id = self._key("question", number), self._run.writer.subject.task_id
         ids = (steps.stable_id(task_id, each) for each in (self._request.key, key))
@@ -247,7 +260,7 @@ class _Delegation:
         key: Key,
         relayed: RelayedQuestion,
         refused: AnswerRefused | None,
-    ) -> Outcome:
+    ) -> PhaseResult:
         """Put the child's question to our caller, unless we have an answer, and send that down."""
         run = self._run
         question = relayed.message(run.writer.subject, "", refused)
@@ -260,13 +273,13 @@ class _Delegation:
                 answer = run.recorded.answers.get(question.message_id)
                 parts = own or (answer and answer.parts)
                 # An answer is sent only to its own question, which matters if it was sent before.
-                look = await self._watch.look(attach=False)
-                if isinstance(look, Outcome):
-                    return look
-                if look and mark_of(look.status) != self._watch.answered:
+                polled = await self._watch.poll(attach=False)
+                if isinstance(polled, PhaseResult):
+                    return polled
+                if polled and status_key(polled.status) != self._watch.answered:
                     self._watch.seen.status = ""
-                    return Outcome(task=look)
-                if look and parts:
+                    return PhaseResult(task=polled)
+                if polled and parts:
                     break
                 if self._watch.is_late():
                     return self._watch.too_late()
@@ -292,17 +305,17 @@ class _Delegation:
         outcome = await self._deliver(message, float("inf"))
         if outcome.message:
             # If the task has moved on, the message only acknowledged the answer.
-            look = await self._watch.look(attach=False)
-            if isinstance(look, Outcome):
-                return look
-            if look is None or mark_of(look.status) != self._watch.answered:
+            polled = await self._watch.poll(attach=False)
+            if isinstance(polled, PhaseResult):
+                return polled
+            if polled is None or status_key(polled.status) != self._watch.answered:
                 self._watch.seen.status = ""
-                return Outcome(task=look or asking)
+                return PhaseResult(task=polled or asking)
         return outcome
 
     # Cancelling.
 
-    async def _dismiss(self) -> Outcome:
+    async def _cancel_child(self) -> PhaseResult:
         """Cancel the child's task. A parent that has ended comes back to this until it is done."""
         run = self._run
         try:
@@ -311,12 +324,16 @@ class _Delegation:
                     await self._child.remote.cancel(child_id)
         except DeputeError as error:
             ended_at = run.writer.ended_at
-            if is_transient(error) and ended_at and run.runtime.clock() < ended_at + PATIENCE:
+            if (
+                is_transient(error)
+                and ended_at
+                and run.runtime.clock() < ended_at + MAX_OUTAGE_SECONDS
+            ):
                 since = run.runtime.clock() - ended_at
                 run.postpone(min(max(since / 4, _CANCEL_AGAIN_SECONDS), 900))
             if is_transient(error):
                 log.warning("The delegate %r was not cancelled: %s", self._request.key.name, error)
-        return Outcome()
+        return PhaseResult()
 
     async def _find_child(self) -> str:
         """The task of a send that was under way, or that a crash left unrecorded."""
@@ -324,7 +341,7 @@ class _Delegation:
             try:
                 result = await self._sending
             except DeputeError as error:
-                if self._is_unsent and never_left(error):
+                if self._is_unsent and was_not_sent(error):
                     return ""
                 raise
         elif self._is_unsent or self._lacks_chain:
@@ -337,5 +354,5 @@ class _Delegation:
         return result.id if isinstance(result, Task) else ""
 
 
-async def _nothing() -> Outcome:
-    return Outcome()
+async def _nothing() -> PhaseResult:
+    return PhaseResult()

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from depute.client.client import Client
-from depute.client.following import Following
+from depute.client.following import TaskFollower
 from depute.client.retrying import is_transient
 from depute.engine import durable_calls
-from depute.engine.delegation.request import DelegationRequest, Outcome
+from depute.engine.delegation.request import DelegationRequest, PhaseResult
 from depute.engine.delegation.wakeups import wake_config
 from depute.engine.errors import log
 from depute.engine.log import Entry
@@ -35,19 +35,19 @@ ATTACH_SECONDS = 2.0
 _WITH_STATUS = (Task, TaskStatusUpdateEvent)
 
 # Without a `timeout`: how long an agent that has the work may be away.
-PATIENCE = 24 * 3600.0
+MAX_OUTAGE_SECONDS = 24 * 3600.0
 # Errors that a child in trouble gives as well as a broken one, and how long they may go on.
-_STUMBLES = (InternalError, InvalidAgentResponseError, InvalidCardError, TimedOutError)
-_STUMBLING_PATIENCE = 300.0
+_AMBIGUOUS_ERRORS = (InternalError, InvalidAgentResponseError, InvalidCardError, TimedOutError)
+_AMBIGUOUS_ERROR_SECONDS = 300.0
 # The pause between looks is a share of the time since the child last did anything, within bounds.
 _POLLING = (0.25, 1.0, 60.0)
 # For a child that will call when something happens, or that is waiting for our own answer.
-_CHECKING = (0.5, 5.0, 900.0)
+_IDLE_POLLING = (0.5, 5.0, 900.0)
 # How many attachments an end or a question may be kept waiting for the progress before it.
-_CATCH_UPS = 5
+_MAX_CATCH_UPS = 5
 
 
-class Seen(Struct, kw_only=True, omit_defaults=True):
+class RemoteState(Struct, kw_only=True, omit_defaults=True):
     """What a parent knows of its child's task. It is noted in the log before each pause."""
 
     status: str = ""
@@ -61,7 +61,7 @@ class Seen(Struct, kw_only=True, omit_defaults=True):
     is_unsent: bool = False
 
 
-def mark_of(status: TaskStatus) -> str:
+def status_key(status: TaskStatus) -> str:
     """What tells one status from the next."""
     return f"{status.state} {status.timestamp} {status.message and status.message.message_id}"
 
@@ -90,17 +90,17 @@ class RemoteTask:
         return self._connection.extension(RESUME) is not None
 
     async def attach(
-        self, task_id: str, seen: Seen, on_status: Callable[[TaskStatus], bool]
+        self, task_id: str, seen: RemoteState, on_status: Callable[[TaskStatus], bool]
     ) -> None:
         """Follow the task for a moment, or until `on_status` says that this is far enough."""
-        following = Following(self._connection, task_id, seen.position if self.resumes else "")
+        follower = TaskFollower(self._connection, task_id, seen.position if self.resumes else "")
         with contextlib.suppress(TimeoutError, DeputeError):
             async with (
                 asyncio.timeout(ATTACH_SECONDS),
-                contextlib.aclosing(following.batches()) as batches,
+                contextlib.aclosing(follower.batches()) as batches,
             ):
                 async for batch in batches:
-                    seen.position = following.last_id or seen.position
+                    seen.position = follower.last_id or seen.position
                     for status in (e.status for e in batch if isinstance(e, _WITH_STATUS)):
                         if on_status(status):
                             return
@@ -123,69 +123,69 @@ class TaskWatcher:
         self._request = request
         self.child_id = ""
         self.began = 0.0
-        self.seen: Seen = codec(Seen).read(run.recorded.notes.get(request.key, {}))
+        self.seen: RemoteState = codec(RemoteState).read(run.recorded.notes.get(request.key, {}))
         # The question last answered, which a child may go on showing for a moment.
         self.answered = ""
         # The last status that an attachment of this run has read.
-        self._heard = ""
+        self._last_status = ""
 
-    async def outage(self, error: DeputeError, give_up_at: float) -> Outcome | None:
+    async def outage(self, error: DeputeError, give_up_at: float) -> PhaseResult | None:
         """Pause after a passing failure, or give up."""
         now = self._run.runtime.clock()
         if self.is_late():
-            return Outcome(failure=f"{self.too_late().failure}: {error}")
+            return PhaseResult(failure=f"{self.too_late().failure}: {error}")
         if self._request.timeout is None and now > give_up_at:
-            return Outcome(failure=str(error))
+            return PhaseResult(failure=str(error))
         self.seen.lost_at = self.seen.lost_at or now
         await self.pause(self._run.recorded.signals)
         return None
 
-    async def until_settled(self) -> Outcome:
+    async def until_settled(self) -> PhaseResult:
         """Wait until the child has ended or asks something new."""
         while True:
             signals = self._run.recorded.signals
-            match await self.look(attach=True):
-                case Outcome() as failure:
+            match await self.poll(attach=True):
+                case PhaseResult() as failure:
                     return failure
                 case Task() as task if (
-                    task.state in SETTLED and mark_of(task.status) != self.answered
+                    task.state in SETTLED and status_key(task.status) != self.answered
                 ):
-                    return Outcome(task=task)
+                    return PhaseResult(task=task)
             if self.is_late():
                 return self.too_late()
             await self.pause(signals, is_idle=bool(self.seen.has_webhook))
 
-    async def look(self, *, attach: bool) -> Task | Outcome | None:
+    async def poll(self, *, attach: bool) -> Task | PhaseResult | None:
         """The child's task; `None` while its agent is away; a failure if it is gone for good."""
         seen, clock = self.seen, self._run.runtime.clock
         try:
             with self._run.activity.napping():
                 task = await self._child.remote.get(self.child_id)
-                if attach and mark_of(task.status) != seen.status:
+                if attach and status_key(task.status) != seen.status:
                     task = await self._attach(task)
         except DeputeError as error:
             seen.lost_at = seen.lost_at or clock()
-            patience = PATIENCE if is_transient(error) else _STUMBLING_PATIENCE
-            may_pass = is_transient(error) or isinstance(error, _STUMBLES)
-            is_gone = not may_pass or clock() > seen.lost_at + patience
-            return Outcome(failure=str(error)) if is_gone else None
+            allowed = MAX_OUTAGE_SECONDS if is_transient(error) else _AMBIGUOUS_ERROR_SECONDS
+            may_pass = is_transient(error) or isinstance(error, _AMBIGUOUS_ERRORS)
+            is_gone = not may_pass or clock() > seen.lost_at + allowed
+            return PhaseResult(failure=str(error)) if is_gone else None
         seen.lost_at = None
-        if mark_of(task.status) != seen.status:
-            seen.status, seen.changed_at = mark_of(task.status), clock()
+        if status_key(task.status) != seen.status:
+            seen.status, seen.changed_at = status_key(task.status), clock()
         return task
 
     async def catch_up(self, task: Task) -> None:
         """Pass on the progress before an end or a question that no attachment has come to."""
-        mark = mark_of(task.status)
+        mark = status_key(task.status)
         if task.state not in SETTLED or mark == self.answered or not self._child.resumes:
             return
 
         def has_arrived(status: TaskStatus) -> bool:
-            self._hear(status)
-            return self._heard == mark
+            self._on_status(status)
+            return self._last_status == mark
 
-        for _ in range(_CATCH_UPS):
-            if self._heard == mark:
+        for _ in range(_MAX_CATCH_UPS):
+            if self._last_status == mark:
                 return
             before = self.seen.position
             with self._run.activity.napping():
@@ -198,8 +198,8 @@ class TaskWatcher:
         run, seen, child = self._run, self.seen, self._child
 
         def has_settled(status: TaskStatus) -> bool:
-            self._hear(status)
-            return status.state in SETTLED and self._heard != self.answered
+            self._on_status(status)
+            return status.state in SETTLED and self._last_status != self.answered
 
         await child.attach(task.id, seen, has_settled)
         task = await child.remote.get(task.id)
@@ -211,14 +211,14 @@ class TaskWatcher:
             if seen.has_webhook:  # it will not tell of what happened before
                 task = await child.remote.get(task.id)
         if seen.position == "1":
-            self._pass_on(task.status)
+            self._relay_progress(task.status)
         return task
 
-    def _hear(self, status: TaskStatus) -> None:
-        self._heard = mark_of(status)
-        self._pass_on(status)
+    def _on_status(self, status: TaskStatus) -> None:
+        self._last_status = status_key(status)
+        self._relay_progress(status)
 
-    def _pass_on(self, status: TaskStatus) -> None:
+    def _relay_progress(self, status: TaskStatus) -> None:
         message, seen = status.message, self.seen
         is_progress = status.state is TaskState.WORKING
         if message and message.parts and is_progress and message.message_id != seen.progress_id:
@@ -231,12 +231,12 @@ class TaskWatcher:
         """Park until it is time for another look, or the child calls."""
         run, key = self._run, self._request.key
         self.note()
-        share, least, most = _CHECKING if is_idle else _POLLING
+        share, shortest, longest = _IDLE_POLLING if is_idle else _POLLING
         since = self.seen.lost_at or self.seen.changed_at
         now = run.runtime.clock()
         wait = wait or Wait(call=self._request.call, key=key)
         wait.signals = signals
-        wait.until = now + min(max(share * (now - since), least), most)
+        wait.until = now + min(max(share * (now - since), shortest), longest)
         if self._request.timeout is not None:
             wait.until = min(wait.until, self.began + self._request.timeout)
         await durable_calls.wait_for(run, wait)
@@ -253,5 +253,5 @@ class TaskWatcher:
         timeout = self._request.timeout
         return timeout is not None and self._run.runtime.clock() >= self.began + timeout
 
-    def too_late(self) -> Outcome:
-        return Outcome(failure=f"It timed out after {self._request.timeout:g} s")
+    def too_late(self) -> PhaseResult:
+        return PhaseResult(failure=f"It timed out after {self._request.timeout:g} s")

@@ -34,7 +34,7 @@ class DelegationRequest:
         return self.call.key
 
 
-class Outcome(Struct, kw_only=True, omit_defaults=True):
+class PhaseResult(Struct, kw_only=True, omit_defaults=True):
     """What a phase came to."""
 
     task: Task | None = None
@@ -88,7 +88,7 @@ def question_of(task: Task) -> Message:
     return Message(message_id="", role=Role.AGENT, parts=[Part(text=text)])
 
 
-def result_of(name: str, outcome: Outcome) -> Task | Message:
+def result_of(name: str, outcome: PhaseResult) -> Task | Message:
     task = outcome.task
     if outcome.message:
         return outcome.message

@@ -7,7 +7,7 @@ from depute.engine.runtime import Runtime
 from depute.protocol.errors import DeputeError, UnauthenticatedError
 from depute.protocol.requests import TaskPushNotificationConfig
 from depute.protocol.states import SETTLED
-from depute.protocol.webhook_bodies import read_webhook
+from depute.protocol.webhooks import read_webhook
 
 WAKE_PATH = "/delegations/wake"
 

@@ -14,7 +14,7 @@ from depute.protocol.errors import (
     quoted,
 )
 from depute.protocol.ids import new_id
-from depute.protocol.webhook_validation import origin_of
+from depute.protocol.webhooks import origin_of
 from depute.store.encryption.keys import NO_KEY
 from depute.store.encryption.webhooks import decrypt, encrypt
 from depute.store.webhooks import Registration

@@ -14,7 +14,7 @@ from depute.engine.runtime import Runtime
 from depute.protocol.model import StreamResponse, TaskArtifactUpdateEvent
 from depute.protocol.protojson import encode
 from depute.protocol.snapshot import join_chunks
-from depute.protocol.webhook_bodies import write_old_webhook
+from depute.protocol.webhooks import write_old_webhook
 from depute.store.interface import Store
 from depute.store.webhooks import Webhook
 

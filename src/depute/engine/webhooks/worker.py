@@ -13,8 +13,8 @@ from depute.engine.runtime import Runtime
 from depute.engine.webhooks.deliveries import deliveries
 from depute.observability.log_context import log_context
 from depute.protocol.errors import DeputeError, SetupError, quoted
-from depute.push import attempts
-from depute.push.posting import Outcome, Outgoing, Poster
+from depute.push import sender
+from depute.push.sender import Outcome, Outgoing, WebhookSender
 from depute.store.encryption.keys import WrongKeyError
 from depute.store.encryption.webhooks import decrypt
 from depute.store.webhooks import Progress, Webhook
@@ -35,7 +35,7 @@ class WebhookWorker:
         self.held: dict[str, asyncio.Task[None]] = {}
         self._runtime = runtime
         self._store = runtime.store.webhooks
-        self._poster = Poster(runtime.settings.allow_outbound)
+        self._poster = WebhookSender(runtime.settings.allow_outbound)
         self._post = runtime.extensions.wrap_webhook(self._poster.post)
         self._origins: Counter[str] = Counter()
         self._claiming = asyncio.Lock()
@@ -120,7 +120,7 @@ class WebhookWorker:
             return Progress(webhook, clock() + _AWAIT_KEY_SECONDS)
         id = f"{webhook.key}_{position}"
         outcome = await self._post(Outgoing(webhook, config, id, body, clock()))
-        progress = attempts.after(webhook, position, outcome, clock())
+        progress = sender.progress_after(webhook, position, outcome, clock())
         _report(progress.webhook, outcome)
         return progress
 

@@ -8,7 +8,7 @@ from typing import Any
 from starlette.types import Scope
 
 from depute.client.client import Client
-from depute.client.discovery import Found
+from depute.client.discovery import LoadedCard
 from depute.protocol.errors import DeputeError, InvalidParamsError
 from depute.protocol.model import Task
 from depute.server.console.asked import Action, Asked, Lines
@@ -30,7 +30,7 @@ class Calls:
     def __init__(self, arguments: Arguments, trust: Trust | None = None) -> None:
         self._arguments = arguments
         self._trust = trust
-        self._card: Found | None = None
+        self._card: LoadedCard | None = None
 
     def actions(self) -> dict[str, Action]:
         work = {
@@ -67,7 +67,7 @@ class Calls:
         yield await card_line(found, self._trust, KeySets(reach.rules, reach.tls()))
 
 
-async def card_line(found: Found, trust: Trust | None, sets: KeySets) -> dict[str, Any]:
+async def card_line(found: LoadedCard, trust: Trust | None, sets: KeySets) -> dict[str, Any]:
     result = {
         "card": found.card,
         "document": found.document.decode(errors="replace"),

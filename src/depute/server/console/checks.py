@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from depute.client.refusals import MAX_DEPTH
+from depute.client.error_replies import MAX_DEPTH
 from depute.protocol import protojson
 from depute.protocol.card import AgentCard
 from depute.protocol.errors import A2AError, InvalidParamsError

@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from yarl import URL
 
-from depute.client.reach import Secrets
+from depute.client.origins import Secrets
 
 
 def curl(verb: str, url: URL, headers: dict[str, str], secrets: Secrets, body: bytes) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 from yarl import URL
 
-from depute.client.reach import Secrets
+from depute.client.origins import Secrets
 from depute.protocol import protojson
 from depute.protocol.wires import Wire
 from depute.server.console.checks import judge

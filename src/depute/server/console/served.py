@@ -7,7 +7,7 @@ from typing import Any
 from starlette.requests import Request
 from starlette.types import Scope
 
-from depute.client.discovery import Found
+from depute.client.discovery import LoadedCard
 from depute.client.registry import Registry
 from depute.engine import submit
 from depute.engine.log import not_found, read_snapshot
@@ -70,7 +70,7 @@ class _Own:
         document, _ = self._card.document(url)
         own = self._settings.signing_key
         trust = Trust(keys=key_set(signing_keys(own))) if own else None
-        yield await card_line(Found(*read_card(document), document), trust, KeySets(()))
+        yield await card_line(LoadedCard(*read_card(document), document), trust, KeySets(()))
 
     async def tasks(self, asked: Asked, scope: Scope) -> Lines:
         runtime = self._runtime()

@@ -11,7 +11,7 @@ from depute.engine.runtime import Runtime
 from depute.protocol.errors import InvalidParamsError, quoted
 from depute.protocol.model import Task
 from depute.protocol.states import TaskState
-from depute.push.attempts import attempts_of
+from depute.push.sender import attempts_of
 from depute.server.console.timeline_log import Reading, tone_of, words_for
 from depute.server.console.timeline_rows import Bar, Row, Tone, fewer_bars, fewer_rows, short
 from depute.store import interface

@@ -6,7 +6,7 @@ from typing import Any
 from depute.protocol.errors import A2AError
 from depute.protocol.extensions import RECEIPTS
 from depute.protocol.model import Role, Task, TaskStatusUpdateEvent
-from depute.protocol.webhook_bodies import read_webhook
+from depute.protocol.webhooks import read_webhook
 from depute.trust.receipts.checking import check_end, check_result, opening_in
 from depute.trust.receipts.digests import parts_digest
 from depute.trust.receipts.format import Opening, Signed

@@ -13,7 +13,7 @@ from depute.protocol import protojson
 from depute.protocol.extensions import SEALED
 from depute.protocol.model import Role, StreamResponse, TaskStatus, TaskStatusUpdateEvent
 from depute.protocol.requests import TaskPushNotificationConfig
-from depute.protocol.webhook_bodies import read_webhook
+from depute.protocol.webhooks import read_webhook
 from depute.trust.sealed.frames import BrokenSealError, from_text, message_for, sealed_in
 
 _NONCE_BYTES = 12

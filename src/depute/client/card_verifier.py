@@ -1,4 +1,4 @@
-"""Holds the cards that a client reads to its `Trust`."""
+"""Verifies the cards that a client reads against its `Trust`. Import it late."""
 
 import asyncio
 import contextlib
@@ -6,9 +6,9 @@ import time
 
 from yarl import URL
 
-from depute.client.discovery import Found
+from depute.client.discovery import LoadedCard
 from depute.client.interfaces import address
-from depute.client.reach import Reach
+from depute.client.origins import OriginPolicy
 from depute.protocol.card import AgentCard
 from depute.protocol.errors import SetupError, UntrustedCardError
 from depute.trust.identity.claims import Identity
@@ -18,19 +18,19 @@ from depute.trust.revocation import Revocations
 from depute.trust.verifying import Verified, verify
 
 
-class Vetting:
-    def __init__(self, trust: Trust, reach: Reach) -> None:
+class CardVerifier:
+    def __init__(self, trust: Trust, origins: OriginPolicy) -> None:
         if not isinstance(trust, Trust):
             raise SetupError("`trust` takes a Trust; further origins go in `trusted`.")
         self._trust = trust
-        self._reach = reach
-        self._sets = KeySets(reach.rules, reach.tls())
+        self._origins = origins
+        self._sets = KeySets(origins.rules, origins.tls())
         self.revocations = Revocations(trust, self._sets)
         self._checking = asyncio.Lock()
         # The card last accepted, what its signature covers, and when to look at it again.
-        self._last: tuple[Found, Found, float, Verified] | None = None
+        self._last: tuple[LoadedCard, LoadedCard, float, Verified] | None = None
 
-    async def public(self, found: Found) -> Found:
+    async def public(self, found: LoadedCard) -> LoadedCard:
         """The signed part of a card, checked anew as signatures expire and keys are withdrawn."""
         async with self._checking:
             last = self._last if self._last and self._last[0] is found else None
@@ -43,16 +43,16 @@ class Vetting:
             addresses = _addresses(verified.card)
             # The user has handed the card over, and so named its addresses.
             if found.url is None and not found.is_listed:
-                self._reach.add(addresses)
+                self._origins.add(addresses)
             # Where the card was found is not signed, so it must not complete an address.
             home = next((each for each in addresses if each.scheme in ("http", "https")), None)
-            signed = Found(verified.card, found.findings, found.document, home)
+            signed = LoadedCard(verified.card, found.findings, found.document, home)
             if last and last[1].card == signed.card:
                 signed = last[1]
             self._last = found, signed, min(verified.expires, time.time() + FRESH_SECONDS), verified
             return signed
 
-    async def identity(self, found: Found) -> Identity:
+    async def identity(self, found: LoadedCard) -> Identity:
         verified = await verify(
             self._trust, found.document, self._sets, self.revocations, is_thorough=True
         )

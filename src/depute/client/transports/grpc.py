@@ -14,10 +14,10 @@ from google.protobuf.message import DecodeError
 from google.rpc import error_details_pb2, status_pb2  # noqa: F401 (registers the details' types)
 from yarl import URL
 
-from depute.client.reach import CONNECT_SECONDS, Reach, Refused
-from depute.client.refusals import error_of, retry_after, tidy
+from depute.client.error_replies import error_of, retry_after, sanitize
+from depute.client.origins import CONNECT_SECONDS, OriginPolicy, Refused
 from depute.client.tls import pem_pair
-from depute.client.transport import Arrivals, Envelope, read_response
+from depute.client.transports.transport import Envelope, EventBatch, read_response
 from depute.protocol import errors
 from depute.protocol.errors import A2AError, UnreachableError, quoted
 from depute.protocol.extensions import RESUME
@@ -38,7 +38,7 @@ _BY_CODE: dict[grpc.StatusCode, type[A2AError]] = {
 _LOSSES = (_Code.UNAVAILABLE, _Code.CANCELLED, _Code.DEADLINE_EXCEEDED)
 # gRPC itself uses the status of a spent quota for what is too large, in words like these.
 _TOO_LARGE = re.compile(r"larger than max|size exceeds|exceeds maximum size")
-_LARGEST_METADATA = 64 * 1024
+_MAX_METADATA = 64 * 1024
 # Finds a connection that has died without a word. By default, servers hang up on a caller that
 # pings more often than every five minutes.
 _PING_SECONDS = 310
@@ -47,10 +47,10 @@ _PING_SECONDS = 310
 class GrpcTransport:
     """`url` is the address with the scheme http or https, which says whether to use TLS."""
 
-    def __init__(self, reach: Reach, url: URL, version: str) -> None:
+    def __init__(self, origins: OriginPolicy, url: URL, version: str) -> None:
         self.wires = wires("GRPC", version)
-        self.is_trusted = reach.trusts_host(url)
-        self._reach = reach
+        self.is_trusted = origins.trusts_host(url)
+        self._reach = origins
         self._url = url
         self._where = f"gRPC at {quoted(url.host_port_subcomponent)}"
         self._channel: grpc.aio.Channel | None = None
@@ -66,7 +66,7 @@ class GrpcTransport:
 
     async def stream(
         self, wire: Wire, request: Model, envelope: Envelope
-    ) -> AsyncGenerator[Arrivals, None]:
+    ) -> AsyncGenerator[EventBatch, None]:
         method: Any = (await self._ready()).unary_stream(wire.method)
         body = self._write(wire, request, envelope)
         call = method(body, metadata=self._metadata(wire, envelope, body))
@@ -129,7 +129,7 @@ class GrpcTransport:
         options = [
             ("grpc.default_authority", self._url.host_port_subcomponent),
             ("grpc.max_receive_message_length", min(self._reach.max_reply, 2**31 - 1)),
-            ("grpc.max_metadata_size", _LARGEST_METADATA),
+            ("grpc.max_metadata_size", _MAX_METADATA),
             ("grpc.keepalive_time_ms", _PING_SECONDS * 1000),
             ("grpc.http2.max_pings_without_data", 0),
             ("grpc.enable_http_proxy", 0),
@@ -182,7 +182,7 @@ class GrpcTransport:
                 tap.received(wire, f"status {code.name}", text.encode(), is_error=True)
             if not status and code in _LOSSES:
                 raise UnreachableError(
-                    f"The connection to {self._where} was lost: {tidy(text)}", sent=True
+                    f"The connection to {self._where} was lost: {sanitize(text)}", sent=True
                 ) from None
             # No request is compressed, so what swelled is the reply.
             is_reply = str(self._reach.max_reply) in text or text.startswith("Decompressed")

@@ -1,4 +1,4 @@
-"""Reads an agent's refusal as the same error, whichever binding and version carried it."""
+"""Turns an agent's error reply into the same exception, whichever binding and version it used."""
 
 import contextlib
 import re
@@ -41,8 +41,8 @@ _BY_AGENTS_STATUS: dict[int, type[A2AError]] = {
 def error_of(body: Any, default: type[A2AError] = errors.InternalError) -> A2AError:
     """The error in a JSON-RPC error object, a `google.rpc.Status`, or something like either."""
     if not isinstance(body, dict):
-        return default(tidy(body))
-    message = tidy(body.get("message") or body.get("detail") or "The agent gave no reason")
+        return default(sanitize(body))
+    message = sanitize(body.get("message") or body.get("detail") or "The agent gave no reason")
     listed = body.get("data") or body.get("details")
     details = (
         [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
@@ -61,9 +61,9 @@ def error_of(body: Any, default: type[A2AError] = errors.InternalError) -> A2AEr
     field = ""
     for each in details:
         with contextlib.suppress(LookupError, TypeError):
-            field = tidy(each["fieldViolations"][0]["field"])
+            field = sanitize(each["fieldViolations"][0]["field"])
     metadata = info.get("metadata")
-    metadata = {k: tidy(v) for k, v in metadata.items()} if isinstance(metadata, dict) else None
+    metadata = {k: sanitize(v) for k, v in metadata.items()} if isinstance(metadata, dict) else None
     return kind(message, field=field, metadata=metadata)
 
 
@@ -106,7 +106,7 @@ def http_time(value: str) -> float | None:
         return None
 
 
-def tidy(text: object) -> str:
+def sanitize(text: object) -> str:
     """A stranger's text for an exception, which may be printed: short, and with no controls."""
     return "".join(c if c.isprintable() else " " for c in str(text)[:1000])
 

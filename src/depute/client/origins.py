@@ -1,4 +1,4 @@
-"""Where a client may connect, and who may be given its credentials."""
+"""Makes a client's HTTP requests, and decides which origins are allowed and get credentials."""
 
 import contextlib
 import re
@@ -18,7 +18,7 @@ from depute.net.replies import body_within
 from depute.protocol.errors import InvalidAgentResponseError, UnreachableError
 
 if TYPE_CHECKING:
-    from depute.client.transport import Tap
+    from depute.client.transports.transport import Tap
     from depute.trust.requests.signer import Signer
 
 CONNECT_SECONDS = 10.0
@@ -48,7 +48,7 @@ class Origin(NamedTuple):
         return cls(url.scheme, "localhost" if host in _LOOPBACK else host, url.port)
 
 
-class Reach:
+class OriginPolicy:
     """The user's own addresses are trusted. One from a card or a redirect must pass the guard."""
 
     def __init__(
@@ -57,38 +57,42 @@ class Reach:
         self.max_reply = max_reply
         self.verify = verify
         self.tap: Tap | None = None
-        self._origins: set[Origin] = set()
-        self._confidants: set[Origin] = set()
+        self._trusted: set[Origin] = set()
+        self._given_credentials: set[Origin] = set()
         self._given_rules = tuple(rules)
         self.add(trusted)
         self._session: aiohttp.ClientSession | None = None
         self.certificate: WithCertificate | None = None
-        self._presenting: ssl.SSLContext | None = None
+        self._certificate_context: ssl.SSLContext | None = None
 
     def add(self, trusted: Iterable[URL]) -> None:
         """Trust further origins. The guard is fixed by the first request."""
-        self._origins |= {Origin.of(url) for url in trusted}
-        self._confidants |= self._origins
-        hosts = {origin.host for origin in self._origins if origin.host}
+        self._trusted |= {Origin.of(url) for url in trusted}
+        self._given_credentials |= self._trusted
+        hosts = {origin.host for origin in self._trusted if origin.host}
         self.rules = (*self._given_rules, *hosts, *(_LOOPBACK if "localhost" in hosts else ()))
         self.guard = Guard(self.rules)
 
-    def confide_in(self, url: URL) -> None:
+    def send_credentials_to(self, url: URL) -> None:
         """Give an origin the credentials, though it must still pass the guard."""
-        self._confidants.add(Origin.of(url))
+        self._given_credentials.add(Origin.of(url))
 
     def present(self, certificate: WithCertificate) -> None:
         """Show this certificate to the trusted origins, if they ask for one."""
-        self.certificate, self._presenting = certificate, agent_context(self.verify, certificate)
+        self.certificate, self._certificate_context = (
+            certificate,
+            agent_context(self.verify, certificate),
+        )
 
     def trusts(self, url: URL) -> bool:
-        return Origin.of(url) in self._confidants
+        return Origin.of(url) in self._given_credentials
 
     def trusts_host(self, url: URL) -> bool:
         """For gRPC, which cannot share its card's port: the same host, and no less encrypted."""
         scheme, host, _ = Origin.of(url)
         return any(
-            each.host == host and each.scheme in (scheme, "http") for each in self._confidants
+            each.host == host and each.scheme in (scheme, "http")
+            for each in self._given_credentials
         )
 
     @contextlib.asynccontextmanager
@@ -138,7 +142,9 @@ class Reach:
                 allow_redirects=False,
                 timeout=timeout,
                 # `True` leaves it to the connector.
-                ssl=self._presenting if self._presenting and self.trusts(url) else True,
+                ssl=self._certificate_context
+                if self._certificate_context and self.trusts(url)
+                else True,
             )
         except (aiohttp.ClientSSLError, OutboundError):
             raise

@@ -1,16 +1,38 @@
-"""What a push configuration must hold. No error quotes it, since any part may be a secret."""
+"""A webhook's body in either version, and what a push configuration must hold."""
 
 import re
+from typing import cast
 from urllib.parse import urlsplit
 
+from depute.protocol import protojson
 from depute.protocol.errors import InvalidParamsError
+from depute.protocol.model import StreamResponse, Task
 from depute.protocol.requests import TaskPushNotificationConfig
+from depute.protocol.v03 import tagged
 from depute.protocol.validation import MAX_ID
 
 _MAX_LENGTH = 8192
 # RFC 9110, 11.1.
 _SCHEME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]{1,64}")
 _HOST = re.compile(r"[\w.:%-]{1,253}")
+
+
+def write_old_webhook(task: Task) -> bytes:
+    """The body for a webhook that was registered in 0.3."""
+    return protojson.encode(tagged.write_task(task))
+
+
+def read_webhook(body: bytes, max_depth: int = 128) -> StreamResponse:
+    """The event in a body of either version."""
+    if protojson.nests_deeper(body, max_depth):
+        raise InvalidParamsError(f"The body nests deeper than {max_depth} levels")
+    value = protojson.parse(body)
+    if isinstance(value, dict) and ("kind" in value or "status" in value):
+        return cast(StreamResponse, tagged.SHAPES[StreamResponse].read(value))
+    event = protojson.convert(value, StreamResponse)
+    if event == StreamResponse():
+        raise InvalidParamsError("The body holds no task, message, statusUpdate or artifactUpdate")
+    return event
 
 
 def check_push_config(config: TaskPushNotificationConfig, place: str = "") -> None:

@@ -1,4 +1,4 @@
-"""Works out what a request was addressed to, without taking its sender's word for the host."""
+"""Works out the URL that a signed request was sent to, without trusting its Host header."""
 
 import functools
 import ipaddress

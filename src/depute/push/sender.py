@@ -1,23 +1,31 @@
-"""Posts one delivery to a receiver, and says what came of it."""
+"""Posts a delivery to a webhook, records the attempt, and decides whether and when to retry."""
 
 import email.utils
+import random
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple
+
+import msgspec
 
 from depute import tracing
 from depute.net.guard import OutboundError
 from depute.net.outbound import Outbound
 from depute.protocol.errors import SetupError
 from depute.protocol.requests import TaskPushNotificationConfig
-from depute.store.webhooks import Webhook
+from depute.store.webhooks import Progress, Webhook
 
 if TYPE_CHECKING:
     from depute.trust import Signer
+
 
 TIMEOUT_SECONDS = 15.0
 # The one status that says "never again". A deploy, a maintenance page or a rotation of keys may
 # give any other for a while.
 _GONE = 410
+
+MAX_FAILING_SECONDS = 24 * 3600.0
+_FIRST_PAUSE, _MAX_PAUSE = 1.0, 600.0
+_MAX_KEPT = 20
 
 
 class Outcome(NamedTuple):
@@ -44,7 +52,7 @@ class Outgoing(NamedTuple):
     signer: "Signer | None" = None
 
 
-class Poster:
+class WebhookSender:
     """Has connections of its own, so that slow receivers hold none that a skill is waiting for."""
 
     def __init__(self, rules: Iterable[str]) -> None:
@@ -119,3 +127,29 @@ def _seconds(retry_after: str, now: float) -> float:
         return email.utils.parsedate_to_datetime(retry_after).timestamp() - now
     except (ValueError, OverflowError):
         return 0.0
+
+
+class Attempt(msgspec.Struct):
+    at: float
+    # The receiver's HTTP status, if it answered.
+    status: int | None
+    outcome: str
+
+
+def attempts_of(webhook: Webhook) -> list[Attempt]:
+    """The latest attempts, oldest first."""
+    return msgspec.json.decode(webhook.attempts or b"[]", type=list[Attempt])
+
+
+def progress_after(webhook: Webhook, position: int, outcome: Outcome, now: float) -> Progress:
+    """What follows an attempt to deliver the log as far as `position`."""
+    attempts = [*attempts_of(webhook), Attempt(round(now, 3), outcome.status, outcome.text)]
+    webhook = webhook._replace(attempts=msgspec.json.encode(attempts[-_MAX_KEPT:]))
+    if outcome.arrived:
+        return Progress(webhook._replace(position=position, failures=0, failing_since=None))
+    pause = min(_FIRST_PAUSE * 2 ** min(webhook.failures, 20), _MAX_PAUSE)
+    since = webhook.failing_since or now
+    webhook = webhook._replace(failures=webhook.failures + 1, failing_since=since)
+    if outcome.is_final or now + max(outcome.retry_after, 0) >= since + MAX_FAILING_SECONDS:
+        return Progress(webhook._replace(given_up=now))
+    return Progress(webhook, now + max(outcome.retry_after, pause * random.uniform(1, 1.5)))

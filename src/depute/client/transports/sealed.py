@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from msgspec.structs import replace
 
 from depute.client.retrying import is_transient
-from depute.client.transport import Arrivals, Envelope, Transport, read_response
+from depute.client.transports.transport import Envelope, EventBatch, Transport, read_response
 from depute.protocol import errors as e
 from depute.protocol import model as m
 from depute.protocol import protojson
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 _IDLE_SECONDS = 300.0
 _MAX_IDLE = 64
 # What an agent may say before it has opened a request. Any other clear error is a forgery.
-_AT_THE_DOOR = (
+_ALLOWED_CLEAR_ERRORS = (
     e.UnauthenticatedError,
     e.PermissionDeniedError,
     e.InternalError,
@@ -39,14 +39,14 @@ _AT_THE_DOOR = (
 )
 
 
-class _Line(NamedTuple):
+class _OpenSession(NamedTuple):
     """A session, which carries one request at a time."""
 
     session: Session
     id: bytes
     # The sender's secret, the agent's key, the credentials that made it a caller's, and the
     # process: after a fork, parent and child would each seal under the same next key.
-    ends: tuple[bytes, object, object, int]
+    parties: tuple[bytes, object, object, int]
     used_at: float = 0.0
 
 
@@ -63,7 +63,7 @@ class Sealer:
         else:
             self._lasting = read_secret(given) if is_file else None
             self._passing = os.urandom(KEY_BYTES)
-        self.idle: list[_Line] = []
+        self.idle: list[_OpenSession] = []
 
     def secret(self, *, for_webhook: bool = False) -> bytes:
         lasting = self._lasting or delegator.get()
@@ -87,10 +87,10 @@ class _SealedTransport:
         self._connection = connection
 
     async def call(self, wire: Wire, request: m.Model, envelope: Envelope) -> m.Model:
-        line, letter = await self._seal(wire, request, envelope)
-        with self._outside(), self._sent(request):
-            reply = await self._send(letter, request, envelope)
-            frames = await self._reply_key(line, reply[: f.KEY_MESSAGE_BYTES])
+        held, sealed = await self._seal(wire, request, envelope)
+        with self._unauthenticated_errors(), self._no_repeat_on_401(request):
+            reply = await self._send(sealed, request, envelope)
+            frames = await self._reply_key(held, reply[: f.KEY_MESSAGE_BYTES])
             frame = frames.open(reply[f.KEY_MESSAGE_BYTES :])
         if frame.error:
             raise frame.error.error()
@@ -98,20 +98,20 @@ class _SealedTransport:
 
     async def stream(
         self, wire: Wire, request: m.Model, envelope: Envelope
-    ) -> AsyncGenerator[Arrivals, None]:
-        line, letter = await self._seal(wire, request, envelope)
+    ) -> AsyncGenerator[EventBatch, None]:
+        held, sealed = await self._seal(wire, request, envelope)
         carried = self._carrier.stream(
-            self._carrier.wires["SendStreamingMessage"], *_outer(letter, request, envelope)
+            self._carrier.wires["SendStreamingMessage"], *_outer(sealed, request, envelope)
         )
         frames = None
         async with contextlib.aclosing(carried):
             while True:
-                with self._outside(), self._sent(request):
+                with self._unauthenticated_errors(), self._no_repeat_on_401(request):
                     if (batch := await anext(carried, None)) is None:
                         raise e.UnreachableError("The sealed stream was cut short", sent=True)
                     pieces = [_carried_by(event) for _, event in batch]
                     if pieces and frames is None:
-                        frames = await self._reply_key(line, pieces.pop(0))
+                        frames = await self._reply_key(held, pieces.pop(0))
                     opened = [frames.open(each) for each in pieces] if frames else []
                 events: Any = [
                     (each.id, read_response(wire, each.result)) for each in opened if each.result
@@ -126,7 +126,9 @@ class _SealedTransport:
     async def close(self) -> None:
         await self._carrier.close()
 
-    async def _seal(self, wire: Wire, request: Any, envelope: Envelope) -> tuple[_Line, bytes]:
+    async def _seal(
+        self, wire: Wire, request: Any, envelope: Envelope
+    ) -> tuple[_OpenSession, bytes]:
         if (published := self._connection.extension(SEALED)) is None:
             raise e.UntrustedCardError(
                 f"The agent's signed card does not offer {SEALED}, so nothing was sent."
@@ -140,9 +142,9 @@ class _SealedTransport:
         )
         # In 0.3 only the address names the tenant, and an address is not sealed.
         request = replace(request, tenant=request.tenant or str(published.get("tenant", "")))
-        line = await self._line(published, request, envelope)
+        held = await self._session_for(published, request, envelope)
         plain = protojson.encode(heading) + b"\n" + wire.write_request(request)
-        return line, f.LETTER + line.id + await line.session.seal(plain)
+        return held, f.LETTER + held.id + await held.session.seal(plain)
 
     def _webhook_key(self, request: Any) -> str:
         config = request
@@ -153,23 +155,30 @@ class _SealedTransport:
         token = config.token or (config.authentication.credentials if config.authentication else "")
         return f.to_text(webhook_key(self._sealer.secret(for_webhook=True), token))
 
-    async def _line(self, published: m.JsonObject, request: Any, envelope: Envelope) -> _Line:
+    async def _session_for(
+        self, published: m.JsonObject, request: Any, envelope: Envelope
+    ) -> _OpenSession:
         """An idle session or a new one. It is idle again only once its reply has opened."""
         idle, since = self._sealer.idle, time.time() - _IDLE_SECONDS
-        ends = (self._sealer.secret(), published.get("identityKey"), envelope.secrets, os.getpid())
+        parties = (
+            self._sealer.secret(),
+            published.get("identityKey"),
+            envelope.secrets,
+            os.getpid(),
+        )
         # An idle one may have ended, and a request that finds so cannot always be sent again.
-        for line in reversed(idle if self._connection.may_repeat(request) else []):
-            if line.ends == ends and line.used_at > since:
-                idle.remove(line)
-                return line
+        for held in reversed(idle if self._connection.may_repeat(request) else []):
+            if held.parties == parties and held.used_at > since:
+                idle.remove(held)
+                return held
         try:
-            session, opening = await Party.new(ends[0]).begin(published)
+            session, opening = await Party.new(parties[0]).begin(published)
         except f.BrokenSealError:
             raise e.InvalidCardError(f"The card's keys for {SEALED} are not valid.") from None
         try:
-            with self._outside():
+            with self._unauthenticated_errors():
                 answer = await self._send(f.OPENING + opening, request, envelope)
-                return _Line(session, await session.open(answer), ends)
+                return _OpenSession(session, await session.open(answer), parties)
         except e.DeputeError as error:
             if is_transient(error) and not isinstance(error, e.RateLimitedError):
                 # The request itself has not left, so even one that cannot be repeated may be tried.
@@ -181,16 +190,16 @@ class _SealedTransport:
         reply: Any = await self._carrier.call(wire, *_outer(sealed, request, envelope))
         return _carried_by(reply.message)
 
-    async def _reply_key(self, line: _Line, key_message: bytes) -> f.Frames:
-        key = await line.session.open(key_message)
+    async def _reply_key(self, held: _OpenSession, key_message: bytes) -> f.Frames:
+        key = await held.session.open(key_message)
         if len(key) != KEY_BYTES:
             raise f.BrokenSealError
-        self._sealer.idle.append(line._replace(used_at=time.time()))
+        self._sealer.idle.append(held._replace(used_at=time.time()))
         del self._sealer.idle[:-_MAX_IDLE]
         return f.Frames(key)
 
     @contextlib.contextmanager
-    def _sent(self, request: m.Model) -> Iterator[None]:
+    def _no_repeat_on_401(self, request: m.Model) -> Iterator[None]:
         """A 401 in clear text is no proof that nothing ran, so it must not lead to a repeat."""
         try:
             yield
@@ -204,7 +213,7 @@ class _SealedTransport:
             ) from None
 
     @contextlib.contextmanager
-    def _outside(self) -> Iterator[None]:
+    def _unauthenticated_errors(self) -> Iterator[None]:
         """Around what anyone on the way could have written."""
         try:
             yield
@@ -219,7 +228,7 @@ class _SealedTransport:
                     self._connection.forget_card()
                 # It may have been acted on all the same, so it is repeated only if that is safe.
                 raise e.UnreachableError(error.message, sent=True) from None
-            if isinstance(error, (*_AT_THE_DOOR, e.InvalidAgentResponseError)):
+            if isinstance(error, (*_ALLOWED_CLEAR_ERRORS, e.InvalidAgentResponseError)):
                 raise
             raise e.InvalidAgentResponseError(
                 f"A sealed request got an error in clear text, which is not believed: {error}"

@@ -9,10 +9,10 @@ import msgspec
 from msgspec import Raw, Struct
 from yarl import URL
 
-from depute.client import sse
-from depute.client.reach import Reach
-from depute.client.refusals import MAX_DEPTH, error_of, http_error, with_delay
-from depute.client.transport import Arrivals, Envelope, read_response
+from depute.client.error_replies import MAX_DEPTH, error_of, http_error, with_delay
+from depute.client.origins import OriginPolicy
+from depute.client.transports import sse
+from depute.client.transports.transport import Envelope, EventBatch, read_response
 from depute.protocol.errors import InvalidAgentResponseError, quoted
 from depute.protocol.model import Model, StreamResponse
 from depute.protocol.protojson import nests_deeper, parse
@@ -31,10 +31,10 @@ _decode_reply = msgspec.json.Decoder(_Reply).decode
 
 
 class HttpTransport:
-    def __init__(self, reach: Reach, url: URL, binding: str, version: str) -> None:
+    def __init__(self, origins: OriginPolicy, url: URL, binding: str, version: str) -> None:
         self.wires = wires(binding, version)
-        self.is_trusted = reach.trusts(url)
-        self._reach = reach
+        self.is_trusted = origins.trusts(url)
+        self._origins = origins
         self._url = url
         self._base = str(url.with_query(None).with_fragment(None)).rstrip("/")
         self._is_rpc = binding == "JSONRPC"
@@ -42,31 +42,31 @@ class HttpTransport:
 
     async def call(self, wire: Wire, request: Model, envelope: Envelope) -> Model:
         async with self._request(wire, request, envelope, _JSON) as response:
-            return self._whole(wire, response, await self._reach.read(response))
+            return self._whole(wire, response, await self._origins.read(response))
 
     async def stream(
         self, wire: Wire, request: Model, envelope: Envelope
-    ) -> AsyncGenerator[Arrivals, None]:
+    ) -> AsyncGenerator[EventBatch, None]:
         async with self._request(wire, request, envelope, "text/event-stream") as response:
             # A refusal comes as a plain response, and so does the only event of some agents.
             if response.content_type != "text/event-stream" or response.status >= 300:
-                yield _arrival("", self._whole(wire, response, await self._reach.read(response)))
+                yield _batch_of("", self._whole(wire, response, await self._origins.read(response)))
                 return
             parser = sse.Parser()
             while piece := await response.content.readany():
-                arrivals: Arrivals = []
+                events: EventBatch = []
                 try:
                     for frame in parser.feed(piece):
-                        arrivals += _arrival(frame.id, self._event(wire, frame))
-                    if parser.pending > self._reach.max_reply:
-                        raise self._reach.too_large()
+                        events += _batch_of(frame.id, self._event(wire, frame))
+                    if parser.pending > self._origins.max_reply:
+                        raise self._origins.too_large()
                 except Exception:
-                    yield arrivals
+                    yield events
                     raise
-                yield arrivals
+                yield events
 
     async def close(self) -> None:
-        """The connections belong to `Reach`."""
+        """The connections belong to `OriginPolicy`."""
 
     def _request(
         self, wire: Wire, request: Model, envelope: Envelope, accept: str
@@ -86,13 +86,13 @@ class HttpTransport:
         headers = {"accept": accept, **envelope.headers}
         if verb == "POST":
             headers["content-type"] = _JSON
-        if tap := self._reach.tap:
+        if tap := self._origins.tap:
             binding = "JSONRPC" if self._is_rpc else "HTTP+JSON"
             tap.sent(wire, binding, verb, url, headers, envelope.secrets, body or b"")
-        return self._reach.request(verb, url, headers, envelope.secrets, body, envelope.silence)
+        return self._origins.request(verb, url, headers, envelope.secrets, body, envelope.silence)
 
     def _whole(self, wire: Wire, response: aiohttp.ClientResponse, body: bytes) -> Model:
-        if tap := self._reach.tap:
+        if tap := self._origins.tap:
             tap.received(wire, f"HTTP {response.status}", body, is_error=response.status >= 300)
         if response.status == 204:
             return read_response(wire, b"{}")
@@ -109,9 +109,9 @@ class HttpTransport:
         return read_response(wire, reply.result if self._is_rpc else body)
 
     def _event(self, wire: Wire, frame: sse.Frame) -> Model:
-        if len(frame.data) > self._reach.max_reply:
-            raise self._reach.too_large()
-        if tap := self._reach.tap:
+        if len(frame.data) > self._origins.max_reply:
+            raise self._origins.too_large()
+        if tap := self._origins.tap:
             tap.received(wire, f"event {frame.id}".strip(), frame.data, is_error=frame.is_error)
         reply = _open(frame.data)
         if reply is None:
@@ -131,6 +131,6 @@ def _open(body: bytes) -> _Reply | None:
         return None
 
 
-def _arrival(event_id: str, response: Model) -> Arrivals:
+def _batch_of(event_id: str, response: Model) -> EventBatch:
     assert isinstance(response, StreamResponse)
     return [(event_id, event)] if (event := response.event) else []

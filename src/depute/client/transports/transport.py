@@ -6,13 +6,13 @@ from typing import NamedTuple, Protocol
 from msgspec import Raw
 from yarl import URL
 
-from depute.client.reach import Secrets
+from depute.client.origins import Secrets
 from depute.protocol.errors import InvalidAgentResponseError, InvalidParamsError, ParseError
 from depute.protocol.model import Event, Model
 from depute.protocol.wires import Wire
 
 # Events with their ids, as they arrived together. An id is empty where the agent gives none.
-Arrivals = list[tuple[str, Event]]
+EventBatch = list[tuple[str, Event]]
 
 
 class Envelope(NamedTuple):
@@ -34,7 +34,7 @@ class Transport(Protocol):
 
     def stream(
         self, wire: Wire, request: Model, envelope: Envelope
-    ) -> AsyncGenerator[Arrivals, None]: ...
+    ) -> AsyncGenerator[EventBatch, None]: ...
 
     async def close(self) -> None: ...
 
