@@ -1,9 +1,8 @@
-"""Checks access tokens by signature or by introspection, and remembers the good ones."""
+"""Checks access tokens by signature or by introspection, and caches the valid ones."""
 
 import asyncio
 import math
 import time
-from collections import OrderedDict
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
@@ -13,9 +12,10 @@ from depute.auth.issuer_keys import Keys
 from depute.auth.lookup import fingerprint
 from depute.auth.shared_secrets import invalid_token
 from depute.auth.token_claims import TokenPolicy
+from depute.cache import BoundedCache
 
 _MAX_REMEMBERED = 10_000
-# How long a revoked opaque token may still be believed.
+# How long a revoked opaque token may still be accepted.
 _INTROSPECTED_SECONDS = 30.0
 _MAX_INTROSPECTIONS = 100
 
@@ -41,7 +41,7 @@ class TokenCheck:
         self._issuer, self._policy = issuer, policy
         self._keys = Keys(issuer, algorithms)
         self._verifies, self._introspects = bool(algorithms), introspects
-        self._valid: OrderedDict[bytes, _ValidToken] = OrderedDict()
+        self._valid: BoundedCache[bytes, _ValidToken] = BoundedCache(_MAX_REMEMBERED)
         self._asking: dict[bytes, asyncio.Task[dict[str, Any] | None]] = {}
 
     async def caller(self, token: str) -> Caller:
@@ -51,8 +51,6 @@ class TokenCheck:
                 return valid.caller
             self._valid.pop(name, None)
         self._valid[name] = valid = await self._check(token, name)
-        if len(self._valid) > _MAX_REMEMBERED:
-            self._valid.popitem(last=False)
         return valid.caller
 
     async def close(self) -> None:
@@ -89,7 +87,7 @@ class TokenCheck:
         return _ValidToken(caller, min(until, time.time() + _INTROSPECTED_SECONDS), None)
 
     async def _introspect(self, token: str, name: bytes) -> dict[str, Any]:
-        """Requests that bring the same token share one question."""
+        """Requests that bring the same token share one introspection."""
         if (asking := self._asking.get(name)) is None:
             if len(self._asking) >= _MAX_INTROSPECTIONS:
                 raise unavailable()

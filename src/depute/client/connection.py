@@ -178,10 +178,8 @@ class Connection:
                 is_safe = was_not_sent(error) or (repeatable and self.may_repeat(request))
                 if not (is_transient(error) and is_safe):
                     raise
-                retries.outlasts_outage |= isinstance(
-                    request, SendMessageRequest
-                ) and may_have_started_task(error)
-                await retries.pause(error)
+                has_task = isinstance(request, SendMessageRequest) and may_have_started_task(error)
+                await retries.pause(error, has_task=has_task)
 
     async def cancel(self, request: CancelTaskRequest) -> Task:
         try:

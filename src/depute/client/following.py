@@ -80,10 +80,8 @@ class TaskFollower:
                     error.task_id = self.task_id
                 if not (is_transient(error) and self._may_go_on(error)):
                     raise
-                retries.outlasts_outage |= self._delivered is not None or may_have_started_task(
-                    error
-                )
-                await retries.pause(error)
+                has_task = self._delivered is not None or may_have_started_task(error)
+                await retries.pause(error, has_task=has_task)
 
     async def until_settled(self) -> None:
         async with contextlib.aclosing(self.batches()) as batches:

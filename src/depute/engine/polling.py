@@ -4,11 +4,12 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable
 
+from depute.backoff import Backoff
 from depute.engine.errors import log
 from depute.engine.outages import RETRY_SECONDS
 from depute.store.interface import OutageError
 
-_MAX_RETRY_SECONDS = 5.0
+_BACKOFF = Backoff(RETRY_SECONDS, 5.0)
 
 
 class Poller:
@@ -51,7 +52,7 @@ class Poller:
     async def _run(self) -> None:
         loop, task = asyncio.get_running_loop(), asyncio.current_task()
         assert task
-        pause = RETRY_SECONDS
+        failures = 0
         while not task.cancelling():
             self._woken.clear()
             try:
@@ -64,13 +65,13 @@ class Poller:
                 if task.cancelling():
                     raise
                 self._report(error)
-                await asyncio.sleep(pause)
-                pause = min(2 * pause, _MAX_RETRY_SECONDS)
+                failures += 1
+                await asyncio.sleep(_BACKOFF.delay(failures))
                 continue
             if self._name in self._failing:
                 self._failing.remove(self._name)
                 log.warning("The %s poller works again.", self._name)
-                pause = RETRY_SECONDS
+                failures = 0
             timer = loop.call_later(self._interval, self.wake)
             try:
                 await self._woken.wait()

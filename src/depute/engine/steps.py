@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import functools
 import inspect
-import random
 import traceback
 import uuid
 from collections.abc import Awaitable, Callable, Coroutine
@@ -13,6 +12,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, get_args, get_origin
 
+from depute.backoff import Backoff
 from depute.engine import durable_calls
 from depute.engine.callables import in_thread, is_async
 from depute.engine.errors import Fail, Reject, StepError, log, printable, verdict_in
@@ -34,7 +34,7 @@ from depute.protocol.values import Codec, codec, to_json
 # The try of a step that the current code runs inside.
 current_try: ContextVar[Try | None] = ContextVar("depute.step", default=None)
 
-_FIRST_PAUSE, _MAX_PAUSE = 0.1, 30.0
+_BACKOFF = Backoff(0.1, 30.0, jitter=(0.5, 1))
 _MAX_FAILED_TRIES = 20
 
 # Changing this would change the idempotency keys and message ids of stored tasks.
@@ -149,8 +149,7 @@ class Tries:
         self._set_shield(False)
         if self._run:
             await self._run.output.take_back(failed, self._runtime.store)
-        pause = min(_FIRST_PAUSE * 2 ** min(tries - 1, 20), _MAX_PAUSE)
-        await asyncio.sleep(pause * random.uniform(0.5, 1))
+        await asyncio.sleep(_BACKOFF.delay(tries))
 
     def _error(self, failure: BaseException) -> tuple[str, str]:
         if verdict := verdict_in(failure):

@@ -1,13 +1,13 @@
 """Posts a delivery to a webhook, records the attempt, and decides whether and when to retry."""
 
 import email.utils
-import random
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
 from depute import tracing
+from depute.backoff import Backoff
 from depute.net.guard import OutboundError
 from depute.net.outbound import Outbound
 from depute.protocol.errors import SetupError
@@ -23,13 +23,17 @@ TIMEOUT_SECONDS = 15.0
 # give any other for a while.
 _GONE = 410
 
+# A webhook that has failed for this long is given up.
 MAX_FAILING_SECONDS = 24 * 3600.0
-_FIRST_PAUSE, _MAX_PAUSE = 1.0, 600.0
-_MAX_KEPT = 20
+_BACKOFF = Backoff(1.0, 600.0, jitter=(1, 1.5))
+_MAX_ATTEMPTS_KEPT = 20
 
 
 class Outcome(NamedTuple):
-    """`text` holds nothing that the receiver wrote, and no secret of the configuration."""
+    """The result of a POST.
+
+    `text` holds nothing that the receiver wrote, and no secret of the configuration.
+    """
 
     text: str
     status: int | None = None
@@ -144,12 +148,11 @@ def attempts_of(webhook: Webhook) -> list[Attempt]:
 def progress_after(webhook: Webhook, position: int, outcome: Outcome, now: float) -> Progress:
     """What follows an attempt to deliver the log as far as `position`."""
     attempts = [*attempts_of(webhook), Attempt(round(now, 3), outcome.status, outcome.text)]
-    webhook = webhook._replace(attempts=msgspec.json.encode(attempts[-_MAX_KEPT:]))
+    webhook = webhook._replace(attempts=msgspec.json.encode(attempts[-_MAX_ATTEMPTS_KEPT:]))
     if outcome.arrived:
         return Progress(webhook._replace(position=position, failures=0, failing_since=None))
-    pause = min(_FIRST_PAUSE * 2 ** min(webhook.failures, 20), _MAX_PAUSE)
     since = webhook.failing_since or now
     webhook = webhook._replace(failures=webhook.failures + 1, failing_since=since)
     if outcome.is_final or now + max(outcome.retry_after, 0) >= since + MAX_FAILING_SECONDS:
         return Progress(webhook._replace(given_up=now))
-    return Progress(webhook, now + max(outcome.retry_after, pause * random.uniform(1, 1.5)))
+    return Progress(webhook, now + max(outcome.retry_after, _BACKOFF.delay(webhook.failures)))

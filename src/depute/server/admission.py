@@ -1,12 +1,12 @@
 """Lets a request in or turns it away, before its body is read, on every binding."""
 
 import time
-from collections import OrderedDict
 from collections.abc import Callable
 from urllib.parse import urlsplit
 
 from depute.auth.caller import Caller, identity
 from depute.auth.scheme import Auth, Presented
+from depute.cache import BoundedCache
 from depute.engine.errors import conceal, log
 from depute.protocol.errors import (
     A2AError,
@@ -29,8 +29,8 @@ class RateLimiter:
     def __init__(self, most: int, seconds: float) -> None:
         self._most = most
         self._seconds = seconds
-        # When each caller's allowance will be whole again, longest unused first.
-        self._whole_at: OrderedDict[str, float] = OrderedDict()
+        # When each caller's allowance will be whole again.
+        self._whole_at: BoundedCache[str, float] = BoundedCache(_MAX_CALLERS)
 
     def count(self, caller: str) -> None:
         now = time.monotonic()
@@ -42,9 +42,6 @@ class RateLimiter:
             refusal.retry_after = early
             raise refusal
         self._whole_at[caller] = whole_at
-        self._whole_at.move_to_end(caller)
-        if len(self._whole_at) > _MAX_CALLERS:
-            self._whole_at.popitem(last=False)
 
 
 class Admission:

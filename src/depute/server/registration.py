@@ -6,6 +6,7 @@ import logging
 from collections.abc import AsyncIterator, Callable
 from typing import TYPE_CHECKING
 
+from depute.backoff import Backoff
 from depute.client.registry import Registry
 from depute.net.outbound import shown
 from depute.protocol.errors import DeputeError
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("depute")
 
-_FIRST_PAUSE, _MAX_PAUSE = 0.25, 30.0
+_BACKOFF = Backoff(0.25, 30.0)
 # A registry may lose its store, and adding an unchanged agent again writes nothing.
 _AGAIN_SECONDS = 300.0
 
@@ -45,7 +46,7 @@ async def registering(settings: Settings, own_url: Callable[[], str]) -> AsyncIt
 async def _keep_listed(
     url: str, token: str | None, signer: "Signer | None", own_url: Callable[[], str]
 ) -> None:
-    pause, last = _FIRST_PAUSE, ""
+    failures, last = 0, ""
     while True:
         try:
             async with Registry(url, token=token, signer=signer) as registry:
@@ -53,13 +54,13 @@ async def _keep_listed(
         except DeputeError as error:
             if last != (last := str(error)):
                 log.warning("Not registered at %s yet, and trying again: %s", shown(url), error)
-            await asyncio.sleep(pause)
-            pause = min(2 * pause, _MAX_PAUSE)
+            failures += 1
+            await asyncio.sleep(_BACKOFF.delay(failures))
         except Exception:
             log.exception("Registering at %s has failed, and is tried again.", shown(url))
-            await asyncio.sleep(_MAX_PAUSE)
+            await asyncio.sleep(_BACKOFF.longest)
         else:
             if last != (last := added.identifier):
                 log.info("Registered at %s as %r", shown(url), added.identifier)
-            pause = _FIRST_PAUSE
+            failures = 0
             await asyncio.sleep(_AGAIN_SECONDS)

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Awaitable, Callable
 
+from depute.cache import BoundedCache
 from depute.engine.runtime import Runtime
 from depute.protocol.errors import DeputeError, UnauthenticatedError
 from depute.protocol.requests import TaskPushNotificationConfig
@@ -23,7 +24,7 @@ def wake_config(
     """The webhook to give a task's delegate, if this agent has a public address and a key."""
     if not runtime.settings.url or runtime.keys.is_missing:
         return None
-    # Sealed, since to an agent that takes anonymous callers a task's id is the key to the task.
+    # Encrypted: if an agent takes anonymous callers, whoever has a task's id can read the task.
     token = runtime.keys.seal(task_id.encode(), _PURPOSE)
     return TaskPushNotificationConfig(
         id=config_id, url=runtime.settings.url + WAKE_PATH, token=token
@@ -34,7 +35,7 @@ class Wakeups:
     def __init__(self, runtime: Runtime, signal: Callable[[str], Awaitable[None]]) -> None:
         self._runtime = runtime
         self._signal = signal
-        self._woken_at: dict[str, float] = {}
+        self._woken_at: BoundedCache[str, float] = BoundedCache(_MAX_REMEMBERED)
 
     def parent_of(self, token: str) -> str:
         try:
@@ -50,7 +51,5 @@ class Wakeups:
         now = time.monotonic()
         is_recent = now - self._woken_at.get(task_id, -_PROGRESS_SECONDS) < _PROGRESS_SECONDS
         if holder.state in SETTLED or not is_recent:
-            if len(self._woken_at) > _MAX_REMEMBERED:
-                self._woken_at.clear()
             self._woken_at[task_id] = now
             await self._signal(task_id)

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from types import CellType, CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
+from depute.cache import BoundedCache
 from depute.engine.fingerprints import bytecode, closures, plain_data
 from depute.engine.fingerprints.code_version import definition, filename_of, own_files
 
@@ -317,12 +318,10 @@ class _Skill:
         self._bound += [((None, key), each) for key, each in values if type(each) not in _LEAVES]
 
 
-_SKILLS: dict[int, _Skill] = {}
+_SKILLS: BoundedCache[int, _Skill] = BoundedCache(_MAX_SKILLS)
 
 
 def _remember(fn: Any) -> _Skill:
-    if len(_SKILLS) >= _MAX_SKILLS:
-        _SKILLS.clear()
     skill = _SKILLS[id(fn)] = _Skill(fn)
     return skill
 
