@@ -231,6 +231,9 @@ async def _grant(
     return Tokens(granted.access_token, granted.refresh_token, now, expires_at, scope)
 
 
+# One request to a provider.
+
+
 class _ErrorResponse(Struct):
     error: str
     error_description: str | None = None

@@ -45,7 +45,7 @@ class Sent(NamedTuple):
 
 
 class Presented(NamedTuple):
-    """What a request brings to the door, on any binding, before its body is read."""
+    """What a request presents for authentication, on any binding, before its body is read."""
 
     # A header's value by its lower-case name, or an empty text. gRPC's metadata are its headers.
     header: Callable[[str], str]
@@ -59,12 +59,12 @@ class Presented(NamedTuple):
     sent: Callable[[], Sent] | None = None
     # The store's, once the server has started.
     key_values: KeyValueStore | None = None
-    # The nonces that this very request has spent, since `|` and `&` may check a signature twice.
+    # The nonces that this very request has used, since `|` and `&` may check a signature twice.
     spent: set[str] | None = None
 
 
 class Auth(abc.ABC):
-    """One declaration, which both writes the card and guards the door."""
+    """One declaration, which both writes the card and authenticates requests."""
 
     @abc.abstractmethod
     async def authenticate(self, presented: Presented) -> Caller:
@@ -103,7 +103,7 @@ class Scheme(Auth):
 
     @abc.abstractmethod
     def ways(self) -> list[list[RequiredCredential]]:
-        """The ways in, each with all that it demands."""
+        """The alternative ways to authenticate, each with all the credentials that it needs."""
 
     def declare(self) -> tuple[Mapping[str, SecurityScheme], list[SecurityRequirement]]:
         schemes: dict[str, SecurityScheme] = {}
@@ -116,6 +116,10 @@ class Scheme(Auth):
             if (requirement := SecurityRequirement(schemes=needed)) not in requirements:
                 requirements.append(requirement)
         return schemes, requirements
+
+    def options(self) -> list["Scheme"]:
+        """The schemes that `|` has joined in this one, or else itself alone."""
+        return [self]
 
     def introspects(self) -> bool:
         """Whether it shows a bearer token that it cannot read to a provider."""
@@ -182,11 +186,10 @@ class _Either(_Pair):
 
     def __init__(self, first: Scheme, second: Scheme) -> None:
         super().__init__(first, second)
-        self._choices: list[Scheme] = [
-            choice
-            for part in self._parts
-            for choice in (part._choices if isinstance(part, _Either) else [part])
-        ]
+        self._choices = [*first.options(), *second.options()]
+
+    def options(self) -> list[Scheme]:
+        return self._choices
 
     def ways(self) -> list[list[RequiredCredential]]:
         return [way for part in self._parts for way in part.ways()]

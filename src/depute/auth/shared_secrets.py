@@ -72,9 +72,9 @@ class ApiKey(Scheme):
         if key and (caller := await self._lookup(key)):
             return caller
         place = "query parameter" if self._location == "query" else self._location
-        lapse = "an unknown" if key else "no"
+        which = "an unknown" if key else "no"
         raise unauthenticated(
-            f"There is {lapse} API key in the {place} {self._name}.", self._challenge
+            f"There is {which} API key in the {place} {self._name}.", self._challenge
         )
 
     def _key(self, presented: Presented) -> str:

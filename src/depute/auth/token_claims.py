@@ -1,4 +1,4 @@
-"""Judges what a token says, and makes a caller of it."""
+"""Validates the claims of a token, and makes a caller of them."""
 
 import math
 import time

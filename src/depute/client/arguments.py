@@ -1,6 +1,5 @@
 """Checks what a user gives a `Client`, and turns it into addresses, choices and requests."""
 
-import contextlib
 from collections.abc import Iterable
 from typing import Any, TypedDict, Unpack, get_args
 
@@ -8,7 +7,7 @@ from msgspec.structs import replace
 from yarl import URL
 
 from depute.client.discovery import LoadedCard
-from depute.client.interfaces import SPOKEN, address
+from depute.client.interfaces import SPOKEN, addresses_on
 from depute.client.origins import web_address
 from depute.protocol import requests as r
 from depute.protocol.card_reader import binding_named
@@ -92,13 +91,7 @@ def several(given: str | Iterable[str]) -> list[str]:
 
 def addresses_in(source: URL | LoadedCard) -> list[URL]:
     """What the user has named: the address, or every one in a card that they have handed over."""
-    if isinstance(source, URL):
-        return [source]
-    addresses = []
-    for interface in source.card.supported_interfaces:
-        with contextlib.suppress(ValueError):
-            addresses.append(address(interface, None))
-    return addresses
+    return [source] if isinstance(source, URL) else addresses_on(source.card)
 
 
 def trusted_origin(text: str) -> URL:

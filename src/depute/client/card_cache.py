@@ -31,6 +31,8 @@ _EXTENDED_RETRY_SECONDS = 60.0
 
 
 class CardCache:
+    """The public card, which is fetched, revalidated as HTTP says, and verified."""
+
     def __init__(
         self,
         source: URL | LoadedCard,
@@ -50,10 +52,15 @@ class CardCache:
         self._needs_credentials = False
         self._fetching = asyncio.Lock()
 
-    @property
-    def has_address(self) -> bool:
-        """Whether it can be fetched again, as a card that the user handed over cannot."""
-        return isinstance(self._source, URL)
+    def put(self, card: LoadedCard) -> None:
+        """Use a card that another client has fetched from the same address."""
+        self.fetched = card
+
+    def forget(self) -> bool:
+        """Drop the card and return true, unless the user gave it and it cannot be fetched again."""
+        if has_address := isinstance(self._source, URL):
+            self.fetched = None
+        return has_address
 
     async def current(self) -> LoadedCard:
         """The card, fetched, revalidated and verified if need be."""
@@ -102,7 +109,7 @@ class CardCache:
 
 
 class ExtendedCardCache:
-    """It serves until the public card changes (specification 3.1.11)."""
+    """The card for authenticated callers, valid until the public one changes (spec. 3.1.11)."""
 
     def __init__(self) -> None:
         self._card: AgentCard | None = None
@@ -126,7 +133,7 @@ class ExtendedCardCache:
     async def fetch_if_due(
         self, public: LoadedCard, fetch: Callable[[], Awaitable[AgentCard]]
     ) -> None:
-        """Never fails: the public card serves on, and a later call tries again."""
+        """Never fails: the public card stays in use, and a later call tries again."""
         async with self._fetching:
             if not self.is_due(public):
                 return

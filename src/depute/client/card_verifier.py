@@ -3,19 +3,27 @@
 import asyncio
 import contextlib
 import time
-
-from yarl import URL
+from typing import NamedTuple
 
 from depute.client.discovery import LoadedCard
-from depute.client.interfaces import address
+from depute.client.interfaces import addresses_on
 from depute.client.origins import OriginPolicy
 from depute.protocol.card import AgentCard
 from depute.protocol.errors import SetupError, UntrustedCardError
+from depute.store.key_value import KeyValueStore
 from depute.trust.identity.claims import Identity
 from depute.trust.issuers import FRESH_SECONDS, KeySets
 from depute.trust.policy import Trust
 from depute.trust.revocation import Revocations
 from depute.trust.verifying import Verified, verify
+
+
+class _Accepted(NamedTuple):
+    fetched: LoadedCard
+    # What its signature covers.
+    signed: LoadedCard
+    verify_again_at: float
+    verified: Verified
 
 
 class CardVerifier:
@@ -25,49 +33,44 @@ class CardVerifier:
         self._trust = trust
         self._origins = origins
         self._sets = KeySets(origins.rules, origins.tls())
-        self.revocations = Revocations(trust, self._sets)
+        self._revocations = Revocations(trust, self._sets)
         self._checking = asyncio.Lock()
-        # The card last accepted, what its signature covers, and when to look at it again.
-        self._last: tuple[LoadedCard, LoadedCard, float, Verified] | None = None
+        self._last: _Accepted | None = None
+
+    def share_revocations(self, key_values: KeyValueStore) -> None:
+        self._revocations.key_values = key_values
 
     async def public(self, found: LoadedCard) -> LoadedCard:
         """The signed part of a card, checked anew as signatures expire and keys are withdrawn."""
         async with self._checking:
-            last = self._last if self._last and self._last[0] is found else None
-            if last and time.time() < last[2]:
+            last = self._last if self._last and self._last.fetched is found else None
+            if last and time.time() < last.verify_again_at:
                 # If one key is revoked, another's signature may still count.
                 with contextlib.suppress(UntrustedCardError):
-                    await last[3].recheck()
-                    return last[1]
-            verified = await verify(self._trust, found.document, self._sets, self.revocations)
-            addresses = _addresses(verified.card)
+                    await last.verified.recheck()
+                    return last.signed
+            verified = await verify(self._trust, found.document, self._sets, self._revocations)
+            addresses = addresses_on(verified.card)
             # The user has handed the card over, and so named its addresses.
             if found.url is None and not found.is_listed:
                 self._origins.add(addresses)
             # Where the card was found is not signed, so it must not complete an address.
             home = next((each for each in addresses if each.scheme in ("http", "https")), None)
             signed = LoadedCard(verified.card, found.findings, found.document, home)
-            if last and last[1].card == signed.card:
-                signed = last[1]
-            self._last = found, signed, min(verified.expires, time.time() + FRESH_SECONDS), verified
+            if last and last.signed.card == signed.card:
+                signed = last.signed
+            again_at = min(verified.expires, time.time() + FRESH_SECONDS)
+            self._last = _Accepted(found, signed, again_at, verified)
             return signed
 
     async def identity(self, found: LoadedCard) -> Identity:
         verified = await verify(
-            self._trust, found.document, self._sets, self.revocations, is_thorough=True
+            self._trust, found.document, self._sets, self._revocations, is_thorough=True
         )
         return verified.identity
 
     async def extended(self, card: AgentCard) -> AgentCard:
         try:
-            return (await verify(self._trust, card, self._sets, self.revocations)).card
+            return (await verify(self._trust, card, self._sets, self._revocations)).card
         except UntrustedCardError as error:
             raise UntrustedCardError(f"The extended card was refused. {error}") from None
-
-
-def _addresses(card: AgentCard) -> list[URL]:
-    addresses = []
-    for interface in card.supported_interfaces:
-        with contextlib.suppress(ValueError):
-            addresses.append(address(interface, None))
-    return addresses

@@ -27,7 +27,7 @@ from depute.client.credentials import AuthOption, Credentials
 from depute.client.discovery import LoadedCard, Source, locate
 from depute.client.following import TaskFollower, result_of
 from depute.client.listing import Listing
-from depute.client.match import Match
+from depute.client.match import Match, outbound_rules
 from depute.client.origins import OriginPolicy
 from depute.client.questions import SeenQuestions
 from depute.net.file import File
@@ -87,8 +87,9 @@ class Client:
         # Under a policy, the addresses in a card count only once they are known to be signed.
         named = [] if trust and isinstance(source, LoadedCard) else addresses_in(source)
         self._skill = None
-        if isinstance(url, Match):  # whose addresses are a stranger's, and must pass the guard
-            named, allow_outbound, self._skill = [], [*allow_outbound, *url._allowed], url.skill
+        if isinstance(url, Match):  # Its addresses are untrusted, and must pass the guard.
+            named, self._skill = [], url.skill
+            allow_outbound = [*allow_outbound, *outbound_rules(url)]
         named = [*named, *map(trusted_origin, trusted)]
         verify = verify if isinstance(verify, bool) else os.fspath(verify)
         origins = OriginPolicy(named, allow_outbound, verify, max_reply)
@@ -105,14 +106,16 @@ class Client:
             headers = {**(headers or {}), HEADER: header_for(authority, signer)}
         credentials = Credentials(origins, auth, token, api_key, headers or {}, signer)
         verifier = None if trust is None else _verifier(trust, origins)
-        self._connection = Connection(source, origins, credentials, choices, verifier)
+        sealer = None
         if sealed is not False:
-            from depute.client.transports.sealed import Sealer
+            from depute.client.transports.sealed import Sealer, sender_keys
 
             if trust is None:
                 raise SetupError("`sealed` needs `trust`: the agent's key is on its signed card.")
             # A copy has the same key, and so the same tasks.
-            self._connection.sealer = self._arguments["sealed"] = Sealer(sealed)
+            keys = self._arguments["sealed"] = sender_keys(sealed)
+            sealer = Sealer(keys)
+        self._connection = Connection(source, origins, credentials, choices, verifier, sealer)
         self._outbound = Outbound(origins.rules, max_reply)
         self._timeout = None if timeout is None else seconds(timeout, "`timeout`")
         self._questions = SeenQuestions()
@@ -271,7 +274,7 @@ class Client:
         return event
 
     def _question_for(self, request: r.SendMessageRequest, options: SendOptions) -> Question | None:
-        """The question that a send is to name. It is settled before anything is awaited."""
+        """The question that a send answers. It is chosen before anything is awaited."""
         message, question_id = request.message, options.get("question_id")
         if not message.task_id:
             return None

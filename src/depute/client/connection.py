@@ -39,12 +39,13 @@ from depute.protocol.states import TaskState
 if TYPE_CHECKING:
     from depute.client.card_verifier import CardVerifier
     from depute.client.transports.sealed import Sealer
+    from depute.store.key_value import KeyValueStore
     from depute.trust import Identity
 
 T = TypeVar("T")
 _Stream = AsyncGenerator[EventBatch, None]
 
-# A read is answered at once by an agent that is well.
+# The time-out of all but a send, since a healthy agent answers those at once.
 _READ_SECONDS = 60.0
 
 
@@ -65,13 +66,14 @@ class Connection:
         origins: OriginPolicy,
         credentials: Credentials,
         choices: ConnectionOptions,
-        verifier: "CardVerifier | None" = None,
+        verifier: "CardVerifier | None",
+        sealer: "Sealer | None",
     ) -> None:
         self.reach = origins
         self.choices = choices
         self.public = CardCache(source, origins, credentials, verifier, choices.retries)
         self._vetting = verifier
-        self.sealer: Sealer | None = None
+        self.sealer = sealer
         self._credentials = credentials
         self._extended = ExtendedCardCache()
         self._has_authenticated = False
@@ -91,6 +93,11 @@ class Connection:
         if self._vetting is None:
             raise SetupError("An identity is worked out by a policy; give the client `trust`.")
         return await self._vetting.identity(await self.card())
+
+    def share_revocations(self, key_values: "KeyValueStore") -> None:
+        """Pool the revocations that this client learns with those in an agent's store."""
+        if self._vetting:
+            self._vetting.share_revocations(key_values)
 
     async def best_card(self) -> AgentCard:
         """The extended card once the agent has accepted the credentials, else the public one."""
@@ -123,7 +130,7 @@ class Connection:
             return card, card.skills[0].id if len(card.skills) == 1 else None
         may_be_hidden = self._credentials and self._extended.is_due(found)
         if may_be_hidden and all(each.id != skill for each in card.skills):
-            # A person who must sign in is not to be hurried by the wait for a card.
+            # First, so that a person's sign-in does not count against the card's time-out.
             await self._credentials.secrets(card)
             await self._extended.fetch_if_due(found, self._fetch_extended)
         return self._extended.or_public(found), skill
@@ -254,7 +261,7 @@ class Connection:
                 try:
                     result = await attempt(transport, addressed, envelope)
                 except UnauthenticatedError as error:
-                    # What was turned away has not been acted on, so even a send may be repeated.
+                    # After a 401 nothing has been acted on, so even a send may be repeated.
                     if (
                         may_renew
                         and transport.is_trusted
@@ -306,8 +313,8 @@ class Connection:
         return self._transports[key]
 
     def forget_card(self) -> None:
-        if self.public.has_address:
-            self.public.fetched, self._extended = None, ExtendedCardCache()
+        if self.public.forget():
+            self._extended = ExtendedCardCache()
 
     def _address(
         self, interface: AgentInterface, request: Any, secrets: Secrets
@@ -360,6 +367,6 @@ def may_have_started_task(error: Exception) -> bool:
 
 def _resuming(envelope: Envelope, parameters: JsonObject, after: str) -> Envelope:
     interval = parameters.get("keepAliveSeconds")
-    # Three keep-alives missed mean that the connection has died without a word.
+    # Three keep-alives missed mean that the connection was lost silently.
     silence = min(max(3 * interval, 10), 3600) if isinstance(interval, int | float) else None
     return Envelope(envelope.headers | {"last-event-id": after}, envelope.secrets, silence)

@@ -90,7 +90,7 @@ class Credentials:
 
     @contextlib.contextmanager
     def acting(self, chain: str, signer: "Signer | None") -> Iterator[None]:
-        """Within this, the present asyncio task's requests bring a chain, and that signature."""
+        """Within this, the current asyncio task's requests carry `chain`, signed by `signer`."""
         before = _acting.set(_DelegatedAuthority(self, chain, signer))
         try:
             yield
@@ -136,7 +136,7 @@ class Credentials:
         for credential, scheme, scopes in self._plan(card, skill) or ():
             match credential:
                 case WithKey() if credential.key == self._api_key:
-                    pass  # which is among the standing ones
+                    pass  # which is among the fixed secrets
                 case WithKey():
                     _put_key(secrets, credential, scheme)
                 case str() if scheme and scheme.api_key_security_scheme:
@@ -149,14 +149,12 @@ class Credentials:
                 case TokenSource():
                     token = await credential.token(scopes, scheme)
                     secrets.headers["authorization"] = f"Bearer {token}"
-        fixed_secrets = self.fixed_secrets(card)
-        cookies = [
-            each.headers["cookie"] for each in (fixed_secrets, secrets) if "cookie" in each.headers
-        ]
-        headers = secrets.headers | fixed_secrets.headers
+        fixed = self.fixed_secrets(card)
+        cookies = [each.headers["cookie"] for each in (fixed, secrets) if "cookie" in each.headers]
+        headers = secrets.headers | fixed.headers
         if cookies:
             headers["cookie"] = "; ".join(cookies)
-        return Secrets(headers, secrets.query | fixed_secrets.query, fixed_secrets.signer)
+        return Secrets(headers, secrets.query | fixed.query, fixed.signer)
 
     def refused(self, card: AgentCard | None, skill: str | None, sent: Secrets) -> bool:
         """Notes a 401, and says whether a new token might do better."""

@@ -76,7 +76,7 @@ def locate(source: Source) -> URL | LoadedCard:
 
 
 def _locate_listed(match: Match) -> URL | LoadedCard:
-    """A stranger wrote this address, so it is never taken for a file."""
+    """This address is untrusted, so it is never taken for a file."""
     if match.url is None:
         document = protojson.encode(match.card)
         return LoadedCard(*read_card(document), document, is_listed=True)
@@ -101,7 +101,7 @@ async def discover(origins: OriginPolicy, url: URL, secrets: Secrets) -> LoadedC
     for candidate in candidates(url):
         try:
             found = await fetch(origins, candidate, secrets)
-            # Turned away at the address itself, the origin's card will do only if it lists that.
+            # After a 401 or 403 at the address itself, the origin's card must list that address.
             if not isinstance(misses.get(url), _AUTH_ERRORS) or _lists(found.card, url):
                 return found
         except (InvalidCardError, *_AUTH_ERRORS) as miss:
@@ -109,7 +109,7 @@ async def discover(origins: OriginPolicy, url: URL, secrets: Secrets) -> LoadedC
         except InternalError as miss:
             # Many endpoints fail on a GET, so the other places are still tried.
             misses[candidate] = UnavailableError(str(miss))
-    # Whatever turned the request away, or looked like a card, says more than what was not there.
+    # An authentication error or an invalid card says more than a 404.
     for candidate, failure in misses.items():
         if not isinstance(failure, CardNotFoundError):
             raise type(failure)(f"The card at {shown(str(candidate))}: {failure}")

@@ -68,7 +68,7 @@ def error_of(body: Any, default: type[A2AError] = errors.InternalError) -> A2AEr
 
 
 def http_error(response: "aiohttp.ClientResponse", body: bytes) -> A2AError:
-    """The error in a response that is not the result that was hoped for."""
+    """The error in a response that is not a result."""
     status = response.status
     document = None
     if not protojson.nests_deeper(body, MAX_DEPTH):
@@ -107,7 +107,7 @@ def http_time(value: str) -> float | None:
 
 
 def sanitize(text: object) -> str:
-    """A stranger's text for an exception, which may be printed: short, and with no controls."""
+    """Untrusted text for an exception, which may be printed: short, and with no controls."""
     return "".join(c if c.isprintable() else " " for c in str(text)[:1000])
 
 

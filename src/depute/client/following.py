@@ -159,12 +159,12 @@ class TaskFollower:
                     return
         state = self._delivered.status.state if self._delivered else None
         # It has nothing more to stream, or its subscriptions give a snapshot and no more.
-        is_spent = (self._request and state in SETTLED) or (
+        is_exhausted = (self._request and state in SETTLED) or (
             name == "SubscribeToTask" and isinstance(last, Task)
         )
         if isinstance(last, Message) or (last and state is TaskState.AUTH_REQUIRED):
             self._is_over = True
-        elif is_spent and self._connection.extension(RESUME) is None:
+        elif is_exhausted and self._connection.extension(RESUME) is None:
             self._polls = True
         else:
             raise UnreachableError("The stream closed before its task had ended", sent=True)
@@ -232,6 +232,8 @@ def _task_before(update: TaskStatusUpdateEvent | TaskArtifactUpdateEvent) -> Tas
 
 
 class _DeliveredTask:
+    """What the consumer has been given of a task, to find what it lacks of a later snapshot."""
+
     def __init__(self, task: Task) -> None:
         self.task_id = task.id
         self._snapshot = Snapshot(task)

@@ -1,5 +1,6 @@
 """Which of a card's interfaces the client can use, and the transport for each."""
 
+import contextlib
 import re
 from collections.abc import Sequence
 
@@ -9,7 +10,7 @@ from depute.client.discovery import LoadedCard
 from depute.client.origins import OriginPolicy, Refused, web_address
 from depute.client.transports.http import HttpTransport
 from depute.client.transports.transport import Transport
-from depute.protocol.card import AgentInterface
+from depute.protocol.card import AgentCard, AgentInterface
 from depute.protocol.errors import (
     SetupError,
     UnsupportedOperationError,
@@ -59,6 +60,15 @@ def address(interface: AgentInterface, card_url: URL | None) -> URL:
     if url.host in ("0.0.0.0", "::"):
         url = url.with_host(card_url.host or "" if card_url else "localhost")
     return url
+
+
+def addresses_on(card: AgentCard) -> list[URL]:
+    """The addresses of a card's interfaces, but for those that are relative or not valid."""
+    addresses = []
+    for interface in card.supported_interfaces:
+        with contextlib.suppress(ValueError):
+            addresses.append(address(interface, None))
+    return addresses
 
 
 def transport_for(

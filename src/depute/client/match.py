@@ -28,7 +28,12 @@ class Match(Struct, frozen=True, kw_only=True, dict=True):
     health: str = "unknown"
     copies: str | None = None
 
-    @property
-    def _allowed(self) -> tuple[str, ...]:
-        """The guard's further rules. They are no field, so that no JSON can bring its own."""
-        return tuple(vars(self).get("rules", ()))
+
+def outbound_rules(match: Match) -> tuple[str, ...]:
+    """What a client of this match may connect to, besides what its own guard allows."""
+    return tuple(vars(match).get("rules", ()))
+
+
+def set_outbound_rules(match: Match, rules: tuple[str, ...]) -> None:
+    # Not a field, so that a match that is decoded from JSON cannot bring rules of its own.
+    vars(match)["rules"] = rules

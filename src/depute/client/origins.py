@@ -4,7 +4,7 @@ import contextlib
 import re
 import ssl
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import aiohttp
 from yarl import URL
@@ -16,9 +16,9 @@ from depute.net.guard import Guard, OutboundError
 from depute.net.outbound import shown
 from depute.net.replies import body_within
 from depute.protocol.errors import InvalidAgentResponseError, UnreachableError
+from depute.protocol.wires import Wire
 
 if TYPE_CHECKING:
-    from depute.client.transports.transport import Tap
     from depute.trust.requests.signer import Signer
 
 CONNECT_SECONDS = 10.0
@@ -27,7 +27,7 @@ _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 class Secrets(NamedTuple):
-    """What a request carries only to the origins that the user has named."""
+    """The credentials of a request. They are sent only to trusted origins."""
 
     headers: dict[str, str]
     query: dict[str, str]
@@ -48,8 +48,29 @@ class Origin(NamedTuple):
         return cls(url.scheme, "localhost" if host in _LOOPBACK else host, url.port)
 
 
+class Tap(Protocol):
+    """Observes each request and reply as it crosses the wire, before it is parsed."""
+
+    def sent(
+        self,
+        wire: Wire,
+        binding: str,
+        verb: str,
+        url: URL,
+        headers: dict[str, str],
+        secrets: Secrets,
+        body: bytes,
+    ) -> None: ...
+
+    def received(self, wire: Wire, label: str, body: bytes, *, is_error: bool = False) -> None: ...
+
+
 class OriginPolicy:
-    """The user's own addresses are trusted. One from a card or a redirect must pass the guard."""
+    """Applies two rules to every request that it makes, and to each redirect.
+
+    An origin that the user named is trusted: it may be connected to, and it gets the credentials.
+    One that comes from a card or a redirect must pass the outbound guard, and gets none.
+    """
 
     def __init__(
         self, trusted: Iterable[URL], rules: Iterable[str], verify: bool | str, max_reply: int
@@ -219,4 +240,4 @@ def _failures(where: Callable[[], str]) -> Iterator[None]:
 
 
 class Refused(UnreachableError):
-    """This side will not make the connection, so trying again is of no use."""
+    """The client itself will not make the connection, so a retry is of no use."""

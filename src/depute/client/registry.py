@@ -13,7 +13,7 @@ from yarl import URL
 from depute.client.credentials import AuthOption, Credentials
 from depute.client.discovery import LoadedCard, Source, locate
 from depute.client.error_replies import MAX_DEPTH, http_error, sanitize
-from depute.client.match import Match
+from depute.client.match import Match, set_outbound_rules
 from depute.client.origins import Origin, OriginPolicy, web_address
 from depute.net.outbound import shown
 from depute.protocol import ard, errors, protojson
@@ -104,7 +104,7 @@ class Registry:
             if not isinstance(results := page.get("results"), list):
                 raise InvalidAgentResponseError("The registry's reply has no `results`")
             for match in filter(None, map(self._match, results)):
-                # Another registry may pass over a filter that it does not know.
+                # Another registry may ignore a filter that it does not know.
                 if match.trusted or not trusted:
                     matches.setdefault(match.identifier, match)
             if len(matches) >= limit or not page.get("pageToken"):
@@ -177,7 +177,7 @@ class Registry:
         # The user has named the registry's host, so a card that is served from it may be used.
         is_beside = address and Origin.of(address).host == Origin.of(self._url).host
         own = (rule for rule in self._origins.rules if rule != "public")
-        vars(match)["rules"] = (*self._rules, *(own if is_beside else ()))
+        set_outbound_rules(match, (*self._rules, *(own if is_beside else ())))
         return match
 
 

@@ -12,7 +12,7 @@ from depute.protocol.errors import quoted
 # Schemes that must all be met, by name, each with its scopes.
 Requirement = dict[str, frozenset[str]]
 
-# A card is a stranger's, and alternatives multiply.
+# A card is untrusted, and the number of alternatives is a product.
 _MAX_SCHEMES = 32
 
 HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
@@ -131,7 +131,7 @@ def _meet(
 
 
 def _cost(use: CredentialUse) -> int:
-    """What is at hand goes before a token that must be got, and that before asking a person."""
+    """A stored secret is cheapest, then a token that must be fetched, then a sign-in."""
     match use.credential:
         case TokenSource() as source:
             is_named = use.scheme is not None and source.is_named_by(use.scheme)

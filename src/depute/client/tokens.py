@@ -76,15 +76,17 @@ class TokenSource(Credential):
 
     async def token(self, scopes: frozenset[str], scheme: SecurityScheme | None) -> str:
         scopes = scopes if self._chosen is None else self._chosen
-        if not self._serves(scopes):
+        if not self._has_token_for(scopes):
             failure = self._failure
             async with self._renewing:
                 # Calls that waited for one renewal share its outcome, good or bad.
                 if self._failure and self._failure is not failure and self._failure[0] == scopes:
                     error: DeputeError | None = self._failure[1]
                 else:
-                    error = None if self._serves(scopes) else await self._attempt(scopes, scheme)
-            if error and not self._serves(scopes, to_the_end=True):
+                    error = (
+                        None if self._has_token_for(scopes) else await self._attempt(scopes, scheme)
+                    )
+            if error and not self._has_token_for(scopes, until_expiry=True):
                 raise error
         assert self.tokens
         return self.tokens.access_token
@@ -133,7 +135,7 @@ class TokenSource(Credential):
         return await oauth.client_credentials(session, provider, self.client, scopes, given.params)
 
     async def find(self, session: aiohttp.ClientSession, scheme: SecurityScheme | None) -> Provider:
-        """The issuer's word on its addresses or, if it has none, the card's on that origin."""
+        """The issuer's metadata or, if it has none, the card's URLs on the issuer's origin."""
         try:
             return await oauth.discover(session, str(self.issuer))
         except OAuthError as error:
@@ -160,11 +162,13 @@ class TokenSource(Credential):
         self._refused = ""
         return None
 
-    def _serves(self, scopes: frozenset[str], *, to_the_end: bool = False) -> bool:
+    def _has_token_for(self, scopes: frozenset[str], *, until_expiry: bool = False) -> bool:
         tokens = self.tokens
         if tokens is None or tokens.access_token == self._refused or not scopes <= self.scopes:
             return False
-        return time.time() < (tokens.expires_at or math.inf) if to_the_end else not tokens.is_due()
+        return (
+            time.time() < (tokens.expires_at or math.inf) if until_expiry else not tokens.is_due()
+        )
 
     def _is_issuers(self, address: object) -> bool:
         with contextlib.suppress(ValueError):
@@ -184,7 +188,7 @@ def as_seen(error: OAuthError, *, may_repeat: bool = False) -> DeputeError:
 
 
 def provider_on(scheme: SecurityScheme | None) -> Provider:
-    """What a card says of a provider, which is a stranger's word."""
+    """What a card says of a provider, which is not to be trusted."""
     if scheme and (oidc := scheme.open_id_connect_security_scheme):
         return Provider(issuer=oidc.open_id_connect_url)
     if not (scheme and (declared := scheme.oauth2_security_scheme)):

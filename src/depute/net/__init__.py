@@ -1,1 +1,1 @@
-"""Outbound HTTP, and the guard on where a stranger's URL may lead."""
+"""Outbound HTTP, and the guard on where an untrusted URL may lead."""

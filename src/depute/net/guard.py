@@ -1,4 +1,4 @@
-"""Decides which addresses a stranger's URL may reach."""
+"""Decides which addresses an untrusted URL may reach."""
 
 import re
 from collections.abc import Iterable

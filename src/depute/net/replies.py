@@ -1,4 +1,4 @@
-"""Reads the body of a stranger's reply, up to a limit."""
+"""Reads the body of an untrusted reply, up to a limit."""
 
 from typing import TYPE_CHECKING
 
@@ -7,7 +7,7 @@ if TYPE_CHECKING:
 
 
 async def body_within(response: "aiohttp.ClientResponse", limit: int) -> bytes | None:
-    """The decompressed body, or `None` as soon as it has more than `most` bytes."""
+    """The decompressed body, or `None` as soon as it has more than `limit` bytes."""
     chunks, size = [], 0
     while chunk := await response.content.readany():
         chunks.append(chunk)

@@ -1,4 +1,4 @@
-"""Fits a card's plain values to the model, and notes each lapse instead of failing on it."""
+"""Fits a card's plain values to the model, and notes each defect instead of failing on it."""
 
 import difflib
 import functools
@@ -39,7 +39,7 @@ _JSON_TYPES = {
 
 
 class Finding(NamedTuple):
-    """A lapse in a card that could still be read: its place, and what to do about it."""
+    """A defect in a card that could still be read: its place, and what to do about it."""
 
     field: str
     message: str
@@ -161,8 +161,8 @@ def build(
         if isinstance(value, str) and name != "description":
             value = trimmed(value, place / name)
         if field.required and fields.get(name) in (None, "", []):
-            lapse = "empty" if name in fields else "missing"
-            (place / name).note(f"This field is required, but is {lapse}.")
+            problem = "empty" if name in fields else "missing"
+            (place / name).note(f"This field is required, but is {problem}.")
         if value is not None:
             ready[field.name] = value
         elif field.required:

@@ -1,6 +1,6 @@
 """Reads a card of any version from 0.1 to 1.0, or a mixture of them, into the model of 1.0.
 
-A card needs a name and an address, and its skills must be objects. Every other lapse is a finding.
+A card needs a name and an address, and its skills must be objects. Every other defect is a finding.
 """
 
 import json
@@ -72,7 +72,7 @@ _TYPES = {kind.lower(): kind for kind in _KINDS} | {"mtls": "mutualTLS", "oidc":
 
 
 def read_card(document: bytes | Mapping[str, Any]) -> tuple[AgentCard, list[Finding]]:
-    """The card and its lapses. Raises `InvalidCardError` for what is no card at all."""
+    """The card and its findings. Raises `InvalidCardError` for what is no card at all."""
     top = Place("", [])
     value = _plain_values(document, top)
     if not isinstance(value, dict):
@@ -229,6 +229,9 @@ def _check_modes(modes: list[str], place: Place) -> None:
             place.note(f"{quoted(mode)} is not a media type, such as {example}.")
 
 
+# Interfaces, in the layout of 1.0 and in that of 0.1 to 0.3.
+
+
 def binding_named(text: str) -> str | None:
     """The protocol's own name for a binding, from any of its usual spellings."""
     return _BINDINGS.get(re.sub(r"[\s+_./-]", "", text.lower()))
@@ -365,6 +368,9 @@ def _url(value: Any, place: Place, binding: str) -> str:
     return url
 
 
+# Security schemes and requirements, in the shape of any version.
+
+
 def _read_security(
     card: dict[str, Any], top: Place
 ) -> tuple[dict[str, SecurityScheme], list[SecurityRequirement]]:
@@ -445,8 +451,8 @@ def _scheme(value: Any, place: Place) -> SecurityScheme | None:
         (place / "type").note(f'Write "type": "http" and "scheme": "{plain}".')
         return _of_kind("http", {"scheme": plain} | fields, place, flat=True)
     if plain not in _TYPES:
-        lapse = f"{quoted(spelling)} is not" if spelling else "This field must be"
-        (place / "type").note(f"{lapse} one of {', '.join(_KINDS)}. The scheme is ignored.")
+        problem = f"{quoted(spelling)} is not" if spelling else "This field must be"
+        (place / "type").note(f"{problem} one of {', '.join(_KINDS)}. The scheme is ignored.")
         return None
     if spelling not in _KINDS:
         (place / "type").note(f"{quoted(spelling)} is read as {_TYPES[plain]}. Write that.")

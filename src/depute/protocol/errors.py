@@ -220,7 +220,7 @@ ERRORS: dict[type[A2AError], Codes] = {
 
 
 def quoted(text: object, limit: int = 100) -> str:
-    """A stranger's text as it may stand in an error or a log: short, with controls escaped."""
+    """Untrusted text as it may stand in an error or a log: short, with controls escaped."""
     shown = str(text)
     return repr(shown if len(shown) <= limit else shown[:limit] + "…")
 

@@ -177,7 +177,7 @@ def _text(tag: JsonObject, name: str) -> str:
     return "" if value is None else str(value)
 
 
-# Schemas, which may be a stranger's and so have any shape.
+# Schemas, which may be untrusted and so have any shape.
 
 
 def _resolved(schema: Any, root: Any) -> JsonObject:

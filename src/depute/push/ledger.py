@@ -47,7 +47,7 @@ _ID_BYTES = 12
 
 
 class TokenRecord(NamedTuple):
-    """A good token, and the task that it is for."""
+    """A valid token, and the task that it is for."""
 
     id: bytes
     task_id: str | None
@@ -63,7 +63,7 @@ class Ledger:
         self._database.write(_issue, _digest(token), task_id)
 
     def find_token(self, tokens: list[str]) -> TokenRecord | None:
-        """What the first good one of these tokens allows."""
+        """The record of the first of these tokens that is valid."""
         records = (self._database.read(_find_token, _digest(token)) for token in tokens)
         return next(filter(None, records), None)
 
@@ -78,7 +78,7 @@ class Ledger:
         self._database.write(_record, issued, delivery, ended and issued.task_id != ANY_TASK)
 
     def use_nonce(self, name: str, expires: float) -> bool:
-        """Take a signature's nonce until a time, and say whether it was free."""
+        """Mark a signature's nonce as used until a time, and say whether it was unused."""
         return self._database.write(_use_nonce, _digest(name), expires)
 
     def close(self) -> None:

@@ -130,7 +130,7 @@ class Receiver:
         if task_id or not isinstance(event, Message):
             issued = await self._expect(issued, task_id)
         delivery = _identity(request.headers.get("webhook-id", ""), task_id, event, body)
-        # A sender that has lost patience repeats a delivery while the handler is still at it.
+        # A sender that has timed out repeats a delivery while the handler is still running.
         async with self._locks.setdefault((issued.id, task_id), asyncio.Lock()):
             if await asyncio.to_thread(self._ledger.has_handled, issued, delivery):
                 return
@@ -171,6 +171,11 @@ class Receiver:
         except Exception:
             log.exception("The handler failed on an event of task %s", quoted(task_id))
             raise HTTPException(500, "The event was not handled; send it again") from None
+
+
+def accept_for_any_task(receiver: Receiver, token: str) -> None:
+    """Make a token that the user chose valid for every task, as `depute listen` needs."""
+    receiver._ledger.issue(token, ANY_TASK)
 
 
 def _tokens(request: Request) -> list[str]:

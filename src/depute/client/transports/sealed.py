@@ -1,10 +1,11 @@
-"""A transport that seals every operation into a send, and believes only what it can open."""
+"""A transport that seals every operation into a send, and accepts only replies that it can open."""
 
 import contextlib
 import os
 import time
 from collections.abc import AsyncGenerator, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
 
 from msgspec.structs import replace
 
@@ -22,13 +23,10 @@ from depute.trust.sealed import frames as f
 from depute.trust.sealed.ratchet import KEY_BYTES, Party, Session
 from depute.trust.sealed.webhooks import webhook_key
 
-if TYPE_CHECKING:
-    from depute.client.connection import Connection
-
 # Well within the time for which an agent keeps a session.
 _IDLE_SECONDS = 300.0
 _MAX_IDLE = 64
-# What an agent may say before it has opened a request. Any other clear error is a forgery.
+# What an agent may answer before it has opened a request. Any other clear-text error is forged.
 _ALLOWED_CLEAR_ERRORS = (
     e.UnauthenticatedError,
     e.PermissionDeniedError,
@@ -50,36 +48,57 @@ class _OpenSession(NamedTuple):
     used_at: float = 0.0
 
 
-class Sealer:
-    """A client's key and idle sessions. No session is stored, so none is ever used twice."""
+class AgentConnection(Protocol):
+    """What a sealed transport needs of the connection that uses it."""
 
-    def __init__(self, given: Any) -> None:
-        is_file = isinstance(given, str | os.PathLike)
-        if not (is_file or given is True or isinstance(given, Sealer)):
-            raise e.SetupError("`sealed` is True, or the path of a key file.")
-        if isinstance(given, Sealer):
-            self._lasting: bytes | None = given._lasting
-            self._passing: bytes = given._passing
-        else:
-            self._lasting = read_secret(given) if is_file else None
-            self._passing = os.urandom(KEY_BYTES)
+    def extension(self, uri: str) -> m.JsonObject | None: ...
+
+    def may_repeat(self, request: m.Model) -> bool: ...
+
+    def forget_card(self) -> None: ...
+
+
+@dataclass(frozen=True, repr=False)
+class SenderKeys:
+    """A client's secret from its key file, if it has one, and a random one to fall back on."""
+
+    persistent: bytes | None
+    ephemeral: bytes
+
+
+def sender_keys(sealed: object) -> SenderKeys:
+    """The keys that `Client(sealed=...)` stands for."""
+    if isinstance(sealed, SenderKeys):
+        return sealed
+    if isinstance(sealed, str | os.PathLike):
+        return SenderKeys(read_secret(sealed), os.urandom(KEY_BYTES))
+    if sealed is not True:
+        raise e.SetupError("`sealed` is True, or the path of a key file.")
+    return SenderKeys(None, os.urandom(KEY_BYTES))
+
+
+class Sealer:
+    """A client's keys and idle sessions. No session is stored, so none is ever used twice."""
+
+    def __init__(self, keys: SenderKeys) -> None:
+        self._keys = keys
         self.idle: list[_OpenSession] = []
 
     def secret(self, *, for_webhook: bool = False) -> bytes:
-        lasting = self._lasting or delegator.get()
-        if for_webhook and not lasting:
+        persistent = self._keys.persistent or delegator.get()
+        if for_webhook and not persistent:
             raise e.SetupError(
                 "No Receiver could open this webhook: give it and the Client the same key file, "
                 "as sealed='sealed.key'."
             )
-        return lasting or self._passing
+        return persistent or self._keys.ephemeral
 
-    def around(self, carrier: Transport, connection: "Connection") -> Transport:
+    def around(self, carrier: Transport, connection: AgentConnection) -> Transport:
         return _SealedTransport(carrier, self, connection)
 
 
 class _SealedTransport:
-    def __init__(self, carrier: Transport, sealer: Sealer, connection: "Connection") -> None:
+    def __init__(self, carrier: Transport, sealer: Sealer, connection: AgentConnection) -> None:
         self.wires = wires("JSONRPC", "1.0")
         self.is_trusted = carrier.is_trusted
         self._carrier = carrier
@@ -88,7 +107,7 @@ class _SealedTransport:
 
     async def call(self, wire: Wire, request: m.Model, envelope: Envelope) -> m.Model:
         held, sealed = await self._seal(wire, request, envelope)
-        with self._unauthenticated_errors(), self._no_repeat_on_401(request):
+        with self._clear_text_errors(), self._no_repeat_on_401(request):
             reply = await self._send(sealed, request, envelope)
             frames = await self._reply_key(held, reply[: f.KEY_MESSAGE_BYTES])
             frame = frames.open(reply[f.KEY_MESSAGE_BYTES :])
@@ -106,7 +125,7 @@ class _SealedTransport:
         frames = None
         async with contextlib.aclosing(carried):
             while True:
-                with self._unauthenticated_errors(), self._no_repeat_on_401(request):
+                with self._clear_text_errors(), self._no_repeat_on_401(request):
                     if (batch := await anext(carried, None)) is None:
                         raise e.UnreachableError("The sealed stream was cut short", sent=True)
                     pieces = [_carried_by(event) for _, event in batch]
@@ -176,7 +195,7 @@ class _SealedTransport:
         except f.BrokenSealError:
             raise e.InvalidCardError(f"The card's keys for {SEALED} are not valid.") from None
         try:
-            with self._unauthenticated_errors():
+            with self._clear_text_errors():
                 answer = await self._send(f.OPENING + opening, request, envelope)
                 return _OpenSession(session, await session.open(answer), parties)
         except e.DeputeError as error:
@@ -213,8 +232,8 @@ class _SealedTransport:
             ) from None
 
     @contextlib.contextmanager
-    def _unauthenticated_errors(self) -> Iterator[None]:
-        """Around what anyone on the way could have written."""
+    def _clear_text_errors(self) -> Iterator[None]:
+        """Around a reply that is not yet opened, and so could have been written by anyone."""
         try:
             yield
         except f.BrokenSealError:

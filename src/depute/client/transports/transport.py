@@ -4,7 +4,6 @@ from collections.abc import AsyncGenerator, Mapping
 from typing import NamedTuple, Protocol
 
 from msgspec import Raw
-from yarl import URL
 
 from depute.client.origins import Secrets
 from depute.protocol.errors import InvalidAgentResponseError, InvalidParamsError, ParseError
@@ -16,7 +15,7 @@ EventBatch = list[tuple[str, Event]]
 
 
 class Envelope(NamedTuple):
-    """What goes with a request: service parameters, credentials, and how long silence may last."""
+    """What goes with a request: headers, credentials, and its read time-out (`silence`)."""
 
     headers: dict[str, str]
     secrets: Secrets
@@ -37,23 +36,6 @@ class Transport(Protocol):
     ) -> AsyncGenerator[EventBatch, None]: ...
 
     async def close(self) -> None: ...
-
-
-class Tap(Protocol):
-    """Is shown each frame as it crosses the wire, before it is read."""
-
-    def sent(
-        self,
-        wire: Wire,
-        binding: str,
-        verb: str,
-        url: URL,
-        headers: dict[str, str],
-        secrets: Secrets,
-        body: bytes,
-    ) -> None: ...
-
-    def received(self, wire: Wire, label: str, body: bytes, *, is_error: bool = False) -> None: ...
 
 
 def read_response(wire: Wire, data: bytes | Raw) -> Model:

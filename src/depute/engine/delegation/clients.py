@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.json import encode
 
+from depute.client.internals import connection_of
 from depute.client.match import Match
 from depute.engine.extension import Extensions
 from depute.protocol.errors import SetupError
@@ -53,8 +54,6 @@ class ClientPool:
         options = self._extensions.client_options(passes_authority=passes_authority)
         agent = f"{sorted(options)} {agent}"
         client = self._clients.pop(agent, None) or self._new(source, options)
-        if vetting := client._connection._vetting:
-            vetting.revocations.key_values = self._key_values
         self._clients[agent] = client
         self._users[agent] += 1
         try:
@@ -69,10 +68,12 @@ class ClientPool:
         from depute.client.origins import web_address
 
         client = Client(source, allow_outbound=self._allow_outbound, **options)
-        # A signature and a chain serve nobody else, and are all that this client has. They go only
-        # to the card's own origin, or a stranger's card could aim them at any path of another's.
+        connection = connection_of(client)
+        connection.share_revocations(self._key_values)
+        # This client's only credentials are a signature and a chain, which nobody else can use.
+        # They go only to the card's origin, or an untrusted card could aim them at another agent.
         if isinstance(source, Match) and source.url:
-            client._connection.reach.send_credentials_to(web_address(source.url))
+            connection.reach.send_credentials_to(web_address(source.url))
         return client
 
     def _drop_one(self) -> None:

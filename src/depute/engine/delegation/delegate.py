@@ -1,4 +1,4 @@
-"""`ctx.delegate`: hands work to another agent, and sees it through restarts of either side.
+"""`ctx.delegate`: hands work to another agent, and survives restarts of either side.
 
 A delegation is a series of recorded phases: begun, sent, and then a round for each question and
 for the end. A phase that has to wait parks the task, and is run again from its start on replay.
@@ -20,7 +20,6 @@ from depute.engine.delegation.remote_task import (
     MAX_OUTAGE_SECONDS,
     RemoteTask,
     TaskWatcher,
-    status_key,
 )
 from depute.engine.delegation.request import (
     DelegationRequest,
@@ -40,7 +39,7 @@ from depute.protocol.model import Message, Part, Role, Task
 from depute.protocol.states import TaskState
 from depute.protocol.values import codec, to_json, to_parts
 
-# Without a `timeout`: how long an agent may be away before it has the work.
+# Without a `timeout`: how long an agent may be unreachable before it has the task.
 _SEND_TIMEOUT_SECONDS = 20.0
 _CANCEL_AGAIN_SECONDS = 5.0
 
@@ -48,7 +47,7 @@ _CANCEL_AGAIN_SECONDS = 5.0
 async def delegate(
     run: Run, agent: str | Match | Client, request: DelegationRequest
 ) -> Task | Message:
-    # The same on every replay, so that a message which is sent again is known for the same.
+    # The same on every replay, so that a message which is sent again is recognized.
     request.message.message_id = steps.stable_id(run.writer.subject.task_id, request.key)
     with run.runtime.clients.lend(agent, passes_authority=request.scopes is not None) as remote:
         async with contextlib.AsyncExitStack() as stack:
@@ -63,12 +62,12 @@ class _Delegation:
         self._run = run
         self._request = request
         self._child = child
-        self._watch = TaskWatcher(run, child, request)
+        self._watcher = TaskWatcher(run, child, request)
         self._lacks_chain = request.scopes is not None
         # Holds the chain on the child's client until the delegation is over.
         self._granted = contextlib.ExitStack()
         self._sending: asyncio.Task[Task | Message] | None = None
-        # Whether every try at the first message that has ended is known not to have left.
+        # Whether all finished tries to send the first message are known to have sent nothing.
         self._is_unsent = False
 
     async def result(self) -> Task | Message:
@@ -76,14 +75,13 @@ class _Delegation:
             return await self._result()
 
     async def _result(self) -> Task | Message:
-        is_new = self._key("begun") not in self._run.recorded.records
+        is_new = self._request.phase_key("begun") not in self._run.recorded.records
         if is_new:
             message = self._request.message
             sent = [message.parts, message.metadata, message.context_id]
             check_credentials(self._run, self._request, "The value", sent)
-        self._is_unsent = is_new or self._watch.seen.is_unsent
+        self._is_unsent = is_new or self._watcher.is_unsent
         await self._phase("begun", 1, _nothing)
-        self._watch.began = self._run.recorded.records[self._key("begun")].at
         try:
             outcome = await self._converse()
         except asyncio.CancelledError:
@@ -100,13 +98,15 @@ class _Delegation:
         finally:
             if self._sending:
                 self._sending.cancel()
-        if self._watch.child_id and outcome.failure:
+        if self._watcher.child_id and outcome.failure:
             await self._phase("dismissed", 1, self._cancel_child)
         elif (
-            self._watch.child_id and self._child.keeps_results and not self._request.call.has_result
+            self._watcher.child_id
+            and self._child.keeps_results
+            and not self._request.call.has_result
         ):
             with self._run.activity.napping(), contextlib.suppress(DeputeError):
-                await self._child.remote.cancel(self._watch.child_id)
+                await self._child.remote.cancel(self._watcher.child_id)
         return result_of(self._request.key.name, outcome)
 
     async def _converse(self) -> PhaseResult:
@@ -119,40 +119,37 @@ class _Delegation:
                 self._granted.enter_context(presenting)
             self._lacks_chain = False
         outcome = await self._phase("sent", 1, self._send)
-        self._watch.child_id = outcome.task.id if outcome.task else ""
+        self._watcher.watch(outcome.task.id if outcome.task else "")
         number = 0
         while (task := outcome.task) and not (outcome.failure or task.state.terminal):
             number += 1
-            if task.state.interrupted and status_key(task.status) != self._watch.answered:
-                self._watch.answered = status_key(task.status)
+            if task.state.interrupted and not self._watcher.is_answered(task.status):
+                self._watcher.set_answered(task.status)
                 own = await self._own_answer(task, number)
                 outcome = await self._phase(
                     "round", number, partial(self._answer, task, own, number)
                 )
             else:
-                outcome = await self._phase("round", number, self._watch.until_settled)
+                outcome = await self._phase("round", number, self._watcher.until_settled)
         return outcome
 
     async def _phase(
         self, name: str, number: int, work: Callable[[], Awaitable[PhaseResult]]
     ) -> PhaseResult:
-        run, key = self._run, self._key(name, number)
+        run, key = self._run, self._request.phase_key(name, number)
         record = durable_calls.recall(run, key)
         if record is None:
             await durable_calls.admit(run, self._request.call)
             outcome = await work()
             # The record of a send that cannot be repeated waits for nothing.
             if outcome.task and (name != "sent" or self._child.may_repeat(self._request.message)):
-                await self._watch.catch_up(outcome.task)
+                await self._watcher.catch_up(outcome.task)
             if outcome.task and not outcome.task.state.terminal:
                 outcome.task = replace(outcome.task, artifacts=[], history=[])
             record = Record(key=key, at=run.runtime.clock(), value=to_json(outcome))
             await durable_calls.commit(run, record)
         recorded: PhaseResult = codec(PhaseResult).read(record.value)
         return recorded
-
-    def _key(self, phase: str, number: int = 1) -> Key:
-        return self._request.key._replace(kind=f"delegate {phase}", attempt=number)
 
     # Sending.
 
@@ -169,14 +166,16 @@ class _Delegation:
             except DeputeError as error:
                 if not is_transient(error):
                     return PhaseResult(failure=str(error))
-                self._watch.seen.is_unsent = self._is_unsent
-                if failure := await self._watch.outage(
-                    error, self._watch.began + _SEND_TIMEOUT_SECONDS
+                self._watcher.set_unsent(self._is_unsent)
+                if failure := await self._watcher.outage(
+                    error, self._watcher.began + _SEND_TIMEOUT_SECONDS
                 ):
                     return failure
 
     async def _send(self) -> PhaseResult:
-        return await self._deliver(self._request.message, self._watch.began + _SEND_TIMEOUT_SECONDS)
+        return await self._deliver(
+            self._request.message, self._watcher.began + _SEND_TIMEOUT_SECONDS
+        )
 
     async def _deliver(self, message: Message, give_up_at: float) -> PhaseResult:
         """Send a message, and again while that is safe and there is time."""
@@ -185,21 +184,22 @@ class _Delegation:
                 result = await self._send_once(message)
             except DeputeError as error:
                 self._sending = None
-                self._is_unsent = self._watch.seen.is_unsent = self._is_unsent and was_not_sent(
-                    error
-                )
+                self._is_unsent = self._is_unsent and was_not_sent(error)
+                self._watcher.set_unsent(self._is_unsent)
                 if isinstance(error, UnsupportedOperationError) and message.task_id:
-                    return await self._watch.until_settled()  # it has ended, and the task says how
+                    return (
+                        await self._watcher.until_settled()
+                    )  # it has ended, and the task says how
                 if not (
                     is_transient(error) and (was_not_sent(error) or self._child.may_repeat(message))
                 ):
                     return PhaseResult(failure=str(error))
-                if failure := await self._watch.outage(error, give_up_at):
+                if failure := await self._watcher.outage(error, give_up_at):
                     return failure
             else:
                 self._is_unsent = False
                 if result is None:
-                    return self._watch.too_late()
+                    return self._watcher.too_late()
                 return (
                     PhaseResult(task=result)
                     if isinstance(result, Task)
@@ -208,16 +208,13 @@ class _Delegation:
 
     async def _send_once(self, message: Message) -> Task | Message | None:
         """The reply, or `None` if the time-out comes first, as it may with a child that blocks."""
-        run, timeout = self._run, self._request.timeout
+        run = self._run
         with run.activity.step():
-            if self._watch.seen.is_unsent:
-                self._watch.seen.is_unsent = False
-                self._watch.note()
-                await run.writer.flush()
+            await self._watcher.before_send()
             # A task of its own, so that a cancel can still learn which task to pass itself on to.
             self._sending = asyncio.create_task(self._child.remote.send(message, wait=False))
             wait = Wait(call=self._request.call, key=self._request.key)
-            wait.until = None if timeout is None else self._watch.began + timeout
+            wait.until = self._watcher.deadline
             self._sending.add_done_callback(lambda _: wait.end())
             await run.activity.nap(wait, run.runtime.clock())
         return self._sending.result() if self._sending.done() else None
@@ -236,13 +233,16 @@ class _Delegation:
             check_credentials(self._run, self._request, "An answer", parts)
             return parts
 
-        step, key = Step(fn=answer, into=list[Part] | None), self._key("answer", number)
+        step, key = (
+            Step(fn=answer, into=list[Part] | None),
+            self._request.phase_key("answer", number),
+        )
         parts: list[Part] | None = await steps.perform_own(self._run, step, self._request.call, key)
         return parts
 
     async def _answer(self, asking: Task, own: list[Part] | None, number: int) -> PhaseResult:
         """Put the child's question to our caller, again and again until an answer is for it."""
-        key, task_id = self._key("question", number), self._run.writer.subject.task_id
+        key, task_id = self._request.phase_key("question", number), self._run.writer.subject.task_id
         ids = (steps.stable_id(task_id, each) for each in (self._request.key, key))
         relayed = RelayedQuestion(question_of(asking), asking.state, *ids)
         refused, refusals = None, 0
@@ -251,7 +251,7 @@ class _Delegation:
                 return await self._relay(asking, own, key, relayed, refused)
             except AnswerRefused as refusal:
                 refused, refusals = refusal, refusals + 1
-                key = self._key(f"question again {refusals}", number)
+                key = self._request.phase_key(f"question again {refusals}", number)
 
     async def _relay(
         self,
@@ -273,25 +273,25 @@ class _Delegation:
                 answer = run.recorded.answers.get(question.message_id)
                 parts = own or (answer and answer.parts)
                 # An answer is sent only to its own question, which matters if it was sent before.
-                polled = await self._watch.poll(attach=False)
+                polled = await self._watcher.poll(attach=False)
                 if isinstance(polled, PhaseResult):
                     return polled
-                if polled and status_key(polled.status) != self._watch.answered:
-                    self._watch.seen.status = ""
+                if polled and not self._watcher.is_answered(polled.status):
+                    self._watcher.forget_status()
                     return PhaseResult(task=polled)
                 if polled and parts:
                     break
-                if self._watch.is_late():
-                    return self._watch.too_late()
-                # The look has fetched the card, which has the child's name.
+                if self._watcher.is_late():
+                    return self._watcher.too_late()
+                # The poll has fetched the card, which has the child's name.
                 question.parts = relayed.message(
                     run.writer.subject, self._child.name, refused
                 ).parts
-                # Authorization is granted out of band, so only looking shows it.
-                is_idle = asking.state is TaskState.INPUT_REQUIRED or self._watch.seen.has_webhook
+                # Authorization is granted out of band, so only polling shows it.
+                is_idle = asking.state is TaskState.INPUT_REQUIRED or self._watcher.has_webhook
                 wait = Wait(call=self._request.call, key=key, question=question, state=asking.state)
-                await self._watch.pause(
-                    signals, None if parts else wait, is_idle=bool(is_idle and not parts)
+                await self._watcher.pause(
+                    signals, None if parts else wait, is_idle=is_idle and not parts
                 )
         finally:
             run.withdraw(question)
@@ -305,11 +305,11 @@ class _Delegation:
         outcome = await self._deliver(message, float("inf"))
         if outcome.message:
             # If the task has moved on, the message only acknowledged the answer.
-            polled = await self._watch.poll(attach=False)
+            polled = await self._watcher.poll(attach=False)
             if isinstance(polled, PhaseResult):
                 return polled
-            if polled is None or status_key(polled.status) != self._watch.answered:
-                self._watch.seen.status = ""
+            if polled is None or not self._watcher.is_answered(polled.status):
+                self._watcher.forget_status()
                 return PhaseResult(task=polled or asking)
         return outcome
 
@@ -320,7 +320,7 @@ class _Delegation:
         run = self._run
         try:
             with run.activity.step():
-                if child_id := self._watch.child_id or await self._find_child():
+                if child_id := self._watcher.child_id or await self._find_child():
                     await self._child.remote.cancel(child_id)
         except DeputeError as error:
             ended_at = run.writer.ended_at

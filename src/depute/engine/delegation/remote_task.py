@@ -1,4 +1,4 @@
-"""The other agent's task: the requests that are made of it, and the watch that is kept on it."""
+"""The other agent's task: the requests that are made of it, and how its parent waits for it."""
 
 import asyncio
 import contextlib
@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from depute.client.client import Client
 from depute.client.following import TaskFollower
+from depute.client.internals import connection_of
 from depute.client.retrying import is_transient
 from depute.engine import durable_calls
 from depute.engine.delegation.request import DelegationRequest, PhaseResult
@@ -34,12 +35,12 @@ from depute.protocol.values import codec, to_json
 ATTACH_SECONDS = 2.0
 _WITH_STATUS = (Task, TaskStatusUpdateEvent)
 
-# Without a `timeout`: how long an agent that has the work may be away.
+# Without a `timeout`: how long an agent that has the task may be unreachable.
 MAX_OUTAGE_SECONDS = 24 * 3600.0
-# Errors that a child in trouble gives as well as a broken one, and how long they may go on.
+# Errors that may or may not be transient, and how long they are retried.
 _AMBIGUOUS_ERRORS = (InternalError, InvalidAgentResponseError, InvalidCardError, TimedOutError)
 _AMBIGUOUS_ERROR_SECONDS = 300.0
-# The pause between looks is a share of the time since the child last did anything, within bounds.
+# The pause between polls is a share of the time since the child last did anything, within bounds.
 _POLLING = (0.25, 1.0, 60.0)
 # For a child that will call when something happens, or that is waiting for our own answer.
 _IDLE_POLLING = (0.5, 5.0, 900.0)
@@ -61,15 +62,15 @@ class RemoteState(Struct, kw_only=True, omit_defaults=True):
     is_unsent: bool = False
 
 
-def status_key(status: TaskStatus) -> str:
-    """What tells one status from the next."""
+def _status_key(status: TaskStatus) -> str:
+    """A text that differs between any two statuses of a task."""
     return f"{status.state} {status.timestamp} {status.message and status.message.message_id}"
 
 
 class RemoteTask:
     def __init__(self, remote: Client) -> None:
         self.remote = remote
-        self._connection = remote._connection
+        self._connection = connection_of(remote)
 
     def may_repeat(self, message: Message) -> bool:
         return self._connection.may_repeat(SendMessageRequest(message=message))
@@ -117,26 +118,73 @@ class RemoteTask:
 
 
 class TaskWatcher:
+    """Polls a child's task, relays its progress, and parks the parent in between."""
+
     def __init__(self, run: Run, child: RemoteTask, request: DelegationRequest) -> None:
         self._run = run
         self._child = child
         self._request = request
-        self.child_id = ""
-        self.began = 0.0
-        self.seen: RemoteState = codec(RemoteState).read(run.recorded.notes.get(request.key, {}))
+        self._seen: RemoteState = codec(RemoteState).read(run.recorded.notes.get(request.key, {}))
+        self._child_id = ""
         # The question last answered, which a child may go on showing for a moment.
-        self.answered = ""
+        self._answered = ""
         # The last status that an attachment of this run has read.
         self._last_status = ""
 
+    @property
+    def child_id(self) -> str:
+        """Empty until the child is known to have a task."""
+        return self._child_id
+
+    @property
+    def has_webhook(self) -> bool:
+        return bool(self._seen.has_webhook)
+
+    @property
+    def is_unsent(self) -> bool:
+        return self._seen.is_unsent
+
+    @property
+    def began(self) -> float:
+        return self._run.recorded.records[self._request.phase_key("begun")].at
+
+    @property
+    def deadline(self) -> float | None:
+        timeout = self._request.timeout
+        return None if timeout is None else self.began + timeout
+
+    def watch(self, child_id: str) -> None:
+        self._child_id = child_id
+
+    def set_unsent(self, is_unsent: bool) -> None:
+        """Say whether the first message has never left. The next pause puts that in the log."""
+        self._seen.is_unsent = is_unsent
+
+    async def before_send(self) -> None:
+        """Durably withdraw any note that the first message has never left."""
+        if self._seen.is_unsent:
+            self._seen.is_unsent = False
+            self._note()
+            await self._run.writer.flush()
+
+    def is_answered(self, status: TaskStatus) -> bool:
+        return _status_key(status) == self._answered
+
+    def set_answered(self, status: TaskStatus) -> None:
+        self._answered = _status_key(status)
+
+    def forget_status(self) -> None:
+        """Have the next poll take the child's status as new."""
+        self._seen.status = ""
+
     async def outage(self, error: DeputeError, give_up_at: float) -> PhaseResult | None:
-        """Pause after a passing failure, or give up."""
+        """Pause after a transient failure, or give up."""
         now = self._run.runtime.clock()
         if self.is_late():
             return PhaseResult(failure=f"{self.too_late().failure}: {error}")
         if self._request.timeout is None and now > give_up_at:
             return PhaseResult(failure=str(error))
-        self.seen.lost_at = self.seen.lost_at or now
+        self._seen.lost_at = self._seen.lost_at or now
         await self.pause(self._run.recorded.signals)
         return None
 
@@ -148,20 +196,20 @@ class TaskWatcher:
                 case PhaseResult() as failure:
                     return failure
                 case Task() as task if (
-                    task.state in SETTLED and status_key(task.status) != self.answered
+                    task.state in SETTLED and _status_key(task.status) != self._answered
                 ):
                     return PhaseResult(task=task)
             if self.is_late():
                 return self.too_late()
-            await self.pause(signals, is_idle=bool(self.seen.has_webhook))
+            await self.pause(signals, is_idle=bool(self._seen.has_webhook))
 
     async def poll(self, *, attach: bool) -> Task | PhaseResult | None:
-        """The child's task; `None` while its agent is away; a failure if it is gone for good."""
-        seen, clock = self.seen, self._run.runtime.clock
+        """The child's task; `None` while its agent is down; a failure if it is gone for good."""
+        seen, clock = self._seen, self._run.runtime.clock
         try:
             with self._run.activity.napping():
-                task = await self._child.remote.get(self.child_id)
-                if attach and status_key(task.status) != seen.status:
+                task = await self._child.remote.get(self._child_id)
+                if attach and _status_key(task.status) != seen.status:
                     task = await self._attach(task)
         except DeputeError as error:
             seen.lost_at = seen.lost_at or clock()
@@ -170,14 +218,14 @@ class TaskWatcher:
             is_gone = not may_pass or clock() > seen.lost_at + allowed
             return PhaseResult(failure=str(error)) if is_gone else None
         seen.lost_at = None
-        if status_key(task.status) != seen.status:
-            seen.status, seen.changed_at = status_key(task.status), clock()
+        if _status_key(task.status) != seen.status:
+            seen.status, seen.changed_at = _status_key(task.status), clock()
         return task
 
     async def catch_up(self, task: Task) -> None:
         """Pass on the progress before an end or a question that no attachment has come to."""
-        mark = status_key(task.status)
-        if task.state not in SETTLED or mark == self.answered or not self._child.resumes:
+        mark = _status_key(task.status)
+        if task.state not in SETTLED or mark == self._answered or not self._child.resumes:
             return
 
         def has_arrived(status: TaskStatus) -> bool:
@@ -187,19 +235,19 @@ class TaskWatcher:
         for _ in range(_MAX_CATCH_UPS):
             if self._last_status == mark:
                 return
-            before = self.seen.position
+            before = self._seen.position
             with self._run.activity.napping():
-                await self._child.attach(task.id, self.seen, has_arrived)
-            self.note()
-            if self.seen.position == before:
+                await self._child.attach(task.id, self._seen, has_arrived)
+            self._note()
+            if self._seen.position == before:
                 return
 
     async def _attach(self, task: Task) -> Task:
-        run, seen, child = self._run, self.seen, self._child
+        run, seen, child = self._run, self._seen, self._child
 
         def has_settled(status: TaskStatus) -> bool:
             self._on_status(status)
-            return status.state in SETTLED and self._last_status != self.answered
+            return status.state in SETTLED and self._last_status != self._answered
 
         await child.attach(task.id, seen, has_settled)
         task = await child.remote.get(task.id)
@@ -215,11 +263,11 @@ class TaskWatcher:
         return task
 
     def _on_status(self, status: TaskStatus) -> None:
-        self._last_status = status_key(status)
+        self._last_status = _status_key(status)
         self._relay_progress(status)
 
     def _relay_progress(self, status: TaskStatus) -> None:
-        message, seen = status.message, self.seen
+        message, seen = status.message, self._seen
         is_progress = status.state is TaskState.WORKING
         if message and message.parts and is_progress and message.message_id != seen.progress_id:
             seen.progress_id = message.message_id
@@ -228,30 +276,29 @@ class TaskWatcher:
             self._run.output.progress(message.parts, Try(self._request.key))
 
     async def pause(self, signals: int, wait: Wait | None = None, *, is_idle: bool = False) -> None:
-        """Park until it is time for another look, or the child calls."""
+        """Park until it is time for another poll, or the child calls."""
         run, key = self._run, self._request.key
-        self.note()
+        self._note()
         share, shortest, longest = _IDLE_POLLING if is_idle else _POLLING
-        since = self.seen.lost_at or self.seen.changed_at
+        since = self._seen.lost_at or self._seen.changed_at
         now = run.runtime.clock()
         wait = wait or Wait(call=self._request.call, key=key)
         wait.signals = signals
         wait.until = now + min(max(share * (now - since), shortest), longest)
-        if self._request.timeout is not None:
-            wait.until = min(wait.until, self.began + self._request.timeout)
+        if self.deadline is not None:
+            wait.until = min(wait.until, self.deadline)
         await durable_calls.wait_for(run, wait)
 
-    def note(self) -> None:
+    def _note(self) -> None:
         """Put what is known of the child in the log, if it has changed."""
         run, key = self._run, self._request.key
-        if (note := to_json(self.seen)) != run.recorded.notes.get(key):
+        if (note := to_json(self._seen)) != run.recorded.notes.get(key):
             run.check()
             run.recorded.notes[key] = note
             run.writer.append(Entry(note=(key, note)))
 
     def is_late(self) -> bool:
-        timeout = self._request.timeout
-        return timeout is not None and self._run.runtime.clock() >= self.began + timeout
+        return self.deadline is not None and self._run.runtime.clock() >= self.deadline
 
     def too_late(self) -> PhaseResult:
         return PhaseResult(failure=f"It timed out after {self._request.timeout:g} s")

@@ -1,4 +1,4 @@
-"""What a delegation is asked to do, and what the skill gets for how it came out."""
+"""What a delegation is asked to do, and the result or error that the skill gets."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -33,9 +33,13 @@ class DelegationRequest:
     def key(self) -> Key:
         return self.call.key
 
+    def phase_key(self, phase: str, number: int = 1) -> Key:
+        """What a phase is recorded under. Stored tasks hold these, so no phase may be renamed."""
+        return self.key._replace(kind=f"delegate {phase}", attempt=number)
+
 
 class PhaseResult(Struct, kw_only=True, omit_defaults=True):
-    """What a phase came to."""
+    """The recorded result of one phase of a delegation."""
 
     task: Task | None = None
     message: Message | None = None
