@@ -149,7 +149,7 @@ async def test_a_long_wait_parks_and_polls():
 
 
 async def test_a_child_that_can_push_wakes_its_parent(monkeypatch):
-    monkeypatch.setattr(remote_task, "_CHECKING", (1, 3600, 3600))
+    monkeypatch.setattr(remote_task, "_IDLE_POLLING", (1, 3600, 3600))
     port = reserve_port()
     public = {"port": port, "url": f"http://127.0.0.1:{port}"}
     async with pair(settings=public, child_settings={"allow_outbound": "127.0.0.1"}) as agents:
