@@ -14,7 +14,7 @@ class BoundedCache(MutableMapping[K, V]):
     """When it is full, it evicts the item that was written longest ago. Reading changes nothing.
 
     With `size_of`, the items' sizes may add up to `max_size` at most, but the newest is kept
-    whatever its size. Only a cache without `size_of` may be written by several threads.
+    whatever its size. Without `size_of`, several threads may get and set items at once.
     """
 
     def __init__(
