@@ -1,4 +1,4 @@
-"""Judges what a token says, and makes a caller of it."""
+"""Validates the claims of a token, and makes a caller of them."""
 
 import math
 import time
@@ -29,7 +29,7 @@ class _Claims(Struct):
     cnf: Any = None
 
 
-class Expected(NamedTuple):
+class TokenPolicy(NamedTuple):
     """What the agent asks of a token, and what it keeps of it."""
 
     issuer: str

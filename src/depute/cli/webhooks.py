@@ -11,7 +11,7 @@ from depute.cli.groups import LazyGroup
 from depute.cli.output import Page
 from depute.cli.store_access import opened
 from depute.protocol.errors import SetupError, quoted
-from depute.push.attempts import attempts_of
+from depute.push.sender import attempts_of
 from depute.settings import Settings
 from depute.store.encryption.webhooks import pages
 from depute.store.webhooks import Webhook, Webhooks

@@ -5,7 +5,7 @@ import contextlib
 
 from depute.client.connection import Connection, requires_sealing
 from depute.client.interfaces import BINDINGS, SPOKEN
-from depute.client.reach import Reach
+from depute.client.origins import OriginPolicy
 from depute.conformance.checklist import Check
 from depute.conformance.checks import access, card, errors, listing, push, streams, tasks
 from depute.conformance.probe import CheckOptions, Probe, Target
@@ -84,7 +84,7 @@ async def _target(
         found=found,
         options=options,
         reach=reach,
-        anonymous=Reach([], reach.rules, reach.verify, _MAX_BYTES),
+        anonymous=OriginPolicy([], reach.rules, reach.verify, _MAX_BYTES),
         secrets=secrets,
         has_credentials=bool(connection._credentials),
         extensions=connection.choices.extensions,

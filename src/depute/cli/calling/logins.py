@@ -20,7 +20,7 @@ from depute.auth.credentials import OAuthCredential
 from depute.auth.oauth_records import OAuthError, Provider, Tokens
 from depute.client.discovery import locate
 from depute.client.interfaces import address
-from depute.client.reach import Origin
+from depute.client.origins import Origin
 from depute.client.tokens import TokenSource
 from depute.protocol.card import SecurityScheme
 from depute.protocol.errors import SetupError, needs_extra

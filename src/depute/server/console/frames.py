@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from yarl import URL
 
-from depute.client.reach import Secrets
+from depute.client.origins import Secrets
 from depute.protocol import protojson
 from depute.protocol.wires import Wire
 from depute.server.console.frame_validation import validate_frame

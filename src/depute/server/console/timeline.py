@@ -20,7 +20,7 @@ from depute.protocol.errors import InvalidParamsError, quoted
 from depute.protocol.model import Artifact, Task, TaskStatus
 from depute.protocol.pausing import says_paused
 from depute.protocol.states import TaskState
-from depute.push.attempts import attempts_of
+from depute.push.sender import attempts_of
 from depute.store import interface
 from depute.store.sql.search import Found
 from depute.store.webhooks import Webhook
