@@ -193,10 +193,11 @@ def _names(argument: str, given: str | Iterable[str] | None) -> tuple[str, ...]:
 
 
 def _revoked_ids(given: Source | Iterable[Source]) -> frozenset[str]:
-    from depute.trust.revocable import id_of, revocables
+    from depute.trust.revocable import ids_refused_for, revocables
 
     sources = [each for each in _several(given) if not isinstance(each, str) or each.strip()]
-    return frozenset(id_of(one) for each in sources for one in revocables(each))
+    named = [one for each in sources for one in revocables(each)]
+    return frozenset(id for each in named for id in ids_refused_for(each))
 
 
 def is_url(source: Source) -> bool:

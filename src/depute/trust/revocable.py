@@ -52,6 +52,12 @@ def id_of(revocable: Revocable) -> str:
     return revocable.thumbprint if isinstance(revocable, Key) else revocable
 
 
+def ids_refused_for(revocable: Revocable) -> list[str]:
+    """What a policy refuses. A pinned key needs no certificate, so that goes with its key."""
+    key = [revocable.key.thumbprint] if isinstance(revocable, Certificate) else []
+    return [id_of(revocable), *key]
+
+
 def _in_file(path: str) -> list[Revocable]:
     try:
         text = text_of(Path(path).expanduser().read_bytes())

@@ -14,7 +14,7 @@ from depute.protocol.card import AgentCard, AgentCardSignature
 from depute.protocol.card_reader import read_card
 from depute.protocol.errors import UntrustedCardError, quoted
 from depute.trust.forms import Form, forms, plain
-from depute.trust.identity.certificates import Certified, certified, list_of
+from depute.trust.identity.certificates import Certified, certified, claimed_ids, list_of
 from depute.trust.identity.claims import Identity, stated_in
 from depute.trust.identity.judging import identify
 from depute.trust.issuers import KeySets, key_address
@@ -152,6 +152,7 @@ class _Check:
             vouched, notes = None, ("the certificate is for another key than the card's",)
         endorsements = await self.endorsements(proof)
         ids = _ids(endorsements, "A countersigner's key") | _ids([proof], "The card's key")
+        ids = claimed_ids(stated_in(card)) | ids
         lists = []
         if vouched:
             ids |= vouched.ids()
@@ -163,6 +164,8 @@ class _Check:
         identity = await identify(
             self._trust, card, proof.key, vouched, self._sets, notes=notes, is_thorough=is_thorough
         )
+        if identity.agent_id:  # which a verifier may have found
+            ids.setdefault(identity.agent_id, "The agent")
         kept = [
             AgentCardSignature(protected=each["protected"], signature=each["signature"])
             for each, _ in self.readable.values()

@@ -10,9 +10,12 @@ from msgspec.structs import replace
 from depute.cli.calling.call import Call
 from depute.cli.calling.command import CallingCommand
 from depute.cli.calling.failures import Failed
+from depute.cli.trust.revoked_option import revoked_option, unmatched_ids_warning
 from depute.protocol.card_reader import read_card
 from depute.protocol.errors import UntrustedCardError
 from depute.trust.forms import plain, uncovered
+from depute.trust.identity.certificates import claimed_ids
+from depute.trust.identity.claims import stated_in
 from depute.trust.issuers import KeySets
 from depute.trust.policy import Trust, is_url
 from depute.trust.signatures import entries_of, moment
@@ -29,7 +32,7 @@ _NAME: dict[str, Any] = {"metavar": "NAME", "multiple": True}
 @click.option("--countersigner", **_SOURCE, help="Keys that must have countersigned. Repeatable.")
 @click.option("--organization", **_NAME, help="Only this certified organization. Repeatable.")
 @click.option("--agent-id", **_NAME, help="Only this certified agent. Repeatable.")
-@click.option("--revoked", metavar="ID_OR_FILE", multiple=True, help="What to refuse. Repeatable.")
+@revoked_option
 @click.option("--require-expiry", is_flag=True, help="Refuse a signature that never expires.")
 @click.option(
     "--allow-card-keys", is_flag=True, help="Accept a key that the card names, whoever's it is."
@@ -69,6 +72,9 @@ async def card_verify(
         raise Failed(_UNTRUSTED, str(error)) from None
     form = verified.signer.form
     _show(call, verified, list(uncovered(document, json.loads(form.payload))))
+    warning = unmatched_ids_warning(rules["revoked"], "The card claims no agent id")
+    if warning and not claimed_ids(stated_in(verified.card)):
+        call.warn(warning)
     if replace(read_card(document)[0], signatures=[]) != form.card():
         call.warn("Unsigned fields change what this card says. -o json has the signed card alone.")
 

@@ -9,6 +9,7 @@ from typing import Any, BinaryIO
 import click
 
 from depute.cli.page import Page
+from depute.cli.trust.revoked_option import revoked_option, unmatched_ids_warning
 from depute.trust.encoding import without_repeats
 from depute.trust.policy import Trust, is_url
 from depute.trust.receipts.auditing import audit
@@ -41,7 +42,7 @@ _LABELS = {
     multiple=True,
     help="A receipt, or a task with one, that must agree with the chain. Repeatable.",
 )
-@click.option("--revoked", metavar="ID_OR_FILE", multiple=True, help="What to refuse. Repeatable.")
+@revoked_option
 @click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text")
 def trust_audit(
     chain: BinaryIO,
@@ -67,6 +68,8 @@ def trust_audit(
     tally, page = asyncio.run(check()), Page()
     if not (tally.count or card):
         raise click.ClickException(f"{chain.name} holds no receipt, so there is nothing to check.")
+    if not card and (warning := unmatched_ids_warning(revoked, "There is no --card")):
+        click.echo(warning, err=True)
     compared = ["the card"] * bool(card) + [f"{len(held)} held receipt(s)"] * bool(held)
     if output == "json":
         page.json({"sound": True, **tally.block(), "compared": compared}, compact=False)

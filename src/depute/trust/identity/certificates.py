@@ -1,5 +1,6 @@
 """An issuer's signed word that a key is an agent's."""
 
+import contextlib
 import secrets
 import time
 from collections.abc import Mapping
@@ -73,6 +74,19 @@ class Certified(NamedTuple):
             claims["sub"]: "The agent",
             claims["jti"]: "The certificate",
         }
+
+
+def claimed_ids(stated: Mapping[str, Any]) -> dict[str, str]:
+    """The ids in a card's `verifiedIdentity`. Nothing proves them, but they can get it refused."""
+    claims: dict[str, Any] = {}
+    with contextlib.suppress(ValueError):
+        claims = Statement.read(stated.get("certificate")).claims
+    named = [
+        (stated.get("agentId"), "The agent"),
+        (claims.get("sub"), "The agent"),
+        (claims.get("jti"), "The certificate"),
+    ]
+    return {id: name for id, name in named if id and isinstance(id, str)}
 
 
 def issue(subject: Key, by: Key, claims: Mapping[str, Any]) -> str:
