@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from depute import SetupError
 from depute.trust import Evidence, Trust, UntrustedCardError, grant
 from depute.trust.identity.certificates import Certificate
 from tests.support.issuing import LOCAL, company
@@ -73,3 +74,11 @@ async def test_the_command_refuses_or_says_what_it_could_not_check(acme, tmp_pat
         card = saved(acme.card(AGENT, certificate), tmp_path / "card.json")
         done = await shell("card", "verify", "-a", card, "--jwks", keys, "--revoked", revoked)
         assert bool(done.status) == fails and sentence in done.err, done
+
+
+async def test_a_directory_is_not_taken_for_an_id(acme):
+    Path("billing").mkdir()
+    for given in ("billing", "billing/", Path("billing")):
+        with pytest.raises(SetupError, match="is a directory"):
+            Trust(keys=public(AGENT), revoked=given)
+    assert not await is_accepted(acme.card(AGENT, acme.certificate), revoked="id:billing")

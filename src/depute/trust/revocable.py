@@ -19,6 +19,8 @@ from depute.trust.statements import Statement
 
 Revocable = str | Key | Certificate | Authority
 
+# Marks an id that would be taken for a file, a directory or an address.
+_ID = "id:"
 _JWS = re.compile(r"eyJ[\w-]+\.[\w-]+\.")
 _FILE_NAME = re.compile(
     r"^([.~]*[/\\]|[a-z]:[/\\])|^[^:]*\.(jw[kst]s?|pem|json|ce?rt|cer|der|key|pub|chain|txt)$",
@@ -34,6 +36,13 @@ def revocables(given: Source) -> list[Revocable]:
     if not isinstance(given, str | os.PathLike):
         raise SetupError(f"What is revoked is an id, a key or a file, not {type(given).__name__}.")
     text = os.fspath(given).strip()
+    if isinstance(given, str) and text.startswith(_ID) and (id := text[len(_ID) :].strip()):
+        return [id]
+    if os.path.isdir(os.path.expanduser(text)):
+        raise SetupError(
+            f"{quoted(text)} is a directory. Name each file to revoke or, if that is an id, put "
+            f"`{_ID}` before it."
+        )
     if not isinstance(given, str) or os.path.isfile(os.path.expanduser(text)):
         return _in_file(text)
     if text.startswith("{") or "-----BEGIN" in text:
