@@ -14,9 +14,14 @@ from depute.trust.encoding import without_repeats
 from depute.trust.policy import Trust, is_url
 from depute.trust.receipts.auditing import audit
 from depute.trust.receipts.format import Tally
+from depute.trust.receipts.held import is_bare_receipt, unsigned_content
 
 _MAX_LINE = 2**20
 _FILE = click.File("rb")
+_NEVER_COVERED = (
+    "in any task: the status's time, the ids and metadata of the agent's messages, a later "
+    "message's skillId, and any message's extensions and referenced tasks"
+)
 _LABELS = {
     "actionCount": "Receipts",
     "complianceRate": "Compliance rate",
@@ -71,10 +76,19 @@ def trust_audit(
     if not card and (warning := unmatched_ids_warning(revoked, "There is no --card")):
         click.echo(warning, err=True)
     compared = ["the card"] * bool(card) + [f"{len(held)} held receipt(s)"] * bool(held)
+    unsigned = [
+        f"{file.name}: {what}"
+        for file, document in zip(held, receipts, strict=True)
+        for what in unsigned_content(document)
+    ]
+    not_covered = unsigned + ([] if all(map(is_bare_receipt, receipts)) else [_NEVER_COVERED])
     if output == "json":
-        page.json({"sound": True, **tally.block(), "compared": compared}, compact=False)
+        verdict = {"sound": True, **tally.block(), "compared": compared}
+        page.json(verdict | ({"notCovered": not_covered} if not_covered else {}), compact=False)
         return
-    page.field("Sound", "yes")
+    page.field("Sound", "in part: a task has content that no receipt covers" if unsigned else "yes")
+    for each in not_covered:
+        page.field("Not covered", each)
     for name, value in tally.block().items():
         page.field(_LABELS[name], value)
     page.field("Compared with", " and ".join(compared) or "nothing, so its end may have been cut")

@@ -168,7 +168,7 @@ def check_end(claims: Claims, task_id: str, state: TaskState) -> None:
 
 
 def check_result(claims: Claims, opening: Opening, task: Task) -> None:
-    if not _is_digest(claims.result, result_digest, opening.salt, task):
+    if not is_digest(claims.result, result_digest, opening.salt, task):
         raise ValueError("is for another result: the artifacts, last words or context differ")
 
 
@@ -177,16 +177,16 @@ def _check_sent(opening: Opening, sent: Sequence[Any]) -> None:
         raise ValueError(f"is for {len(opening.messages)} message(s), not {len(sent)}")
     for number, (value, bound) in enumerate(zip(sent, opening.messages, strict=False), 1):
         parts = value.parts if isinstance(value, Message) else to_parts(value)
-        if not _is_digest(bound.parts, parts_digest, opening.salt, parts, is_first=number == 1):
+        if not is_digest(bound.parts, parts_digest, opening.salt, parts, is_first=number == 1):
             raise ValueError(f"is for another request: the content of message {number} differs")
         has_envelope = isinstance(value, Message) and value.message_id
-        if has_envelope and not _is_digest(bound.envelope, envelope_digest, opening.salt, value):
+        if has_envelope and not is_digest(bound.envelope, envelope_digest, opening.salt, value):
             raise ValueError(
                 f"is for another request: the id or metadata of message {number} differs"
             )
 
 
-def _is_digest(claimed: str, digest_of: Callable[..., str], *args: Any, **options: Any) -> bool:
+def is_digest(claimed: str, digest_of: Callable[..., str], *args: Any, **options: Any) -> bool:
     return any(digest_of(*args, **options, rounded=each) == claimed for each in (False, True))
 
 

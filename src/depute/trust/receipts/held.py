@@ -3,12 +3,12 @@
 import json
 from typing import Any
 
-from depute.protocol.errors import A2AError
+from depute.protocol.errors import A2AError, quoted
 from depute.protocol.extensions import RECEIPTS
-from depute.protocol.model import Role, Task, TaskStatusUpdateEvent
+from depute.protocol.model import Message, Role, Task, TaskStatusUpdateEvent
 from depute.protocol.webhook_bodies import read_webhook
-from depute.trust.receipts.checking import check_end, check_result, opening_in
-from depute.trust.receipts.digests import parts_digest
+from depute.trust.receipts.checking import check_end, check_result, is_digest, opening_in
+from depute.trust.receipts.digests import envelope_digest, parts_digest
 from depute.trust.receipts.format import Opening, Signed
 
 _MEMBERS = {"payload", "signatures", "opening"}
@@ -19,7 +19,7 @@ def receipt_in(document: dict[str, Any]) -> Signed:
 
     Raises `ValueError` with the rest of a sentence that begins "The receipt".
     """
-    if document.keys() <= _MEMBERS:
+    if is_bare_receipt(document):
         signed = Signed.read(document)
         if "opening" in document:
             opening_in(document, signed.claims())
@@ -68,7 +68,45 @@ def _check_history(opening: Opening, task: Task) -> None:
     sent = [each for each in task.history if each.role is not Role.AGENT]
     if (left_out := len(opening.messages) - len(sent)) < 0:
         raise ValueError(f"is for {len(opening.messages)} message(s), not {len(sent)}")
-    for index, message in enumerate(sent, left_out):
-        digest = parts_digest(opening.salt, message.parts, is_first=index == 0)
-        if digest != opening.messages[index].parts:
-            raise ValueError(f"is for another request: the content of message {index + 1} differs")
+    for number, message in enumerate(sent, left_out + 1):
+        _check_message(opening, number, message)
+    if not task.history:
+        return
+    if not left_out and task.history[0].role is Role.AGENT:
+        raise ValueError("is for another history: nothing comes before the caller's first message")
+    last, said = task.history[-1], task.status.message
+    if said and (last.role, last.parts) != (Role.AGENT, said.parts):
+        raise ValueError("is for another history: the status message must be the last in it")
+    for each in task.history:
+        if each.task_id not in ("", task.id) or each.context_id not in ("", task.context_id):
+            raise ValueError("is for another history: a message names another task or context")
+
+
+def _check_message(opening: Opening, number: int, message: Message) -> None:
+    bound, salt, is_first = opening.messages[number - 1], opening.salt, number == 1
+    if not is_digest(bound.parts, parts_digest, salt, message.parts, is_first=is_first):
+        raise ValueError(f"is for another request: the content of message {number} differs")
+    if not is_digest(bound.envelope, envelope_digest, salt, message):
+        raise ValueError(f"is for another request: the id or metadata of message {number} differs")
+    # No hash has `skillId`. In the first message it chose the skill, which the opening names.
+    named = (message.metadata or {}).get("skillId")
+    if is_first and named not in (None, opening.skill):
+        raise ValueError(f"is for the skill {quoted(opening.skill)}, not {quoted(str(named))}")
+
+
+def unsigned_content(document: dict[str, Any]) -> list[str]:
+    """What a document that `receipt_in` accepts says, and its receipt cannot confirm."""
+    if is_bare_receipt(document):
+        return []
+    shown, found = _shown(document), []
+    if isinstance(shown, Task):
+        earlier = shown.history[:-1] if shown.status.message else shown.history
+        if count := sum(each.role is Role.AGENT for each in earlier):
+            found.append(f"{count} message(s) from the agent in the history")
+    if (shown.metadata or {}).keys() - {RECEIPTS}:
+        found.append("the task's other metadata")
+    return found
+
+
+def is_bare_receipt(document: dict[str, Any]) -> bool:
+    return document.keys() <= _MEMBERS
