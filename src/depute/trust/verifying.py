@@ -76,9 +76,16 @@ async def verify(
     revocations: Revocations | None = None,
     *,
     is_thorough: bool = False,
+    names_demands: bool = True,
 ) -> Verified:
-    """Share `revocations` among cards, so that each list is fetched once for all of them."""
-    verified = await examine(trust, card, sets, revocations, is_thorough=is_thorough)
+    """Share `revocations` among cards, so that each list is fetched once for all of them.
+
+    Turn `names_demands` off if an untrusted caller reads the error: it must not learn which
+    organizations and agent ids would pass.
+    """
+    verified = await examine(
+        trust, card, sets, revocations, is_thorough=is_thorough, names_demands=names_demands
+    )
     await verified.recheck()
     return verified
 
@@ -90,6 +97,7 @@ async def examine(
     revocations: Revocations | None = None,
     *,
     is_thorough: bool = False,
+    names_demands: bool = False,
 ) -> Verified:
     """As `verify`, but a revocation list that cannot be had is left to `recheck`."""
     document = plain(card)
@@ -104,7 +112,7 @@ async def examine(
     refusal = None
     async for proof in check.proofs(trust._signers, None):
         try:
-            return await check.concluded(proof, revocations, is_thorough)
+            return await check.concluded(proof, revocations, is_thorough, names_demands)
         except UntrustedCardError as error:
             refusal = refusal or error
     reasons = "; ".join([check.reasons(None), *(check.notes if trust._certifiers else ())])
@@ -141,7 +149,7 @@ class _Check:
             self.notes = (f"the certificate {error}",)
 
     async def concluded(
-        self, proof: Proof, revocations: Revocations, is_thorough: bool
+        self, proof: Proof, revocations: Revocations, is_thorough: bool, names_demands: bool
     ) -> Verified:
         """What follows from a signature that counts, unless the rest of the policy refuses it."""
         card, vouched, notes = proof.form.card(), self._certified, self.notes
@@ -162,7 +170,14 @@ class _Check:
         if refusal := revocations.refusal(ids, lists, doubts=False):
             raise UntrustedCardError(refusal)
         identity = await identify(
-            self._trust, card, proof.key, vouched, self._sets, notes=notes, is_thorough=is_thorough
+            self._trust,
+            card,
+            proof.key,
+            vouched,
+            self._sets,
+            notes=notes,
+            is_thorough=is_thorough,
+            names_demands=names_demands,
         )
         if identity.agent_id:  # which a verifier may have found
             ids.setdefault(identity.agent_id, "The agent")

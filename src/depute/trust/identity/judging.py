@@ -30,6 +30,7 @@ async def identify(
     *,
     notes: tuple[str, ...],
     is_thorough: bool,
+    names_demands: bool,
 ) -> Identity:
     """Unless it `is_thorough`, a domain is looked up only if card or policy calls for it."""
     claims = certified.certificate.claims if certified else {}
@@ -50,30 +51,30 @@ async def identify(
         notes=tuple(dict.fromkeys(note for each in found for note in each.notes)),
         **facts,
     )
-    _demand(trust, identity)
+    _demand(trust, identity, names_demands)
     return identity
 
 
-def _demand(trust: Trust, identity: Identity) -> None:
+def _demand(trust: Trust, identity: Identity, names_demands: bool) -> None:
     if identity.grade < trust.min_grade:
         lack = f"has grade {identity.grade}, and the policy demands {trust.min_grade}"
     elif LEVELS.index(identity.level) < LEVELS.index(trust.min_level):
         lack = f"is {identity.level}, and the policy demands {trust.min_level}"
     elif trust._organizations and identity.organization not in trust._organizations:
-        lack = _mismatch("organization", identity.organization)
+        lack = _mismatch("organization", identity.organization, trust._organizations, names_demands)
     elif trust._agent_ids and identity.agent_id not in trust._agent_ids:
-        lack = _mismatch("agent id", identity.agent_id)
+        lack = _mismatch("agent id", identity.agent_id, trust._agent_ids, names_demands)
     else:
         return
-    why = "; ".join(identity.notes) or "it shows no more"
-    raise UntrustedCardError(f"The card's identity {lack}: {why}.")
+    why = f": {'; '.join(identity.notes)}" if identity.notes else ""
+    raise UntrustedCardError(f"The card's identity {lack}{why}.")
 
 
-def _mismatch(what: str, shown: str | None) -> str:
-    """Does not say which names would pass, since an untrusted caller reads it."""
-    if shown:
-        return f"has the {what} {quoted(shown)}, and the policy demands another"
-    return f"shows no {what}, and the policy demands one"
+def _mismatch(what: str, shown: str | None, accepted: tuple[str, ...], names_demands: bool) -> str:
+    has = f"has the {what} {quoted(shown)}" if shown else f"shows no {what}"
+    if names_demands:
+        return f"{has}, and the policy demands {' or '.join(map(quoted, accepted))}"
+    return f"{has}, and the policy demands {'another' if shown else 'one'}"
 
 
 def _vouched(claim: Claim, certified: Certified) -> Evidence:

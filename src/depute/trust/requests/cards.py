@@ -88,7 +88,9 @@ class Cards:
     async def _renew(self, url: URL, copy: _Copy) -> None:
         try:
             document = await self._sets.download(url, is_allowed=False)
-            verified = await verify(self._trust, document, self._sets, self._revocations)
+            verified = await verify(
+                self._trust, document, self._sets, self._revocations, names_demands=False
+            )
         except (OutboundError, InvalidCardError) as error:
             is_refused = isinstance(error, InvalidCardError)
             copy.failure = f"is refused. {error}" if is_refused else f"cannot be had: {error}."
