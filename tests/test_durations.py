@@ -14,7 +14,7 @@ from depute.integrations.temporal import as_skill
 from depute.registry import Registry, RegistryServer
 from depute.testing import connect
 from depute.trust import ap2, grant
-from depute.trust.ap2.chains import Chain
+from depute.trust.ap2.chains import MandateChain
 from tests.integrations.workflows import Gate
 from tests.support import shop
 
@@ -100,7 +100,10 @@ def test_grants_offers_and_mandates_expire_after_it():
     ends = [
         granted(HOURS).last.expires,
         (checkout.expires_at - datetime.fromtimestamp(0, UTC)).total_seconds(),
-        *(Chain.read(each.payment, "payment").closed.content["exp"] for each in (approved, closed)),
+        *(
+            MandateChain.read(each.payment, "payment").closed.content["exp"]
+            for each in (approved, closed)
+        ),
     ]
     assert all(began - 1 <= end - 7200 <= time.time() + 1 for end in ends), ends
 

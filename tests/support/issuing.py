@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from aiohttp import web
 
 from depute.protocol.extensions import IDENTITY
-from depute.trust import revocation, statements
+from depute.trust import jws, revocation
 from depute.trust.identity.certificates import Certificate, issue
 from depute.trust.keys import read_keys
 from tests.support.answering import answering
@@ -37,7 +37,7 @@ class Company:
 
     def token(self, by=None, **claims):
         usual = {"iss": self.url, "sub": "prod:billing", "exp": int(time.time()) + 600}
-        return statements.signed("JWT", usual | claims, read_keys(by or self.provider)[0])
+        return jws.sign_jwt("JWT", usual | claims, read_keys(by or self.provider)[0])
 
     def card(self, agent, certificate=None, url=None, **stated):
         written = card("Billing", "Pays invoices", url or self.url)

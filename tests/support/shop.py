@@ -5,7 +5,7 @@ import time
 from joserfc.util import urlsafe_b64decode, urlsafe_b64encode
 
 from depute.trust import Signer, Trust, ap2
-from depute.trust.ap2.chains import Chain
+from depute.trust.ap2.chains import MandateChain
 from depute.trust.ap2.issuing import _extended, _token
 from depute.trust.ap2.jwts import digest
 from tests.support.signing import key
@@ -44,8 +44,8 @@ def close_blindly(opened, offered=None, signer=AGENT, **changes):
     direct = ap2.approve(offered, CARD, AGENT)
     tokens = []
     for kind in ("checkout", "payment"):
-        content = Chain.read(getattr(direct, kind), kind).closed.content
-        chain = Chain.read(getattr(opened, kind), kind, is_closed=False)
+        content = MandateChain.read(getattr(direct, kind), kind).closed.content
+        chain = MandateChain.read(getattr(opened, kind), kind, is_closed=False)
         claims = {"iat": int(time.time()), "nonce": "n", "aud": ["shop", "psp"]}
         tokens.append(
             _extended(chain, content | (changes if kind == "payment" else {}), signer, claims, None)

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 from aiohttp import web
 
+from depute.trust.cards.signatures import sign
 from depute.trust.keys import key_set, new_jwk, read_keys
-from depute.trust.signatures import sign
 from tests.support.answering import answering
 
 

@@ -9,8 +9,8 @@ from depute.trust import Evidence, Person, Trust, UntrustedCardError, Workload, 
 from depute.trust.encoding import base64url
 from depute.trust.identity.certificates import Certificate
 from depute.trust.identity.claims import binding
+from depute.trust.jws import CompactJws
 from depute.trust.keys import read_keys
-from depute.trust.statements import Statement
 from tests.support.issuing import LOCAL, company
 from tests.support.signing import key, public
 
@@ -133,7 +133,7 @@ async def test_a_token_by_an_expired_key_does_not_count(acme):
 def test_a_claim_that_stands_twice_is_refused():
     texts = (b'{"alg":"EdDSA"}', b'{"sub":"clerk","sub":"ceo"}', b"signature")
     with pytest.raises(ValueError, match="is not a JWS"):
-        Statement.read(".".join(map(base64url, texts)))
+        CompactJws.read(".".join(map(base64url, texts)))
 
 
 async def test_addresses_in_a_card_pass_the_guard(acme):
@@ -186,6 +186,6 @@ def test_the_vectors_in_the_manual_verify():
     )
     assert certificate.statement.is_by(issuer)
     assert revoked.is_by(issuer)
-    assert not Statement.read(vectors["list"]).is_by(certificate.key)
+    assert not CompactJws.read(vectors["list"]).is_by(certificate.key)
     assert revoked.claims["revoked"] == [certificate.claims["jti"]]
     assert binding(certificate.key.thumbprint) == vectors["binding"]

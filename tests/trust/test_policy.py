@@ -11,8 +11,8 @@ import rfc8785
 from cryptography.hazmat.primitives import serialization
 
 from depute import InvalidCardError, SetupError
-from depute.trust import Trust, UntrustedCardError, issuers
-from depute.trust.forms import forms
+from depute.trust import Trust, UntrustedCardError, jwks
+from depute.trust.cards.canonical import forms
 from depute.trust.keys import read_keys
 from tests.support.signing import full_card, key, public, signed, site
 
@@ -178,7 +178,7 @@ async def test_no_public_card_crashes_the_check_or_has_its_addresses_contacted(m
     paths = sorted((Path(__file__).parents[3] / "shared" / "cards").glob("*.json"))
     if not paths:
         pytest.skip("the public cards are absent")
-    monkeypatch.setattr(issuers.KeySets, "_fetch", lambda *_: pytest.fail("a fetch was begun"))
+    monkeypatch.setattr(jwks.KeySets, "_fetch", lambda *_: pytest.fail("a fetch was begun"))
     accepted = 0
     for path in paths:
         with pytest.raises(InvalidCardError) as refusal:

@@ -8,7 +8,7 @@ from yarl import URL
 
 from depute.auth.scheme import Presented, Sent
 from depute.protocol.errors import quoted
-from depute.trust.requests.message import Refusal, Request
+from depute.trust.requests.message import Request, SignatureError
 
 _LOOPBACK = ("127.0.0.1", "localhost", "[::1]")
 
@@ -41,7 +41,7 @@ def _own_name(host: str, sent: Sent) -> str:
     usual = ":443" if sent.scheme == "https" else ":80"
     host = host.removesuffix(usual)
     if host not in [f"{each}:{sent.port}".removesuffix(usual) for each in _names(sent.host)]:
-        raise Refusal(
+        raise SignatureError(
             f"The request is addressed to {quoted(host)}, which this agent does not know as its "
             "own name. Its owner can say so with --url."
         )

@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 log = logging.getLogger("depute")
 
-_PATIENCE_SECONDS = 5
+_TIMEOUT_SECONDS = 5
 _WARNING_SECONDS = 10
 
 
@@ -54,7 +54,7 @@ class Issuer:
         if self._session is None:
             self._session = open_session(None)
         try:
-            async with asyncio.timeout(_PATIENCE_SECONDS):
+            async with asyncio.timeout(_TIMEOUT_SECONDS):
                 return await ask(self._session, await self._with(endpoint, self._session))
         except (OAuthError, TimeoutError) as error:
             # Its addresses may have moved.

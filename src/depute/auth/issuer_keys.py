@@ -31,7 +31,7 @@ class _Registry(jws.JWSRegistry):
     max_header_length = 16384
 
 
-class Keys:
+class IssuerKeys:
     def __init__(self, issuer: Issuer, algorithms: Collection[str]) -> None:
         self._issuer, self._algorithms = issuer, algorithms
         self._registry = _Registry(algorithms=algorithms, strict_check_header=False)

@@ -1,22 +1,26 @@
-"""`Signed`: the scheme in which a caller signs each request with its own key."""
+"""`Signed`: the scheme in which a caller signs each request, and may bring delegated authority."""
 
 from collections.abc import Mapping
 
-from depute.auth.acting import Acting
+from msgspec.structs import replace
+
 from depute.auth.addressee import readings
 from depute.auth.caller import Caller
 from depute.auth.combining import Demand, Scheme, unauthenticated
 from depute.auth.scheme import Presented
+from depute.protocol.authority import HEADER
 from depute.protocol.card import APIKeySecurityScheme, HTTPAuthSecurityScheme, SecurityScheme
-from depute.protocol.errors import InternalError, SetupError
+from depute.protocol.errors import InternalError, SetupError, UnauthenticatedError
 from depute.protocol.extensions import SIGNED_REQUESTS
 from depute.store.key_value import KeyValueStore
+from depute.trust.authority.verification import ChainVerifier
+from depute.trust.keys import Key
 from depute.trust.policy import Source, Trust
-from depute.trust.requests.agent_signature import HEADER, agent_signatory
-from depute.trust.requests.cards import Cards
-from depute.trust.requests.checking import REQUIRED, Signatory, signatory
-from depute.trust.requests.message import Refusal
-from depute.trust.requests.table import Table
+from depute.trust.requests.agent_signature import HEADER as AGENT_SIGNATURE
+from depute.trust.requests.agent_signature import agent_signatory
+from depute.trust.requests.message import SignatureError
+from depute.trust.requests.senders import SenderCards, SenderTable
+from depute.trust.requests.verification import REQUIRED, Signatory, signatory
 
 _CHALLENGE = f'Signature realm="a2a", components="{" ".join(REQUIRED)}"'
 _DESCRIPTION = f"HTTP Message Signatures (RFC 9421), as {SIGNED_REQUESTS} profiles them"
@@ -43,10 +47,10 @@ class Signed(Scheme):
             raise SetupError("`agent_signature` needs a table: that header names no card.")
         self._takes_agent_signature = agent_signature
         # One for each running server, which has its own outbound guard and store.
-        self._cards: dict[KeyValueStore, Cards] = {}
+        self._cards: dict[KeyValueStore, SenderCards] = {}
         listed = {} if isinstance(callers, Trust) else callers
-        self._table = Table({_caller(who): keys for who, keys in listed.items()})
-        self._acting = Acting(self._trust)
+        self._table = SenderTable({_caller(who): keys for who, keys in listed.items()})
+        self._acting = _ChainAdmission(self._trust)
 
     def policies(self) -> list[Trust]:
         return [self._trust] if self._trust else []
@@ -68,7 +72,7 @@ class Signed(Scheme):
     async def authenticate(self, presented: Presented) -> Caller:
         try:
             return await self._acting.caller(presented, *await self._signatory(presented))
-        except Refusal as refusal:
+        except SignatureError as refusal:
             raise unauthenticated(str(refusal), _CHALLENGE) from None
 
     async def _signatory(self, presented: Presented) -> Signatory[Caller]:
@@ -76,8 +80,8 @@ class Signed(Scheme):
         if presented.sent is None or presented.key_values is None:
             raise InternalError("Signatures cannot be checked until the server has been started.")
         is_standard = bool(presented.header("signature-input"))
-        if not (is_standard or (self._takes_agent_signature and presented.header(HEADER))):
-            raise Refusal("The request is not signed: it has no Signature-Input (RFC 9421).")
+        if not (is_standard or (self._takes_agent_signature and presented.header(AGENT_SIGNATURE))):
+            raise SignatureError("The request is not signed: it has no Signature-Input (RFC 9421).")
         sent, key_values = presented.sent(), presented.key_values
         seen = readings(presented, sent)
         spent = set() if presented.spent is None else presented.spent
@@ -92,7 +96,7 @@ class Signed(Scheme):
         if self._trust is None:
             return await signatory(seen, self._table.find, sent.body, spend)
         if key_values not in self._cards:
-            self._cards[key_values] = Cards(
+            self._cards[key_values] = SenderCards(
                 self._trust, presented.settings.allow_outbound, key_values
             )
         sender, key = await signatory(seen, self._cards[key_values].find, sent.body, spend)
@@ -105,3 +109,33 @@ def _caller(who: object) -> Caller:
     if not (isinstance(who, str | Caller) and str(who).strip()):
         raise SetupError("Each caller in Signed's table is a name or a Caller.")
     return who if isinstance(who, Caller) else Caller(who)
+
+
+class _ChainAdmission:
+    def __init__(self, trust: Trust | None) -> None:
+        self._trust = trust
+        # By the key-value table, since one scheme may guard several agents.
+        self._judges: dict[KeyValueStore, ChainVerifier] = {}
+
+    async def caller(self, presented: Presented, signer: Caller, key: Key) -> Caller:
+        if not (token := presented.header(HEADER)):
+            return signer
+        # Passing it over would let the request do what the signer may, which it meant to narrow.
+        if not (self._trust and self._trust._principals):
+            raise SignatureError(
+                "This agent takes no chain of authority: its policy has no `principals`."
+            )
+        key_values = presented.key_values
+        assert key_values
+        if key_values not in self._judges:
+            self._judges[key_values] = ChainVerifier(self._trust, presented.settings, key_values)
+        try:
+            authority, principal = await self._judges[key_values].admit(token, key.thumbprint)
+        except UnauthenticatedError as error:
+            raise SignatureError(error.message) from None
+        scopes = authority.last.scopes & principal.scopes
+        tenants = principal.tenants or signer.tenants
+        return replace(signer, scopes=scopes, tenants=tenants, authority=authority)
+
+    def forget(self) -> None:
+        self._judges.clear()

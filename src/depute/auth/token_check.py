@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from depute.auth.caller import Caller
 from depute.auth.issuer import Issuer, unavailable
-from depute.auth.issuer_keys import Keys
+from depute.auth.issuer_keys import IssuerKeys
 from depute.auth.lookup import fingerprint
 from depute.auth.shared_secrets import invalid_token
 from depute.auth.token_claims import Expected
@@ -34,7 +34,7 @@ class TokenCheck:
         self, issuer: Issuer, expected: Expected, algorithms: Collection[str], *, introspects: bool
     ) -> None:
         self._issuer, self._expected = issuer, expected
-        self._keys = Keys(issuer, algorithms)
+        self._keys = IssuerKeys(issuer, algorithms)
         self._verifies, self._introspects = bool(algorithms), introspects
         self._good: OrderedDict[bytes, _Good] = OrderedDict()
         self._asking: dict[bytes, asyncio.Task[dict[str, Any] | None]] = {}

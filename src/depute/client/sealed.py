@@ -19,7 +19,7 @@ from depute.protocol.wires import Wire, wires
 from depute.store.encryption.keys import read_secret
 from depute.trust.sealed import delegator
 from depute.trust.sealed import frames as f
-from depute.trust.sealed.ratchet import KEY_BYTES, Party, Session
+from depute.trust.sealed.ratchet import KEY_BYTES, KeyAgreement, Session
 from depute.trust.sealed.webhooks import webhook_key
 
 if TYPE_CHECKING:
@@ -132,7 +132,7 @@ class _SealedTransport:
                 f"The agent's signed card does not offer {SEALED}, so nothing was sent."
             )
         headers = envelope.headers
-        heading = f.Heading(
+        heading = f.RequestHeader(
             operation=wire.operation.name,
             extensions=headers.get("a2a-extensions") or headers.get("x-a2a-extensions", ""),
             last_event_id=headers.get("last-event-id"),
@@ -142,7 +142,7 @@ class _SealedTransport:
         request = replace(request, tenant=request.tenant or str(published.get("tenant", "")))
         line = await self._line(published, request, envelope)
         plain = protojson.encode(heading) + b"\n" + wire.write_request(request)
-        return line, f.LETTER + line.id + await line.session.seal(plain)
+        return line, f.REQUEST + line.id + await line.session.seal(plain)
 
     def _webhook_key(self, request: Any) -> str:
         config = request
@@ -163,7 +163,7 @@ class _SealedTransport:
                 idle.remove(line)
                 return line
         try:
-            session, opening = await Party.new(ends[0]).begin(published)
+            session, opening = await KeyAgreement.new(ends[0]).begin(published)
         except f.BrokenSealError:
             raise e.InvalidCardError(f"The card's keys for {SEALED} are not valid.") from None
         try:

@@ -11,11 +11,11 @@ from depute.client.interfaces import address
 from depute.client.reach import Reach
 from depute.protocol.card import AgentCard
 from depute.protocol.errors import SetupError, UntrustedCardError
+from depute.trust.cards.verification import Verified, verify
 from depute.trust.identity.claims import Identity
-from depute.trust.issuers import FRESH_SECONDS, KeySets
+from depute.trust.jwks import FRESH_SECONDS, KeySets
 from depute.trust.policy import Trust
 from depute.trust.revocation import Revocations
-from depute.trust.verifying import Verified, verify
 
 
 class Vetting:

@@ -8,10 +8,16 @@ from depute.conformance.card import version_of
 from depute.conformance.probe import Target
 from depute.conformance.results import Result, Rule, Skip, Violation
 from depute.protocol.errors import UntrustedCardError
-from depute.trust.issuers import KeySets, key_address
+from depute.trust.cards.signatures import (
+    COUNTERSIGNS,
+    MAX_SIGNATURES,
+    PARTIAL,
+    Signature,
+    entries_of,
+)
+from depute.trust.cards.verification import NO_KEY, verify
+from depute.trust.jwks import KeySets, key_address
 from depute.trust.policy import Trust
-from depute.trust.signatures import COUNTERSIGNS, MAX_SIGNATURES, PARTIAL, Signature, entries_of
-from depute.trust.verifying import NO_KEY, verify
 
 _RULE = Rule("card.signatures", "8.4", "5.5.6", "Sign the card again, as it is served.")
 _ELSEWHERE = "`depute card verify` checks it against keys that you have."

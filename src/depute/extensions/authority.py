@@ -17,10 +17,10 @@ from depute.settings import Settings
 if TYPE_CHECKING:
     from depute.client.client import Client
     from depute.trust import Signer, Trust
-    from depute.trust.authority.judge import Judge
+    from depute.trust.authority.verification import ChainVerifier
 
 # With the age that a revocation list may have, this keeps a revocation within 3 s.
-_LOOK_SECONDS = 0.5
+_POLL_SECONDS = 0.5
 _RETRY_SECONDS = 5.0
 
 
@@ -37,16 +37,16 @@ class DelegatedAuthority(Extension):
         self._takes_chains = any(each._principals for each in policies)
         self._signer = signer
         self._settings = settings
-        self._judges: list[Judge] = []
+        self._judges: list[ChainVerifier] = []
 
     @contextlib.asynccontextmanager
     async def lifespan(self, resources: Resources) -> AsyncIterator[None]:
         self._clock = resources.clock
         if self._takes_chains:
-            from depute.trust.authority.judge import Judge
+            from depute.trust.authority.verification import ChainVerifier
 
             stored = resources.store.key_values
-            self._judges = [Judge(each, self._settings, stored) for each in self._policies]
+            self._judges = [ChainVerifier(each, self._settings, stored) for each in self._policies]
         yield
 
     def card_entries(self, tenant: str) -> list[AgentExtension]:
@@ -81,7 +81,7 @@ class DelegatedAuthority(Extension):
 
     async def _watch(self, run: RunningTask, authority: Authority) -> None:
         while True:
-            await asyncio.sleep(_LOOK_SECONDS)
+            await asyncio.sleep(_POLL_SECONDS)
             try:
                 if why := await self._why_invalid(authority):
                     return run.fail(why)
@@ -112,7 +112,7 @@ class DelegatedAuthority(Extension):
     ) -> str:
         """The task's chain, or a new one, with a link for the delegate."""
         from depute.trust.authority.granting import add_link
-        from depute.trust.requests.declared import declared_keys
+        from depute.trust.requests.card_extension import declared_keys
 
         if self._signer is None:
             raise SetupError("Passing authority on needs the agent's own key: give --signing-key.")
@@ -136,9 +136,9 @@ class DelegatedAuthority(Extension):
         return str(add_link(key, theirs[0].thumbprint, name, scopes, limits, under, self._clock()))
 
     def presenting_grant(self, client: "Client", grant: str) -> AbstractContextManager[object]:
-        from depute.trust.authority.granting import held
+        from depute.trust.authority.granting import parse_chain
 
-        signer = self._signer_with(held(grant).last.grantor) or self._signer
+        signer = self._signer_with(parse_chain(grant).last.grantor) or self._signer
         return client._connection._credentials.acting(grant, signer)
 
     def _signer_with(self, thumbprint: str) -> "Signer | None":

@@ -32,9 +32,16 @@ from depute.skills.skill import Skill
 from depute.store.interface import Row
 from depute.store.sql.search import caller_of
 from depute.trust.encoding import sha256
-from depute.trust.receipts.chain import Chain, Stub
+from depute.trust.receipts.chain import ReceiptChain, ReceiptSecrets
 from depute.trust.receipts.digests import envelope_digest, parts_digest, result_digest
-from depute.trust.receipts.format import EVIDENCE_PATH, Claims, Opening, Sent, Tally, notary_of
+from depute.trust.receipts.format import (
+    EVIDENCE_PATH,
+    ChainSummary,
+    MessageDigests,
+    Opening,
+    ReceiptClaims,
+    receipt_signer,
+)
 
 T = TypeVar("T")
 
@@ -43,14 +50,14 @@ _FRESH_SECONDS = 1.0
 # A larger task is hashed in a thread, so that it holds up no other.
 _MAX_BYTES_IN_LOOP = 64 * 1024
 
-LARGEST_PAGE = 100
+MAX_PAGE_SIZE = 100
 
 
 class Receipts(Extension):
     def __init__(self, agent_id: str, skills: Mapping[str, Skill], settings: Settings) -> None:
         self._agent_id = agent_id
         self._skills = skills
-        self._notary = notary_of(settings.signing_key)
+        self._notary = receipt_signer(settings.signing_key)
         self._url = settings.url or ""
         self._evidence_url = f"{settings.url}{EVIDENCE_PATH}"
         self._under_way: dict[str, asyncio.Task[dict[str, Any]]] = {}
@@ -59,9 +66,9 @@ class Receipts(Extension):
     async def lifespan(self, resources: Resources) -> AsyncIterator[None]:
         self._store = store = resources.store
         constraints = _constraints(self._skills)
-        self._chain = Chain(store.key_values, self._agent_id, constraints, resources.clock)
+        self._chain = ReceiptChain(store.key_values, self._agent_id, constraints, resources.clock)
         # What cards show, and when that was read.
-        self._tally, self._read_at = Tally(), -math.inf
+        self._tally, self._read_at = ChainSummary(), -math.inf
         try:
             await self.card_revision()
             yield
@@ -94,7 +101,7 @@ class Receipts(Extension):
     async def _evidence(self, request: Request) -> Response:
         """The chain of receipts, a page at a time."""
         after = _number(request, "after", 0, range(2**53))
-        limit = _number(request, "limit", LARGEST_PAGE, range(1, LARGEST_PAGE + 1))
+        limit = _number(request, "limit", MAX_PAGE_SIZE, range(1, MAX_PAGE_SIZE + 1))
         head = await self._chain.head()
         payloads = await self._chain.page(after, limit)
         body = {"receipts": list(map(self._notary.sign, payloads)), "constraints": head.constraints}
@@ -151,19 +158,19 @@ class Receipts(Extension):
         opening = msgspec.to_builtins(_opening(row, link.stub))
         return self._notary.sign(link.payload) | {"opening": opening}
 
-    def _draft(self, row: Row, task: Task) -> tuple[Claims, Stub]:
+    def _draft(self, row: Row, task: Task) -> tuple[ReceiptClaims, ReceiptSecrets]:
         """A receipt but for what depends on its place in the chain."""
         salt = secrets.token_urlsafe(16)
         first, *later = task.history
         messages = [
-            Sent(
+            MessageDigests(
                 parts_digest(salt, each.parts, is_first=each is first), envelope_digest(salt, each)
             )
             for each in (first, *(each for each in later if each.role is not Role.AGENT))
         ]
-        stub = Stub(0, salt, messages)
+        stub = ReceiptSecrets(0, salt, messages)
         opening = _opening(row, stub)
-        claims = Claims(
+        claims = ReceiptClaims(
             agent=self._url,
             seq=0,
             prev="",
@@ -200,7 +207,7 @@ class _ServiceWithReceipts:
                     del batch  # or a silent stream would hold its last events
 
 
-def _opening(row: Row, stub: Stub) -> Opening:
+def _opening(row: Row, stub: ReceiptSecrets) -> Opening:
     issuer, caller = caller_of(row.scope.caller)
     return Opening(
         salt=stub.salt,

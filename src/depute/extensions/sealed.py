@@ -20,7 +20,7 @@ from depute.store.encryption.items import get_or_create
 if TYPE_CHECKING:
     from depute.client.client import Client
     from depute.trust import Trust
-    from depute.trust.sealed.ratchet import Party
+    from depute.trust.sealed.ratchet import KeyAgreement
 
     Sealing = bool | Literal["optional"] | Trust
 
@@ -38,15 +38,17 @@ class SealedMessages(Extension):
         self._agent_id = agent_id
         self._sealing = sealing
         self._settings = settings
-        self._party: Party | None = None
+        self._party: KeyAgreement | None = None
 
     @contextlib.asynccontextmanager
     async def lifespan(self, resources: Resources) -> AsyncIterator[None]:
         self._resources = resources
         if self._sealing:
-            from depute.trust.sealed.ratchet import Party
+            from depute.trust.sealed.ratchet import KeyAgreement
 
-            self._party = Party.restored(await self._secret("party", lambda: Party.new().saved()))
+            self._party = KeyAgreement.restored(
+                await self._secret("party", lambda: KeyAgreement.new().saved())
+            )
         yield
 
     def card_entries(self, tenant: str) -> list[AgentExtension]:

@@ -67,7 +67,7 @@ class SealedService:
                 response = await self._service.call(*self._read(opened, request, streams=False))
                 frame = f.Frame(result=Raw(protojson.encode(_as_given(response))))
             except e.A2AError as error:
-                frame = f.Frame(error=f.Refusal.of(error))
+                frame = f.Frame(error=f.ErrorFrame.of(error))
             reply = opened.key_message + opened.frames.seal(frame)
         return r.SendMessageResponse(message=f.message_for(reply, m.Role.AGENT))
 
@@ -100,7 +100,7 @@ class SealedService:
                     yield [chunk(position, event) for position, event in batch]
                     del batch  # or a silent stream would hold its last events
         except e.A2AError as error:
-            last = f.Frame(error=f.Refusal.of(error))
+            last = f.Frame(error=f.ErrorFrame.of(error))
         ended = status(TaskState.COMPLETED, opened.frames.seal(last))
         end = m.TaskStatusUpdateEvent(task_id=id, context_id=id, status=ended)
         yield [(0, m.StreamResponse(status_update=end))]
@@ -120,7 +120,7 @@ class SealedService:
 
     async def _open(self, sealed: bytes, info: RequestInfo) -> _Opened:
         with _refusing(f.STALE_SESSION):
-            if not sealed.startswith(f.LETTER):
+            if not sealed.startswith(f.REQUEST):
                 raise f.BrokenSealError
             plain, sender, key, key_message = await self._sessions.open(
                 identity(info.caller), sealed[1:]
@@ -145,7 +145,7 @@ class SealedService:
                 f"The request nests deeper than {settings.max_depth} levels (max_depth)"
             )
         try:
-            heading = msgspec.json.decode(line, type=f.Heading)
+            heading = msgspec.json.decode(line, type=f.RequestHeader)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             raise e.ParseError(f"The sealed request's first line is not valid: {error}") from None
         wire = wires("JSONRPC", "1.0").get(heading.operation)

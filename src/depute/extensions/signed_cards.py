@@ -18,14 +18,14 @@ from depute.protocol.extensions import IDENTITY
 from depute.push.posting import Outcome, Outgoing
 from depute.settings import Settings
 from depute.trust import aps
+from depute.trust.cards.canonical import plain
+from depute.trust.cards.signatures import MAX_SIGNATURES, check_unexpired, sign
 from depute.trust.encoding import text_of
-from depute.trust.forms import plain
 from depute.trust.identity.certificates import Certificate, check_time
-from depute.trust.identity.tokens import workload_token
+from depute.trust.identity.verifiers import workload_token
 from depute.trust.keys import JWKS_PATH, key_set, signing_keys
-from depute.trust.requests.declared import declaration
+from depute.trust.requests.card_extension import declaration
 from depute.trust.requests.signer import Signer, own_signer
-from depute.trust.signatures import MAX_SIGNATURES, check_unexpired, sign
 
 log = logging.getLogger("depute")
 

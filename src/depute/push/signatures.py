@@ -12,10 +12,9 @@ from depute.auth.addressee import public_path
 from depute.protocol.errors import SetupError
 from depute.push.ledger import Ledger
 from depute.trust.policy import Source, Trust
-from depute.trust.requests.cards import Cards
-from depute.trust.requests.checking import Finder, signatory
-from depute.trust.requests.message import Refusal, Request
-from depute.trust.requests.table import Table
+from depute.trust.requests.message import Request, SignatureError
+from depute.trust.requests.senders import SenderCards, SenderTable
+from depute.trust.requests.verification import KeyFinder, signatory
 
 
 class Signatures:
@@ -24,8 +23,8 @@ class Signatures:
     ) -> None:
         if not isinstance(senders, Trust) and not (isinstance(senders, Mapping) and senders):
             raise SetupError('`signed` takes a table such as {"shop": "shop.jwks"}, or a Trust.')
-        known = Cards(senders, rules) if isinstance(senders, Trust) else Table(senders)
-        self._find: Finder[Any] = known.find
+        known = SenderCards(senders, rules) if isinstance(senders, Trust) else SenderTable(senders)
+        self._find: KeyFinder[Any] = known.find
         self._url = URL(url)
         self._ledger = ledger
 
@@ -46,7 +45,7 @@ class Signatures:
 
         try:
             await signatory([seen], self._find, read, self._spend, is_webhook=True)
-        except Refusal as refusal:
+        except SignatureError as refusal:
             raise HTTPException(401, str(refusal), {"WWW-Authenticate": "Signature"}) from None
 
     async def _spend(self, name: str, expires: float) -> bool:

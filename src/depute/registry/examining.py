@@ -29,13 +29,13 @@ from depute.registry.entry import (
     Verdict,
 )
 from depute.store.key_value import KeyValueStore
+from depute.trust.cards.signatures import MAX_SIGNATURES, Signature
+from depute.trust.cards.verification import Verified, examine
 from depute.trust.identity.certificates import list_of
-from depute.trust.identity.tokens import Person, Workload
-from depute.trust.issuers import KeySets
+from depute.trust.identity.verifiers import Person, Workload
+from depute.trust.jwks import KeySets
 from depute.trust.policy import Trust
 from depute.trust.revocation import RevocationList, Revocations
-from depute.trust.signatures import MAX_SIGNATURES, Signature
-from depute.trust.verifying import Verified, examine
 
 _FETCH_SECONDS = 15
 

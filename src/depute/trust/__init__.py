@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from depute.trust.authority.granting import grant
     from depute.trust.authority.principal import Principal
     from depute.trust.identity.claims import Claim, Evidence, Identity
-    from depute.trust.identity.tokens import Person, Workload
-    from depute.trust.receipts.checking import Receipt, UntrustedReceiptError
+    from depute.trust.identity.verifiers import Person, Workload
+    from depute.trust.receipts.verification import Receipt, UntrustedReceiptError
     from depute.trust.requests.signer import Signer
 
 __all__ = [
@@ -38,9 +38,9 @@ __all__ = [
 _LATE = {
     **dict.fromkeys(("ApsTxt", "UntrustedApsError"), "depute.trust.aps"),
     **dict.fromkeys(("Claim", "Evidence", "Identity"), "depute.trust.identity.claims"),
-    **dict.fromkeys(("Person", "Workload"), "depute.trust.identity.tokens"),
-    "Receipt": "depute.trust.receipts.checking",
-    "UntrustedReceiptError": "depute.trust.receipts.checking",
+    **dict.fromkeys(("Person", "Workload"), "depute.trust.identity.verifiers"),
+    "Receipt": "depute.trust.receipts.verification",
+    "UntrustedReceiptError": "depute.trust.receipts.verification",
     "Principal": "depute.trust.authority.principal",
     "grant": "depute.trust.authority.granting",
     "Signer": "depute.trust.requests.signer",

@@ -1,9 +1,10 @@
 """`aps.txt`: a site's signed terms for agents, in the format of the Agent Passport System."""
 
+import difflib
 import json
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
@@ -16,24 +17,53 @@ from yarl import URL
 from depute.net.guard import OutboundError
 from depute.net.outbound import shown
 from depute.protocol.errors import DeputeError, SetupError, quoted
-from depute.trust.aps_declaration import check_declaration
 from depute.trust.encoding import base64url, from_base64url
-from depute.trust.issuers import KeySets, key_address
+from depute.trust.jwks import KeySets, key_address
 from depute.trust.keys import Key, keys_in, read_keys
 from depute.trust.policy import Source
 
 PATHS = ("/.well-known/aps.txt", "/aps.txt")
-_LARGEST = 256 * 1024
+_MAX_BYTES = 256 * 1024
 _CONTEXT = "https://aeoess.com/governance/v1"
 _BASE58 = "123456789ABCDEFGHJKLMNPQRSTUVWXYZabcdefghijkmnopqrstuvwxyz"
 _ED25519 = b"\xed\x01"  # its multicodec
-_ON_REVOCATION = {
+_DEFAULT_ON_REVOCATION = {
     "cached_copy": "delete",
     "rag_chunk": "delete",
     "embedding": "quarantine",
     "fine_tune": "no_future_use",
     "synthetic": "compensation_only",
 }
+
+_PERMISSION = ("permitted", "prohibited", "compensation_required", "attribution_required")
+_USES = ("inference", "training", "redistribution", "derivative", "caching")
+# A shape is `str`, a tuple of the values allowed, a list of one shape, or a dict of them by key.
+# Its key `str` stands for any key.
+_TERMS = {
+    **dict.fromkeys(_USES, _PERMISSION),
+    "custom": {str: _PERMISSION},
+    "license_url": str,
+    "version": str,
+}
+_ON_REVOCATION = {
+    "cached_copy": ("delete", "retain_with_notice", "no_obligation"),
+    "rag_chunk": ("delete", "quarantine", "no_obligation"),
+    "embedding": ("quarantine", "flag_for_review", "no_obligation"),
+    "fine_tune": ("no_future_use", "retraining_required", "no_obligation"),
+    "synthetic": ("compensation_only", "delete", "no_obligation"),
+}
+_DECLARATION = {
+    **dict.fromkeys(("@context", "publisher_did", "generated_at", "signature"), str),
+    **dict.fromkeys(("domain", "publisher_name", "revocation_endpoint", "mcp_endpoint"), str),
+    "@type": ("ApsTxt",),
+    "default_terms": _TERMS,
+    "default_revocation_policy": _ON_REVOCATION,
+    "path_overrides": [
+        {"pattern": str, "terms": _TERMS, "revocation_policy": _ON_REVOCATION, "user_agent": str}
+    ],
+}
+_REQUIRED = ("domain", "publisher_name", "default_terms", "pattern", "terms")
+_HOST = re.compile(r"([\w-]+(\.[\w-]+)*|\[?[0-9a-fA-F:]+\]?)(:\d+)?")
 
 
 class UntrustedApsError(DeputeError):
@@ -69,8 +99,8 @@ class ApsTxt:
     def read(cls, text: str | bytes, *, key: Source | None = None) -> "ApsTxt":
         """Without `key` (a key, a `did:aps` or hex), this shows it intact, and not whose it is."""
         try:
-            if len(text) > _LARGEST:
-                raise ValueError(f"it is larger than {_LARGEST} bytes")
+            if len(text) > _MAX_BYTES:
+                raise ValueError(f"it is larger than {_MAX_BYTES} bytes")
             document = _without_nulls(json.loads(text.encode() if isinstance(text, str) else text))
             shape = msgspec.convert(document, _Shape)
             signer, signature = _key_of(shape.publisher_did), bytes.fromhex(shape.signature)
@@ -114,13 +144,13 @@ class ApsTxt:
         document = {
             "@context": _CONTEXT,
             "@type": "ApsTxt",
-            "default_revocation_policy": _ON_REVOCATION,
+            "default_revocation_policy": _DEFAULT_ON_REVOCATION,
             **_without_nulls(dict(declaration)),
             "publisher_did": _did(usable[0]),
             "generated_at": datetime.now(UTC).isoformat("T", "milliseconds")[:-6] + "Z",
         }
         try:
-            check_declaration(document)
+            _check_declaration(document)
             document["signature"] = usable[0].sign(_payload(document)).hex()
         except ValueError as error:
             raise SetupError(f"This declaration cannot be signed: {error}.") from None
@@ -194,3 +224,51 @@ def _expected(key: Source) -> list[Key]:
         except ValueError as error:
             raise SetupError(f"The key given cannot be used: {error}.") from None
     return read_keys(key)
+
+
+def _check_declaration(document: Mapping[str, Any]) -> None:
+    """Raises `ValueError` with a clause that names the place."""
+    _check_shape(document, _DECLARATION, "")
+    if not _HOST.fullmatch(domain := document["domain"]):
+        raise ValueError(f"`domain` is a host such as acme.example, not {quoted(domain)}")
+    for number, override in enumerate(document.get("path_overrides", ())):
+        first, *rest = (pattern := override["pattern"]).split("/")
+        has_partial_star = any("*" in each and each not in ("*", "**") for each in rest)
+        if first not in ("", "*", "**") or has_partial_star or re.search(r"^$|^\s|\s$", pattern):
+            raise ValueError(
+                f"`path_overrides[{number}].pattern`, {quoted(pattern)}, would fit no path: begin "
+                "it with /, and let * or ** stand for whole segments"
+            )
+
+
+def _check_shape(value: Any, shape: Any, place: str) -> None:
+    if isinstance(shape, dict):
+        _check_object(value, shape, place)
+    elif isinstance(shape, list):
+        if not isinstance(value, list | tuple):
+            raise ValueError(f"`{place}` must be a list")
+        for number, each in enumerate(value):
+            _check_shape(each, shape[0], f"{place}[{number}]")
+    elif not isinstance(value, str):
+        raise ValueError(f"`{place}` must be a text, in quotes")
+    elif shape is not str and value not in shape:
+        raise ValueError(f"`{place}` is {quoted(value)}. The values are {', '.join(shape)}")
+
+
+def _check_object(value: Any, shape: dict[Any, Any], place: str) -> None:
+    where = f"`{place}`" if place else "it"
+    if not isinstance(value, Mapping):
+        raise ValueError(f"{where} must be an object")
+    for name, each in value.items():
+        if str not in shape and name not in shape:
+            shown = quoted(name)[1:-1]
+            raise ValueError(f"{where} has the unknown field `{shown}`; {_hint(str(name), shape)}")
+        _check_shape(each, shape.get(name) or shape[str], f"{place}.{name}".lstrip("."))
+    if missing := [name for name in _REQUIRED if name in shape and name not in value]:
+        raise ValueError(f"{where} lacks `{missing[0]}`")
+
+
+def _hint(name: str, known: Collection[str]) -> str:
+    if close := difflib.get_close_matches(name.lower(), known, n=1):
+        return f"the nearest is `{close[0]}`"
+    return f"the fields are {', '.join(known)}"

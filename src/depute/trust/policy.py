@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from depute.trust.authority.principal import Principal
     from depute.trust.identity.claims import Identity, Verifier
     from depute.trust.keys import Key
-    from depute.trust.receipts.checking import Receipt
+    from depute.trust.receipts.verification import Receipt
 
 LEVELS = ("self-asserted", "domain-verified", "organization-verified")
 Place = str | os.PathLike[str]
@@ -124,8 +124,8 @@ class Trust:
         allow_outbound: str | Iterable[str] = "public",
     ) -> AgentCard:
         """The card, rebuilt from what a trusted signature covers, or `UntrustedCardError`."""
-        from depute.trust.issuers import KeySets
-        from depute.trust.verifying import verify
+        from depute.trust.cards.verification import verify
+        from depute.trust.jwks import KeySets
 
         return (await verify(self, card, KeySets(_several(allow_outbound)))).card
 
@@ -136,8 +136,8 @@ class Trust:
         allow_outbound: str | Iterable[str] = "public",
     ) -> "Identity":
         """Whose a card is, with its level and grade, or `UntrustedCardError`."""
-        from depute.trust.issuers import KeySets
-        from depute.trust.verifying import verify
+        from depute.trust.cards.verification import verify
+        from depute.trust.jwks import KeySets
 
         sets = KeySets(_several(allow_outbound))
         return (await verify(self, card, sets, is_thorough=True)).identity
@@ -155,7 +155,7 @@ class Trust:
         `task` may be all of a stream's or a webhook's events. `sent` and `answers` are the
         task's messages from the first on, each as `Client.send` takes it.
         """
-        from depute.trust.receipts.checking import check
+        from depute.trust.receipts.verification import check
 
         return await check(self, task, (sent, *answers), caller, card)
 
@@ -223,7 +223,7 @@ def _lists(given: Any, believed: list[Party]) -> "tuple[tuple[URL | Path, Party]
 
 
 def read_place(place: Place) -> "URL | Path":
-    from depute.trust.issuers import key_address
+    from depute.trust.jwks import key_address
 
     if not is_url(place):
         return Path(place).expanduser().absolute()
@@ -239,7 +239,7 @@ def _several(given: Any) -> list[Any]:
 
 
 def _party(keys: list[Source], issuers: list[Any]) -> Party:
-    from depute.trust.issuers import key_address
+    from depute.trust.jwks import key_address
     from depute.trust.keys import read_keys
 
     if any(map(is_url, keys)):

@@ -8,14 +8,14 @@ from pathlib import Path
 from depute.protocol.authority import SEPARATOR, Authority
 from depute.protocol.errors import SetupError, quoted
 from depute.trust import revocation
-from depute.trust.authority import links
-from depute.trust.authority.granting import held
+from depute.trust.authority import chain
+from depute.trust.authority.granting import parse_chain
 from depute.trust.encoding import text_of
 from depute.trust.identity.certificates import Certificate
 from depute.trust.identity.claims import binding
+from depute.trust.jws import CompactJws
 from depute.trust.keys import Key, read_keys
 from depute.trust.policy import Source, is_url
-from depute.trust.statements import Statement
 
 Revocable = str | Key | Certificate | Authority
 
@@ -78,10 +78,10 @@ def _in_file(path: str) -> list[Revocable]:
 
 def _signed(text: str, place: str) -> Certificate | Authority:
     try:
-        kind = Statement.read(text.partition(SEPARATOR)[0]).header.get("typ")
+        kind = CompactJws.read(text.partition(SEPARATOR)[0]).header.get("typ")
         if kind == revocation.KIND:
             raise ValueError("is a revocation list, which a policy takes in `revocations`")
-        return held(text) if kind == links.TYPE else Certificate.read(text)
+        return parse_chain(text) if kind == chain.TYPE else Certificate.read(text)
     except ValueError as error:
         raise SetupError(
             f"{place} {error}. What can be revoked is an id, a key, a certificate or a chain."

@@ -18,20 +18,20 @@ from depute.net.guard import OutboundError
 from depute.net.outbound import shown
 from depute.protocol.errors import DeputeError, UnavailableError, quoted
 from depute.store.key_value import Item, KeyValueStore
+from depute.trust.cards.signatures import moment
 from depute.trust.encoding import sha256, text_of
-from depute.trust.issuers import KeySets
+from depute.trust.jwks import KeySets
+from depute.trust.jws import CompactJws, sign_jwt
 from depute.trust.keys import Key
 from depute.trust.policy import Party, Trust
-from depute.trust.signatures import moment
-from depute.trust.statements import Statement, signed
 
 log = logging.getLogger("depute")
 
 KIND = "depute-revocations+jwt"
-LARGEST = 4 * 2**20
+MAX_BYTES = 4 * 2**20
 # Both count from the start of a fetch, so that a slow reply cannot stretch the promised 3 s.
 _FRESH_SECONDS = 2.0
-_PATIENCE_SECONDS = 3.0
+_TIMEOUT_SECONDS = 3.0
 _RETRY_SECONDS = 1.0
 _MAX_LISTS = 1024
 
@@ -57,19 +57,19 @@ _seen: dict[RevocationList, frozenset[str]] = {}
 
 def write(ids: Iterable[str], key: Key, expires: int | None = None) -> str:
     claims = {"iat": int(time.time()), "revoked": sorted(set(ids))}
-    return signed(KIND, claims | ({"exp": expires} if expires else {}), key)
+    return sign_jwt(KIND, claims | ({"exp": expires} if expires else {}), key)
 
 
-def read(text: str) -> Statement:
+def read(text: str) -> CompactJws:
     """A list that is not yet verified, or `ValueError` with the rest of a sentence."""
-    statement = Statement.read(text, KIND)
+    statement = CompactJws.read(text, KIND)
     ids = statement.claims.get("revoked")
     if not isinstance(ids, list) or not all(isinstance(each, str) for each in ids):
         raise ValueError("has no `revoked` that is a list of texts")
     return statement
 
 
-class _Copy:
+class _CachedList:
     """What is known of one list."""
 
     def __init__(self) -> None:
@@ -92,7 +92,7 @@ class Revocations:
         self.key_values = key_values
         self._trust, self._sets = trust, sets
         self._own = [RevocationList(*each, is_named=True) for each in trust._revocations]
-        self._copies: dict[RevocationList, _Copy] = {}
+        self._copies: dict[RevocationList, _CachedList] = {}
 
     async def check(self, ids: Mapping[str, str], lists: Iterable[RevocationList] = ()) -> None:
         """Raise `RevokedError` if an id was, 2 s ago, on one of these lists or of the policy's.
@@ -121,7 +121,7 @@ class Revocations:
             return f"{ids[each]} is revoked by the policy."
         doubt = ""
         for source in (*self._own, *lists):
-            copy = self._copies.get(source) or _Copy()
+            copy = self._copies.get(source) or _CachedList()
             for each, name in ids.items():
                 if (folded := each.casefold()) in copy.ids or folded in _seen.get(source, ()):
                     return f"{name} is revoked by the list {source}."
@@ -129,11 +129,11 @@ class Revocations:
                 doubt = f"Revocations cannot be checked: the list {source} {copy.failure}."
         return doubt
 
-    def _copy(self, source: RevocationList) -> _Copy:
+    def _copy(self, source: RevocationList) -> _CachedList:
         if source not in self._copies:
             if len(self._copies) >= _MAX_LISTS:
                 del self._copies[next(iter(self._copies))]
-            self._copies[source] = _Copy()
+            self._copies[source] = _CachedList()
         return self._copies[source]
 
     async def _renew(self, source: RevocationList, asked: float) -> None:
@@ -143,7 +143,7 @@ class Revocations:
                 return
             began = time.monotonic()
             failure = await self._failure_to_read(source, copy, began)
-            if self.key_values and not await _pool(self.key_values, source, copy):
+            if self.key_values and not await _sync_with_store(self.key_values, source, copy):
                 failure = failure or "cannot be compared with the store, which is away"
             if failure:
                 if failure != copy.failure:
@@ -152,15 +152,17 @@ class Revocations:
             else:
                 copy.failure, copy.good_until = "", began + _FRESH_SECONDS
 
-    async def _failure_to_read(self, source: RevocationList, copy: _Copy, began: float) -> str:
+    async def _failure_to_read(
+        self, source: RevocationList, copy: _CachedList, began: float
+    ) -> str:
         try:
-            async with asyncio.timeout(_PATIENCE_SECONDS):
+            async with asyncio.timeout(_TIMEOUT_SECONDS):
                 body = await self._body(source)
                 if body != copy.body:
                     statement = read(text_of(body))
                     key = await statement.signer(source.signers, self._sets, began)
         except TimeoutError:
-            return f"cannot be had: it took more than {_PATIENCE_SECONDS:g} s"
+            return f"cannot be had: it took more than {_TIMEOUT_SECONDS:g} s"
         except (OutboundError, OSError) as error:
             return f"cannot be had: {getattr(error, 'strerror', error)}"
         except ValueError as error:
@@ -176,33 +178,35 @@ class Revocations:
         if isinstance(source.place, Path):
             return await asyncio.to_thread(source.place.read_bytes)
         return await self._sets.download(
-            source.place, is_allowed=source.is_named, largest=LARGEST, is_live=True
+            source.place, is_allowed=source.is_named, largest=MAX_BYTES, is_live=True
         )
 
 
-def _remember(source: RevocationList, copy: _Copy, ids: Iterable[str]) -> None:
+def _remember(source: RevocationList, copy: _CachedList, ids: Iterable[str]) -> None:
     # Whoever revokes `Billing` means `billing`, and nothing would tell them of the miss.
     copy.ids = copy.ids.union(map(str.casefold, ids), _seen.get(source, ()))
     if copy.ids and (source.is_named or source in _seen or len(_seen) < _MAX_LISTS):
         _seen[source] = copy.ids
 
 
-async def _pool(key_values: KeyValueStore, source: RevocationList, copy: _Copy) -> bool:
+async def _sync_with_store(
+    key_values: KeyValueStore, source: RevocationList, copy: _CachedList
+) -> bool:
     """Give the store what this process has seen of a list, and take what others have.
 
     False if the store has never answered, since the list may then be an old one.
     """
     try:
-        async with asyncio.timeout(_PATIENCE_SECONDS):
-            for name in _names(source):
-                await _exchange(key_values, name, source, copy)
+        async with asyncio.timeout(_TIMEOUT_SECONDS):
+            for name in _item_names(source):
+                await _merge_item(key_values, name, source, copy)
     except (UnavailableError, TimeoutError):
         return bool(copy.pooled)  # It is tried again with the next fetch.
     return True
 
 
-async def _exchange(
-    key_values: KeyValueStore, name: str, source: RevocationList, copy: _Copy
+async def _merge_item(
+    key_values: KeyValueStore, name: str, source: RevocationList, copy: _CachedList
 ) -> None:
     while True:
         item = await key_values.get(name) or Item(name, b"[]")
@@ -215,7 +219,7 @@ async def _exchange(
             return
 
 
-def _names(source: RevocationList) -> list[str]:
+def _item_names(source: RevocationList) -> list[str]:
     """Where a list's ids are kept, such that a policy that gains or loses a key still finds them.
 
     Anyone may name any address, so a list that the user has not named is kept by its signers.

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
 
+from depute.trust.cards.signatures import moment
 from depute.trust.keys import Key, is_time
-from depute.trust.signatures import moment
 
 SKEW_SECONDS = 60
 

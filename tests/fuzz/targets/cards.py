@@ -18,7 +18,7 @@ from depute.protocol.v03.card import to_json
 from depute.protocol.webhook_bodies import read_webhook, write_old_webhook
 from depute.protocol.wires import wires
 from depute.registry.catalogs import read_catalog
-from depute.trust.forms import forms_to_sign, plain
+from depute.trust.cards.canonical import forms_to_sign, plain
 from tests.fuzz.cases import case
 from tests.fuzz.samples import RESPONSES
 from tests.support.signing import full_card

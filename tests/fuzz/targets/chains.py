@@ -16,15 +16,15 @@ from depute.protocol.extensions import IDENTITY
 from depute.settings import Settings
 from depute.trust import Principal, Trust, aps, grant, revocation
 from depute.trust.aps import ApsTxt
-from depute.trust.authority.judge import Judge
+from depute.trust.authority.verification import ChainVerifier
+from depute.trust.cards.canonical import forms, plain
+from depute.trust.cards.verification import examine
 from depute.trust.encoding import sha256
-from depute.trust.forms import forms, plain
 from depute.trust.identity.certificates import issue
-from depute.trust.issuers import KeySets
-from depute.trust.receipts.checking import Signers
-from depute.trust.receipts.format import Notary, Signed
+from depute.trust.jwks import KeySets
+from depute.trust.receipts.format import ReceiptSigner, SignedReceipt
+from depute.trust.receipts.verification import ReceiptVerifier
 from depute.trust.sealed import frames
-from depute.trust.verifying import examine
 from tests.fuzz.cases import case
 from tests.fuzz.jws import key_of, segments, signed
 from tests.fuzz.served import SETTINGS
@@ -76,12 +76,12 @@ def _seeds():
         "default_terms": {},
         "path_overrides": [override],
     }
-    refusal = frames.Refusal.of(UnavailableError("Busy", metadata={"a": "b"}))
+    refusal = frames.ErrorFrame.of(UnavailableError("Busy", metadata={"a": "b"}))
     return [
         *seeds,
         case("token", _chain(PIECES["chain"]).encode()),
         case("payload", receipt),
-        case("receipt", Notary([ROOT]).sign(json.dumps(receipt).encode())),
+        case("receipt", ReceiptSigner([ROOT]).sign(json.dumps(receipt).encode())),
         case("aps", ApsTxt.sign(terms, ROOT.material.as_dict(private=True)).document),
         case("frame", protojson.encode(frames.Frame(id="1", error=refusal))),
     ]
@@ -89,13 +89,13 @@ def _seeds():
 
 @contextlib.contextmanager
 def opened():
-    judge = Judge(PRINCIPALS, Settings.load({}, url=URL, **SETTINGS), None)
+    judge = ChainVerifier(PRINCIPALS, Settings.load({}, url=URL, **SETTINGS), None)
     readers = {
         "chain": lambda pieces: judge.admit(_chain(pieces), LAST.thumbprint),
         "token": lambda body: judge.admit(body.decode("latin-1"), LAST.thumbprint),
         "card": _read_card,
         "list": _read_list,
-        "payload": lambda body: _read_receipt(protojson.encode(Notary([ROOT]).sign(body))),
+        "payload": lambda body: _read_receipt(protojson.encode(ReceiptSigner([ROOT]).sign(body))),
         "receipt": _read_receipt,
         "aps": _read_aps,
         "frame": _read_frame,
@@ -145,8 +145,8 @@ async def _read_receipt(document):
     if protojson.nests_deeper(document, 128):
         return  # It arrives within a reply, whose nesting is bounded.
     with _refusing():
-        await Signers(Trust(keys=ROOT.public()), None).accept(
-            Signed.read(protojson.parse(document))
+        await ReceiptVerifier(Trust(keys=ROOT.public()), None).accept(
+            SignedReceipt.read(protojson.parse(document))
         )
 
 

@@ -9,7 +9,7 @@ import json
 import re
 
 from depute.trust import Signer, Trust, ap2
-from depute.trust.ap2.chains import Chain
+from depute.trust.ap2.chains import MandateChain
 from depute.trust.ap2.jwts import digest, encoded
 from depute.trust.encoding import base64url, from_base64url
 from tests.fuzz.cases import case
@@ -43,7 +43,7 @@ def _purchase():
     pieces = dict(zip(("offer header", "offer"), segments(offer), strict=True))
     names = {offer: "<offer text>", digest(offer): "<offer>"}
     for kind in ("checkout", "payment"):
-        links = Chain.read(getattr(closed, kind), kind).links
+        links = MandateChain.read(getattr(closed, kind), kind).links
         for name, link in zip((f"open {kind}", f"closed {kind}"), links, strict=True):
             header, claims = segments(link.token.jwt.text)
             pieces |= {f"{name} header": header, f"{name} claims": claims}

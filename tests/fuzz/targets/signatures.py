@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from depute.auth import Signed
 from depute.trust import Signer, Trust
 from depute.trust.keys import new_jwk
-from depute.trust.requests.message import Refusal, Request, dictionary, signature_base
+from depute.trust.requests.message import Request, SignatureError, dictionary, signature_base
 from tests.fuzz.cases import case
 from tests.fuzz.jws import key_of
 from tests.fuzz.served import SETTINGS, on_the_wire, serving
@@ -72,7 +72,7 @@ def _completed(texts, nonce):
     seen = {k: on_the_wire(v).decode("latin-1") for k, v in (SENT | texts).items()}
     request = Request("GET", "http", HOST, PATH, QUERY, lambda name: seen.get(name, ""))
     signature = b""
-    with contextlib.suppress(Refusal, LookupError, TypeError, ValueError):
+    with contextlib.suppress(SignatureError, LookupError, TypeError, ValueError):
         if "signature-input" in texts:
             described = dictionary(request, "signature-input")["a2a"]
             signature = SIGNER.key.sign(signature_base(request, *described))

@@ -7,7 +7,7 @@ import pytest
 from depute import Agent, Context, SetupError, TaskState
 from depute.testing import connect
 from depute.trust import ap2
-from depute.trust.ap2.chains import Chain
+from depute.trust.ap2.chains import MandateChain
 from depute.trust.ap2.issuing import _token
 from tests.support import shop
 from tests.support.shop import CARD, MERCHANTS, PEOPLE, PERSON
@@ -77,7 +77,7 @@ async def test_a_payment_for_another_processor_is_refused(till):
     assert "is for 'other', and not 'psp'" in await outcome(till, approved(processor="other"))
     assert await outcome(till, approved(processor="psp")) == "charged"
     plain = approved()
-    content = Chain.read(plain.payment, "payment").closed.content | {"aud": "other"}
+    content = MandateChain.read(plain.payment, "payment").closed.content | {"aud": "other"}
     foreign = ap2.Mandates(plain.checkout, _token(content, PERSON, "dc+sd-jwt", {}))
     assert "is for 'other'" in await outcome(till, foreign)
 

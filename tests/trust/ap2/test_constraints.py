@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from depute import SetupError
 from depute.trust import ap2
-from depute.trust.ap2.chains import Chain
+from depute.trust.ap2.chains import MandateChain
 from tests.support import shop
 from tests.support.shop import BEANS, CARD, SHOP, TEA, verify
 
@@ -109,7 +109,9 @@ async def test_a_constraint_that_is_not_understood_refuses_the_mandate(constrain
 )
 async def test_a_budget_travels_in_major_units_and_is_exact(currency, major, minor):
     mine = shop.allow(ap2.Budget(minor, currency))
-    budget = Chain.read(mine.payment, "payment", is_closed=False).closed.content["constraints"][1]
+    budget = MandateChain.read(mine.payment, "payment", is_closed=False).closed.content[
+        "constraints"
+    ][1]
     assert str(budget["max"]) == major
     opened = shop.open_payment(mine, budget)
 

@@ -13,10 +13,10 @@ from msgspec.structs import replace
 
 from depute import SetupError
 from depute.trust import Signer, Trust, ap2, revocation
-from depute.trust.ap2.chains import Chain
-from depute.trust.ap2.disclosures import conceal
+from depute.trust.ap2.chains import MandateChain
 from depute.trust.ap2.issuing import _token
 from depute.trust.ap2.jwts import decoded, digest, encoded, sign
+from depute.trust.ap2.sd_jwt import conceal
 from tests.support import shop
 from tests.support.shop import AGENT, CARD, MERCHANT, MERCHANTS, PEOPLE, PERSON, STRANGER, verify
 from tests.support.signing import key, public, saved, site
@@ -35,7 +35,7 @@ def hop(before, content, signer, typ="kb+sd-jwt", **claims):
 
 
 def content_of(token, is_closed=True):
-    return Chain.read(token, "payment", is_closed=is_closed).closed.content
+    return MandateChain.read(token, "payment", is_closed=is_closed).closed.content
 
 
 @pytest.mark.parametrize("kind", ["ES256", "Ed25519"])
@@ -183,8 +183,8 @@ async def test_an_agent_discloses_only_the_alternatives_that_it_chose(private):
         shop.allow(ap2.AllowedPayees(both), ap2.AllowedMerchants(both), private=private)
     )
     await verify(closed)
-    assert "rival" not in str(Chain.read(closed.payment, "payment").opened[0].content)
-    shown = str(Chain.read(closed.checkout, "checkout").opened[0].content)
+    assert "rival" not in str(MandateChain.read(closed.payment, "payment").opened[0].content)
+    shown = str(MandateChain.read(closed.checkout, "checkout").opened[0].content)
     assert ("rival" in shown, "'tea'" in shown) == (not private, not private)
 
 

@@ -10,7 +10,7 @@ from depute import Agent, Context
 from depute.store.interface import OutageError
 from depute.testing import connect
 from depute.trust import ap2
-from depute.trust.ap2.chains import Chain
+from depute.trust.ap2.chains import MandateChain
 from depute.trust.ap2.issuing import _token
 from tests.support import shop
 from tests.support.shop import CARD, MERCHANTS, PEOPLE, PERSON
@@ -89,7 +89,7 @@ async def test_an_open_mandate_is_not_new_for_being_encoded_or_signed_anew(till)
     opened = shop.allow(ap2.AllowedPayees([shop.SHOP, ap2.Merchant("b", "B")]), id="monday")
     assert await outcome(till, opened) == "paid"
     jwt, *disclosures, _ = opened.payment.split("~")
-    content = Chain.read(opened.payment, "payment", is_closed=False).closed.content
+    content = MandateChain.read(opened.payment, "payment", is_closed=False).closed.content
     for same in (
         opened,
         replace(opened, payment=shop.malleated(opened.payment)),

@@ -9,8 +9,8 @@ import time
 import pytest
 
 from depute import SetupError
-from depute.trust.authority import chain, links
-from depute.trust.authority.granting import add_link, held
+from depute.trust.authority import chain
+from depute.trust.authority.granting import add_link, parse_chain
 from depute.trust.keys import new_jwk, read_keys
 
 KEYS = [read_keys(new_jwk(kind))[0] for kind in ["Ed25519", "ES256"] * 5]
@@ -36,11 +36,11 @@ def forged(key, to, under, **claims):
         "exp": above.expires,
         "depth": max(above.depth - 1, 0),
     }
-    return f"{under}~{links.write(key, usual | claims)}"
+    return f"{under}~{chain.write_link(key, usual | claims)}"
 
 
 def refusal(token):
-    with pytest.raises(chain.Broken) as caught:
+    with pytest.raises(chain.InvalidChainError) as caught:
         chain.read(token)
     return str(caught.value)
 
@@ -91,7 +91,7 @@ def test_a_link_counts_exactly_if_it_allows_nothing_that_the_one_above_does_not(
     verdicts = []
     for _ in range(40):
         above = drawn(B)
-        under, holder = chain.read(links.write(A, above)).authority, 1
+        under, holder = chain.read(chain.write_link(A, above)).authority, 1
         for _ in range(6):
             # Mostly the link above, so that a single change decides.
             fresh = drawn(KEYS[holder + 1])
@@ -103,7 +103,7 @@ def test_a_link_counts_exactly_if_it_allows_nothing_that_the_one_above_does_not(
                 and below["depth"] < above["depth"]
                 and all(below[n] is not None or above[n] is None for n in ("skills", "aud"))
             )
-            token = f"{under}~{links.write(KEYS[holder], below | {'parent': under.last.id})}"
+            token = f"{under}~{chain.write_link(KEYS[holder], below | {'parent': under.last.id})}"
             verdicts.append(narrows)
             if narrows:
                 under, above, holder = chain.read(token).authority, below, holder + 1
@@ -160,7 +160,7 @@ def test_no_changed_character_gives_another_chain():
         changed = token[:at] + seeded.choice("A_.~é\n".replace(token[at], "")) + token[at + 1 :]
         try:
             read = chain.read(changed).authority.links
-        except chain.Broken:
+        except chain.InvalidChainError:
             continue
         # The spare bits at the end of a signature.
         assert read == chain.read(token).authority.links
@@ -244,4 +244,4 @@ def test_what_is_not_narrowed_is_inherited_and_an_empty_list_allows_nothing():
 
 def test_a_chain_is_read_as_a_file_holds_it():
     token = str(WHOLE)
-    assert held(f"\ufeff {token[:70]}\r\n{token[70:]}\r\n") == WHOLE
+    assert parse_chain(f"\ufeff {token[:70]}\r\n{token[70:]}\r\n") == WHOLE

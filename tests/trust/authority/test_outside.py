@@ -9,8 +9,8 @@ from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from depute.trust.authority import links
-from depute.trust.authority.granting import held
+from depute.trust.authority import chain as links
+from depute.trust.authority.granting import parse_chain
 from depute.trust.keys import read_keys
 from tests.support.processes import environment
 from tests.support.signing import public, saved
@@ -24,7 +24,7 @@ ROOT = Path(__file__).parents[3]
 def test_the_documented_vector_is_what_depute_writes_and_reads_and_plain_ed25519_verifies():
     page = (ROOT / "docs/reference/authority-format.md").read_text().partition("## Test vector")[2]
     claims, token = re.findall(r"```\w+\n(.*?)```", page, re.DOTALL)
-    chain = held(token)
+    chain = parse_chain(token)
     assert f"`{chain.last.id}`" in page
     written = zip(json.loads(claims), str(chain).split("~"), chain.links, strict=True)
     for seed, (stated, text, link) in enumerate(written, 1):
@@ -33,7 +33,7 @@ def test_the_documented_vector_is_what_depute_writes_and_reads_and_plain_ed25519
         private.public_key().verify(decoded(signature), covered.encode())
         assert link.id == encoded(hashlib.sha256(covered.encode()).digest())
         jwk = json.loads(decoded(text.split(".")[0]))["jwk"] | {"d": encoded(bytes([seed]) * 32)}
-        assert links.write(read_keys(jwk)[0], stated) == text
+        assert links.write_link(read_keys(jwk)[0], stated) == text
 
 
 async def test_a_chain_is_granted_narrowed_used_and_revoked_from_a_shell(partners, prompt_lists):
@@ -45,7 +45,7 @@ async def test_a_chain_is_granted_narrowed_used_and_revoked_from_a_shell(partner
     first = await depute(
         "trust", "grant", "--signing-key=acme.jwk", "--to=ann.jwks", "--scope=read write", *listed
     )
-    assert held(first.out).last.id in first.err
+    assert parse_chain(first.out).last.id in first.err
     (depute.folder / "ann.chain").write_text(first.out, "utf-8-sig", newline="\r\n")
     narrow = ["trust", "grant", "--signing-key=ann.jwk", "--under=ann.chain"]
     narrow.append(f"--to={p.bob.key.thumbprint}")

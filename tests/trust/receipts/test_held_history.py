@@ -7,7 +7,7 @@ import pytest
 
 from depute.protocol import protojson
 from depute.trust import Trust, UntrustedReceiptError
-from depute.trust.receipts.auditing import audit
+from depute.trust.receipts.audit import audit
 from tests.support.receipts import chain_at, connected
 from tests.support.signing import public, saved
 from tests.support.terminal import Shell

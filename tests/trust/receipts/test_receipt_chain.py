@@ -18,8 +18,8 @@ from depute.protocol.extensions import RECEIPTS
 from depute.trust import Trust, UntrustedReceiptError
 from depute.trust.encoding import sha256
 from depute.trust.keys import read_keys
-from depute.trust.receipts.auditing import audit
-from depute.trust.receipts.format import Notary, Signed
+from depute.trust.receipts.audit import audit
+from depute.trust.receipts.format import ReceiptSigner, SignedReceipt
 from tests.support.processes import DEPUTE, Refused, message, processes, until  # noqa: F401
 from tests.support.receipts import (
     chain_at,
@@ -182,7 +182,7 @@ async def test_the_card_follows_the_chain_under_its_signature_and_tag(jwk, key_f
             "actionCount": 3,
             "complianceRate": 0.6666,
             "constraintHash": urlsafe_b64encode(constraints).decode(),
-            "head": Signed.read(page["receipts"][2]).hash,
+            "head": SignedReceipt.read(page["receipts"][2]).hash,
         }
         for each in (empty, card):
             await audit(trust, page["receipts"], await trust.check_card(each), [])
@@ -207,7 +207,9 @@ async def test_the_audit_names_the_first_bad_receipt(jwk, key_file):
     a, b, c, d = chain
 
     def resigned(receipt, **changed):
-        return Notary(read_keys(jwk)).sign(Signed.read(with_claims(receipt, **changed)).payload)
+        return ReceiptSigner(read_keys(jwk)).sign(
+            SignedReceipt.read(with_claims(receipt, **changed)).payload
+        )
 
     for documents, shown, held, reason in [
         ([a, with_claims(b, state="TASK_STATE_FAILED"), c], None, [], "Receipt 2 was changed"),

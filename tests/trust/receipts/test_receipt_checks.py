@@ -16,7 +16,7 @@ from depute.protocol.extensions import RECEIPTS
 from depute.protocol.webhook_bodies import read_webhook
 from depute.trust import Trust, UntrustedReceiptError, revocation
 from depute.trust.keys import read_keys
-from depute.trust.receipts.format import Notary, Signed
+from depute.trust.receipts.format import ReceiptSigner, SignedReceipt
 from tests.support.inbox import receiving
 from tests.support.needs import unbuilt_on_3_15
 from tests.support.receipts import (
@@ -104,7 +104,9 @@ async def test_whatever_is_changed_is_refused_for_its_reason(jwk, key_file):
 
     artifact, reworded = task.artifacts[0], copy.deepcopy(failed)
     reworded.status.message.parts = [Part(text="Yes.")]
-    forged = Notary(read_keys(key("Ed25519", kid=jwk["kid"]))).sign(Signed.read(good).payload)
+    forged = ReceiptSigner(read_keys(key("Ed25519", kid=jwk["kid"]))).sign(
+        SignedReceipt.read(good).payload
+    )
     cases = [
         (carrying(with_claims(good, seq=9)), sent, "was changed, or its key .* is not trusted"),
         (carrying(good | forged), sent, "was changed, or its key .* is not trusted"),

@@ -13,7 +13,7 @@ from depute.protocol.requests import ListTasksRequest
 from depute.protocol.wires import wires
 from depute.registry import Registry, RegistryServer
 from depute.trust import Signer
-from depute.trust.requests import checking
+from depute.trust.requests import verification
 from tests.support import registries
 from tests.support.proxy import CuttingProxy
 from tests.support.signed_requests import refusal, served, sign, unsigned, who_agent
@@ -131,13 +131,13 @@ async def test_a_wrong_time_is_refused(server, monkeypatch, shift, why):
 
 
 async def test_a_body_that_arrives_after_the_signature_has_aged_is_refused(server, monkeypatch):
-    check = checking.check_digest
+    check = verification.check_digest
 
     def late(*arguments):
-        monkeypatch.setattr(checking, "OLDEST_SECONDS", -1)
+        monkeypatch.setattr(verification, "OLDEST_SECONDS", -1)
         check(*arguments)
 
-    monkeypatch.setattr(checking, "check_digest", late)
+    monkeypatch.setattr(verification, "check_digest", late)
     assert "is stale" in await refusal(sign(unsigned(server.url + SEND), ALICE))
 
 

@@ -7,9 +7,14 @@ import pytest
 
 from depute.trust import Signer
 from depute.trust.keys import read_keys
-from depute.trust.requests.checking import claims
-from depute.trust.requests.digests import check_digest, content_digest
-from depute.trust.requests.message import Refusal, Request, signature_base
+from depute.trust.requests.message import (
+    Request,
+    SignatureError,
+    check_digest,
+    content_digest,
+    signature_base,
+)
+from depute.trust.requests.verification import signatures_of
 
 RSA = {
     "kty": "RSA",
@@ -104,7 +109,7 @@ def vector(name, headers=None, **changes):
     fields |= headers or {}
     request = Request("POST", "https", "example.com", "/foo", "param=Value&Pet=dog", fields.get)
     request = request._replace(**PLACES.get(name, {}) | changes)
-    (claim,) = claims(request)
+    (claim,) = signatures_of(request)
     return claim, read_keys(jwk)[0], request
 
 
@@ -138,7 +143,7 @@ def test_the_transformations(changes, holds):
 def test_the_digests():
     request = vector("B.2.3")[2]
     check_digest(request, BODY)
-    with pytest.raises(Refusal, match="Content-Digest does not match"):
+    with pytest.raises(SignatureError, match="Content-Digest does not match"):
         check_digest(request, BODY + b" ")
     assert content_digest(BODY) == "sha-256=:X48E9qOokqqrvdts8nOJRJN3OWDUoyWxBf7kbu9DBPE=:"
 

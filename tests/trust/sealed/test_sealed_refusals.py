@@ -19,7 +19,7 @@ from depute.store.interface import OutageError
 from depute.trust import UntrustedCardError
 from depute.trust.sealed import sessions
 from depute.trust.sealed.frames import MEDIA_TYPE, BrokenSealError
-from depute.trust.sealed.ratchet import Party
+from depute.trust.sealed.ratchet import KeyAgreement
 from tests.support.sealing import TRUST, listening, raw_of, vault, with_raw
 from tests.support.served import RpcError, eventually, message
 from tests.support.terminal import Shell
@@ -270,8 +270,8 @@ async def test_a_webhook_opens_only_in_its_place(behind_gateway, middle, key_fil
 
 @pytest.mark.parametrize("at", [0, 32, 96], ids=["identity", "ephemeral", "ratchet"])
 async def test_an_opening_with_a_key_of_low_order_does_not_open(at):
-    agent = Party.new()
-    _, opening = await Party.new().begin(agent.published())
+    agent = KeyAgreement.new()
+    _, opening = await KeyAgreement.new().begin(agent.published())
     await agent.accept(opening)
     with pytest.raises(BrokenSealError):
         await agent.accept(opening[:at] + bytes(32) + opening[at + 32 :])

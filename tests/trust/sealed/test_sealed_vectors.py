@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from doubleratchet.recommended.diffie_hellman_ratchet_curve25519 import DiffieHellmanRatchet
 
 from depute.trust.sealed.frames import Frames, from_text
-from depute.trust.sealed.ratchet import Party
+from depute.trust.sealed.ratchet import KeyAgreement
 from depute.trust.sealed.webhooks import webhook_key
 
 PAGE = (Path(__file__).parents[3] / "docs/reference/sealed-format.md").read_text("utf-8")
@@ -55,7 +55,7 @@ def test_the_page_is_enough_to_make_its_vectors():
 
 async def test_depute_agrees_with_them():
     with mock.patch("secrets.token_bytes", side_effect=lambda size: b"\x02" * size):
-        agent = Party.new(key(1))
+        agent = KeyAgreement.new(key(1))
     with mock.patch.object(DiffieHellmanRatchet, "_generate_priv", side_effect=[key(6), key(8)]):
         session = await agent.accept(VECTORS["opening"][1:])
         assert await session.seal(SESSION) == VECTORS["answer"]

@@ -126,9 +126,9 @@ class Call:
     def _chain(self) -> str | None:
         if not self.options.authority:
             return None
-        from depute.cli.trust.grant import chain_in
+        from depute.cli.trust import _chain_in
 
-        return chain_in(self.options.authority)
+        return _chain_in(self.options.authority)
 
     def _login(self) -> list["Credential"]:
         """What `auth login` has kept for this origin, unless the options give a token."""

@@ -16,7 +16,7 @@ from depute.server.console.frames import Frames
 from depute.server.console.signatures import signature_state
 from depute.server.console.site import described
 from depute.server.console.timeline import timeline_of_task
-from depute.trust.issuers import KeySets
+from depute.trust.jwks import KeySets
 from depute.trust.policy import Trust
 
 # The arguments of `Client`, before what the page has chosen.

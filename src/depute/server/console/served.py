@@ -26,7 +26,7 @@ from depute.server.console.timeline import resend, standing, timeline
 from depute.settings import Settings
 from depute.store.sql import search
 from depute.store.sql.store import SqlStore
-from depute.trust.issuers import KeySets
+from depute.trust.jwks import KeySets
 from depute.trust.keys import key_set, signing_keys
 from depute.trust.policy import Trust
 

@@ -5,11 +5,11 @@ import math
 from typing import Any
 
 from depute.protocol.errors import UntrustedCardError
-from depute.trust.forms import plain, uncovered
-from depute.trust.issuers import KeySets
+from depute.trust.cards.canonical import plain, uncovered
+from depute.trust.cards.signatures import entries_of, moment
+from depute.trust.cards.verification import verify
+from depute.trust.jwks import KeySets
 from depute.trust.policy import Trust
-from depute.trust.signatures import entries_of, moment
-from depute.trust.verifying import verify
 
 
 async def signature_state(document: bytes, trust: Trust | None, sets: KeySets) -> dict[str, Any]:

@@ -4,7 +4,6 @@ from typing import Literal
 
 from depute.protocol.card import AgentExtension
 from depute.protocol.extensions import PAYMENTS
-from depute.trust.ap2.checkouts import sign_offer, verify_offer
 from depute.trust.ap2.constraints import (
     AllowedInstruments,
     AllowedMerchants,
@@ -31,9 +30,10 @@ from depute.trust.ap2.model import (
     Payment,
     Pisp,
 )
+from depute.trust.ap2.offers import sign_offer, verify_offer
 from depute.trust.ap2.receipts import Receipt, sign_receipt, verify_receipt
 from depute.trust.ap2.spending import accept_order, accept_payment, release
-from depute.trust.ap2.verifying import verify_order, verify_payment
+from depute.trust.ap2.verification import verify_order, verify_payment
 
 __all__ = [
     "AllowedInstruments",

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 from depute.protocol.errors import SetupError, quoted
 from depute.store.key_value import KeyValueStore
-from depute.trust.ap2.disclosures import SdJwt
 from depute.trust.ap2.errors import unresolved, unsound
-from depute.trust.ap2.jwts import MAX_LENGTH, believe, check_key, check_times, digest
+from depute.trust.ap2.jwts import MAX_LENGTH, check_key, check_times, digest, verify_signer
+from depute.trust.ap2.sd_jwt import SdJwt
 from depute.trust.keys import Key, keys_in
 from depute.trust.policy import Trust
 
@@ -20,7 +20,7 @@ _BINDINGS = ("sd_hash", "issuer_jwt_hash")
 _OWN_CLAIMS = {"vct", "constraints", "cnf", "iat", "exp", "nbf", "iss", "sub", "jti"}
 
 
-class Link(NamedTuple):
+class MandateLink(NamedTuple):
     """`content` is the mandate that a token carries. A user's credential carries none."""
 
     token: SdJwt
@@ -48,14 +48,14 @@ class Link(NamedTuple):
         return digest(self.token.text, algorithm), digest(self.token.jwt.text, algorithm)
 
 
-class Chain(NamedTuple):
+class MandateChain(NamedTuple):
     """`kind` is `checkout` or `payment`. Reading a chain does not verify it."""
 
     kind: str
-    links: list[Link]
+    links: list[MandateLink]
 
     @classmethod
-    def read(cls, text: str, kind: str, *, is_closed: bool = True) -> "Chain":
+    def read(cls, text: str, kind: str, *, is_closed: bool = True) -> "MandateChain":
         what = f"{kind} mandate"
         texts = split(text, what)
         links = [_link(SdJwt.read(each, what), kind) for each in texts]
@@ -71,11 +71,11 @@ class Chain(NamedTuple):
         return cls(kind, links)
 
     @property
-    def closed(self) -> Link:
+    def closed(self) -> MandateLink:
         return self.links[-1]
 
     @property
-    def opened(self) -> list[Link]:
+    def opened(self) -> list[MandateLink]:
         return [link for link in self.links[:-1] if link.content]
 
     @property
@@ -104,7 +104,9 @@ class Chain(NamedTuple):
         for holder in (link.holder for link in self.links[:-1]):
             check_key(holder, now, what)
             ids |= dict.fromkeys((holder.kid, holder.thumbprint), "The key of the mandate's holder")
-        await believe(trust, self.links[0].token.jwt, now, what, ids=ids, key_values=key_values)
+        await verify_signer(
+            trust, self.links[0].token.jwt, now, what, ids=ids, key_values=key_values
+        )
         for before, link in zip([None, *self.links], self.links, strict=False):
             if before:
                 _check_hop(before, link, LAST_HOP if link is self.closed else FURTHER_HOP)
@@ -140,12 +142,12 @@ def split(text: str, what: str) -> list[str]:
     return texts
 
 
-def _link(token: SdJwt, kind: str) -> Link:
+def _link(token: SdJwt, kind: str) -> MandateLink:
     if "delegate_payload" not in token.claims:
         vct = token.claims.get("vct")
         if not isinstance(vct, str) or vct.startswith("mandate."):
             raise unsound(f"The {kind} mandate has no `delegate_payload`.")
-        return Link(token, {})
+        return MandateLink(token, {})
     listed = token.claims["delegate_payload"]
     shown = [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
     # A wallet signs both kinds in one token.
@@ -156,10 +158,10 @@ def _link(token: SdJwt, kind: str) -> Link:
         if path[:1] == ("delegate_payload",) and path[1:] and path[-1] not in ALTERNATIVES:
             place = quoted(".".join(path[1:]))
             raise unresolved(f"The {kind} mandate withholds part of {place}, which may limit it.")
-    return Link(token, meant[0])
+    return MandateLink(token, meant[0])
 
 
-def _check_hop(before: Link, link: Link, typ: str) -> None:
+def _check_hop(before: MandateLink, link: MandateLink, typ: str) -> None:
     jwt = link.token.jwt
     if not jwt.is_by(before.holder):
         raise unsound("The mandate was changed, or is not signed by the holder that it names.")
@@ -171,6 +173,6 @@ def _check_hop(before: Link, link: Link, typ: str) -> None:
         raise unsound("The mandate is not bound to the token before it, by exactly one hash.")
 
 
-def _is_bound(claims: Mapping[str, Any], before: Link) -> bool:
+def _is_bound(claims: Mapping[str, Any], before: MandateLink) -> bool:
     hashes = dict(zip(_BINDINGS, before.hashes(), strict=True))
     return [claims[name] == value for name, value in hashes.items() if name in claims] == [True]

@@ -8,16 +8,16 @@ from typing import Any
 from depute.protocol.durations import Duration, seconds
 from depute.protocol.errors import SetupError, quoted
 from depute.trust.ap2 import constraints as limits
-from depute.trust.ap2.chains import ALTERNATIVES, LAST_HOP, Chain
-from depute.trust.ap2.checkouts import checkout_in
-from depute.trust.ap2.disclosures import SdJwt, conceal
+from depute.trust.ap2.chains import ALTERNATIVES, LAST_HOP, MandateChain
 from depute.trust.ap2.jwts import digest, sign
 from depute.trust.ap2.model import Checkout, Instrument, Mandates, Payment, Pisp, written
-from depute.trust.ap2.verifying import check_checkout, check_payment, order_in
+from depute.trust.ap2.offers import checkout_in
+from depute.trust.ap2.sd_jwt import SdJwt, conceal
+from depute.trust.ap2.verification import check_checkout, check_payment, order_in
+from depute.trust.cards.signatures import check_unexpired
 from depute.trust.keys import read_keys
 from depute.trust.policy import Source
 from depute.trust.requests.signer import Signer
-from depute.trust.signatures import check_unexpired
 
 _ROOT = "dc+sd-jwt"
 _USUAL_SECONDS = 3600
@@ -105,8 +105,8 @@ def close(
 
     Raises `MandateError` if the offer breaks a constraint. Only the processor knows what is spent.
     """
-    for_checkout = Chain.read(opened.checkout, "checkout", is_closed=False)
-    for_payment = Chain.read(opened.payment, "payment", is_closed=False)
+    for_checkout = MandateChain.read(opened.checkout, "checkout", is_closed=False)
+    for_payment = MandateChain.read(opened.payment, "payment", is_closed=False)
     checkout, payment = _closed(offer, instrument, pisp, execution_date, expires_in)
     fixed = for_payment.links[-1]
     # Presets keep fields that our records lack, and what the offer says must still match them.
@@ -121,9 +121,9 @@ def close(
         _extended(for_checkout, checkout, signer, claims | {"aud": merchant}, shown),
         _extended(for_payment, payment, signer, claims | {"aud": processor}, chosen),
     )
-    order = order_in(chain := Chain.read(closed.checkout, "checkout"))
+    order = order_in(chain := MandateChain.read(closed.checkout, "checkout"))
     check_checkout(chain, order.checkout)
-    check_payment(Chain.read(closed.payment, "payment"), order.bill, time.time())
+    check_payment(MandateChain.read(closed.payment, "payment"), order.bill, time.time())
     return closed
 
 
@@ -148,7 +148,7 @@ def _closed(
 
 
 def _extended(
-    chain: Chain,
+    chain: MandateChain,
     content: dict[str, Any],
     signer: Signer,
     claims: dict[str, Any],

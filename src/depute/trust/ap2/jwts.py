@@ -12,11 +12,11 @@ from depute.protocol.errors import SetupError
 from depute.store.key_value import KeyValueStore
 from depute.trust.ap2.errors import unsound
 from depute.trust.encoding import base64url, from_segment
-from depute.trust.issuers import KeySets
+from depute.trust.jwks import KeySets
+from depute.trust.jws import CompactJws, sign_jwt
 from depute.trust.keys import Key
 from depute.trust.policy import Trust
 from depute.trust.revocation import Revocations, RevokedError
-from depute.trust.statements import Statement, signed
 from depute.trust.times import in_force, key_in_force
 
 HASHES = {"sha-256": hashlib.sha256, "sha-384": hashlib.sha384, "sha-512": hashlib.sha512}
@@ -25,18 +25,18 @@ _encoder = msgspec.json.Encoder(decimal_format="number")
 _published = KeySets()
 
 
-def read_jwt(text: Any, what: str) -> Statement:
+def read_jwt(text: Any, what: str) -> CompactJws:
     """A token that is not yet verified."""
     if not (isinstance(text, str) and len(text) <= MAX_LENGTH):
         raise unsound(f"The {what} is not a text of {MAX_LENGTH} bytes or fewer.")
     try:
-        return Statement.parse(text, fraction=Decimal)
+        return CompactJws.parse(text, fraction=Decimal)
     except ValueError as error:
         raise unsound(f"The {what} {error}.") from None
 
 
 def sign(claims: Mapping[str, Any], key: Key, typ: str) -> str:
-    return signed(typ, claims, key, encode=encoded)
+    return sign_jwt(typ, claims, key, encode=encoded)
 
 
 def encoded(value: Any) -> str:
@@ -66,9 +66,9 @@ def check_key(key: Key, now: float, what: str) -> None:
         raise unsound(f"The {what} {error}.") from None
 
 
-async def believe(
+async def verify_signer(
     trust: Trust,
-    jwt: Statement,
+    jwt: CompactJws,
     now: float,
     what: str,
     *,

@@ -4,11 +4,11 @@ import time
 from typing import Literal
 
 from depute.protocol.errors import SetupError
-from depute.trust.ap2.chains import Chain, Link, split
-from depute.trust.ap2.disclosures import SdJwt
+from depute.trust.ap2.chains import MandateChain, MandateLink, split
 from depute.trust.ap2.errors import MandateError, unsound
-from depute.trust.ap2.jwts import believe, check_times, digest, read_jwt, sign
+from depute.trust.ap2.jwts import check_times, digest, read_jwt, sign, verify_signer
 from depute.trust.ap2.model import Record, read, written
+from depute.trust.ap2.sd_jwt import SdJwt
 from depute.trust.policy import Trust
 from depute.trust.requests.signer import Signer
 
@@ -69,7 +69,7 @@ async def verify_receipt(
     """A genuine answer to that mandate, which may be a refusal, or `MandateError`."""
     now = time.time() if at is None else at
     jwt = read_jwt(receipt.strip() if isinstance(receipt, str) else receipt, "receipt")
-    await believe(issuers, jwt, now, "receipt")
+    await verify_signer(issuers, jwt, now, "receipt")
     check_times(jwt.claims, now, "receipt")
     found = read(jwt.claims, Receipt, "receipt")
     if missing := _missing(found):
@@ -89,7 +89,7 @@ def _suits(receipt: Receipt, mandate: str) -> bool:
 
 def _is_of(kind: str, mandate: str) -> bool:
     try:
-        return bool(Chain.read(mandate, kind))
+        return bool(MandateChain.read(mandate, kind))
     except MandateError:
         return False
 
@@ -97,7 +97,7 @@ def _is_of(kind: str, mandate: str) -> bool:
 def _references(mandate: str) -> tuple[str, ...]:
     """The specification's, and then that of AP2's samples, which leave out the disclosures."""
     try:
-        return Link(SdJwt.read(split(mandate, "mandate")[-1], "mandate"), {}).hashes()
+        return MandateLink(SdJwt.read(split(mandate, "mandate")[-1], "mandate"), {}).hashes()
     except MandateError:
         # What cannot be read is owed a receipt too.
         return (digest(mandate.encode(errors="replace").decode()),)

@@ -10,12 +10,12 @@ import msgspec
 from depute.protocol.errors import SetupError
 from depute.store.interface import OutageError
 from depute.store.key_value import Item, KeyValueStore
-from depute.trust.ap2.chains import Chain, Link
+from depute.trust.ap2.chains import MandateChain, MandateLink
 from depute.trust.ap2.constraints import Reference, Spent, constraints_in
 from depute.trust.ap2.errors import MandateError, forbidden
 from depute.trust.ap2.jwts import digest, encoded
 from depute.trust.ap2.model import Bill, Order, Payment, Pisp, Record
-from depute.trust.ap2.verifying import (
+from depute.trust.ap2.verification import (
     check_chargeable,
     check_payment,
     checked_order,
@@ -70,7 +70,7 @@ async def accept_order(
     """`verify_order`, as a step that succeeds once for each checkout."""
 
     async def take(key_values: KeyValueStore, now: float) -> Order | None:
-        order = order_in(chain := Chain.read(mandate, "checkout"))
+        order = order_in(chain := MandateChain.read(mandate, "checkout"))
         # Not by its hash, which anyone can change by re-encoding the merchant's signature.
         name = _name("order", order.checkout.merchant.id, order.checkout.id)
         by, used = digest(ctx.idempotency_key + mandate), await key_values.get(name)
@@ -103,7 +103,7 @@ async def accept_payment(
     cart = _name("cart", bill.payee.id, bill.cart) if bill.cart else None
 
     async def take(key_values: KeyValueStore, now: float) -> Payment | None:
-        chain = Chain.read(mandate, "payment")
+        chain = MandateChain.read(mandate, "payment")
         payment = payment_in(chain)
         # These before the use: were a write of ours to land late, it would then show as our own.
         tallies = [
@@ -187,7 +187,7 @@ async def _step(
     return msgspec.convert(verdict["value"], kind)
 
 
-def _names(link: Link) -> list[str]:
+def _names(link: MandateLink) -> list[str]:
     """Where an open mandate's spending is counted, whatever its signature and disclosures.
 
     Signing it anew changes its salts too, but not its id or, lacking one, its checkout mandate.

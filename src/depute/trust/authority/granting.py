@@ -10,12 +10,12 @@ from typing import Unpack
 from depute.protocol.authority import SEPARATOR, Authority, Limits
 from depute.protocol.durations import seconds
 from depute.protocol.errors import SetupError, quoted
-from depute.trust.authority import chain, links
-from depute.trust.issuers import key_address
+from depute.trust.authority import chain
+from depute.trust.cards.signatures import check_unexpired
+from depute.trust.jwks import key_address
 from depute.trust.keys import Key, read_keys
 from depute.trust.policy import Source
 from depute.trust.requests.signer import Signer
-from depute.trust.signatures import check_unexpired
 
 THUMBPRINT = re.compile(r"[\w-]{43}", re.ASCII)
 _FIRST_LIFETIME = 24 * 3600
@@ -37,7 +37,7 @@ def grant(
     `to` is the holder's public key, or its thumbprint. Widening raises `SetupError`.
     """
     signer = key if isinstance(key, Signer) else Signer(key)
-    above = None if under is None else held(under)
+    above = None if under is None else parse_chain(under)
     return add_link(signer.key, _thumbprint(to), name, scopes, limits, above, time.time())
 
 
@@ -62,7 +62,7 @@ def add_link(
     lifetime, depth = _lifetime(limits), limits.get("depth")
     expires = above.expires if above else now + _FIRST_LIFETIME
     if depth is None:
-        depth = max(above.depth - 1, 0) if above else links.MAX_LINKS - 1
+        depth = max(above.depth - 1, 0) if above else chain.MAX_LINKS - 1
     audience = _narrowed(limits.get("audience"), above.audience if above else None)
     claims = {
         "jti": secrets.token_urlsafe(12),
@@ -77,27 +77,27 @@ def add_link(
         "revocations": limits.get("revocations"),
     }
     try:
-        written = links.write(key, claims)
+        written = chain.write_link(key, claims)
         made = chain.read(f"{under}{SEPARATOR}{written}" if under else written).authority
         chain.check_unexpired(made, now)
-    except chain.Broken as why:
+    except chain.InvalidChainError as why:
         raise SetupError(f"This authority cannot be granted: {why}.") from None
     return made
 
 
-def held(given: str | Authority) -> Authority:
+def parse_chain(given: str | Authority) -> Authority:
     """A chain that the user hands over, perhaps as a file or a mail has wrapped it."""
     if not isinstance(given, str | Authority):
         raise SetupError(f"A chain is what `grant` gives or its text, not {type(given).__name__}.")
     try:
         return chain.read("".join(str(given).lstrip("\ufeff").split())).authority
-    except chain.Broken as why:
+    except chain.InvalidChainError as why:
         raise SetupError(f"The chain of authority cannot be used: {why}.") from None
 
 
 def header_for(given: str | Authority, signer: Signer | None) -> str:
     """What a client sends, if its key can show that chain."""
-    authority = held(given)
+    authority = parse_chain(given)
     if signer is None:
         raise SetupError("`authority` needs `signer`, since a chain is bound to its holder's key.")
     if signer.key.thumbprint not in (authority.last.holder, authority.last.grantor):
@@ -161,5 +161,5 @@ def _check(limits: Limits) -> None:
         known = ", ".join(Limits.__annotations__)
         raise SetupError(f"A link has no limit {quoted(unknown)}; it has {known}.")
     depth = limits.get("depth")
-    if depth is not None and not (type(depth) is int and 0 <= depth < links.MAX_LINKS):
-        raise SetupError(f"A depth is from 0 to {links.MAX_LINKS - 1}, not {quoted(depth)}.")
+    if depth is not None and not (type(depth) is int and 0 <= depth < chain.MAX_LINKS):
+        raise SetupError(f"A depth is from 0 to {chain.MAX_LINKS - 1}, not {quoted(depth)}.")

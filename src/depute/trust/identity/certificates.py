@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import msgspec
 from yarl import URL
 
-from depute.trust.issuers import KeySets, key_address
+from depute.trust.jwks import KeySets, key_address
+from depute.trust.jws import CompactJws, sign_jwt
 from depute.trust.keys import Key, keys_in
 from depute.trust.policy import Trust
 from depute.trust.revocation import RevocationList
-from depute.trust.statements import Statement, signed
 from depute.trust.times import in_force, key_in_force
 
 KIND = "depute-identity+jwt"
@@ -32,13 +32,13 @@ class _Shape(msgspec.Struct):
 
 
 class Certificate(NamedTuple):
-    statement: Statement
+    statement: CompactJws
     key: Key
 
     @classmethod
     def read(cls, text: object) -> "Certificate":
         """One that is not yet verified, or `ValueError` with the rest of a sentence."""
-        statement = Statement.read(text, KIND)
+        statement = CompactJws.read(text, KIND)
         try:
             shape = msgspec.convert(statement.claims, _Shape)
             key = keys_in([shape.cnf.get("jwk")])[0]
@@ -80,7 +80,7 @@ def claimed_ids(stated: Mapping[str, Any]) -> dict[str, str]:
     """The ids in a card's `verifiedIdentity`. Nothing proves them, but they can get it refused."""
     claims: dict[str, Any] = {}
     with contextlib.suppress(ValueError):
-        claims = Statement.read(stated.get("certificate")).claims
+        claims = CompactJws.read(stated.get("certificate")).claims
     named = [
         (stated.get("agentId"), "The agent"),
         (claims.get("sub"), "The agent"),
@@ -91,7 +91,7 @@ def claimed_ids(stated: Mapping[str, Any]) -> dict[str, str]:
 
 def issue(subject: Key, by: Key, claims: Mapping[str, Any]) -> str:
     own = {"jti": secrets.token_hex(16), "iat": int(time.time()), "cnf": {"jwk": subject.public()}}
-    return signed(KIND, {name: value for name, value in claims.items() if value} | own, by)
+    return sign_jwt(KIND, {name: value for name, value in claims.items() if value} | own, by)
 
 
 def check_time(claims: Mapping[str, Any]) -> None:

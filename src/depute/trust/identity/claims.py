@@ -11,7 +11,7 @@ from depute.protocol.extensions import IDENTITY
 from depute.trust.policy import LEVELS
 
 if TYPE_CHECKING:
-    from depute.trust.issuers import KeySets
+    from depute.trust.jwks import KeySets
 
 FACTS = ("agent_id", "issuer", "organization", "domain", "runtime", "person")
 
@@ -73,7 +73,7 @@ class Claim:
     async def fetch(self, url: str) -> bytes:
         """A small document, through the outbound guard, over https unless on this machine."""
         from depute.net.guard import OutboundError
-        from depute.trust.issuers import key_address
+        from depute.trust.jwks import key_address
 
         if address := key_address(url):
             return await self._sets.download(address, is_allowed=False, is_live=True)

@@ -16,41 +16,41 @@ from depute.store.batching import Batcher
 from depute.store.key_value import Item, KeyValueStore
 from depute.trust.encoding import sha256
 from depute.trust.receipts.digests import digest
-from depute.trust.receipts.format import Claims, Sent, Tally
+from depute.trust.receipts.format import ChainSummary, MessageDigests, ReceiptClaims
 
 
 class Head(Struct):
-    tally: Tally = Tally()
+    tally: ChainSummary = ChainSummary()
     # The document that the tally has the hash of.
     constraints: Any = None
 
 
-class Stub(Struct, array_like=True):
+class ReceiptSecrets(Struct, array_like=True):
     """What is kept of a receipt under its task's hash, and is never published."""
 
     seq: int
     salt: str
-    messages: list[Sent]
+    messages: list[MessageDigests]
 
 
-class Link(NamedTuple):
-    stub: Stub
+class StoredReceipt(NamedTuple):
+    stub: ReceiptSecrets
     payload: bytes
 
 
 class _Draft(NamedTuple):
-    claims: Claims
-    stub: Stub
+    claims: ReceiptClaims
+    stub: ReceiptSecrets
 
 
-class Chain:
+class ReceiptChain:
     def __init__(
         self, key_values: KeyValueStore, agent_id: str, constraints: Any, clock: Callable[[], float]
     ) -> None:
         self._key_values, self._clock = key_values, clock
         self._prefix = f"receipt/{hashlib.sha256(agent_id.encode()).hexdigest()[:32]}/"
         self._constraints, self._constraints_hash = constraints, digest(constraints)
-        self._batcher: Batcher[_Draft, Link] = Batcher(self._append_all)
+        self._batcher: Batcher[_Draft, StoredReceipt] = Batcher(self._append_all)
 
     async def head(self) -> Head:
         return _head_in(await self._key_values.get(self._prefix + "head"))
@@ -59,23 +59,23 @@ class Chain:
         items = await self._key_values.scan(self._prefix + "n/", self._name(after), limit)
         return [item.value for item in items]
 
-    async def find(self, task_hash: str) -> Link | None:
+    async def find(self, task_hash: str) -> StoredReceipt | None:
         if (item := await self._key_values.get(self._stub_name(task_hash))) is None:
             return None
-        stub = json.decode(item.value, type=Stub)
+        stub = json.decode(item.value, type=ReceiptSecrets)
         if (receipt := await self._key_values.get(self._name(stub.seq))) is None:
             raise UnavailableError(f"Receipt {stub.seq} is missing from the store.")
-        return Link(stub, receipt.value)
+        return StoredReceipt(stub, receipt.value)
 
-    async def append(self, claims: Claims, stub: Stub) -> Link:
+    async def append(self, claims: ReceiptClaims, stub: ReceiptSecrets) -> StoredReceipt:
         """Give a task the next place, or the receipt that it has been given meanwhile."""
         return await self._batcher.write(_Draft(claims, stub))
 
     async def close(self) -> None:
         await self._batcher.close()
 
-    async def _append_all(self, drafts: list[_Draft]) -> list[Link | Exception]:
-        links: dict[str, Link] = {}
+    async def _append_all(self, drafts: list[_Draft]) -> list[StoredReceipt | Exception]:
+        links: dict[str, StoredReceipt] = {}
         owed = {draft.claims.task: draft for draft in drafts}
         name = self._prefix + "head"
         refused_at = None
@@ -98,7 +98,9 @@ class Chain:
             refused_at = head.version
         return [links[draft.claims.task] for draft in drafts]
 
-    def _extension(self, head: Item, drafts: list[_Draft]) -> tuple[list[Item], dict[str, Link]]:
+    def _extension(
+        self, head: Item, drafts: list[_Draft]
+    ) -> tuple[list[Item], dict[str, StoredReceipt]]:
         tally, now = _head_in(head).tally, int(self._clock())
         items, links = [], {}
         for draft in drafts:
@@ -106,7 +108,9 @@ class Chain:
             claims = replace(
                 draft.claims, seq=seq, prev=tally.head, iat=now, constraints=self._constraints_hash
             )
-            links[claims.task] = link = Link(replace(draft.stub, seq=seq), claims.payload())
+            links[claims.task] = link = StoredReceipt(
+                replace(draft.stub, seq=seq), claims.payload()
+            )
             tally = tally.after(claims, sha256(link.payload))
             items.append(Item(self._name(seq), link.payload))
             items.append(Item(self._stub_name(claims.task), json.encode(link.stub)))

@@ -9,10 +9,10 @@ from msgspec import Meta, Struct
 
 from depute.protocol.errors import SetupError
 from depute.protocol.states import TaskState
+from depute.trust.cards.signatures import MAX_SIGNATURES, Signature
 from depute.trust.encoding import base64url, from_base64url, segment, sha256
 from depute.trust.keys import Key, signing_keys
 from depute.trust.receipts.digests import salted
-from depute.trust.signatures import MAX_SIGNATURES, Signature
 
 EVIDENCE_PATH = "/.well-known/receipts"
 TYPE = "depute-receipt+json"
@@ -20,7 +20,7 @@ _ALGORITHM = "EdDSA"
 _MAX_PAYLOAD = 8192
 
 
-class Claims(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class ReceiptClaims(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """A receipt's payload, which is public."""
 
     agent: str
@@ -38,7 +38,7 @@ class Claims(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         return rfc8785.dumps(msgspec.to_builtins(self))
 
 
-class Sent(Struct, frozen=True):
+class MessageDigests(Struct, frozen=True):
     """The salted hashes of one of the caller's messages."""
 
     parts: str
@@ -50,7 +50,7 @@ class Opening(Struct, frozen=True, kw_only=True):
 
     salt: str
     skill: str
-    messages: list[Sent]
+    messages: list[MessageDigests]
     caller: str
     issuer: str
     tenant: str
@@ -63,7 +63,7 @@ class Opening(Struct, frozen=True, kw_only=True):
         return salted(self.salt, "caller", [self.issuer, self.caller, self.tenant])
 
 
-class Tally(Struct, frozen=True):
+class ChainSummary(Struct, frozen=True):
     """A chain as far as one receipt."""
 
     count: int = 0
@@ -71,9 +71,9 @@ class Tally(Struct, frozen=True):
     head: str = ""
     constraints: str = ""
 
-    def after(self, claims: Claims, head: str) -> "Tally":
+    def after(self, claims: ReceiptClaims, head: str) -> "ChainSummary":
         failed = self.failed + (claims.state is TaskState.FAILED)
-        return Tally(self.count + 1, failed, head, claims.constraints)
+        return ChainSummary(self.count + 1, failed, head, claims.constraints)
 
     def block(self) -> dict[str, Any]:
         """The figures of a card's behaviour block."""
@@ -88,14 +88,14 @@ class Tally(Struct, frozen=True):
         }
 
 
-class Signed(NamedTuple):
+class SignedReceipt(NamedTuple):
     """A receipt that has been read, and not yet believed."""
 
     payload: bytes
     signatures: list[Signature]
 
     @classmethod
-    def read(cls, document: Any) -> "Signed":
+    def read(cls, document: Any) -> "SignedReceipt":
         """Raises `ValueError` with the rest of a sentence that begins "The receipt"."""
         try:
             payload = from_base64url(document["payload"])
@@ -116,9 +116,9 @@ class Signed(NamedTuple):
     def hash(self) -> str:
         return sha256(self.payload)
 
-    def claims(self) -> Claims:
+    def claims(self) -> ReceiptClaims:
         try:
-            return msgspec.json.decode(self.payload, type=Claims)
+            return msgspec.json.decode(self.payload, type=ReceiptClaims)
         except (ValueError, msgspec.DecodeError, RecursionError):
             raise ValueError("has a payload that is not a receipt's") from None
 
@@ -127,7 +127,7 @@ class Signed(NamedTuple):
         return key.verifies(_ALGORITHM, covered.encode(), signature.value)
 
 
-class Notary:
+class ReceiptSigner:
     """Signs receipts. Ed25519 is deterministic, so the same keys always give the same bytes."""
 
     def __init__(self, keys: Iterable[Key]) -> None:
@@ -148,11 +148,11 @@ class Notary:
         return {"payload": encoded, "signatures": signatures}
 
 
-def notary_of(paths: Iterable[str]) -> Notary:
+def receipt_signer(paths: Iterable[str]) -> ReceiptSigner:
     keys = [key for key in signing_keys(paths) if _ALGORITHM in key.algorithms]
     if not keys:
         raise SetupError(
             "An agent with receipts=True needs an Ed25519 --signing-key; "
             "`depute keys new FILE --alg Ed25519` makes one."
         )
-    return Notary(keys)
+    return ReceiptSigner(keys)

@@ -8,31 +8,31 @@ from datetime import datetime
 from cryptography.hazmat.primitives.asymmetric.utils import decode_dss_signature
 
 from depute.trust.keys import is_time
-from depute.trust.requests.checking import (
-    Finder,
+from depute.trust.requests.message import Request, SignatureError, dictionary
+from depute.trust.requests.verification import (
+    KeyFinder,
     Signatory,
-    Spend,
+    UseNonce,
     Who,
     check_key,
     check_time,
-    spend_once,
+    use_nonce_once,
 )
-from depute.trust.requests.message import Refusal, Request, dictionary
 
 HEADER = "agent-signature"
 
 
 async def agent_signatory(
-    request: Request, find: Finder[Who], body: Callable[[], Awaitable[bytes]], spend: Spend
+    request: Request, find: KeyFinder[Who], body: Callable[[], Awaitable[bytes]], spend: UseNonce
 ) -> Signatory[Who]:
-    """Who signed a request, or `Refusal`."""
+    """Who signed a request, or `SignatureError`."""
     given = {name: value for name, (value, _) in dictionary(request, HEADER).items()}
     if not {"keyid", "ts", "sig"} <= given.keys():
-        raise Refusal("Agent-Signature needs `keyid`, `ts` and `sig`.")
+        raise SignatureError("Agent-Signature needs `keyid`, `ts` and `sig`.")
     if str(given.get("alg", "ES256")) != "ES256":
-        raise Refusal("Agent-Signature's `alg` must be ES256.")
+        raise SignatureError("Agent-Signature's `alg` must be ES256.")
     if request.header("a2a-authority"):
-        raise Refusal("Agent-Signature does not cover A2A-Authority; sign as RFC 9421 says.")
+        raise SignatureError("Agent-Signature does not cover A2A-Authority; sign as RFC 9421 says.")
     created, signatures = _seconds(given["ts"]), _forms(given["sig"])
     check_time(created)
     candidates = await find(str(given["keyid"]), request)
@@ -42,9 +42,11 @@ async def agent_signatory(
         if any(found.key.verifies("ES256", signed.encode(), each) for each in signatures):
             check_key(found.key)
             # It has no nonce. The signature cannot stand in, since anyone can rewrite one of ECDSA.
-            await spend_once(spend, found.key, signed, created)
+            await use_nonce_once(spend, found.key, signed, created)
             return found
-    raise Refusal("Agent-Signature does not match: the request was changed, or another key signed.")
+    raise SignatureError(
+        "Agent-Signature does not match: the request was changed, or another key signed."
+    )
 
 
 def _seconds(given: object) -> float:
@@ -54,7 +56,7 @@ def _seconds(given: object) -> float:
     except ValueError:
         pass
     if not (isinstance(given, int | float) and is_time(given)):
-        raise Refusal(
+        raise SignatureError(
             "Agent-Signature's `ts` is seconds since 1970, or an RFC 3339 time in quotes."
         )
     return given
@@ -65,7 +67,7 @@ def _forms(given: object) -> list[bytes]:
     try:
         value = given if isinstance(given, bytes) else base64.b64decode(str(given), validate=True)
     except ValueError:
-        raise Refusal("Agent-Signature's `sig` is not base64.") from None
+        raise SignatureError("Agent-Signature's `sig` is not base64.") from None
     try:
         return [b"".join(each.to_bytes(32) for each in decode_dss_signature(value)), value]
     except (ValueError, OverflowError):

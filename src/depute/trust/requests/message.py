@@ -1,5 +1,6 @@
-"""A request as a signature sees it, and the signature base that is made of it (RFC 9421, 2)."""
+"""A request as a signature covers it: its signature base (RFC 9421) and digest (RFC 9530)."""
 
+import hashlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, quote
@@ -26,7 +27,10 @@ _MAX_FIELD = 8192
 Component = tuple[str, dict[str, Any]]
 
 
-class Refusal(Exception):
+_HASHES = {"sha-256": hashlib.sha256, "sha-512": hashlib.sha512}
+
+
+class SignatureError(Exception):
     """Why a signature does not count, in sentences that its sender may read."""
 
 
@@ -48,13 +52,13 @@ class Request(NamedTuple):
 def signature_base(request: Request, components: list[Component], parameters: Any) -> bytes:
     names = [http_sf.ser(each) for each in components]
     if len(set(names)) < len(names):
-        raise Refusal("The signature covers a component twice.")
+        raise SignatureError("The signature covers a component twice.")
     lines = [
         f"{name}: {_value(request, *each)}" for name, each in zip(names, components, strict=True)
     ]
     lines.append(f'"@signature-params": {http_sf.ser([(components, parameters)])}')  # type: ignore[list-item]
     if not all(line.isascii() and "\n" not in line for line in lines):
-        raise Refusal("The signature covers a value that is not one line of ASCII.")
+        raise SignatureError("The signature covers a value that is not one line of ASCII.")
     return "\n".join(lines).encode()
 
 
@@ -62,11 +66,13 @@ def dictionary(request: Request, name: str) -> dict[str, Any]:
     """A header that is a structured dictionary: each member's value and parameters."""
     text = request.header(name)
     if len(text) > _MAX_FIELD:
-        raise Refusal(f"The header {name} is longer than {_MAX_FIELD} characters.")
+        raise SignatureError(f"The header {name} is longer than {_MAX_FIELD} characters.")
     try:
         members: Any = http_sf.parse(text.encode(), tltype="dictionary") if text else {}
     except ValueError:
-        raise Refusal(f"The header {name} is not a structured dictionary (RFC 9651).") from None
+        raise SignatureError(
+            f"The header {name} is not a structured dictionary (RFC 9651)."
+        ) from None
     return dict(members)
 
 
@@ -74,7 +80,7 @@ def _value(request: Request, name: str, parameters: dict[str, Any]) -> str:
     if name == "@query-param" and parameters.keys() == {"name"}:
         return _query_parameter(request.query, str(parameters["name"]))
     if parameters:
-        raise Refusal(f"The signature covers {quoted(name)} with an unsupported parameter.")
+        raise SignatureError(f"The signature covers {quoted(name)} with an unsupported parameter.")
     match name:
         case "@method" | "@scheme" | "@authority" | "@path":
             return str(getattr(request, name[1:]))
@@ -85,7 +91,9 @@ def _value(request: Request, name: str, parameters: dict[str, Any]) -> str:
         case "@target-uri":
             return f"{request.scheme}://{request.authority}{request.target}"
     if name.startswith("@") or not name.islower() or not (value := request.header(name).strip()):
-        raise Refusal(f"The signature covers {quoted(name)}, which the request does not have.")
+        raise SignatureError(
+            f"The signature covers {quoted(name)}, which the request does not have."
+        )
     return value
 
 
@@ -96,7 +104,21 @@ def _query_parameter(query: str, name: str) -> str:
     pairs = parse_qsl(query, keep_blank_values=True)
     values = [encoded(value) for each, value in pairs if encoded(each) == name]
     if len(values) != 1:
-        raise Refusal(
+        raise SignatureError(
             f"The signature covers the parameter {quoted(name)}, which is not there once."
         )
     return values[0]
+
+
+def content_digest(body: bytes) -> str:
+    return http_sf.ser({"sha-256": (hashlib.sha256(body).digest(), {})})
+
+
+def check_digest(request: Request, body: bytes) -> None:
+    given = dictionary(request, "content-digest")
+    if not (known := given.keys() & _HASHES):
+        raise SignatureError("Content-Digest has neither sha-256 nor sha-512.")
+    if any(given[name][0] != _HASHES[name](body).digest() for name in known):
+        raise SignatureError(
+            "The body is not the one that was signed: Content-Digest does not match."
+        )

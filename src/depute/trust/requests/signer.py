@@ -10,19 +10,19 @@ from yarl import URL
 
 from depute.protocol.errors import SetupError
 from depute.settings import Settings
-from depute.trust.issuers import key_address
+from depute.trust.cards.signatures import check_unexpired
+from depute.trust.jwks import key_address
 from depute.trust.keys import Key, read_keys, signing_keys
 from depute.trust.policy import Source
-from depute.trust.requests.digests import content_digest
 from depute.trust.requests.message import (
     ALGORITHMS,
     CARD_HEADER,
     Component,
-    Refusal,
     Request,
+    SignatureError,
+    content_digest,
     signature_base,
 )
-from depute.trust.signatures import check_unexpired
 
 if TYPE_CHECKING:
     from aiohttp import ClientHandlerType, ClientMiddlewareType, ClientRequest, ClientResponse
@@ -93,7 +93,7 @@ class Signer:
         request = Request(method.upper(), url.scheme, authority, path, query, fields.__getitem__)
         try:
             signature = self.key.sign(signature_base(request, components, parameters))
-        except Refusal as refusal:
+        except SignatureError as refusal:
             raise SetupError(f"The request cannot be signed. {refusal}") from None
         described: Any = {_LABEL: (components, parameters)}
         return added | {

@@ -15,7 +15,7 @@ from depute.protocol.model import Message, Part, Role
 
 MEDIA_TYPE = "application/vnd.depute.sealed"
 # The first byte of a request.
-OPENING, LETTER = b"\x01", b"\x02"
+OPENING, REQUEST = b"\x01", b"\x02"
 SESSION_ID_BYTES = 16
 # A ratchet message that holds a reply's key: the ratchet key, that key, and the tag.
 KEY_MESSAGE_BYTES = 80
@@ -27,7 +27,7 @@ class BrokenSealError(Exception):
     """A ciphertext does not open where it stands."""
 
 
-class Heading(Struct, kw_only=True, omit_defaults=True, rename="camel"):
+class RequestHeader(Struct, kw_only=True, omit_defaults=True, rename="camel"):
     """The first line of a sealed request: what a clear one says in its method and headers."""
 
     operation: str
@@ -36,7 +36,7 @@ class Heading(Struct, kw_only=True, omit_defaults=True, rename="camel"):
     webhook_key: str = ""
 
 
-class Refusal(Struct, kw_only=True, omit_defaults=True, rename="camel"):
+class ErrorFrame(Struct, kw_only=True, omit_defaults=True, rename="camel"):
     reason: str
     status: int
     message: str
@@ -73,7 +73,7 @@ class Frame(Struct, kw_only=True, omit_defaults=True):
 
     result: Raw = Raw()
     id: str = ""
-    error: Refusal | None = None
+    error: ErrorFrame | None = None
 
 
 class Frames:

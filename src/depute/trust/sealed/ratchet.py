@@ -119,7 +119,7 @@ class Session:
         return cls(_Ratchet.from_model(model, **_SUITE), from_text(parties.decode()))
 
 
-class Party:
+class KeyAgreement:
     """The holder of an identity key and a signed prekey."""
 
     def __init__(self, keys: _Keys) -> None:

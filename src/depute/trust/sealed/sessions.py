@@ -9,12 +9,12 @@ from depute.store.encryption import items
 from depute.store.encryption.keys import Keyring, WrongKeyError
 from depute.store.key_value import Item, KeyValueStore
 from depute.trust.sealed.frames import SESSION_ID_BYTES, BrokenSealError
-from depute.trust.sealed.ratchet import KEY_BYTES, Party, Session
+from depute.trust.sealed.ratchet import KEY_BYTES, KeyAgreement, Session
 
 # A caller's sessions have this many places, and a session's id begins with its place.
 MAX_PER_CALLER = 1024
 IDLE_SECONDS = 900.0
-_LOOKS = 4
+_PROBES = 4
 
 
 class Sessions:
@@ -22,7 +22,7 @@ class Sessions:
 
     def __init__(
         self,
-        own: Party,
+        own: KeyAgreement,
         agent_id: str,
         key_values: KeyValueStore,
         keys: Keyring,
@@ -67,7 +67,7 @@ class Sessions:
     async def _place(self, caller: str) -> tuple[bytes, Item]:
         """A new id, whose place is free or else the longest idle of a few."""
         taken = []
-        for _ in range(_LOOKS):
+        for _ in range(_PROBES):
             id = secrets.randbelow(MAX_PER_CALLER).to_bytes(2) + os.urandom(SESSION_ID_BYTES - 2)
             if (item := await self._key_values.get(name := self._name(caller, id))) is None:
                 return id, Item(name, b"")

@@ -1,16 +1,16 @@
-"""Judges closed mandates by their chains and constraints, and spends nothing."""
+"""Verifies closed mandates by their chains and constraints, and spends nothing."""
 
 import time
 from collections.abc import Sequence
 
 from depute.protocol.errors import quoted
 from depute.store.key_value import KeyValueStore
-from depute.trust.ap2.chains import Chain
-from depute.trust.ap2.checkouts import checked_offer, checkout_in
+from depute.trust.ap2.chains import MandateChain
 from depute.trust.ap2.constraints import Attempt, Recurrence, Spent, constraints_in, span
 from depute.trust.ap2.errors import forbidden, unsound
 from depute.trust.ap2.jwts import HASHES, digest, encoded
 from depute.trust.ap2.model import Bill, Checkout, Order, Payment, Pisp, is_same, read
+from depute.trust.ap2.offers import checked_offer, checkout_in
 from depute.trust.policy import Trust
 from depute.trust.times import SKEW_SECONDS
 
@@ -26,7 +26,7 @@ async def verify_order(
 ) -> Order:
     """What a checkout mandate approves, or `MandateError`. It may have been used already."""
     now = time.time() if at is None else at
-    chain = Chain.read(mandate, "checkout")
+    chain = MandateChain.read(mandate, "checkout")
     await chain.verify(people, audience, nonce, now)
     return await checked_order(chain, merchants, audience, now)
 
@@ -42,14 +42,14 @@ async def verify_payment(
 ) -> Payment:
     """What a payment mandate approves, as if nothing had been spent, or `MandateError`."""
     now = time.time() if at is None else at
-    chain = Chain.read(mandate, "payment")
+    chain = MandateChain.read(mandate, "payment")
     await chain.verify(people, audience, nonce, now)
     check_payment(chain, bill, now)
     return payment_in(chain)
 
 
 async def checked_order(
-    chain: Chain,
+    chain: MandateChain,
     merchants: Trust,
     audience: str,
     now: float,
@@ -67,7 +67,7 @@ async def checked_order(
     return order
 
 
-def order_in(chain: Chain) -> Order:
+def order_in(chain: MandateChain) -> Order:
     content = chain.closed.content
     offer = content.get("checkout_jwt", "")
     checkout = checkout_in(offer)
@@ -80,7 +80,7 @@ def order_in(chain: Chain) -> Order:
     return Order(checkout, Bill(named, checkout.merchant, checkout.total, hashes, cart))
 
 
-def payment_in(chain: Chain) -> Payment:
+def payment_in(chain: MandateChain) -> Payment:
     payment = read(chain.closed.content, Payment, "payment mandate")
     try:
         if payment.execution_date is not None:
@@ -103,14 +103,14 @@ def check_chargeable(payment: Payment, audience: str, pisp: Pisp | None, now: fl
             )
 
 
-def check_checkout(chain: Chain, checkout: Checkout) -> None:
+def check_checkout(chain: MandateChain, checkout: Checkout) -> None:
     for link in chain.opened:
         for constraint in constraints_in(link.content, "checkout"):
             constraint._check(checkout)
 
 
 def check_payment(
-    chain: Chain, bill: Bill, now: float, spent: Sequence[Sequence[Spent]] = ()
+    chain: MandateChain, bill: Bill, now: float, spent: Sequence[Sequence[Spent]] = ()
 ) -> None:
     """`spent` has the tallies of each open mandate in the chain."""
     payment = payment_in(chain)

@@ -1,4 +1,4 @@
-"""Judges a card's signatures by a policy (specification 8.4.3)."""
+"""Verifies a card's signatures against a policy (specification 8.4.3)."""
 
 import math
 import time
@@ -13,15 +13,21 @@ from depute.net.outbound import shown
 from depute.protocol.card import AgentCard, AgentCardSignature
 from depute.protocol.card_reader import read_card
 from depute.protocol.errors import UntrustedCardError, quoted
-from depute.trust.forms import Form, forms, plain
+from depute.trust.cards.canonical import Form, forms, plain
+from depute.trust.cards.signatures import (
+    COUNTERSIGNS,
+    MAX_SIGNATURES,
+    PARTIAL,
+    Signature,
+    entries_of,
+)
+from depute.trust.identity.assessment import identify
 from depute.trust.identity.certificates import Certified, certified, claimed_ids, list_of
 from depute.trust.identity.claims import Identity, stated_in
-from depute.trust.identity.judging import identify
-from depute.trust.issuers import KeySets, key_address
+from depute.trust.jwks import KeySets, key_address
 from depute.trust.keys import JWKS_PATH, Key, keys_in
 from depute.trust.policy import Party, Trust
 from depute.trust.revocation import RevocationList, Revocations, RevokedError
-from depute.trust.signatures import COUNTERSIGNS, MAX_SIGNATURES, PARTIAL, Signature, entries_of
 from depute.trust.times import in_force, key_in_force
 
 # How many addresses of its own choosing one card can have fetched.
@@ -106,7 +112,7 @@ async def examine(
         raise UntrustedCardError("The card is not signed.")
     if len(entries) > MAX_SIGNATURES:
         raise UntrustedCardError(f"The card has more than {MAX_SIGNATURES} signatures.")
-    check = _Check(trust, sets, entries, forms(document))
+    check = _CardCheck(trust, sets, entries, forms(document))
     revocations = revocations or Revocations(trust, sets)
     await check.read_certificate(read_card(document)[0])
     refusal = None
@@ -119,7 +125,7 @@ async def examine(
     raise refusal or UntrustedCardError(f"The card is not trusted: {reasons}.")
 
 
-class _Check:
+class _CardCheck:
     """One card's signatures, and why each was rejected."""
 
     def __init__(self, trust: Trust, sets: KeySets, entries: list[Any], forms: list[Form]) -> None:

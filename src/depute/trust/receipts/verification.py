@@ -24,15 +24,15 @@ from depute.protocol.model import (
 from depute.protocol.snapshot import Snapshot
 from depute.protocol.states import TaskState
 from depute.protocol.values import to_parts
+from depute.trust.cards.signatures import moment
 from depute.trust.encoding import sha256
-from depute.trust.issuers import KeySets
+from depute.trust.jwks import KeySets
+from depute.trust.jws import find_signer
 from depute.trust.keys import Key, keys_in
 from depute.trust.policy import Party, Trust
 from depute.trust.receipts.digests import envelope_digest, parts_digest, result_digest
-from depute.trust.receipts.format import Claims, Opening, Signed
+from depute.trust.receipts.format import Opening, ReceiptClaims, SignedReceipt
 from depute.trust.revocation import Revocations
-from depute.trust.signatures import moment
-from depute.trust.statements import signer
 
 Card = bytes | AgentCard | Mapping[str, Any]
 
@@ -61,7 +61,7 @@ class Receipt:
     document: dict[str, Any] = field(repr=False)
 
 
-class Signers:
+class ReceiptVerifier:
     """Whose receipts count: the keys that a verified card declares, or else the policy's own."""
 
     def __init__(self, trust: Trust, card: AgentCard | None) -> None:
@@ -71,13 +71,13 @@ class Signers:
         self._party = trust._signers if card is None else _declared(card)
         self._revocations = Revocations(trust, self._sets)
 
-    async def accept(self, signed: Signed) -> tuple[Claims, Key]:
+    async def accept(self, signed: SignedReceipt) -> tuple[ReceiptClaims, Key]:
         """Raises `ValueError` with the rest of a sentence that begins "The receipt"."""
         reasons = []
         for signature in signed.signatures:
             try:
                 kid, is_by = signature.header["kid"], functools.partial(signed.is_by, signature)
-                key = await signer(self._party, kid, is_by, self._sets, self._began)
+                key = await find_signer(self._party, kid, is_by, self._sets, self._began)
                 claims = signed.claims()
                 await self._check_key(key, kid, claims)
                 return claims, key
@@ -85,7 +85,7 @@ class Signers:
                 reasons.append(str(error))
         raise ValueError("; and ".join(dict.fromkeys(reasons)))
 
-    async def _check_key(self, key: Key, kid: str, claims: Claims) -> None:
+    async def _check_key(self, key: Key, kid: str, claims: ReceiptClaims) -> None:
         if claims.iat >= (ends := math.inf if key.expires is None else key.expires):
             raise ValueError(f"is dated after its key expired, at {moment(ends)}")
         await self._revocations.refresh()
@@ -113,9 +113,9 @@ async def check(
     if document is None:
         why = "its agent gave none" if task.state.terminal else f"it has not ended ({task.state})"
         raise UntrustedReceiptError(f"The task has no receipt: {why}.")
-    signers = Signers(trust, None if card is None else await trust.check_card(card))
+    signers = ReceiptVerifier(trust, None if card is None else await trust.check_card(card))
     try:
-        signed = Signed.read(document)
+        signed = SignedReceipt.read(document)
         claims, key = await signers.accept(signed)
         opening = opening_in(document, claims)
         check_end(claims, task.id, task.state)
@@ -148,7 +148,7 @@ def _declared(card: AgentCard) -> Party:
         raise UntrustedReceiptError(f"The card's key set for receipts is bad: {error}.") from None
 
 
-def opening_in(document: Any, claims: Claims) -> Opening:
+def opening_in(document: Any, claims: ReceiptClaims) -> Opening:
     try:
         opening = msgspec.convert(document.get("opening"), Opening)
     except msgspec.ValidationError:
@@ -160,14 +160,14 @@ def opening_in(document: Any, claims: Claims) -> Opening:
     return opening
 
 
-def check_end(claims: Claims, task_id: str, state: TaskState) -> None:
+def check_end(claims: ReceiptClaims, task_id: str, state: TaskState) -> None:
     if claims.task != sha256(task_id.encode()):
         raise ValueError("is for another task")
     if claims.state is not state:
         raise ValueError(f"says that the task ended {claims.state.name}, not {state.name}")
 
 
-def check_result(claims: Claims, opening: Opening, task: Task) -> None:
+def check_result(claims: ReceiptClaims, opening: Opening, task: Task) -> None:
     if not is_digest(claims.result, result_digest, opening.salt, task):
         raise ValueError("is for another result: the artifacts, last words or context differ")
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from depute.protocol.errors import SetupError, quoted
+from depute.trust.cards.canonical import Form, forms_to_sign
 from depute.trust.encoding import base64url, from_base64url, from_segment, segment, sha256
-from depute.trust.forms import Form, forms_to_sign
 from depute.trust.keys import ALGORITHMS, Key, is_time
 
 # In the protected header of a signature that is there for the official SDKs, beside one that

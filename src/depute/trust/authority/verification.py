@@ -1,4 +1,4 @@
-"""Judges a chain at one agent: whose it is, who may show it, and whether it still stands."""
+"""Verifies a chain at one agent: whose it is, who may present it, and whether it is revoked."""
 
 import functools
 import time
@@ -13,7 +13,7 @@ from depute.store.key_value import KeyValueStore
 from depute.trust.authority import chain
 from depute.trust.authority.granting import agent_url
 from depute.trust.authority.principal import Principal
-from depute.trust.issuers import KeySets, key_address
+from depute.trust.jwks import KeySets, key_address
 from depute.trust.keys import signing_keys
 from depute.trust.policy import Party, Trust
 from depute.trust.revocation import RevocationList, Revocations
@@ -23,7 +23,7 @@ from depute.trust.times import key_in_force
 _read = functools.lru_cache(maxsize=512)(chain.read)
 
 
-class Judge:
+class ChainVerifier:
     """Raises `UnauthenticatedError` for a chain that does not count.
 
     Raises `UnavailableError` while a revocation list cannot be had, unless the policy allows that.
@@ -44,7 +44,7 @@ class Judge:
         try:
             authority = _read(token).authority
             self._check_use(authority, sender)
-        except chain.Broken as why:
+        except chain.InvalidChainError as why:
             raise _refused(f"{why}.") from None
         principal = await self.review(authority, time.time())
         return replace(authority, principal=principal.name), principal
@@ -54,8 +54,8 @@ class Judge:
         try:
             principal = self._principal_of(authority, now)
             chain.check_unexpired(authority, now)
-            asked = list(_questions(_read(authority.token), principal))
-        except chain.Broken as why:
+            asked = list(_revocation_checks(_read(authority.token), principal))
+        except chain.InvalidChainError as why:
             raise _refused(f"{why}.") from None
         # Last, so that only a chain from a trusted principal can have an address fetched.
         _, every_list = asked[-1]
@@ -71,26 +71,30 @@ class Judge:
         last = authority.last
         is_handed_over = sender == last.grantor and last.holder in self._own_keys
         if sender != last.holder and not is_handed_over:
-            raise chain.Broken(
+            raise chain.InvalidChainError(
                 f"it is bound to the key {last.holder}, which "
                 + ("is not this agent's" if sender == last.grantor else "did not sign this request")
             )
         if last.audience is not None and not last.audience & self._own_names:
-            raise chain.Broken(f"this agent is not in its audience, {chain.listed(last.audience)}")
+            raise chain.InvalidChainError(
+                f"this agent is not in its audience, {chain.listed(last.audience)}"
+            )
 
     def _principal_of(self, authority: Authority, now: float) -> Principal:
         root = authority.links[0].grantor
         if (principal := self._principals.get(root)) is None:
-            raise chain.Broken(f"link 1 is by the key {root}, which is no trusted principal's")
+            raise chain.InvalidChainError(
+                f"link 1 is by the key {root}, which is no trusted principal's"
+            )
         try:
             key_in_force(principal._keys[root], now)
         except ValueError as error:
-            raise chain.Broken(f"link 1 {error}") from None
+            raise chain.InvalidChainError(f"link 1 {error}") from None
         return principal
 
 
-def _questions(
-    read: chain.Chain, principal: Principal
+def _revocation_checks(
+    read: chain.SignedChain, principal: Principal
 ) -> Iterator[tuple[dict[str, str], list[RevocationList]]]:
     """For each link, its ids and the lists that may revoke them: its own and those above."""
     lists, root = principal._lists, principal._keys[read.keys[0].thumbprint]

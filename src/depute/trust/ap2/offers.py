@@ -7,11 +7,11 @@ from datetime import UTC
 from depute.protocol.errors import quoted
 from depute.store.key_value import KeyValueStore
 from depute.trust.ap2.errors import forbidden
-from depute.trust.ap2.jwts import believe, check_times, read_jwt, sign
+from depute.trust.ap2.jwts import check_times, read_jwt, sign, verify_signer
 from depute.trust.ap2.model import Checkout, read, written
+from depute.trust.cards.signatures import moment
 from depute.trust.policy import Trust
 from depute.trust.requests.signer import Signer
-from depute.trust.signatures import moment
 
 
 def sign_offer(checkout: Checkout, signer: Signer) -> str:
@@ -29,7 +29,7 @@ async def checked_offer(
     offer: str, merchants: Trust, now: float, key_values: KeyValueStore | None
 ) -> Checkout:
     jwt = read_jwt(offer, "checkout")
-    await believe(merchants, jwt, now, "checkout", key_values=key_values)
+    await verify_signer(merchants, jwt, now, "checkout", key_values=key_values)
     check_times(jwt.claims, now, "checkout")
     checkout = checkout_in(offer)
     if ends := checkout.expires_at:

@@ -18,8 +18,8 @@ from depute.trust.keys import Key, keys_in
 FRESH_SECONDS = 300.0
 # How old a set may be, and still serve while its issuer cannot be reached.
 _STALE_SECONDS = 3600.0
-_PATIENCE_SECONDS = 10.0
-_LARGEST = 256 * 1024
+_TIMEOUT_SECONDS = 10.0
+_MAX_BYTES = 256 * 1024
 _MAX_SETS = 64
 
 
@@ -72,12 +72,12 @@ class KeySets:
             raise OutboundError("the reply is no JWK Set with a key for signatures") from None
 
     async def download(
-        self, url: URL, *, is_allowed: bool, largest: int = _LARGEST, is_live: bool = False
+        self, url: URL, *, is_allowed: bool, largest: int = _MAX_BYTES, is_live: bool = False
     ) -> bytes:
         """A small document. No cache on the way may answer for one that `is_live`."""
         rules = [url.raw_host or ""] if is_allowed else self._rules
         connector = GuardedConnector(Guard(rules), ssl=self._tls)
-        timeout = aiohttp.ClientTimeout(total=_PATIENCE_SECONDS)
+        timeout = aiohttp.ClientTimeout(total=_TIMEOUT_SECONDS)
         headers = {"Cache-Control": "no-cache"} if is_live else None
         try:
             async with (

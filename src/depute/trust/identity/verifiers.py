@@ -11,9 +11,9 @@ from depute.net.guard import OutboundError
 from depute.protocol.errors import SetupError, quoted
 from depute.trust.identity.certificates import check_time
 from depute.trust.identity.claims import Claim, Evidence, binding
-from depute.trust.issuers import FRESH_SECONDS, KeySets, key_address
+from depute.trust.jwks import FRESH_SECONDS, KeySets, key_address
+from depute.trust.jws import CompactJws
 from depute.trust.policy import Party, Source, party_of
-from depute.trust.statements import Statement
 from depute.trust.times import key_in_force
 
 # Where the issuers that policies name keep their keys, and until when that is believed.
@@ -85,9 +85,9 @@ class Person(_Provider):
             return Evidence(notes=(f"the person's sign-in {error}",))
 
 
-def workload_token(text: object, thumbprint: str) -> Statement:
+def workload_token(text: object, thumbprint: str) -> CompactJws:
     """One that is fit to be public: with any other audience, it would let its readers in there."""
-    token = Statement.read(text)
+    token = CompactJws.read(text)
     audience = binding(thumbprint)
     if token.claims.get("aud") not in (audience, [audience]):
         raise ValueError(f"is not bound to the key: its only audience must be {audience}")
@@ -99,7 +99,7 @@ async def signed_in(
     text: str, thumbprint: str, issuer: str, client_id: str, sets: KeySets
 ) -> dict[str, str]:
     """Who an ID token for this key is of (OpenID Connect Core 3.1.3.7), or `ValueError`."""
-    token = Statement.read(text)
+    token = CompactJws.read(text)
     subject = Person(issuer)._subject(token.claims)
     key = await token.signer(await _discovered(issuer, sets), sets, time.monotonic())
     key_in_force(key, time.time())

@@ -6,18 +6,18 @@ from typing import Any, NamedTuple
 
 from depute.net.guard import OutboundError
 from depute.protocol.errors import quoted
+from depute.trust.cards.signatures import check_header
 from depute.trust.encoding import base64url, from_base64url, from_segment, segment
-from depute.trust.issuers import KeySets
+from depute.trust.jwks import KeySets
 from depute.trust.keys import JWKS_PATH, Key
 from depute.trust.policy import Party
-from depute.trust.signatures import check_header
 from depute.trust.times import times_in
 
 _COMPACT = re.compile(r"([\w-]+)\.([\w-]+)\.([\w-]*)", re.ASCII)
 
 
-class Statement(NamedTuple):
-    """Nothing in it is to be believed until `signer` has found its key.
+class CompactJws(NamedTuple):
+    """Nothing in it is to be believed until `find_signer` has found its key.
 
     Each `ValueError` has the rest of a sentence.
     """
@@ -28,7 +28,7 @@ class Statement(NamedTuple):
     signature: bytes
 
     @classmethod
-    def read(cls, text: object, kind: str | None = None) -> "Statement":
+    def read(cls, text: object, kind: str | None = None) -> "CompactJws":
         """One that a file or a mail may have wrapped. `kind` is its due `typ`."""
         statement = cls.parse("".join(str(text).lstrip("\ufeff").split()), kind)
         times_in(statement.claims)
@@ -37,7 +37,7 @@ class Statement(NamedTuple):
     @classmethod
     def parse(
         cls, text: str, kind: str | None = None, fraction: Callable[[str], Any] = float
-    ) -> "Statement":
+    ) -> "CompactJws":
         """One that is exactly this text."""
         header = claims = None
         if match := _COMPACT.fullmatch(text):
@@ -61,10 +61,10 @@ class Statement(NamedTuple):
         return key.verifies(self.header["alg"], self.signed, self.signature)
 
     async def signer(self, party: Party, sets: KeySets, since: float) -> Key:
-        return await signer(party, str(self.header.get("kid", "")), self.is_by, sets, since)
+        return await find_signer(party, str(self.header.get("kid", "")), self.is_by, sets, since)
 
 
-async def signer(
+async def find_signer(
     party: Party, kid: str, has_signed: Callable[[Key], bool], sets: KeySets, since: float
 ) -> Key:
     """The key of a party's that has signed, or `ValueError` with the rest of a sentence."""
@@ -82,7 +82,7 @@ async def signer(
     raise ValueError(f"was changed, or its key {quoted(kid)} is not trusted for it{notes}")
 
 
-def signed(
+def sign_jwt(
     kind: str,
     claims: Mapping[str, Any],
     key: Key,

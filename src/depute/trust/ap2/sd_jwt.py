@@ -10,16 +10,16 @@ from typing import Any, NamedTuple
 
 from depute.trust.ap2.errors import unsound
 from depute.trust.ap2.jwts import HASHES, decoded, digest, encoded, read_jwt
-from depute.trust.statements import Statement
+from depute.trust.jws import CompactJws
 
-_DEEPEST = 32
+_MAX_DEPTH = 32
 _DISCLOSURE = re.compile(r"[\w-]+", re.ASCII)
 # The names of the objects that lead to a place. A withheld property's path ends in `_sd`.
 Path = tuple[str, ...]
 
 
 class SdJwt(NamedTuple):
-    jwt: Statement
+    jwt: CompactJws
     disclosures: tuple[str, ...]
     algorithm: str
     # With the disclosures put in their places.
@@ -70,7 +70,7 @@ class _Reader:
             raise ValueError("one is repeated, or is not base64url")
 
     def value(self, value: Any, path: Path, depth: int) -> Any:
-        if depth > _DEEPEST:
+        if depth > _MAX_DEPTH:
             raise ValueError("the claims are nested too deeply")
         if isinstance(value, list):
             shown = [element for each in value for element in self._element(each, path)]

@@ -12,13 +12,13 @@ from depute.protocol.card import AgentCard
 from depute.protocol.errors import UntrustedCardError, quoted
 from depute.trust.identity.certificates import Certified
 from depute.trust.identity.claims import FACTS, Claim, Evidence, Identity, Verifier, stated_in
-from depute.trust.issuers import KeySets, key_address
+from depute.trust.jwks import KeySets, key_address
 from depute.trust.keys import JWKS_PATH, Key
 from depute.trust.policy import LEVELS, Trust
 
 log = logging.getLogger("depute")
 
-_PATIENCE_SECONDS = 30
+_VERIFIER_TIMEOUT_SECONDS = 30
 
 
 async def identify(
@@ -37,11 +37,14 @@ async def identify(
     claim = Claim(
         card=card, key=key.thumbprint, stated=stated_in(card), certified=claims, _sets=sets
     )
-    found = [Evidence(notes=notes), *([_vouched(claim, certified)] if certified else [])]
-    found += [await _asked(verifier, claim) for verifier in trust.verifiers]
+    found = [
+        Evidence(notes=notes),
+        *([_certificate_evidence(claim, certified)] if certified else []),
+    ]
+    found += [await _verifier_evidence(verifier, claim) for verifier in trust.verifiers]
     is_wanted = is_thorough or claim.stated or trust.min_level != LEVELS[0]
     if is_wanted and not any(each.domain for each in found):
-        found.append(await _published(trust, claim, key))
+        found.append(await _domain_evidence(trust, claim, key))
     facts: dict[str, Any] = {
         name: next(filter(None, (getattr(each, name) for each in found)), None) for name in FACTS
     }
@@ -51,11 +54,11 @@ async def identify(
         notes=tuple(dict.fromkeys(note for each in found for note in each.notes)),
         **facts,
     )
-    _demand(trust, identity, names_demands)
+    _check_demands(trust, identity, names_demands)
     return identity
 
 
-def _demand(trust: Trust, identity: Identity, names_demands: bool) -> None:
+def _check_demands(trust: Trust, identity: Identity, names_demands: bool) -> None:
     if identity.grade < trust.min_grade:
         lack = f"has grade {identity.grade}, and the policy demands {trust.min_grade}"
     elif LEVELS.index(identity.level) < LEVELS.index(trust.min_level):
@@ -77,7 +80,7 @@ def _mismatch(what: str, shown: str | None, accepted: tuple[str, ...], names_dem
     return f"{has}, and the policy demands {'another' if shown else 'one'}"
 
 
-def _vouched(claim: Claim, certified: Certified) -> Evidence:
+def _certificate_evidence(claim: Claim, certified: Certified) -> Evidence:
     claims, hosts = claim.certified, _hosts(claim.card)
     for name, value in certified.certificate.repeated().items():
         if claim.stated.get(name) != value:
@@ -95,9 +98,9 @@ def _vouched(claim: Claim, certified: Certified) -> Evidence:
     )
 
 
-async def _asked(verifier: Verifier, claim: Claim) -> Evidence:
+async def _verifier_evidence(verifier: Verifier, claim: Claim) -> Evidence:
     try:
-        async with asyncio.timeout(_PATIENCE_SECONDS):
+        async with asyncio.timeout(_VERIFIER_TIMEOUT_SECONDS):
             evidence = await verifier(claim)
         if not isinstance(evidence, Evidence | None):
             raise TypeError("A verifier returns Evidence or None")
@@ -111,7 +114,7 @@ async def _asked(verifier: Verifier, claim: Claim) -> Evidence:
     return evidence or Evidence()
 
 
-async def _published(trust: Trust, claim: Claim, key: Key) -> Evidence:
+async def _domain_evidence(trust: Trust, claim: Claim, key: Key) -> Evidence:
     """Only the root of an origin speaks for its host: a path may be anyone's."""
     hosts = _hosts(claim.card)
     home = next(filter(None, (key_address(e.url) for e in claim.card.supported_interfaces)), None)
