@@ -15,12 +15,14 @@ from depute.protocol.extensions import SIGNED_REQUESTS
 from depute.store.key_value import KeyValueStore
 from depute.trust.authority.verification import ChainVerifier
 from depute.trust.keys import Key
-from depute.trust.policy import Source, Trust
+from depute.trust.parties import Source
+from depute.trust.policy import Trust
 from depute.trust.requests.agent_signature import HEADER as AGENT_SIGNATURE
 from depute.trust.requests.agent_signature import agent_signatory
 from depute.trust.requests.message import SignatureError
 from depute.trust.requests.senders import SenderCards, SenderTable
 from depute.trust.requests.verification import REQUIRED, Signatory, signatory
+from depute.trust.rules import rules_of
 
 _CHALLENGE = f'Signature realm="a2a", components="{" ".join(REQUIRED)}"'
 _DESCRIPTION = f"HTTP Message Signatures (RFC 9421), as {SIGNED_REQUESTS} profiles them"
@@ -121,7 +123,7 @@ class _ChainAdmission:
         if not (token := presented.header(HEADER)):
             return signer
         # Passing it over would let the request do what the signer may, which it meant to narrow.
-        if not (self._trust and self._trust._principals):
+        if not (self._trust and rules_of(self._trust).principals):
             raise SignatureError(
                 "This agent takes no chain of authority: its policy has no `principals`."
             )

@@ -18,13 +18,16 @@ from depute.protocol.card import AgentCard, AgentSkill, SecurityScheme
 from depute.protocol.card_reader import read_card
 from depute.protocol.errors import SetupError, UntrustedCardError
 from depute.trust.cards.canonical import plain, uncovered
-from depute.trust.cards.signatures import MAX_SIGNATURES, check_unexpired, entries_of, moment, sign
+from depute.trust.cards.signatures import entries_of, sign
 from depute.trust.cards.verification import Proof, Verified, verify
 from depute.trust.identity.certificates import claimed_ids
 from depute.trust.identity.claims import stated_in
 from depute.trust.jwks import KeySets, key_address
+from depute.trust.jws import MAX_SIGNATURES
 from depute.trust.keys import signing_keys
-from depute.trust.policy import Trust, is_url
+from depute.trust.parties import is_url
+from depute.trust.policy import Trust
+from depute.trust.times import check_unexpired, moment
 
 COMMANDS = {
     "get": "Show or validate a card.",

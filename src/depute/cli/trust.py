@@ -28,22 +28,24 @@ from depute.net.outbound import Outbound, shown
 from depute.protocol.authority import Authority
 from depute.protocol.errors import SetupError, UntrustedCardError, quoted
 from depute.trust import revocation
-from depute.trust.aps import ApsTxt, UntrustedApsError
+from depute.trust.aps import ApsTxt, UntrustedApsError, check_domain
 from depute.trust.authority.granting import grant
-from depute.trust.cards.signatures import check_unexpired, moment
 from depute.trust.cards.verification import verify
 from depute.trust.encoding import text_of, without_repeats
 from depute.trust.identity import certificates
 from depute.trust.identity.certificates import Certificate, issue
-from depute.trust.identity.claims import binding
+from depute.trust.identity.claims import LEVELS, binding
 from depute.trust.identity.verifiers import Person, Workload, signed_in
 from depute.trust.jwks import KeySets, key_address
 from depute.trust.jws import CompactJws
 from depute.trust.keys import Key, read_keys, signing_keys
-from depute.trust.policy import LEVELS, Trust, is_url
+from depute.trust.parties import is_url
+from depute.trust.policy import Trust
 from depute.trust.receipts.audit import audit, is_bare_receipt, unsigned_content
 from depute.trust.receipts.format import EVIDENCE_PATH, ChainSummary
 from depute.trust.revocable import Revocable, id_of, revocables
+from depute.trust.rules import rules_of
+from depute.trust.times import check_unexpired, moment
 
 COMMANDS = {
     "issue": "Certify an agent's key.",
@@ -399,7 +401,7 @@ async def trust_inspect(call: Call, source: str | None, **given: Any) -> None:
     try:
         if source is None:
             facts = await _card_facts(call, trust, sets)
-        elif trust._needs_card:
+        elif rules_of(trust).needs_card:
             raise SetupError("Only a card has a level and a grade, or meets such a demand; use -a.")
         else:
             facts = await _document_facts(source, trust, sets)
@@ -471,13 +473,14 @@ async def _document_facts(source: str, trust: Trust, sets: KeySets) -> _Facts:
     noun, shown = (
         ("list", _list_facts) if kind == revocation.KIND else ("certificate", _certificate_facts)
     )
-    if any(trust._signers) and not trust._certifiers:
+    rules = rules_of(trust)
+    if any(rules.signers) and not rules.certifiers:
         raise SetupError(f"A {noun} is checked against --certifier; --jwks would check nothing.")
     try:
         facts = await shown(text, trust, sets)
     except ValueError as error:
         raise UntrustedCardError(f"The {noun} {error}.") from None
-    return {"kind": noun, **facts, "notes": [] if trust._certifiers else [_UNCHECKED]}
+    return {"kind": noun, **facts, "notes": [] if rules.certifiers else [_UNCHECKED]}
 
 
 async def _content(source: str, sets: KeySets) -> bytes:
@@ -498,7 +501,7 @@ async def _content(source: str, sets: KeySets) -> bytes:
 async def _certificate_facts(text: str, trust: Trust, sets: KeySets) -> _Facts:
     certificate = certificates.Certificate.read(text)
     claims = certificate.claims
-    if trust._certifiers:
+    if rules_of(trust).certifiers:
         vouched = await certificates.certified(trust, text, sets)
         named = certificates.list_of(trust, vouched.certifier, claims["revocations"])
         await revocation.Revocations(trust, sets).check(vouched.ids(), [named])
@@ -517,7 +520,8 @@ async def _certificate_facts(text: str, trust: Trust, sets: KeySets) -> _Facts:
 
 async def _list_facts(text: str, trust: Trust, sets: KeySets) -> _Facts:
     statement, failure = revocation.read(text), None
-    for party in trust._certifiers:
+    rules = rules_of(trust)
+    for party in rules.certifiers:
         try:
             await statement.signer(party, sets, time.monotonic())
             break
@@ -526,7 +530,7 @@ async def _list_facts(text: str, trust: Trust, sets: KeySets) -> _Facts:
     else:
         if failure:
             raise failure
-    if trust._certifiers and (ends := statement.claims.get("exp", math.inf)) <= time.time():
+    if rules.certifiers and (ends := statement.claims.get("exp", math.inf)) <= time.time():
         raise ValueError(f"expired at {moment(ends)}")
     times = {"signed": statement.claims.get("iat"), "expires": statement.claims.get("exp")}
     return {
@@ -536,12 +540,13 @@ async def _list_facts(text: str, trust: Trust, sets: KeySets) -> _Facts:
 
 
 async def _aps_facts(source: str, text: str, trust: Trust) -> _Facts:
-    if trust._signers.issuers or trust._certifiers:
+    rules = rules_of(trust)
+    if rules.signers.issuers or rules.certifiers:
         raise SetupError("An aps.txt is checked against --jwks with a file.")
-    keys = [key.public() for key in trust._signers.keys]
+    keys = [key.public() for key in rules.signers.keys]
     found = ApsTxt.read(text, key={"keys": keys} if keys else None)
     if url := key_address(source):
-        found._check_home(url)
+        check_domain(found, url)
     is_proven = keys or url
     return {
         "kind": "aps.txt",

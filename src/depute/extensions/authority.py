@@ -34,7 +34,7 @@ class DelegatedAuthority(Extension):
         self, policies: Sequence["Trust"], signer: "Signer | None", settings: Settings
     ) -> None:
         self._policies = policies
-        self._takes_chains = any(each._principals for each in policies)
+        self._takes_chains = bool(policies) and _any_has_principals(policies)
         self._signer = signer
         self._settings = settings
         self._judges: list[ChainVerifier] = []
@@ -153,6 +153,12 @@ class DelegatedAuthority(Extension):
             it for it in signing_keys(self._settings.signing_key) if it.thumbprint == thumbprint
         )
         return next((Signer(key, card=first.card) for key in keys), None)
+
+
+def _any_has_principals(policies: Sequence["Trust"]) -> bool:
+    from depute.trust.rules import rules_of
+
+    return any(rules_of(each).principals for each in policies)
 
 
 def _authority_of(run: RunningTask) -> Authority | None:

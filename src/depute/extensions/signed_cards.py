@@ -19,13 +19,15 @@ from depute.push.posting import Outcome, Outgoing
 from depute.settings import Settings
 from depute.trust import aps
 from depute.trust.cards.canonical import plain
-from depute.trust.cards.signatures import MAX_SIGNATURES, check_unexpired, sign
+from depute.trust.cards.signatures import sign
 from depute.trust.encoding import text_of
 from depute.trust.identity.certificates import Certificate, check_time
 from depute.trust.identity.verifiers import workload_token
+from depute.trust.jws import MAX_SIGNATURES
 from depute.trust.keys import JWKS_PATH, key_set, signing_keys
 from depute.trust.requests.card_extension import declaration
 from depute.trust.requests.signer import Signer, own_signer
+from depute.trust.times import check_unexpired
 
 log = logging.getLogger("depute")
 

@@ -20,7 +20,7 @@ from depute.protocol.errors import DeputeError, SetupError, quoted
 from depute.trust.encoding import base64url, from_base64url
 from depute.trust.jwks import KeySets, key_address
 from depute.trust.keys import Key, keys_in, read_keys
-from depute.trust.policy import Source
+from depute.trust.parties import Source
 
 PATHS = ("/.well-known/aps.txt", "/aps.txt")
 _MAX_BYTES = 256 * 1024
@@ -129,7 +129,7 @@ class ApsTxt:
                 failure = error
                 continue
             found = cls.read(body, key=key)
-            found._check_home(url)
+            check_domain(found, url)
             return found
         raise UntrustedApsError(f"No aps.txt can be had from {shown(str(url))}: {failure}.")
 
@@ -166,16 +166,18 @@ class ApsTxt:
                 return {**defaults, **each["terms"]}
         return dict(defaults)
 
-    def _check_home(self, url: URL) -> None:
-        if self.domain.lower() not in (url.raw_host, url.host, url.raw_authority):
-            raise UntrustedApsError(f"The aps.txt is for another domain, {quoted(self.domain)}.")
-
     def __str__(self) -> str:
         return json.dumps(self.document, indent=2)
 
 
+def check_domain(found: ApsTxt, url: URL) -> None:
+    """A declaration counts only on the host that it names."""
+    if found.domain.lower() not in (url.raw_host, url.host, url.raw_authority):
+        raise UntrustedApsError(f"The aps.txt is for another domain, {quoted(found.domain)}.")
+
+
 def _fits(pattern: str, path: str) -> bool:
-    """`*` is one segment and `**` any number. A stranger's pattern cannot make this backtrack."""
+    """`*` is one segment and `**` any number. An untrusted pattern cannot make this backtrack."""
     segments, reached = path.split("/"), {0}
     for part in pattern.split("/"):
         if part == "**" and reached:

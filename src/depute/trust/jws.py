@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 from depute.net.guard import OutboundError
 from depute.protocol.errors import quoted
-from depute.trust.cards.signatures import check_header
-from depute.trust.encoding import base64url, from_base64url, from_segment, segment
+from depute.trust.encoding import base64url, from_base64url, from_segment, segment, sha256
 from depute.trust.jwks import KeySets
-from depute.trust.keys import JWKS_PATH, Key
-from depute.trust.policy import Party
+from depute.trust.keys import ALGORITHMS, JWKS_PATH, Key, is_time
+from depute.trust.parties import Party
 from depute.trust.times import times_in
 
+MAX_SIGNATURES = 32
+_MAX_HEADER = 16384
 _COMPACT = re.compile(r"([\w-]+)\.([\w-]+)\.([\w-]*)", re.ASCII)
 
 
@@ -62,6 +63,48 @@ class CompactJws(NamedTuple):
 
     async def signer(self, party: Party, sets: KeySets, since: float) -> Key:
         return await find_signer(party, str(self.header.get("kid", "")), self.is_by, sets, since)
+
+
+class Signature(NamedTuple):
+    """One entry of `signatures`, in a card or a receipt. Its unprotected header is never read."""
+
+    protected: str
+    header: dict[str, Any]
+    value: bytes
+
+    @classmethod
+    def read(cls, entry: Any) -> "Signature":
+        """Raises `ValueError` with the rest of a sentence that begins "Signature 1"."""
+        try:
+            protected = entry["protected"]
+            header = from_segment(protected[:_MAX_HEADER])
+            value = from_base64url(entry["signature"])
+            is_whole = len(protected) <= _MAX_HEADER
+            is_sound = is_whole and all(isinstance(header[name], str) for name in ("alg", "kid"))
+        except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
+            is_sound = False
+        if not is_sound:
+            raise ValueError("is not a JWS with `alg` and `kid` in its protected header")
+        check_header(header)
+        if not all(is_time(header.get(name, 0)) for name in ("exp", "nbf")):
+            raise ValueError("has an `exp` or `nbf` that is no time")
+        return cls(protected, header, value)
+
+    @property
+    def digest(self) -> str:
+        return sha256(f"{self.protected}.{base64url(self.value)}".encode())
+
+    def is_over(self, payload: bytes, key: Key) -> bool:
+        covered = f"{self.protected}.{base64url(payload)}"
+        return key.verifies(self.header["alg"], covered.encode(), self.value)
+
+
+def check_header(header: Mapping[str, Any]) -> None:
+    """What every protected header must meet, or `ValueError` with the rest of a sentence."""
+    if (algorithm := str(header.get("alg"))) not in ALGORITHMS:
+        raise ValueError(f"uses the algorithm {quoted(algorithm)}, which is refused")
+    if "crit" in header or "b64" in header:
+        raise ValueError("needs an extension of JWS (`crit`) that is not supported")
 
 
 async def find_signer(

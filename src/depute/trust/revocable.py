@@ -15,7 +15,7 @@ from depute.trust.identity.certificates import Certificate
 from depute.trust.identity.claims import binding
 from depute.trust.jws import CompactJws
 from depute.trust.keys import Key, read_keys
-from depute.trust.policy import Source, is_url
+from depute.trust.parties import Source, is_url
 
 Revocable = str | Key | Certificate | Authority
 

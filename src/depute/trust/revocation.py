@@ -18,12 +18,13 @@ from depute.net.guard import OutboundError
 from depute.net.outbound import shown
 from depute.protocol.errors import DeputeError, UnavailableError, quoted
 from depute.store.key_value import Item, KeyValueStore
-from depute.trust.cards.signatures import moment
 from depute.trust.encoding import sha256, text_of
 from depute.trust.jwks import KeySets
 from depute.trust.jws import CompactJws, sign_jwt
 from depute.trust.keys import Key
-from depute.trust.policy import Party, Trust
+from depute.trust.parties import Party
+from depute.trust.rules import Policy, rules_of
+from depute.trust.times import moment
 
 log = logging.getLogger("depute")
 
@@ -87,11 +88,11 @@ class Revocations:
     """A policy's view of the lists. What it has seen outlasts the process only with a store."""
 
     def __init__(
-        self, trust: Trust, sets: KeySets, key_values: KeyValueStore | None = None
+        self, trust: Policy, sets: KeySets, key_values: KeyValueStore | None = None
     ) -> None:
         self.key_values = key_values
-        self._trust, self._sets = trust, sets
-        self._own = [RevocationList(*each, is_named=True) for each in trust._revocations]
+        self._rules, self._sets = rules_of(trust), sets
+        self._own = [RevocationList(*each, is_named=True) for each in self._rules.revocation_lists]
         self._copies: dict[RevocationList, _CachedList] = {}
 
     async def check(self, ids: Mapping[str, str], lists: Iterable[RevocationList] = ()) -> None:
@@ -117,7 +118,7 @@ class Revocations:
 
         Without `doubts`, a list that could not be had is no reason.
         """
-        for each in filter(self._trust._revokes, ids):
+        for each in filter(self._rules.revokes, ids):
             return f"{ids[each]} is revoked by the policy."
         doubt = ""
         for source in (*self._own, *lists):
@@ -125,7 +126,7 @@ class Revocations:
             for each, name in ids.items():
                 if (folded := each.casefold()) in copy.ids or folded in _seen.get(source, ()):
                     return f"{name} is revoked by the list {source}."
-            if doubts and copy.failure and self._trust.if_unreachable == "refuse":
+            if doubts and copy.failure and self._rules.if_unreachable == "refuse":
                 doubt = f"Revocations cannot be checked: the list {source} {copy.failure}."
         return doubt
 
@@ -168,7 +169,7 @@ class Revocations:
         except ValueError as error:
             return str(error)
         if body != copy.body:
-            if self._trust._revokes(key.kid, key.thumbprint):
+            if self._rules.revokes(key.kid, key.thumbprint):
                 return "is signed by a revoked key"
             _remember(source, copy, statement.claims["revoked"])
             copy.body, copy.expires = body, statement.claims.get("exp", math.inf)

@@ -1,11 +1,12 @@
 """Whether a token or a key is in force. Each `ValueError` has the rest of a sentence."""
 
 import math
-from collections.abc import Mapping
+import time
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from typing import Any
 
-from depute.trust.cards.signatures import moment
+from depute.protocol.errors import SetupError, quoted
 from depute.trust.keys import Key, is_time
 
 SKEW_SECONDS = 60
@@ -34,3 +35,16 @@ def key_in_force(key: Key, now: float) -> float:
     if (ends := math.inf if key.expires is None else key.expires) <= now:
         raise ValueError(f"is by a key that expired at {moment(ends)}")
     return ends
+
+
+def check_unexpired(keys: Iterable[Key]) -> None:
+    for key in keys:
+        if key.expires is not None and key.expires <= time.time():
+            raise SetupError(
+                f"The signing key {quoted(key.kid)} expired at {moment(key.expires)}; "
+                "`depute keys new FILE` makes another."
+            )
+
+
+def moment(seconds: float) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))

@@ -258,6 +258,11 @@ def constraints_in(content: dict[str, Any], kind: str) -> list[Any]:
     return found
 
 
+def enforce(constraint: Any, subject: Checkout | Attempt) -> None:
+    """Raise `MandateError` unless a checkout or a payment meets one of `constraints_in`."""
+    constraint._check(subject)
+
+
 def on_wire(constraint: Constraint) -> dict[str, Any]:
     fields = written(constraint)
     if isinstance(constraint, Budget):

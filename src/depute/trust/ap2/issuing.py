@@ -14,10 +14,10 @@ from depute.trust.ap2.model import Checkout, Instrument, Mandates, Payment, Pisp
 from depute.trust.ap2.offers import checkout_in
 from depute.trust.ap2.sd_jwt import SdJwt, conceal
 from depute.trust.ap2.verification import check_checkout, check_payment, order_in
-from depute.trust.cards.signatures import check_unexpired
 from depute.trust.keys import read_keys
-from depute.trust.policy import Source
+from depute.trust.parties import Source
 from depute.trust.requests.signer import Signer
+from depute.trust.times import check_unexpired
 
 _ROOT = "dc+sd-jwt"
 _USUAL_SECONDS = 3600

@@ -17,6 +17,7 @@ from depute.trust.jws import CompactJws, sign_jwt
 from depute.trust.keys import Key
 from depute.trust.policy import Trust
 from depute.trust.revocation import Revocations, RevokedError
+from depute.trust.rules import rules_of
 from depute.trust.times import in_force, key_in_force
 
 HASHES = {"sha-256": hashlib.sha256, "sha-384": hashlib.sha384, "sha-512": hashlib.sha512}
@@ -81,10 +82,10 @@ async def verify_signer(
     """
     if not isinstance(trust, Trust):
         raise SetupError(f"Who may sign a {what} is said by a depute.trust.Trust.")
-    if trust._needs_card:
+    if rules_of(trust).needs_card:
         raise SetupError(f"This Trust makes demands that only a card can meet, and not a {what}.")
     try:
-        key = await jwt.signer(trust._signers, _published, time.monotonic())
+        key = await jwt.signer(rules_of(trust).signers, _published, time.monotonic())
     except ValueError as error:
         raise unsound(f"The {what} {error}.") from None
     check_key(key, now, what)

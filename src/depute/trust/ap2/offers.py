@@ -9,9 +9,9 @@ from depute.store.key_value import KeyValueStore
 from depute.trust.ap2.errors import forbidden
 from depute.trust.ap2.jwts import check_times, read_jwt, sign, verify_signer
 from depute.trust.ap2.model import Checkout, read, written
-from depute.trust.cards.signatures import moment
 from depute.trust.policy import Trust
 from depute.trust.requests.signer import Signer
+from depute.trust.times import moment
 
 
 def sign_offer(checkout: Checkout, signer: Signer) -> str:

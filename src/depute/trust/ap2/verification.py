@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from depute.protocol.errors import quoted
 from depute.store.key_value import KeyValueStore
 from depute.trust.ap2.chains import MandateChain
-from depute.trust.ap2.constraints import Attempt, Recurrence, Spent, constraints_in, span
+from depute.trust.ap2.constraints import Attempt, Recurrence, Spent, constraints_in, enforce, span
 from depute.trust.ap2.errors import forbidden, unsound
 from depute.trust.ap2.jwts import HASHES, digest, encoded
 from depute.trust.ap2.model import Bill, Checkout, Order, Payment, Pisp, is_same, read
@@ -106,7 +106,7 @@ def check_chargeable(payment: Payment, audience: str, pisp: Pisp | None, now: fl
 def check_checkout(chain: MandateChain, checkout: Checkout) -> None:
     for link in chain.opened:
         for constraint in constraints_in(link.content, "checkout"):
-            constraint._check(checkout)
+            enforce(constraint, checkout)
 
 
 def check_payment(
@@ -126,4 +126,4 @@ def check_payment(
             if tally.count and not any(isinstance(each, Recurrence) for each in constraints):
                 raise forbidden("The open mandate has paid already, and allows no recurrence.")
             for constraint in constraints:
-                constraint._check(Attempt(payment, bill.open_checkouts, tally, now))
+                enforce(constraint, Attempt(payment, bill.open_checkouts, tally, now))

@@ -9,11 +9,11 @@ from msgspec import Meta, Struct
 
 from depute.protocol.authority import SEPARATOR, Authority, Link
 from depute.protocol.errors import quoted
-from depute.trust.cards.signatures import moment
 from depute.trust.encoding import sha256
 from depute.trust.jwks import key_address
 from depute.trust.jws import CompactJws, sign_jwt
 from depute.trust.keys import Key, keys_in
+from depute.trust.times import moment
 
 TYPE = "a2a-authority+jwt"
 MAX_LINKS = 8

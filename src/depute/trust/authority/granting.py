@@ -11,11 +11,11 @@ from depute.protocol.authority import SEPARATOR, Authority, Limits
 from depute.protocol.durations import seconds
 from depute.protocol.errors import SetupError, quoted
 from depute.trust.authority import chain
-from depute.trust.cards.signatures import check_unexpired
 from depute.trust.jwks import key_address
 from depute.trust.keys import Key, read_keys
-from depute.trust.policy import Source
+from depute.trust.parties import Source
 from depute.trust.requests.signer import Signer
+from depute.trust.times import check_unexpired
 
 THUMBPRINT = re.compile(r"[\w-]{43}", re.ASCII)
 _FIRST_LIFETIME = 24 * 3600

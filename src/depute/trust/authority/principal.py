@@ -1,12 +1,15 @@
 """`Principal`: someone whose first link a policy believes, and how far."""
 
 from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from yarl import URL
 
 from depute.protocol.errors import SetupError
 from depute.trust.authority.granting import words
-from depute.trust.keys import read_keys
-from depute.trust.policy import Party, Place, Source, is_url, read_place
-from depute.trust.revocation import RevocationList
+from depute.trust.keys import Key, read_keys
+from depute.trust.parties import Place, Source, is_url, read_place
 
 
 class Principal:
@@ -32,23 +35,36 @@ class Principal:
         self.name = name
         self.scopes = frozenset(words(scopes))
         self.tenants = (tenants,) if isinstance(tenants, str) else tuple(tenants)
-        self._keys = {key.thumbprint: key for key in read_keys(keys)}
-        signers = Party(tuple(self._keys.values()), ())
-        self._lists = (
-            [RevocationList(read_place(revocations), signers, True)] if revocations else []
-        )
+        self._keys = tuple({key.thumbprint: key for key in read_keys(keys)}.values())
+        self._revocations = read_place(revocations) if revocations else None
 
     def __repr__(self) -> str:
         return f"Principal({self.name!r}, scopes={sorted(self.scopes)})"
 
 
-def distinct(principals: object) -> tuple[Principal, ...]:
+class TrustedPrincipal(NamedTuple):
+    """A `Principal` as a policy's rules hold it."""
+
+    name: str
+    scopes: frozenset[str]
+    tenants: tuple[str, ...]
+    keys: tuple[Key, ...]
+    revocations: URL | Path | None
+
+    def key(self, thumbprint: str) -> Key:
+        return next(each for each in self.keys if each.thumbprint == thumbprint)
+
+
+def trusted(principals: object) -> tuple[TrustedPrincipal, ...]:
     """A policy's principals, of which a key must name only one."""
     by_key: dict[str, Principal] = {}
     for each in principals if isinstance(principals, Iterable) else [principals]:
         if not isinstance(each, Principal):
             raise SetupError('`principals` takes a list of Principal("acme", KEYS, scopes=[...]).')
-        for thumbprint in each._keys:
-            if (other := by_key.setdefault(thumbprint, each)) is not each:
+        for key in each._keys:
+            if (other := by_key.setdefault(key.thumbprint, each)) is not each:
                 raise SetupError(f"{other.name!r} and {each.name!r} have the same key.")
-    return tuple(dict.fromkeys(by_key.values()))
+    return tuple(
+        TrustedPrincipal(each.name, each.scopes, each.tenants, each._keys, each._revocations)
+        for each in dict.fromkeys(by_key.values())
+    )

@@ -12,11 +12,12 @@ from depute.settings import Settings
 from depute.store.key_value import KeyValueStore
 from depute.trust.authority import chain
 from depute.trust.authority.granting import agent_url
-from depute.trust.authority.principal import Principal
+from depute.trust.authority.principal import TrustedPrincipal
 from depute.trust.jwks import KeySets, key_address
 from depute.trust.keys import signing_keys
-from depute.trust.policy import Party, Trust
+from depute.trust.parties import Party
 from depute.trust.revocation import RevocationList, Revocations
+from depute.trust.rules import Policy, rules_of
 from depute.trust.times import key_in_force
 
 # A chain comes again with every request. Only its signatures are remembered, never a verdict.
@@ -29,8 +30,10 @@ class ChainVerifier:
     Raises `UnavailableError` while a revocation list cannot be had, unless the policy allows that.
     """
 
-    def __init__(self, trust: Trust, settings: Settings, key_values: KeyValueStore) -> None:
-        self._principals = {key: each for each in trust._principals for key in each._keys}
+    def __init__(self, trust: Policy, settings: Settings, key_values: KeyValueStore) -> None:
+        self._principals = {
+            key.thumbprint: each for each in rules_of(trust).principals for key in each.keys
+        }
         self._revocations = Revocations(trust, KeySets(settings.allow_outbound), key_values)
         self._own_keys = {key.thumbprint for key in signing_keys(settings.signing_key)}
         self._own_names = {*self._own_keys, agent_url(settings.url or "")}
@@ -39,7 +42,7 @@ class ChainVerifier:
         principal = self._principals.get(authority.links[0].grantor)
         return principal is not None and principal.name == authority.principal
 
-    async def admit(self, token: str, sender: str) -> tuple[Authority, Principal]:
+    async def admit(self, token: str, sender: str) -> tuple[Authority, TrustedPrincipal]:
         """The chain of a request that the key with the thumbprint `sender` has signed."""
         try:
             authority = _read(token).authority
@@ -49,7 +52,7 @@ class ChainVerifier:
         principal = await self.review(authority, time.time())
         return replace(authority, principal=principal.name), principal
 
-    async def review(self, authority: Authority, now: float) -> Principal:
+    async def review(self, authority: Authority, now: float) -> TrustedPrincipal:
         """What may change after a chain was admitted: the policy, the time and the lists."""
         try:
             principal = self._principal_of(authority, now)
@@ -80,24 +83,25 @@ class ChainVerifier:
                 f"this agent is not in its audience, {chain.listed(last.audience)}"
             )
 
-    def _principal_of(self, authority: Authority, now: float) -> Principal:
+    def _principal_of(self, authority: Authority, now: float) -> TrustedPrincipal:
         root = authority.links[0].grantor
         if (principal := self._principals.get(root)) is None:
             raise chain.InvalidChainError(
                 f"link 1 is by the key {root}, which is no trusted principal's"
             )
         try:
-            key_in_force(principal._keys[root], now)
+            key_in_force(principal.key(root), now)
         except ValueError as error:
             raise chain.InvalidChainError(f"link 1 {error}") from None
         return principal
 
 
 def _revocation_checks(
-    read: chain.SignedChain, principal: Principal
+    read: chain.SignedChain, principal: TrustedPrincipal
 ) -> Iterator[tuple[dict[str, str], list[RevocationList]]]:
     """For each link, its ids and the lists that may revoke them: its own and those above."""
-    lists, root = principal._lists, principal._keys[read.keys[0].thumbprint]
+    root, own = principal.key(read.keys[0].thumbprint), principal.revocations
+    lists = [RevocationList(own, Party(principal.keys, ()), is_named=True)] if own else []
     yield dict.fromkeys((root.thumbprint, root.kid), "the principal's key"), lists
     for number, (link, key) in enumerate(zip(read.authority.links, read.keys, strict=True), 1):
         if place := key_address(link.revocations):

@@ -14,20 +14,16 @@ from depute.protocol.card import AgentCard, AgentCardSignature
 from depute.protocol.card_reader import read_card
 from depute.protocol.errors import UntrustedCardError, quoted
 from depute.trust.cards.canonical import Form, forms, plain
-from depute.trust.cards.signatures import (
-    COUNTERSIGNS,
-    MAX_SIGNATURES,
-    PARTIAL,
-    Signature,
-    entries_of,
-)
+from depute.trust.cards.signatures import COUNTERSIGNS, PARTIAL, entries_of
 from depute.trust.identity.assessment import identify
 from depute.trust.identity.certificates import Certified, certified, claimed_ids, list_of
 from depute.trust.identity.claims import Identity, stated_in
 from depute.trust.jwks import KeySets, key_address
+from depute.trust.jws import MAX_SIGNATURES, Signature
 from depute.trust.keys import JWKS_PATH, Key, keys_in
-from depute.trust.policy import Party, Trust
+from depute.trust.parties import Party
 from depute.trust.revocation import RevocationList, Revocations, RevokedError
+from depute.trust.rules import Policy, rules_of
 from depute.trust.times import in_force, key_in_force
 
 # How many addresses of its own choosing one card can have fetched.
@@ -76,7 +72,7 @@ class _Rejected(Exception):
 
 
 async def verify(
-    trust: Trust,
+    trust: Policy,
     card: bytes | AgentCard | Mapping[str, Any],
     sets: KeySets,
     revocations: Revocations | None = None,
@@ -97,7 +93,7 @@ async def verify(
 
 
 async def examine(
-    trust: Trust,
+    trust: Policy,
     card: bytes | AgentCard | Mapping[str, Any],
     sets: KeySets,
     revocations: Revocations | None = None,
@@ -112,24 +108,26 @@ async def examine(
         raise UntrustedCardError("The card is not signed.")
     if len(entries) > MAX_SIGNATURES:
         raise UntrustedCardError(f"The card has more than {MAX_SIGNATURES} signatures.")
+    rules = rules_of(trust)
     check = _CardCheck(trust, sets, entries, forms(document))
     revocations = revocations or Revocations(trust, sets)
     await check.read_certificate(read_card(document)[0])
     refusal = None
-    async for proof in check.proofs(trust._signers, None):
+    async for proof in check.proofs(rules.signers, None):
         try:
             return await check.concluded(proof, revocations, is_thorough, names_demands)
         except UntrustedCardError as error:
             refusal = refusal or error
-    reasons = "; ".join([check.reasons(None), *(check.notes if trust._certifiers else ())])
+    reasons = "; ".join([check.reasons(None), *(check.notes if rules.certifiers else ())])
     raise refusal or UntrustedCardError(f"The card is not trusted: {reasons}.")
 
 
 class _CardCheck:
     """One card's signatures, and why each was rejected."""
 
-    def __init__(self, trust: Trust, sets: KeySets, entries: list[Any], forms: list[Form]) -> None:
-        self._trust, self._sets, self._forms = trust, sets, forms
+    def __init__(self, trust: Policy, sets: KeySets, entries: list[Any], forms: list[Form]) -> None:
+        self._trust, self._rules = trust, rules_of(trust)
+        self._sets, self._forms = sets, forms
         self._began = time.monotonic()
         self._named: set[URL] = set()
         self._failed: dict[URL, str] = {}
@@ -176,7 +174,7 @@ class _CardCheck:
         if refusal := revocations.refusal(ids, lists, doubts=False):
             raise UntrustedCardError(refusal)
         identity = await identify(
-            self._trust,
+            self._rules,
             card,
             proof.key,
             vouched,
@@ -204,7 +202,7 @@ class _CardCheck:
 
     async def endorsements(self, proof: Proof) -> list[Proof]:
         found = []
-        for number, party in enumerate(self._trust._countersigners, 1):
+        for number, party in enumerate(self._rules.countersigners, 1):
             endorsing = [each async for each in self.proofs(party, proof)]
             if not endorsing:
                 raise UntrustedCardError(
@@ -223,7 +221,7 @@ class _CardCheck:
             else:
                 is_meant = not signature.header.keys() & {COUNTERSIGNS, PARTIAL}
             if is_meant:
-                allows_any = self._trust.allow_card_keys and not endorsed
+                allows_any = self._rules.allow_card_keys and not endorsed
                 try:
                     yield await self._proof(signature, party, allows_any)
                 except _Rejected as why:
@@ -235,7 +233,7 @@ class _CardCheck:
         async for key, source in self._candidates(signature, party, allows_any, notes):
             is_known |= signature.header["kid"] in (key.kid, key.thumbprint)
             for form in self._forms:
-                if signature.is_over(form, key):
+                if signature.is_over(form.payload, key):
                     expires = self._expiry(signature, key)
                     if form.card() is None:
                         raise _Rejected("covers none of the card's addresses")
@@ -246,7 +244,7 @@ class _CardCheck:
 
     def _expiry(self, signature: Signature, key: Key) -> float:
         """When a genuine signature stops counting, unless it does not count now."""
-        if self._trust._revokes(key.kid, key.thumbprint, signature.header["kid"]):
+        if self._rules.revokes(key.kid, key.thumbprint, signature.header["kid"]):
             raise _Rejected("is by a revoked key")
         now = time.time()
         stated = {name: each for name, each in signature.header.items() if name != "iat"}
@@ -254,7 +252,7 @@ class _CardCheck:
             ends = min(key_in_force(key, now), in_force(stated, now))
         except ValueError as error:
             raise _Rejected(str(error)) from None
-        if self._trust.require_expiry and ends == math.inf:
+        if self._rules.require_expiry and ends == math.inf:
             raise _Rejected("never expires, which the policy forbids")
         return ends
 
@@ -266,7 +264,7 @@ class _CardCheck:
         # Whatever their ids, since a PEM file has none.
         for key in party.keys:
             yield key, "pinned"
-        if self._certified and party is self._trust._signers:
+        if self._certified and party is self._rules.signers:
             yield self._certified.certificate.key, "certified"
         jku = key_address(header.get("jku"))
         allowed = list(dict.fromkeys(_set_of(issuer, jku) for issuer in party.issuers))

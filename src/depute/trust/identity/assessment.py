@@ -11,10 +11,19 @@ from depute.net.guard import OutboundError
 from depute.protocol.card import AgentCard
 from depute.protocol.errors import UntrustedCardError, quoted
 from depute.trust.identity.certificates import Certified
-from depute.trust.identity.claims import FACTS, Claim, Evidence, Identity, Verifier, stated_in
+from depute.trust.identity.claims import (
+    FACTS,
+    LEVELS,
+    Claim,
+    Evidence,
+    Identity,
+    Verifier,
+    key_sets_of,
+    stated_in,
+)
 from depute.trust.jwks import KeySets, key_address
 from depute.trust.keys import JWKS_PATH, Key
-from depute.trust.policy import LEVELS, Trust
+from depute.trust.rules import Rules
 
 log = logging.getLogger("depute")
 
@@ -22,7 +31,7 @@ _VERIFIER_TIMEOUT_SECONDS = 30
 
 
 async def identify(
-    trust: Trust,
+    rules: Rules,
     card: AgentCard,
     key: Key,
     certified: Certified | None,
@@ -41,10 +50,10 @@ async def identify(
         Evidence(notes=notes),
         *([_certificate_evidence(claim, certified)] if certified else []),
     ]
-    found += [await _verifier_evidence(verifier, claim) for verifier in trust.verifiers]
-    is_wanted = is_thorough or claim.stated or trust.min_level != LEVELS[0]
+    found += [await _verifier_evidence(verifier, claim) for verifier in rules.verifiers]
+    is_wanted = is_thorough or claim.stated or rules.min_level != LEVELS[0]
     if is_wanted and not any(each.domain for each in found):
-        found.append(await _domain_evidence(trust, claim, key))
+        found.append(await _domain_evidence(rules, claim, key))
     facts: dict[str, Any] = {
         name: next(filter(None, (getattr(each, name) for each in found)), None) for name in FACTS
     }
@@ -54,19 +63,19 @@ async def identify(
         notes=tuple(dict.fromkeys(note for each in found for note in each.notes)),
         **facts,
     )
-    _check_demands(trust, identity, names_demands)
+    _check_demands(rules, identity, names_demands)
     return identity
 
 
-def _check_demands(trust: Trust, identity: Identity, names_demands: bool) -> None:
-    if identity.grade < trust.min_grade:
-        lack = f"has grade {identity.grade}, and the policy demands {trust.min_grade}"
-    elif LEVELS.index(identity.level) < LEVELS.index(trust.min_level):
-        lack = f"is {identity.level}, and the policy demands {trust.min_level}"
-    elif trust._organizations and identity.organization not in trust._organizations:
-        lack = _mismatch("organization", identity.organization, trust._organizations, names_demands)
-    elif trust._agent_ids and identity.agent_id not in trust._agent_ids:
-        lack = _mismatch("agent id", identity.agent_id, trust._agent_ids, names_demands)
+def _check_demands(rules: Rules, identity: Identity, names_demands: bool) -> None:
+    if identity.grade < rules.min_grade:
+        lack = f"has grade {identity.grade}, and the policy demands {rules.min_grade}"
+    elif LEVELS.index(identity.level) < LEVELS.index(rules.min_level):
+        lack = f"is {identity.level}, and the policy demands {rules.min_level}"
+    elif rules.organizations and identity.organization not in rules.organizations:
+        lack = _mismatch("organization", identity.organization, rules.organizations, names_demands)
+    elif rules.agent_ids and identity.agent_id not in rules.agent_ids:
+        lack = _mismatch("agent id", identity.agent_id, rules.agent_ids, names_demands)
     else:
         return
     why = f": {'; '.join(identity.notes)}" if identity.notes else ""
@@ -114,16 +123,17 @@ async def _verifier_evidence(verifier: Verifier, claim: Claim) -> Evidence:
     return evidence or Evidence()
 
 
-async def _domain_evidence(trust: Trust, claim: Claim, key: Key) -> Evidence:
+async def _domain_evidence(rules: Rules, claim: Claim, key: Key) -> Evidence:
     """Only the root of an origin speaks for its host: a path may be anyone's."""
     hosts = _hosts(claim.card)
     home = next(filter(None, (key_address(e.url) for e in claim.card.supported_interfaces)), None)
     if home is None or len(hosts) > 1:
         return Evidence(notes=("the card's addresses are not https on one host",))
-    is_allowed = any(home.origin() == each.origin() for each in trust._signers.issuers)
+    is_allowed = any(home.origin() == each.origin() for each in rules.signers.issuers)
     url = home.with_path(JWKS_PATH)
+    sets, began = key_sets_of(claim)
     try:
-        keys = await claim._sets.named(url, key.kid, is_allowed=is_allowed, since=claim._began)
+        keys = await sets.named(url, key.kid, is_allowed=is_allowed, since=began)
     except OutboundError as error:
         return Evidence(notes=(str(error),))
     if any(each.thumbprint == key.thumbprint for each in keys):

@@ -12,8 +12,8 @@ from yarl import URL
 from depute.trust.jwks import KeySets, key_address
 from depute.trust.jws import CompactJws, sign_jwt
 from depute.trust.keys import Key, keys_in
-from depute.trust.policy import Trust
 from depute.trust.revocation import RevocationList
+from depute.trust.rules import Policy, rules_of
 from depute.trust.times import in_force, key_in_force
 
 KIND = "depute-identity+jwt"
@@ -100,11 +100,11 @@ def check_time(claims: Mapping[str, Any]) -> None:
     in_force(claims, time.time())
 
 
-async def certified(trust: Trust, text: object, sets: KeySets) -> Certified:
+async def certified(trust: Policy, text: object, sets: KeySets) -> Certified:
     """Raises `ValueError` with the rest of a sentence. Revocation is not looked at here."""
     certificate, began = Certificate.read(text), time.monotonic()
     claimed, failure = key_address(certificate.claims["iss"]), "is by no certifier of the policy"
-    for number, party in enumerate(trust._certifiers):
+    for number, party in enumerate(rules_of(trust).certifiers):
         # One that is known by its address speaks only in that name.
         if party.issuers and not (claimed and claimed.origin() == party.issuers[0].origin()):
             continue
@@ -119,10 +119,10 @@ async def certified(trust: Trust, text: object, sets: KeySets) -> Certified:
     raise ValueError(failure)
 
 
-def list_of(trust: Trust, certifier: int, address: str) -> RevocationList:
+def list_of(trust: Policy, certifier: int, address: str) -> RevocationList:
     """The list that a certificate names. It passes the guard, unless the policy names it too."""
-    url, party = key_address(address), trust._certifiers[certifier]
+    url, party = key_address(address), rules_of(trust).certifiers[certifier]
     assert isinstance(url, URL)
-    is_named = any(url == place for place, _ in trust._revocations)
+    is_named = any(url == place for place, _ in rules_of(trust).revocation_lists)
     is_at_home = any(url.origin() == each.origin() for each in party.issuers)
     return RevocationList(url, party, is_named or is_at_home)

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 from depute.protocol.card import AgentCard
 from depute.protocol.extensions import IDENTITY
-from depute.trust.policy import LEVELS
 
 if TYPE_CHECKING:
     from depute.trust.jwks import KeySets
 
+LEVELS = ("self-asserted", "domain-verified", "organization-verified")
 FACTS = ("agent_id", "issuer", "organization", "domain", "runtime", "person")
 
 
@@ -81,6 +81,11 @@ class Claim:
 
 
 Verifier = Callable[[Claim], Awaitable[Evidence | None]]
+
+
+def key_sets_of(claim: Claim) -> "tuple[KeySets, float]":
+    """For depute's own verifiers: where to look keys up, and when this check began."""
+    return claim._sets, claim._began
 
 
 def stated_in(card: AgentCard) -> dict[str, Any]:

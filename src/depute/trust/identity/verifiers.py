@@ -10,10 +10,10 @@ from typing import Any
 from depute.net.guard import OutboundError
 from depute.protocol.errors import SetupError, quoted
 from depute.trust.identity.certificates import check_time
-from depute.trust.identity.claims import Claim, Evidence, binding
+from depute.trust.identity.claims import Claim, Evidence, binding, key_sets_of
 from depute.trust.jwks import FRESH_SECONDS, KeySets, key_address
 from depute.trust.jws import CompactJws
-from depute.trust.policy import Party, Source, party_of
+from depute.trust.parties import Party, Source, party_of
 from depute.trust.times import key_in_force
 
 # Where the issuers that policies name keep their keys, and until when that is believed.
@@ -60,11 +60,12 @@ class Workload(_Provider):
     async def __call__(self, claim: Claim) -> Evidence:
         if "workloadToken" not in claim.stated:
             return Evidence(notes=("the card has no workload token",))
+        sets, began = key_sets_of(claim)
         try:
             token = workload_token(claim.stated["workloadToken"], claim.key)
             subject = self._subject(token.claims)
-            keys = self._keys or await _discovered(self.issuer, claim._sets)
-            ends = key_in_force(await token.signer(keys, claim._sets, claim._began), time.time())
+            keys = self._keys or await _discovered(self.issuer, sets)
+            ends = key_in_force(await token.signer(keys, sets, began), time.time())
         except ValueError as error:
             return Evidence(notes=(f"the workload token {error}",))
         return Evidence(runtime=subject, expires=min(token.claims["exp"], ends))

@@ -10,7 +10,6 @@ from depute.protocol.errors import A2AError, quoted
 from depute.protocol.extensions import RECEIPTS
 from depute.protocol.model import Message, Role, Task, TaskStatusUpdateEvent
 from depute.protocol.webhook_bodies import read_webhook
-from depute.trust.policy import Trust
 from depute.trust.receipts.digests import envelope_digest, parts_digest
 from depute.trust.receipts.format import ChainSummary, Opening, ReceiptClaims, SignedReceipt
 from depute.trust.receipts.verification import (
@@ -22,6 +21,7 @@ from depute.trust.receipts.verification import (
     opening_in,
     params_of,
 )
+from depute.trust.rules import Policy
 
 _MEMBERS = {"payload", "signatures", "opening"}
 
@@ -32,7 +32,7 @@ class BrokenChainError(UntrustedReceiptError):
 
 
 async def audit(
-    trust: Trust, documents: Iterable[Any], card: AgentCard | None, held: Iterable[Any]
+    trust: Policy, documents: Iterable[Any], card: AgentCard | None, held: Iterable[Any]
 ) -> ChainSummary:
     """The figures of a sound chain. `card` has been verified.
 

@@ -9,8 +9,8 @@ from msgspec import Meta, Struct
 
 from depute.protocol.errors import SetupError
 from depute.protocol.states import TaskState
-from depute.trust.cards.signatures import MAX_SIGNATURES, Signature
 from depute.trust.encoding import base64url, from_base64url, segment, sha256
+from depute.trust.jws import MAX_SIGNATURES, Signature
 from depute.trust.keys import Key, signing_keys
 from depute.trust.receipts.digests import salted
 
@@ -121,10 +121,6 @@ class SignedReceipt(NamedTuple):
             return msgspec.json.decode(self.payload, type=ReceiptClaims)
         except (ValueError, msgspec.DecodeError, RecursionError):
             raise ValueError("has a payload that is not a receipt's") from None
-
-    def is_by(self, signature: Signature, key: Key) -> bool:
-        covered = f"{signature.protected}.{base64url(self.payload)}"
-        return key.verifies(_ALGORITHM, covered.encode(), signature.value)
 
 
 class ReceiptSigner:

@@ -24,15 +24,17 @@ from depute.protocol.model import (
 from depute.protocol.snapshot import Snapshot
 from depute.protocol.states import TaskState
 from depute.protocol.values import to_parts
-from depute.trust.cards.signatures import moment
+from depute.trust.cards.verification import verify
 from depute.trust.encoding import sha256
 from depute.trust.jwks import KeySets
 from depute.trust.jws import find_signer
 from depute.trust.keys import Key, keys_in
-from depute.trust.policy import Party, Trust
+from depute.trust.parties import Party
 from depute.trust.receipts.digests import envelope_digest, parts_digest, result_digest
 from depute.trust.receipts.format import Opening, ReceiptClaims, SignedReceipt
 from depute.trust.revocation import Revocations
+from depute.trust.rules import Policy, rules_of
+from depute.trust.times import moment
 
 Card = bytes | AgentCard | Mapping[str, Any]
 
@@ -64,11 +66,12 @@ class Receipt:
 class ReceiptVerifier:
     """Whose receipts count: the keys that a verified card declares, or else the policy's own."""
 
-    def __init__(self, trust: Trust, card: AgentCard | None) -> None:
-        if card is None and trust._needs_card:
+    def __init__(self, trust: Policy, card: AgentCard | None) -> None:
+        rules = rules_of(trust)
+        if card is None and rules.needs_card:
             raise SetupError("This Trust makes demands that only a card can meet; give the card.")
-        self._trust, self._sets, self._began = trust, KeySets(), time.monotonic()
-        self._party = trust._signers if card is None else _declared(card)
+        self._sets, self._began = KeySets(), time.monotonic()
+        self._party = rules.signers if card is None else _declared(card)
         self._revocations = Revocations(trust, self._sets)
 
     async def accept(self, signed: SignedReceipt) -> tuple[ReceiptClaims, Key]:
@@ -76,7 +79,10 @@ class ReceiptVerifier:
         reasons = []
         for signature in signed.signatures:
             try:
-                kid, is_by = signature.header["kid"], functools.partial(signed.is_by, signature)
+                kid, is_by = (
+                    signature.header["kid"],
+                    functools.partial(signature.is_over, signed.payload),
+                )
                 key = await find_signer(self._party, kid, is_by, self._sets, self._began)
                 claims = signed.claims()
                 await self._check_key(key, kid, claims)
@@ -102,7 +108,7 @@ def params_of(card: AgentCard) -> dict[str, Any]:
 
 
 async def check(
-    trust: Trust,
+    trust: Policy,
     held: Task | Iterable[Event | StreamResponse],
     sent: Sequence[Any],
     caller: str | None,
@@ -113,7 +119,8 @@ async def check(
     if document is None:
         why = "its agent gave none" if task.state.terminal else f"it has not ended ({task.state})"
         raise UntrustedReceiptError(f"The task has no receipt: {why}.")
-    signers = ReceiptVerifier(trust, None if card is None else await trust.check_card(card))
+    verified = None if card is None else (await verify(trust, card, KeySets())).card
+    signers = ReceiptVerifier(trust, verified)
     try:
         signed = SignedReceipt.read(document)
         claims, key = await signers.accept(signed)

@@ -16,11 +16,12 @@ from depute.trust.cards.verification import Verified, verify
 from depute.trust.identity.claims import Identity
 from depute.trust.jwks import KeySets, key_address
 from depute.trust.keys import Key, read_keys
-from depute.trust.policy import Source, Trust, is_url
+from depute.trust.parties import Source, is_url
 from depute.trust.requests.card_extension import declared_keys
 from depute.trust.requests.message import CARD_HEADER, Request, SignatureError
 from depute.trust.requests.verification import Signatory, Who
 from depute.trust.revocation import Revocations, RevokedError
+from depute.trust.rules import Policy
 
 _FRESH_SECONDS = 60.0
 # How soon a card is fetched again after a failure, or for a key that it did not have.
@@ -72,7 +73,7 @@ class _CachedCard:
 
 class SenderCards:
     def __init__(
-        self, trust: Trust, rules: Iterable[str], key_values: KeyValueStore | None = None
+        self, trust: Policy, rules: Iterable[str], key_values: KeyValueStore | None = None
     ) -> None:
         self._trust = trust
         self._sets = KeySets(rules)

@@ -10,10 +10,9 @@ from yarl import URL
 
 from depute.protocol.errors import SetupError
 from depute.settings import Settings
-from depute.trust.cards.signatures import check_unexpired
 from depute.trust.jwks import key_address
 from depute.trust.keys import Key, read_keys, signing_keys
-from depute.trust.policy import Source
+from depute.trust.parties import Source
 from depute.trust.requests.message import (
     ALGORITHMS,
     CARD_HEADER,
@@ -23,6 +22,7 @@ from depute.trust.requests.message import (
     content_digest,
     signature_base,
 )
+from depute.trust.times import check_unexpired
 
 if TYPE_CHECKING:
     from aiohttp import ClientHandlerType, ClientMiddlewareType, ClientRequest, ClientResponse
@@ -48,8 +48,6 @@ class Signer:
         self.key = private[0]
         check_unexpired([self.key])
         self.card = None if card is None else _card_address(card)
-        # An agent does not say who it is to a delegate whose card does not ask.
-        self._only_when_asked = False
 
     def __repr__(self) -> str:
         return f"Signer({self.key.kid!r}, card={self.card!r})"
@@ -58,65 +56,81 @@ class Signer:
         self, method: str, url: str, headers: Mapping[str, str] | None = None, body: bytes = b""
     ) -> dict[str, str]:
         """The headers to add to one request, whose `url` is written as it will be sent."""
-        return self._sign(method, URL(url, encoded=True), headers or {}, body)
+        return signature_headers(self, method, URL(url, encoded=True), headers or {}, body)
 
-    def _sign(
-        self,
-        method: str,
-        url: URL,
-        headers: Mapping[str, str],
-        body: bytes,
-        *,
-        authority: str = "",
-        tag: str = "",
-    ) -> dict[str, str]:
-        authority = authority or (url.host_port_subcomponent or "").lower()
-        added = {"content-digest": content_digest(body)}
-        if self.card:
-            added[CARD_HEADER] = self.card
-        fields = {name.lower(): value for name, value in headers.items()} | added
-        query = url.raw_query_string
-        names = ["@method", "@authority", "@path", *(["@query"] if query else [])]
-        names += sorted(name for name in fields if name.startswith(_COVERED) and fields[name])
-        components: list[Component] = [(name, {}) for name in names]
-        parameters: dict[str, Any] = {
-            "created": int(time.time()),
-            "nonce": secrets.token_urlsafe(16),
-            # Not its `kid`, which the other side's copy lacks if that is PEM.
-            "keyid": self.key.thumbprint,
-        }
-        if algorithm := _NAMES.get(self.key.algorithms[0]):
-            parameters["alg"] = algorithm
-        if tag:
-            parameters["tag"] = tag
-        path = url.raw_path or "/"
-        request = Request(method.upper(), url.scheme, authority, path, query, fields.__getitem__)
-        try:
-            signature = self.key.sign(signature_base(request, components, parameters))
-        except SignatureError as refusal:
-            raise SetupError(f"The request cannot be signed. {refusal}") from None
-        described: Any = {_LABEL: (components, parameters)}
-        return added | {
-            "signature-input": http_sf.ser(described),
-            "signature": http_sf.ser({_LABEL: (signature, {})}),
-        }
+    # For the client and the webhook sender, until they call the functions below.
+    def _sign(self, *args: Any, **options: Any) -> dict[str, str]:
+        return signature_headers(self, *args, **options)
 
     def _middleware(self, body: bytes) -> "ClientMiddlewareType":
-        """For aiohttp, which repeats some requests by itself: each try needs its own nonce."""
+        return signing_middleware(self, body)
 
-        async def signing(request: "ClientRequest", send: "ClientHandlerType") -> "ClientResponse":
-            request.headers.update(self._sign(request.method, request.url, request.headers, body))
-            return await send(request)
+    _only_when_asked = property(lambda self: isinstance(self, AgentSigner))
 
-        return signing
+
+class AgentSigner(Signer):
+    """An agent's own signer, which a client uses only with a delegate whose card asks for it."""
+
+
+def signature_headers(
+    signer: Signer,
+    method: str,
+    url: URL,
+    headers: Mapping[str, str],
+    body: bytes,
+    *,
+    authority: str = "",
+    tag: str = "",
+) -> dict[str, str]:
+    """As `Signer.sign`. gRPC gives its own `authority`, and a webhook its `tag`."""
+    authority = authority or (url.host_port_subcomponent or "").lower()
+    added = {"content-digest": content_digest(body)}
+    if signer.card:
+        added[CARD_HEADER] = signer.card
+    fields = {name.lower(): value for name, value in headers.items()} | added
+    query = url.raw_query_string
+    names = ["@method", "@authority", "@path", *(["@query"] if query else [])]
+    names += sorted(name for name in fields if name.startswith(_COVERED) and fields[name])
+    components: list[Component] = [(name, {}) for name in names]
+    parameters: dict[str, Any] = {
+        "created": int(time.time()),
+        "nonce": secrets.token_urlsafe(16),
+        # Not its `kid`, which the other side's copy lacks if that is PEM.
+        "keyid": signer.key.thumbprint,
+    }
+    if algorithm := _NAMES.get(signer.key.algorithms[0]):
+        parameters["alg"] = algorithm
+    if tag:
+        parameters["tag"] = tag
+    path = url.raw_path or "/"
+    request = Request(method.upper(), url.scheme, authority, path, query, fields.__getitem__)
+    try:
+        signature = signer.key.sign(signature_base(request, components, parameters))
+    except SignatureError as refusal:
+        raise SetupError(f"The request cannot be signed. {refusal}") from None
+    described: Any = {_LABEL: (components, parameters)}
+    return added | {
+        "signature-input": http_sf.ser(described),
+        "signature": http_sf.ser({_LABEL: (signature, {})}),
+    }
+
+
+def signing_middleware(signer: Signer, body: bytes) -> "ClientMiddlewareType":
+    """For aiohttp, which repeats some requests by itself: each try needs its own nonce."""
+
+    async def signing(request: "ClientRequest", send: "ClientHandlerType") -> "ClientResponse":
+        request.headers.update(
+            signature_headers(signer, request.method, request.url, request.headers, body)
+        )
+        return await send(request)
+
+    return signing
 
 
 def own_signer(settings: Settings) -> Signer:
-    """An agent's own: the first of its signing keys, and its card if strangers may fetch that."""
+    """Signs with the agent's first key, and names its card if others can fetch that."""
     card = settings.url if key_address(settings.url) else None
-    signer = Signer(signing_keys(settings.signing_key)[0], card=card)
-    signer._only_when_asked = True
-    return signer
+    return AgentSigner(signing_keys(settings.signing_key)[0], card=card)
 
 
 def _card_address(text: str) -> str:

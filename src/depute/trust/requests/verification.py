@@ -6,7 +6,6 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from depute.protocol.errors import quoted
-from depute.trust.cards.signatures import moment
 from depute.trust.keys import Key, is_time
 from depute.trust.requests.message import (
     ALGORITHMS,
@@ -19,6 +18,7 @@ from depute.trust.requests.message import (
     dictionary,
     signature_base,
 )
+from depute.trust.times import moment
 
 Who = TypeVar("Who")
 # Takes a name until a time, and says whether it was free.
