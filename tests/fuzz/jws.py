@@ -4,7 +4,7 @@ import hashlib
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from depute.trust.encoding import base64url, from_base64url
+from depute.protocol.base64url import base64url, from_base64url
 from depute.trust.keys import read_keys
 
 

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from depute import SetupError
+from depute.protocol.base64url import base64url
 from depute.trust import Evidence, Person, Trust, UntrustedCardError, Workload, revocation
-from depute.trust.encoding import base64url
 from depute.trust.identity.certificates import Certificate
 from depute.trust.identity.claims import binding
 from depute.trust.jws import CompactJws

@@ -1,11 +1,11 @@
 """ListTasks: pages, and the tokens that lead from one to the next."""
 
-import base64
 import hashlib
 
 import msgspec
 
 from depute.engine.log import ARTIFACT, HISTORY, read_snapshot
+from depute.protocol.base64url import base64url, from_base64url
 from depute.protocol.errors import InvalidParamsError, TaskNotFoundError
 from depute.protocol.model import Task, TaskStatus
 from depute.protocol.protojson import decode, encode
@@ -71,13 +71,13 @@ def _mark(scope: Scope) -> str:
 
 
 def _token_of(place: Cursor, scope: Scope) -> str:
-    return base64.urlsafe_b64encode(encode((_mark(scope), place))).decode().rstrip("=")
+    return base64url(encode((_mark(scope), place)))
 
 
 def _place_of(token: str, scope: Scope) -> Cursor:
     try:
         mark, place = msgspec.json.decode(
-            base64.urlsafe_b64decode(token + "=="), type=tuple[str, Cursor]
+            from_base64url(token, strict=False), type=tuple[str, Cursor]
         )
         if mark == _mark(scope):
             return place

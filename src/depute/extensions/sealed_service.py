@@ -15,6 +15,7 @@ from depute.protocol import errors as e
 from depute.protocol import model as m
 from depute.protocol import protojson
 from depute.protocol import requests as r
+from depute.protocol.base64url import base64url, from_base64url
 from depute.protocol.card import AgentExtension
 from depute.protocol.extensions import SEALED
 from depute.protocol.ids import new_id
@@ -126,7 +127,7 @@ class SealedService:
                 identity(info.caller), sealed[1:]
             )
         # So that a gateway, which sees the credentials, cannot ask for the task.
-        owner = (identity(info.caller) or '["",""]')[:-1] + f',"sealed:{f.to_text(sender)}"]'
+        owner = (identity(info.caller) or '["",""]')[:-1] + f',"sealed:{base64url(sender)}"]'
         info = replace(info, owner=owner)
         return _Opened(plain, info, f.Frames(key), key_message)
 
@@ -175,8 +176,8 @@ def _with_webhook_key(request: m.Model, key: str) -> m.Model:
     if isinstance(request, r.TaskPushNotificationConfig):
         check_push_config(request)
         with contextlib.suppress(ValueError):
-            if len(raw := f.from_text(key)) == KEY_BYTES:
-                return with_key(request, f.to_text(raw))
+            if len(raw := from_base64url(key, strict=False)) == KEY_BYTES:
+                return with_key(request, base64url(raw))
         raise e.InvalidParamsError("webhookKey: A sealed webhook needs a key of 32 bytes")
     options = request.configuration if isinstance(request, r.SendMessageRequest) else None
     if options and (config := options.task_push_notification_config):

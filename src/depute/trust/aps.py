@@ -16,8 +16,8 @@ from yarl import URL
 
 from depute.net.guard import OutboundError
 from depute.net.outbound import shown
+from depute.protocol.base64url import base64url, from_base64url
 from depute.protocol.errors import DeputeError, SetupError, quoted
-from depute.trust.encoding import base64url, from_base64url
 from depute.trust.jwks import KeySets, key_address
 from depute.trust.keys import Key, keys_in, read_keys
 from depute.trust.parties import Source

@@ -1,4 +1,4 @@
-"""The one spelling of bytes, hashes and JSON in everything that is signed."""
+"""The one spelling of hashes and JSON in everything that is signed."""
 
 import hashlib
 import json
@@ -8,17 +8,9 @@ from typing import Any
 
 import msgspec
 import rfc8785
-from joserfc.util import urlsafe_b64decode, urlsafe_b64encode
 
+from depute.protocol.base64url import base64url, from_base64url
 from depute.protocol.errors import quoted
-
-
-def base64url(content: bytes) -> str:
-    return urlsafe_b64encode(content).decode()
-
-
-def from_base64url(text: str) -> bytes:
-    return urlsafe_b64decode(text.encode("ascii"))
 
 
 def sha256(content: bytes) -> str:

@@ -5,8 +5,9 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from depute.net.guard import OutboundError
+from depute.protocol.base64url import base64url, from_base64url
 from depute.protocol.errors import quoted
-from depute.trust.encoding import base64url, from_base64url, from_segment, segment, sha256
+from depute.trust.encoding import from_segment, segment, sha256
 from depute.trust.jwks import KeySets
 from depute.trust.keys import ALGORITHMS, JWKS_PATH, Key, is_time
 from depute.trust.parties import Party

@@ -8,10 +8,10 @@ import contextlib
 import json
 import re
 
+from depute.protocol.base64url import base64url, from_base64url
 from depute.trust import Signer, Trust, ap2
 from depute.trust.ap2.chains import MandateChain
 from depute.trust.ap2.jwts import digest, encoded
-from depute.trust.encoding import base64url, from_base64url
 from tests.fuzz.cases import case
 from tests.fuzz.jws import key_of, segments, signed
 from tests.support.shop import BEANS, CARD, ONE_BAG, SHOP

@@ -11,13 +11,14 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from doubleratchet.recommended.diffie_hellman_ratchet_curve25519 import DiffieHellmanRatchet
 
-from depute.trust.sealed.frames import Frames, from_text
+from depute.protocol.base64url import from_base64url
+from depute.trust.sealed.frames import Frames
 from depute.trust.sealed.ratchet import KeyAgreement
 from depute.trust.sealed.webhooks import webhook_key
 
 PAGE = (Path(__file__).parents[3] / "docs/reference/sealed-format.md").read_text("utf-8")
 VECTORS = {
-    name: from_text(value) for name, value in re.findall(r"^(\w+) +([\w-]{43,})$", PAGE, re.M)
+    name: from_base64url(value) for name, value in re.findall(r"^(\w+) +([\w-]{43,})$", PAGE, re.M)
 }
 URI, SESSION = b"urn:depute:sealed:v1", bytes(range(16))
 REQUEST = b'{"operation":"GetTask"}\n{"id":"t"}'

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from depute.protocol.base64url import base64url, from_base64url
 from depute.protocol.errors import DeputeError, SetupError
 from depute.settings import Settings
 from depute.store import is_memory, sqlite_path
@@ -63,7 +64,7 @@ class Keyring:
             self._save([os.urandom(_KEY_BYTES)], replacing=False)
         nonce = os.urandom(_NONCE_BYTES)
         sealed = nonce + AESGCM(self._keys[0]).encrypt(nonce, plain, purpose.encode())
-        return base64.urlsafe_b64encode(sealed).decode().rstrip("=")
+        return base64url(sealed)
 
     def open(self, sealed: str, purpose: str) -> bytes:
         from cryptography.exceptions import InvalidTag
@@ -71,7 +72,7 @@ class Keyring:
 
         for key in self._current():
             with contextlib.suppress(InvalidTag, ValueError):
-                raw = base64.urlsafe_b64decode(sealed + "==")
+                raw = from_base64url(sealed, strict=False)
                 return AESGCM(key).decrypt(raw[:_NONCE_BYTES], raw[_NONCE_BYTES:], purpose.encode())
         if self.is_missing:
             raise WrongKeyError(NO_KEY)

@@ -8,10 +8,11 @@ from typing import Any
 
 import msgspec
 
+from depute.protocol.base64url import base64url
 from depute.protocol.errors import SetupError
 from depute.store.key_value import KeyValueStore
 from depute.trust.ap2.errors import unsound
-from depute.trust.encoding import base64url, from_segment
+from depute.trust.encoding import from_segment
 from depute.trust.jwks import KeySets
 from depute.trust.jws import CompactJws, sign_jwt
 from depute.trust.keys import Key

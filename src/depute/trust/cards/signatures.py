@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from depute.protocol.base64url import base64url
 from depute.protocol.errors import SetupError
 from depute.trust.cards.canonical import Form, forms_to_sign
-from depute.trust.encoding import base64url, segment
+from depute.trust.encoding import segment
 from depute.trust.jws import MAX_SIGNATURES as MAX_SIGNATURES
 from depute.trust.jws import Signature as Signature
 from depute.trust.keys import Key

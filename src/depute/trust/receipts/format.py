@@ -7,9 +7,10 @@ import msgspec
 import rfc8785
 from msgspec import Meta, Struct
 
+from depute.protocol.base64url import base64url, from_base64url
 from depute.protocol.errors import SetupError
 from depute.protocol.states import TaskState
-from depute.trust.encoding import base64url, from_base64url, segment, sha256
+from depute.trust.encoding import segment, sha256
 from depute.trust.jws import MAX_SIGNATURES, Signature
 from depute.trust.keys import Key, signing_keys
 from depute.trust.receipts.digests import salted

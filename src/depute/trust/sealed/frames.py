@@ -1,6 +1,5 @@
 """What is inside a sealed request and its reply, and the part that carries them."""
 
-import base64
 from typing import Self
 
 import msgspec
@@ -9,6 +8,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from msgspec import Raw, Struct
 
 from depute.protocol import protojson
+from depute.protocol.base64url import base64url
 from depute.protocol.errors import ERRORS, A2AError, InternalError, UnavailableError
 from depute.protocol.ids import new_id
 from depute.protocol.model import Message, Part, Role
@@ -111,9 +111,5 @@ def sealed_in(parts: list[Part]) -> bytes | None:
     return parts[0].raw if len(parts) == 1 and parts[0].media_type == MEDIA_TYPE else None
 
 
-def to_text(raw: bytes) -> str:
-    return base64.urlsafe_b64encode(raw).decode().rstrip("=")
-
-
-def from_text(text: str) -> bytes:
-    return base64.urlsafe_b64decode(text + "==")
+# For the client, until it imports `base64url`.
+to_text = base64url

@@ -12,9 +12,10 @@ from typing import Any, Self
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
+from depute.protocol.base64url import base64url, from_base64url
 from depute.protocol.errors import needs_extra
 from depute.protocol.extensions import SEALED
-from depute.trust.sealed.frames import BrokenSealError, from_text, to_text
+from depute.trust.sealed.frames import BrokenSealError
 
 with needs_extra("sealed", "Sealing"):
     import doubleratchet as dr
@@ -110,13 +111,13 @@ class Session:
             return await self._ratchet.decrypt_message(_read(message), self.parties)
 
     def saved(self) -> bytes:
-        return to_text(self.parties).encode() + b" " + _json(self._ratchet.model)
+        return base64url(self.parties).encode() + b" " + _json(self._ratchet.model)
 
     @classmethod
     def restored(cls, saved: bytes) -> Self:
         parties, _, state = saved.partition(b" ")
         model = dr.DoubleRatchetModel.model_validate_json(state)
-        return cls(_Ratchet.from_model(model, **_SUITE), from_text(parties.decode()))
+        return cls(_Ratchet.from_model(model, **_SUITE), from_base64url(parties.decode()))
 
 
 class KeyAgreement:
@@ -141,16 +142,18 @@ class KeyAgreement:
         """The parameters of the card's extension."""
         bundle = self._keys.bundle
         return {
-            "identityKey": to_text(bundle.identity_key),
-            "preKey": to_text(bundle.signed_pre_key),
-            "preKeySignature": to_text(bundle.signed_pre_key_sig),
+            "identityKey": base64url(bundle.identity_key),
+            "preKey": base64url(bundle.signed_pre_key),
+            "preKeySignature": base64url(bundle.signed_pre_key_sig),
         }
 
     async def begin(self, published: dict[str, Any]) -> tuple[Session, bytes]:
         """A session with the agent that has published these keys, and the opening to send."""
         with _opening():
             names = ("identityKey", "preKey", "preKeySignature")
-            identity, pre_key, signature = (from_text(str(published.get(n, ""))) for n in names)
+            identity, pre_key, signature = (
+                from_base64url(str(published.get(name, "")), strict=False) for name in names
+            )
             bundle = x3dh.Bundle(identity, pre_key, signature, frozenset())
             secret, parties, header = await self._keys.get_shared_secret_active(
                 bundle, require_pre_key=False

@@ -10,14 +10,15 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from msgspec.structs import replace
 
 from depute.protocol import protojson
+from depute.protocol.base64url import from_base64url
 from depute.protocol.extensions import SEALED
 from depute.protocol.model import Role, StreamResponse, TaskStatus, TaskStatusUpdateEvent
 from depute.protocol.requests import TaskPushNotificationConfig
 from depute.protocol.webhook_bodies import read_webhook
-from depute.trust.sealed.frames import BrokenSealError, from_text, message_for, sealed_in
+from depute.trust.sealed.frames import BrokenSealError, message_for, sealed_in
 
 _NONCE_BYTES = 12
-# The agent keeps the key at the head of the token, so the store seals and rotates the two together.
+# The agent keeps the key at the head of the token, so the store encrypts and rotates the two together.
 _WITH_KEY = re.compile(SEALED + r" ([\w-]{43}):(.*)")
 
 
@@ -42,7 +43,9 @@ def for_posting(
     if not key:
         return config, body
     nonce = os.urandom(_NONCE_BYTES)
-    sealed = nonce + AESGCM(from_text(key)).encrypt(nonce, body, delivery_id.encode())
+    sealed = nonce + AESGCM(from_base64url(key, strict=False)).encrypt(
+        nonce, body, delivery_id.encode()
+    )
     message, event = message_for(sealed, Role.AGENT), read_webhook(body)
     if not (holder := event.status_update or event.task):
         return config, protojson.encode(StreamResponse(message=message))
