@@ -13,9 +13,10 @@ from joserfc.errors import JoseError
 
 from depute.auth.issuer import Issuer, unavailable
 from depute.auth.shared_secrets import invalid_token
+from depute.protocol.errors import UnavailableError
+from depute.trust.jwks import FRESH_SECONDS, CachedKeySet
 
-# How long a key that the issuer has withdrawn may still be believed.
-_FRESH_SECONDS = 300.0
+_FRESH_SECONDS = FRESH_SECONDS
 # The least time between fetches. A token with a new key waits for it, and is not refused.
 _PAUSE_SECONDS = 1.0
 # How long requests wait for a routine fetch before they go on with the keys at hand.
@@ -35,11 +36,10 @@ class IssuerKeys:
     def __init__(self, issuer: Issuer, algorithms: Collection[str]) -> None:
         self._issuer, self._algorithms = issuer, algorithms
         self._registry = _Registry(algorithms=algorithms, strict_check_header=False)
-        # By their whole text, since a `kid` may be missing or be used again.
-        self._keys: dict[bytes, jwk.Key] = {}
+        # Each with its whole text, since a `kid` may be missing or be used again.
+        self._cached: CachedKeySet[tuple[bytes, jwk.Key]] = CachedKeySet()
         self._fetching: asyncio.Task[None] | None = None
-        self._fetched_at = self._due_at = self._wait_until = -math.inf
-        self._is_failing = False
+        self._wait_until = -math.inf
 
     def read(self, token: str) -> tuple[jws.CompactSignature, dict[str, Any]] | None:
         """A JWT and its claims, which are not yet to be believed. `None` if it is not a JWT."""
@@ -55,7 +55,7 @@ class IssuerKeys:
         header = signed.headers()
         if header.get("alg") not in self._algorithms:
             raise invalid_token(f"its algorithm is not one of {', '.join(self._algorithms)}")
-        if self._keys:
+        if self._cached.keys:
             await self._keep_fresh()
         if found := self._signer(signed):
             return found
@@ -63,13 +63,13 @@ class IssuerKeys:
             await asyncio.wait([self._fetch()])
             if found := self._signer(signed):
                 return found
-            if self._is_failing:
+            if self._cached.is_failing:
                 raise unavailable()
         raise invalid_token("it is not signed by a key of its issuer")
 
     async def holds(self, key: bytes) -> bool:
         await self._keep_fresh()
-        return key in self._keys
+        return any(text == key for text, _ in self._cached.keys)
 
     async def close(self) -> None:
         fetching, self._fetching = self._fetching, None
@@ -78,7 +78,7 @@ class IssuerKeys:
 
     def _candidates(self, signed: jws.CompactSignature) -> Iterator[tuple[bytes, jwk.Key]]:
         kid = signed.headers().get("kid")
-        return (each for each in self._keys.items() if kid is None or each[1].kid == kid)
+        return (each for each in self._cached.keys if kid is None or each[1].kid == kid)
 
     def _signer(self, signed: jws.CompactSignature) -> bytes | None:
         for text, key in self._candidates(signed):
@@ -89,32 +89,33 @@ class IssuerKeys:
         return None
 
     async def _keep_fresh(self) -> None:
-        now = time.monotonic()
-        if now >= self._due_at:
+        now, cached = time.monotonic(), self._cached
+        may_retry = not cached.is_failing or now >= cached.tried_at + _RETRY_SECONDS
+        if cached.age >= _FRESH_SECONDS and may_retry:
             fetching = self._fetch()
-            if not self._is_failing and now < self._wait_until:
+            if not cached.is_failing and now < self._wait_until:
                 await asyncio.wait([fetching], timeout=self._wait_until - now)
 
     def _fetch(self) -> asyncio.Task[None]:
         """The one fetch that all requests share. It outlives any of them that hangs up."""
         if self._fetching is None or self._fetching.done():
-            self._fetching = asyncio.create_task(self._replace())
+            self._fetching = asyncio.create_task(self._renew())
             self._wait_until = time.monotonic() + _WAIT_SECONDS
         return self._fetching
 
-    async def _replace(self) -> None:
-        await asyncio.sleep(max(0, self._fetched_at + _PAUSE_SECONDS - time.monotonic()))
-        published = await self._issuer.keys()
-        self._fetched_at, self._is_failing = time.monotonic(), published is None
-        if published is None:
-            self._due_at = max(self._due_at, self._fetched_at + _RETRY_SECONDS)
-            return
-        self._due_at = self._fetched_at + _FRESH_SECONDS
-        self._keys = {
-            msgspec.json.encode(each, order="sorted"): key
+    async def _renew(self) -> None:
+        await asyncio.sleep(max(0, self._cached.tried_at + _PAUSE_SECONDS - time.monotonic()))
+        with contextlib.suppress(UnavailableError):  # The issuer has logged why.
+            await self._cached.renew(self._published())
+
+    async def _published(self) -> list[tuple[bytes, jwk.Key]]:
+        if (published := await self._issuer.keys()) is None:
+            raise unavailable()
+        return [
+            (msgspec.json.encode(each, order="sorted"), key)
             for each in published
             if (key := _usable(each))
-        }
+        ]
 
 
 def _usable(published: dict[str, Any]) -> jwk.Key | None:

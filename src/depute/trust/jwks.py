@@ -1,10 +1,11 @@
-"""Fetches the key sets that issuers publish, through the outbound guard, and keeps them."""
+"""Caches the JWK Sets that issuers publish, and fetches a policy's through the outbound guard."""
 
 import json
+import math
 import ssl
 import time
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Awaitable, Iterable
+from typing import Generic, TypeVar
 
 import aiohttp
 from yarl import URL
@@ -15,6 +16,9 @@ from depute.net.outbound import shown
 from depute.net.replies import body_within
 from depute.trust.keys import Key, keys_in
 
+K = TypeVar("K")
+
+# How long a key that its issuer has withdrawn may still be accepted.
 FRESH_SECONDS = 300.0
 # How old a set may be, and still serve while its issuer cannot be reached.
 _STALE_SECONDS = 3600.0
@@ -23,9 +27,31 @@ _MAX_BYTES = 256 * 1024
 _MAX_SETS = 64
 
 
-class _Fetched(NamedTuple):
-    keys: list[Key]
-    at: float
+class CachedKeySet(Generic[K]):
+    """The last good copy of one JWK Set. It outlasts a fetch that fails.
+
+    Its owner decides when to renew it, and how old a copy may still be used.
+    """
+
+    def __init__(self) -> None:
+        self.keys: list[K] = []
+        # By `time.monotonic`: when the last good fetch ended, and when any last did.
+        self.fetched_at = self.tried_at = -math.inf
+        self.is_failing = False
+
+    @property
+    def age(self) -> float:
+        return time.monotonic() - self.fetched_at
+
+    async def renew(self, fetch: Awaitable[list[K]]) -> None:
+        """Raises whatever `fetch` does."""
+        try:
+            self.keys = await fetch
+        except Exception:
+            self.tried_at, self.is_failing = time.monotonic(), True
+            raise
+        self.fetched_at = self.tried_at = time.monotonic()
+        self.is_failing = False
 
 
 def key_address(text: object) -> URL | None:
@@ -44,25 +70,24 @@ class KeySets:
     def __init__(self, rules: Iterable[str] = ("public",), tls: ssl.SSLContext | bool = True):
         self._rules = tuple(rules)
         self._tls = tls
-        self._known: dict[URL, _Fetched] = {}
+        self._known: dict[URL, CachedKeySet[Key]] = {}
 
     async def named(self, url: URL, kid: str, *, is_allowed: bool, since: float) -> list[Key]:
         """The keys of an id. An unknown id renews a set that was fetched before `since`."""
-        known = self._known.get(url)
-        age = time.monotonic() - known.at if known else 0
-        keys = [key for key in known.keys if key.kid == kid] if known else []
-        if known and (known.at >= since or (keys and age < FRESH_SECONDS)):
+        cached = self._known.get(url) or CachedKeySet()
+        keys = [key for key in cached.keys if key.kid == kid]
+        if cached.fetched_at >= since or (keys and cached.age < FRESH_SECONDS):
             return keys
         try:
-            fetched = await self._fetch(url, is_allowed)
+            await cached.renew(self._fetch(url, is_allowed))
         except OutboundError as error:
-            if keys and age < _STALE_SECONDS:
+            if keys and cached.age < _STALE_SECONDS:
                 return keys
             raise OutboundError(f"the keys at {shown(str(url))} cannot be had: {error}") from None
-        self._known[url] = _Fetched(fetched, time.monotonic())
+        self._known[url] = cached
         if len(self._known) > _MAX_SETS:
             del self._known[next(iter(self._known))]
-        return [key for key in fetched if key.kid == kid]
+        return [key for key in cached.keys if key.kid == kid]
 
     async def _fetch(self, url: URL, is_allowed: bool) -> list[Key]:
         body = await self.download(url, is_allowed=is_allowed)
