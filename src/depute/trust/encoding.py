@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Any
 
 import msgspec
-import rfc8785
 
 from depute.protocol.base64url import base64url, from_base64url
 from depute.protocol.errors import quoted
@@ -15,11 +14,6 @@ from depute.protocol.errors import quoted
 
 def sha256(content: bytes) -> str:
     return base64url(hashlib.sha256(content).digest())
-
-
-def segment(value: Any) -> str:
-    """A header or a payload of a JWS, in the form of RFC 8785."""
-    return base64url(rfc8785.dumps(value))
 
 
 def from_segment(text: str, fraction: Callable[[str], Any] = float) -> Any:

@@ -1,13 +1,21 @@
-"""Reads and writes every compact JWS (RFC 7515): certificates, lists, links and mandates."""
+"""Reads and writes every JWS (RFC 7515): certificates, lists, links, mandates, cards and receipts.
 
+joserfc writes them. They are read here, because its reader takes JSON with a repeated name, which
+two verifiers may understand differently, and turns a mandate's amounts into floats.
+"""
+
+import json
 import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+import rfc8785
+from joserfc import jws
+
 from depute.net.guard import OutboundError
 from depute.protocol.base64url import base64url, from_base64url
 from depute.protocol.errors import quoted
-from depute.trust.encoding import from_segment, segment, sha256
+from depute.trust.encoding import from_segment, sha256
 from depute.trust.jwks import KeySets
 from depute.trust.keys import ALGORITHMS, JWKS_PATH, Key, is_time
 from depute.trust.parties import Party
@@ -16,6 +24,20 @@ from depute.trust.times import times_in
 MAX_SIGNATURES = 32
 _MAX_HEADER = 16384
 _COMPACT = re.compile(r"([\w-]+)\.([\w-]+)\.([\w-]*)", re.ASCII)
+
+
+class _Registry(jws.JWSRegistry):
+    """For headers that depute makes, whose algorithm `Key` has chosen."""
+
+    def get_alg(self, name: str) -> Any:
+        # joserfc would warn of "EdDSA", the only name for it that the official SDKs all know.
+        return self.algorithms[name]
+
+    def check_header(self, header: Any) -> None:
+        """joserfc would refuse depute's own members, and a `jku` whose scheme is in capitals."""
+
+
+_REGISTRY = _Registry()
 
 
 class CompactJws(NamedTuple):
@@ -132,9 +154,19 @@ def sign_jwt(
     key: Key,
     *,
     named: Mapping[str, Any] | None = None,
-    encode: Callable[[Any], str] = segment,
+    encode: Callable[[Any], bytes] = rfc8785.dumps,
 ) -> str:
     """`named` is how the header names the key, if not by its id."""
     header = {"alg": key.algorithms[0], "typ": kind, **(named or {"kid": key.kid})}
-    text = f"{encode(header)}.{encode(dict(claims))}"
-    return f"{text}.{base64url(key.sign(text.encode()))}"
+    return _serialize(encode(header), encode(dict(claims)), key)
+
+
+def sign_detached(header: Mapping[str, Any], payload: bytes, key: Key) -> dict[str, str]:
+    """An entry of `signatures`, which `Signature.read` reads."""
+    protected, _, signature = _serialize(rfc8785.dumps(dict(header)), payload, key).split(".")
+    return {"protected": protected, "signature": signature}
+
+
+def _serialize(header: bytes, payload: bytes, key: Key) -> str:
+    # joserfc writes a header's members in the order that it is given them.
+    return jws.serialize_compact(json.loads(header), payload, key.material, registry=_REGISTRY)

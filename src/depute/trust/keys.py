@@ -165,7 +165,9 @@ def _from_jwk(fields: Any) -> Key:
     if fields.get("use", "sig") != "sig":
         raise ValueError("its `use` is not `sig`")
     # Web Crypto marks a private key as for signing alone, though its public half verifies.
-    return _key(_imported({k: v for k, v in fields.items() if k != "key_ops"}), fields)
+    # `_key` checks `alg`: joserfc would not let a key marked "Ed25519" sign as "EdDSA".
+    kept = {name: value for name, value in fields.items() if name not in ("key_ops", "alg")}
+    return _key(_imported(kept), fields)
 
 
 def _imported(data: Any) -> Any:

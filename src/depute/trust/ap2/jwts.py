@@ -38,7 +38,7 @@ def read_jwt(text: Any, what: str) -> CompactJws:
 
 
 def sign(claims: Mapping[str, Any], key: Key, typ: str) -> str:
-    return sign_jwt(typ, claims, key, encode=encoded)
+    return sign_jwt(typ, claims, key, encode=_encoder.encode)
 
 
 def encoded(value: Any) -> str:

@@ -3,12 +3,11 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from depute.protocol.base64url import base64url
 from depute.protocol.errors import SetupError
 from depute.trust.cards.canonical import Form, forms_to_sign
-from depute.trust.encoding import segment
 from depute.trust.jws import MAX_SIGNATURES as MAX_SIGNATURES
 from depute.trust.jws import Signature as Signature
+from depute.trust.jws import sign_detached
 from depute.trust.keys import Key
 from depute.trust.times import moment as moment
 
@@ -39,20 +38,13 @@ def sign(
         ends = min((each for each in (expires, key.expires) if each is not None), default=None)
         header = {"alg": key.algorithms[0], "typ": "JOSE", "kid": key.kid, "jku": jku, "exp": ends}
         header = {name: value for name, value in header.items() if value is not None}
-        for form, marks in marked:
-            protected = segment(header | marks)
-            signature = base64url(key.sign(_input(protected, form)))
-            entries.append({"protected": protected, "signature": signature})
+        entries += [sign_detached(header | marks, form.payload, key) for form, marks in marked]
     return entries
 
 
 def entries_of(document: Mapping[str, Any]) -> list[Any]:
     listed = document.get("signatures") or []
     return listed if isinstance(listed, list) else [listed]
-
-
-def _input(protected: str, form: Form) -> bytes:
-    return f"{protected}.{base64url(form.payload)}".encode()
 
 
 def _digests(document: Mapping[str, Any]) -> list[str]:

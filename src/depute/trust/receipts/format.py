@@ -10,8 +10,8 @@ from msgspec import Meta, Struct
 from depute.protocol.base64url import base64url, from_base64url
 from depute.protocol.errors import SetupError
 from depute.protocol.states import TaskState
-from depute.trust.encoding import segment, sha256
-from depute.trust.jws import MAX_SIGNATURES, Signature
+from depute.trust.encoding import sha256
+from depute.trust.jws import MAX_SIGNATURES, Signature, sign_detached
 from depute.trust.keys import Key, signing_keys
 from depute.trust.receipts.digests import salted
 
@@ -129,20 +129,13 @@ class ReceiptSigner:
 
     def __init__(self, keys: Iterable[Key]) -> None:
         self.keys = list(keys)
-        self._headers = [
-            segment({"alg": _ALGORITHM, "kid": key.kid, "typ": TYPE}) for key in self.keys
-        ]
 
     def sign(self, payload: bytes) -> dict[str, Any]:
-        encoded = base64url(payload)
         signatures = [
-            {
-                "protected": header,
-                "signature": base64url(key.sign(f"{header}.{encoded}".encode())),
-            }
-            for key, header in zip(self.keys, self._headers, strict=True)
+            sign_detached({"alg": _ALGORITHM, "kid": key.kid, "typ": TYPE}, payload, key)
+            for key in self.keys
         ]
-        return {"payload": encoded, "signatures": signatures}
+        return {"payload": base64url(payload), "signatures": signatures}
 
 
 def receipt_signer(paths: Iterable[str]) -> ReceiptSigner:
