@@ -52,7 +52,7 @@ class Signed(Scheme):
         self._cards: dict[KeyValueStore, SenderCards] = {}
         listed = {} if isinstance(callers, Trust) else callers
         self._table = SenderTable({_caller(who): keys for who, keys in listed.items()})
-        self._acting = _ChainAdmission(self._trust)
+        self._admission = _ChainAdmission(self._trust)
 
     def policies(self) -> list[Trust]:
         return [self._trust] if self._trust else []
@@ -69,11 +69,11 @@ class Signed(Scheme):
 
     async def close(self) -> None:
         self._cards.clear()
-        self._acting.forget()
+        self._admission.forget()
 
     async def authenticate(self, presented: Presented) -> Caller:
         try:
-            return await self._acting.caller(presented, *await self._signatory(presented))
+            return await self._admission.caller(presented, *await self._signatory(presented))
         except SignatureError as refusal:
             raise unauthenticated(str(refusal), _CHALLENGE) from None
 
@@ -88,20 +88,20 @@ class Signed(Scheme):
         seen = readings(presented, sent)
         spent = set() if presented.spent is None else presented.spent
 
-        async def spend(name: str, expires: float) -> bool:
+        async def use_nonce(name: str, expires: float) -> bool:
             if name not in spent and await key_values.put_if_absent(name, expires):
                 spent.add(name)
             return name in spent
 
         if not is_standard:
-            return await agent_signatory(seen[0], self._table.find, sent.body, spend)
+            return await agent_signatory(seen[0], self._table.find, sent.body, use_nonce)
         if self._trust is None:
-            return await signatory(seen, self._table.find, sent.body, spend)
+            return await signatory(seen, self._table.find, sent.body, use_nonce)
         if key_values not in self._cards:
             self._cards[key_values] = SenderCards(
                 self._trust, presented.settings.allow_outbound, key_values
             )
-        sender, key = await signatory(seen, self._cards[key_values].find, sent.body, spend)
+        sender, key = await signatory(seen, self._cards[key_values].find, sent.body, use_nonce)
         # With an issuer of its own, so that no name in a table or a token can be the same caller.
         caller = Caller(sender.card, issuer=SIGNED_REQUESTS, claims=sender.identity.summary())
         return Signatory(caller, key)
@@ -114,10 +114,12 @@ def _caller(who: object) -> Caller:
 
 
 class _ChainAdmission:
+    """Turns a signer who brings a chain into a caller who acts for the chain's principal."""
+
     def __init__(self, trust: Trust | None) -> None:
         self._trust = trust
         # By the key-value table, since one scheme may guard several agents.
-        self._judges: dict[KeyValueStore, ChainVerifier] = {}
+        self._verifiers: dict[KeyValueStore, ChainVerifier] = {}
 
     async def caller(self, presented: Presented, signer: Caller, key: Key) -> Caller:
         if not (token := presented.header(HEADER)):
@@ -129,10 +131,10 @@ class _ChainAdmission:
             )
         key_values = presented.key_values
         assert key_values
-        if key_values not in self._judges:
-            self._judges[key_values] = ChainVerifier(self._trust, presented.settings, key_values)
+        if key_values not in self._verifiers:
+            self._verifiers[key_values] = ChainVerifier(self._trust, presented.settings, key_values)
         try:
-            authority, principal = await self._judges[key_values].admit(token, key.thumbprint)
+            authority, principal = await self._verifiers[key_values].admit(token, key.thumbprint)
         except UnauthenticatedError as error:
             raise SignatureError(error.message) from None
         scopes = authority.last.scopes & principal.scopes
@@ -140,4 +142,4 @@ class _ChainAdmission:
         return replace(signer, scopes=scopes, tenants=tenants, authority=authority)
 
     def forget(self) -> None:
-        self._judges.clear()
+        self._verifiers.clear()

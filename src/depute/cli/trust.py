@@ -591,7 +591,7 @@ async def _export(url: URL) -> None:
     count, has_more = 0, True
     try:
         while has_more:
-            # `next` is a stranger's address, so only its presence is heeded.
+            # `next` is an untrusted address, so only its presence counts.
             receipts, has_more = _receipts_page(
                 await outbound.fetch(str(url % {"after": count})), url
             )
@@ -652,8 +652,8 @@ def trust_audit(
         verified = await trust.check_card(_json_object(card)) if card else None
         return await audit(trust, _json_lines(chain), verified, receipts)
 
-    tally, page = asyncio.run(check()), Page()
-    if not (tally.count or card):
+    summary, page = asyncio.run(check()), Page()
+    if not (summary.count or card):
         raise click.ClickException(f"{chain.name} holds no receipt, so there is nothing to check.")
     if not card and (warning := unmatched_ids_warning(revoked, "There is no --card")):
         click.echo(warning, err=True)
@@ -665,13 +665,13 @@ def trust_audit(
     ]
     not_covered = unsigned + ([] if all(map(is_bare_receipt, receipts)) else [_NEVER_COVERED])
     if output == "json":
-        verdict = {"sound": True, **tally.block(), "compared": compared}
+        verdict = {"sound": True, **summary.block(), "compared": compared}
         page.json(verdict | ({"notCovered": not_covered} if not_covered else {}), compact=False)
         return
     page.field("Sound", "in part: a task has content that no receipt covers" if unsigned else "yes")
     for each in not_covered:
         page.field("Not covered", each)
-    for name, value in tally.block().items():
+    for name, value in summary.block().items():
         page.field(_LABELS[name], value)
     page.field("Compared with", " and ".join(compared) or "nothing, so its end may have been cut")
 

@@ -37,7 +37,7 @@ class DelegatedAuthority(Extension):
         self._takes_chains = bool(policies) and _any_has_principals(policies)
         self._signer = signer
         self._settings = settings
-        self._judges: list[ChainVerifier] = []
+        self._verifiers: list[ChainVerifier] = []
 
     @contextlib.asynccontextmanager
     async def lifespan(self, resources: Resources) -> AsyncIterator[None]:
@@ -46,7 +46,9 @@ class DelegatedAuthority(Extension):
             from depute.trust.authority.verification import ChainVerifier
 
             stored = resources.store.key_values
-            self._judges = [ChainVerifier(each, self._settings, stored) for each in self._policies]
+            self._verifiers = [
+                ChainVerifier(each, self._settings, stored) for each in self._policies
+            ]
         yield
 
     def card_entries(self, tenant: str) -> list[AgentExtension]:
@@ -67,7 +69,7 @@ class DelegatedAuthority(Extension):
             return
         run.wake_by(authority.last.expires)
         try:
-            # The chain of a new task has only just been judged.
+            # The chain of a new task has only just been verified.
             if not run.is_new and (why := await self._why_invalid(authority)):
                 run.fail(why)
                 run.release()  # to be replayed for its cleanup, as after a cancel
@@ -92,11 +94,11 @@ class DelegatedAuthority(Extension):
 
     async def _why_invalid(self, authority: Authority) -> str | None:
         """Why the chain no longer counts, if it does not. `UnavailableError` if none can tell."""
-        judge = next((each for each in self._judges if each.knows(authority)), None)
-        if judge is None:
+        verifier = next((each for each in self._verifiers if each.knows(authority)), None)
+        if verifier is None:
             return "The principal that this task acts for is no longer trusted."
         try:
-            await judge.review(authority, self._clock())
+            await verifier.review(authority, self._clock())
         except UnauthenticatedError as refusal:
             return refusal.message
         return None

@@ -57,7 +57,7 @@ class Receipts(Extension):
     def __init__(self, agent_id: str, skills: Mapping[str, Skill], settings: Settings) -> None:
         self._agent_id = agent_id
         self._skills = skills
-        self._notary = receipt_signer(settings.signing_key)
+        self._signer = receipt_signer(settings.signing_key)
         self._url = settings.url or ""
         self._evidence_url = f"{settings.url}{EVIDENCE_PATH}"
         self._under_way: dict[str, asyncio.Task[dict[str, Any]]] = {}
@@ -68,7 +68,7 @@ class Receipts(Extension):
         constraints = _constraints(self._skills)
         self._chain = ReceiptChain(store.key_values, self._agent_id, constraints, resources.clock)
         # What cards show, and when that was read.
-        self._tally, self._read_at = ChainSummary(), -math.inf
+        self._summary, self._read_at = ChainSummary(), -math.inf
         try:
             await self.card_revision()
             yield
@@ -77,20 +77,20 @@ class Receipts(Extension):
             await self._chain.close()
 
     async def card_revision(self) -> bytes:
-        """While the store is away, the last tally is still true."""
+        """While the store is away, the last summary is still true."""
         if time.monotonic() >= self._read_at + _FRESH_SECONDS:
             self._read_at = time.monotonic()
             with contextlib.suppress(UnavailableError):
-                self._tally = (await self._chain.head()).tally
-        return encode(self._tally.block())
+                self._summary = (await self._chain.head()).tally
+        return encode(self._summary.block())
 
     def card_entries(self, tenant: str) -> list[AgentExtension]:
         entry = AgentExtension(
             uri=RECEIPTS,
             description="Each ended task has a signed receipt, in one public hash chain",
             params={
-                "keys": [key.public() for key in self._notary.keys],
-                "behavior": {"evidenceUrl": self._evidence_url, **self._tally.block()},
+                "keys": [key.public() for key in self._signer.keys],
+                "behavior": {"evidenceUrl": self._evidence_url, **self._summary.block()},
             },
         )
         return [entry]
@@ -104,7 +104,7 @@ class Receipts(Extension):
         limit = _number(request, "limit", MAX_PAGE_SIZE, range(1, MAX_PAGE_SIZE + 1))
         head = await self._chain.head()
         payloads = await self._chain.page(after, limit)
-        body = {"receipts": list(map(self._notary.sign, payloads)), "constraints": head.constraints}
+        body = {"receipts": list(map(self._signer.sign, payloads)), "constraints": head.constraints}
         if payloads and after + len(payloads) < head.tally.count:
             body["next"] = f"{self._evidence_url}?after={after + len(payloads)}&limit={limit}"
         headers = {"Cache-Control": "no-cache"}
@@ -147,16 +147,16 @@ class Receipts(Extension):
         if (row := await self._store.row(task_id)) is None:
             raise not_found(task_id)
         assert row.status.state.terminal
-        link = await self._chain.find(sha256(task_id.encode()))
-        if link is None:
+        stored = await self._chain.find(sha256(task_id.encode()))
+        if stored is None:
             task = (await read_snapshot(self._store, task_id))[0].task()
             if len(encode(task)) > _MAX_BYTES_IN_LOOP:
                 draft = await asyncio.to_thread(self._draft, row, task)
             else:
                 draft = self._draft(row, task)
-            link = await self._chain.append(*draft)
-        opening = msgspec.to_builtins(_opening(row, link.stub))
-        return self._notary.sign(link.payload) | {"opening": opening}
+            stored = await self._chain.append(*draft)
+        opening = msgspec.to_builtins(_opening(row, stored.private))
+        return self._signer.sign(stored.payload) | {"opening": opening}
 
     def _draft(self, row: Row, task: Task) -> tuple[ReceiptClaims, ReceiptSecrets]:
         """A receipt but for what depends on its place in the chain."""
@@ -168,8 +168,8 @@ class Receipts(Extension):
             )
             for each in (first, *(each for each in later if each.role is not Role.AGENT))
         ]
-        stub = ReceiptSecrets(0, salt, messages)
-        opening = _opening(row, stub)
+        private = ReceiptSecrets(0, salt, messages)
+        opening = _opening(row, private)
         claims = ReceiptClaims(
             agent=self._url,
             seq=0,
@@ -182,7 +182,7 @@ class Receipts(Extension):
             result=result_digest(salt, task),
             constraints="",
         )
-        return claims, stub
+        return claims, private
 
 
 class _ServiceWithReceipts:
@@ -207,12 +207,12 @@ class _ServiceWithReceipts:
                     del batch  # or a silent stream would hold its last events
 
 
-def _opening(row: Row, stub: ReceiptSecrets) -> Opening:
+def _opening(row: Row, private: ReceiptSecrets) -> Opening:
     issuer, caller = caller_of(row.scope.caller)
     return Opening(
-        salt=stub.salt,
+        salt=private.salt,
         skill=row.skill,
-        messages=stub.messages,
+        messages=private.messages,
         caller=caller,
         issuer=issuer,
         tenant=row.scope.tenant,

@@ -146,18 +146,18 @@ class SealedService:
                 f"The request nests deeper than {settings.max_depth} levels (max_depth)"
             )
         try:
-            heading = msgspec.json.decode(line, type=f.RequestHeader)
+            header = msgspec.json.decode(line, type=f.RequestHeader)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             raise e.ParseError(f"The sealed request's first line is not valid: {error}") from None
-        wire = wires("JSONRPC", "1.0").get(heading.operation)
+        wire = wires("JSONRPC", "1.0").get(header.operation)
         if wire is None or wire.operation.streams != streams:
-            raise e.MethodNotFoundError(f"This method cannot carry {e.quoted(heading.operation)}")
+            raise e.MethodNotFoundError(f"This method cannot carry {e.quoted(header.operation)}")
         request: Any = wire.read_request(body, settings.max_depth, settings.max_parts)
         if outer.tenant not in ("", request.tenant):
             raise e.InvalidParamsError("tenant: Not the one that was sealed", field="tenant")
-        active = activate(self.offered, [heading.extensions])
-        info = replace(info, extensions=active, last_event_id=heading.last_event_id, version="1.0")
-        return wire.operation, _with_webhook_key(request, heading.webhook_key), info
+        active = activate(self.offered, [header.extensions])
+        info = replace(info, extensions=active, last_event_id=header.last_event_id, version="1.0")
+        return wire.operation, _with_webhook_key(request, header.webhook_key), info
 
 
 @contextlib.contextmanager

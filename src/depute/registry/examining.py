@@ -30,7 +30,7 @@ from depute.registry.entry import (
 )
 from depute.store.key_value import KeyValueStore
 from depute.trust.cards.signatures import MAX_SIGNATURES, Signature
-from depute.trust.cards.verification import Verified, examine
+from depute.trust.cards.verification import Verified, verify_without_recheck
 from depute.trust.identity.certificates import list_of
 from depute.trust.identity.verifiers import Person, Workload
 from depute.trust.jwks import KeySets
@@ -96,7 +96,9 @@ class Examiner:
         verdict = Verdict(policy=self.policy, keys=_claimed_keys(card))
         if self._trust:
             try:
-                verified = await examine(self._trust, document, self._sets, self._revocations)
+                verified = await verify_without_recheck(
+                    self._trust, document, self._sets, self._revocations
+                )
             except UntrustedCardError as error:
                 verdict = replace(verdict, refusal=str(error))
             else:

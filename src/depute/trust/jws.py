@@ -41,7 +41,7 @@ _REGISTRY = _Registry()
 
 
 class CompactJws(NamedTuple):
-    """Nothing in it is to be believed until `find_signer` has found its key.
+    """Nothing in it is verified until `find_signer` has found its key.
 
     Each `ValueError` has the rest of a sentence.
     """

@@ -18,7 +18,7 @@ from depute.trust import Principal, Trust, aps, grant, revocation
 from depute.trust.aps import ApsTxt
 from depute.trust.authority.verification import ChainVerifier
 from depute.trust.cards.canonical import forms, plain
-from depute.trust.cards.verification import examine
+from depute.trust.cards.verification import verify_without_recheck
 from depute.trust.encoding import sha256
 from depute.trust.identity.certificates import issue
 from depute.trust.jwks import KeySets
@@ -133,7 +133,7 @@ async def _read_card(pieces):
     card = plain(document.replace(b'"STATED"', stated))
     protected, _, signature = signed(pieces[2], forms(card)[0].payload, LAST).split(".")
     card["signatures"] = [{"protected": protected, "signature": signature}]
-    protojson.encode((await examine(CARDS, card, SETS)).identity.summary())
+    protojson.encode((await verify_without_recheck(CARDS, card, SETS)).identity.summary())
 
 
 async def _read_list(pieces):

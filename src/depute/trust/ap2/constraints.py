@@ -56,7 +56,7 @@ class Spent(Record, frozen=True):
 
 
 class Attempt(NamedTuple):
-    """A payment, and what it is judged beside."""
+    """A payment, and what else its constraints are checked against."""
 
     payment: Payment
     open_checkouts: Sequence[str]

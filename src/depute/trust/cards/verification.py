@@ -49,7 +49,7 @@ class Verified(NamedTuple):
     countersigners: list[Proof]
     identity: Identity
     certified: Certified | None
-    # What a revocation of any of which voids this, and the lists to ask beside the policy's.
+    # Revoking any of these ids voids the card. `lists` are consulted besides the policy's.
     ids: dict[str, str]
     lists: list[RevocationList]
     revocations: Revocations
@@ -60,7 +60,7 @@ class Verified(NamedTuple):
         return min(self.identity.expires, *(each.expires for each in proofs))
 
     async def recheck(self) -> None:
-        """Raise `UntrustedCardError` unless the card stands, as of 2 s ago."""
+        """Raise `UntrustedCardError` if the card was revoked, as of 2 s ago."""
         try:
             await self.revocations.check(self.ids, self.lists)
         except RevokedError as error:
@@ -85,14 +85,14 @@ async def verify(
     Turn `names_demands` off if an untrusted caller reads the error: it must not learn which
     organizations and agent ids would pass.
     """
-    verified = await examine(
+    verified = await verify_without_recheck(
         trust, card, sets, revocations, is_thorough=is_thorough, names_demands=names_demands
     )
     await verified.recheck()
     return verified
 
 
-async def examine(
+async def verify_without_recheck(
     trust: Policy,
     card: bytes | AgentCard | Mapping[str, Any],
     sets: KeySets,

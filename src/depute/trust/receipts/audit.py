@@ -41,32 +41,32 @@ async def audit(
     signers, rest = ReceiptVerifier(trust, card), iter(documents)
     behavior = {} if card is None else _behavior(card)
     kept = sorted(map(_held, held), key=lambda each: each[0])
-    tally, tasks = ChainSummary(), dict[str, int]()
+    summary, tasks = ChainSummary(), dict[str, int]()
     for document in rest:
-        seq = tally.count + 1
+        seq = summary.count + 1
         try:
             if not isinstance(document, dict):
                 raise ValueError("is not a JSON object: an export has one to a line, and no more")
             signed = SignedReceipt.read(document)
             claims, _ = await signers.accept(signed)
-            _check_place(claims, tally, rest)
+            _check_place(claims, summary, rest)
             if (first := tasks.setdefault(claims.task, seq)) != seq:
                 raise ValueError(f"is a second one for the task of receipt {first}")
         except ValueError as error:
             raise BrokenChainError(seq, str(error)) from None
-        tally = tally.after(claims, signed.hash)
+        summary = summary.after(claims, signed.hash)
         while kept and kept[0][0] == seq:
             if (own := kept.pop(0)[1]).hash != signed.hash:
                 await _check_held(signers, own)
                 raise BrokenChainError(seq, "was replaced: it is not the one that you hold")
         if behavior.get("actionCount") == seq:
-            _check_behavior(behavior, tally)
+            _check_behavior(behavior, summary)
     if kept:
         await _check_held(signers, kept[0][1])
-        raise _cut(tally, f"you hold receipt {kept[0][0]}")
-    if behavior.get("actionCount", 0) > tally.count:
-        raise _cut(tally, f"the card counts {behavior['actionCount']:.0f}")
-    return tally
+        raise _cut(summary, f"you hold receipt {kept[0][0]}")
+    if behavior.get("actionCount", 0) > summary.count:
+        raise _cut(summary, f"the card counts {behavior['actionCount']:.0f}")
+    return summary
 
 
 def _check_place(claims: ReceiptClaims, before: ChainSummary, rest: Iterator[Any]) -> None:
@@ -99,14 +99,14 @@ def _behavior(card: AgentCard) -> dict[str, Any]:
     return block
 
 
-def _check_behavior(behavior: dict[str, Any], tally: ChainSummary) -> None:
-    found = tally.block()
-    if tally.count and behavior.get("head") != tally.head:
-        raise BrokenChainError(tally.count, "was replaced: it is not the card's head")
+def _check_behavior(behavior: dict[str, Any], summary: ChainSummary) -> None:
+    found = summary.block()
+    if summary.count and behavior.get("head") != summary.head:
+        raise BrokenChainError(summary.count, "was replaced: it is not the card's head")
     for name in ("complianceRate", "constraintHash"):
         if behavior.get(name) != found.get(name):
             raise UntrustedReceiptError(
-                f"The card's {name} is not that of its {tally.count} receipts, "
+                f"The card's {name} is not that of its {summary.count} receipts, "
                 f"which is {found.get(name, 'none')}."
             )
 
@@ -129,8 +129,8 @@ async def _check_held(signers: ReceiptVerifier, signed: SignedReceipt) -> None:
         ) from None
 
 
-def _cut(tally: ChainSummary, evidence: str) -> BrokenChainError:
-    return BrokenChainError(tally.count + 1, f"is missing: the chain was cut, since {evidence}")
+def _cut(summary: ChainSummary, evidence: str) -> BrokenChainError:
+    return BrokenChainError(summary.count + 1, f"is missing: the chain was cut, since {evidence}")
 
 
 def _receipt_in(document: dict[str, Any]) -> SignedReceipt:

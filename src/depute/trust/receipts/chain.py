@@ -1,7 +1,7 @@
 """One agent's chain of receipts, in the store's key-value table.
 
-The head, the new receipts and their tasks' stubs go in with one `put`. So the head's version rules
-out a fork, a stub's name rules out a double, and the transaction rules out a gap.
+The head, the new receipts and their tasks' secrets go in with one `put`. So the head's version
+rules out a fork, the secrets' name rules out a duplicate, and the transaction rules out a gap.
 """
 
 import hashlib
@@ -20,8 +20,9 @@ from depute.trust.receipts.format import ChainSummary, MessageDigests, ReceiptCl
 
 
 class Head(Struct):
+    # The stored name of the summary.
     tally: ChainSummary = ChainSummary()
-    # The document that the tally has the hash of.
+    # The document that the summary has the hash of.
     constraints: Any = None
 
 
@@ -34,13 +35,13 @@ class ReceiptSecrets(Struct, array_like=True):
 
 
 class StoredReceipt(NamedTuple):
-    stub: ReceiptSecrets
+    private: ReceiptSecrets
     payload: bytes
 
 
 class _Draft(NamedTuple):
     claims: ReceiptClaims
-    stub: ReceiptSecrets
+    private: ReceiptSecrets
 
 
 class ReceiptChain:
@@ -60,22 +61,22 @@ class ReceiptChain:
         return [item.value for item in items]
 
     async def find(self, task_hash: str) -> StoredReceipt | None:
-        if (item := await self._key_values.get(self._stub_name(task_hash))) is None:
+        if (item := await self._key_values.get(self._secrets_name(task_hash))) is None:
             return None
-        stub = json.decode(item.value, type=ReceiptSecrets)
-        if (receipt := await self._key_values.get(self._name(stub.seq))) is None:
-            raise UnavailableError(f"Receipt {stub.seq} is missing from the store.")
-        return StoredReceipt(stub, receipt.value)
+        private = json.decode(item.value, type=ReceiptSecrets)
+        if (receipt := await self._key_values.get(self._name(private.seq))) is None:
+            raise UnavailableError(f"Receipt {private.seq} is missing from the store.")
+        return StoredReceipt(private, receipt.value)
 
-    async def append(self, claims: ReceiptClaims, stub: ReceiptSecrets) -> StoredReceipt:
+    async def append(self, claims: ReceiptClaims, private: ReceiptSecrets) -> StoredReceipt:
         """Give a task the next place, or the receipt that it has been given meanwhile."""
-        return await self._batcher.write(_Draft(claims, stub))
+        return await self._batcher.write(_Draft(claims, private))
 
     async def close(self) -> None:
         await self._batcher.close()
 
     async def _append_all(self, drafts: list[_Draft]) -> list[StoredReceipt | Exception]:
-        links: dict[str, StoredReceipt] = {}
+        stored: dict[str, StoredReceipt] = {}
         owed = {draft.claims.task: draft for draft in drafts}
         name = self._prefix + "head"
         refused_at = None
@@ -83,43 +84,47 @@ class ReceiptChain:
             # Never remembered, or the replica that won once would always be a step ahead.
             head = await self._key_values.get(name) or Item(name, b"")
             if head.version == refused_at:
-                # The head has not moved, so what was taken is a stub's name.
-                found = {task: link for task in owed if (link := await self.find(task))}
+                # The head has not moved, so one of these tasks has a receipt already.
+                found = {task: receipt for task in owed if (receipt := await self.find(task))}
                 if not found and await self._key_values.get(name) in (head, None):
                     raise UnavailableError("The head of the receipts in the store is behind them.")
-                links |= found
+                stored |= found
                 owed = {task: draft for task, draft in owed.items() if task not in found}
                 refused_at = None
                 continue
             items, made = self._extension(head, list(owed.values()))
             if await self._key_values.put(*items):
-                links |= made
+                stored |= made
                 break
             refused_at = head.version
-        return [links[draft.claims.task] for draft in drafts]
+        return [stored[draft.claims.task] for draft in drafts]
 
     def _extension(
         self, head: Item, drafts: list[_Draft]
     ) -> tuple[list[Item], dict[str, StoredReceipt]]:
-        tally, now = _head_in(head).tally, int(self._clock())
-        items, links = [], {}
+        summary, now = _head_in(head).tally, int(self._clock())
+        items, stored = [], {}
         for draft in drafts:
-            seq = tally.count + 1
+            seq = summary.count + 1
             claims = replace(
-                draft.claims, seq=seq, prev=tally.head, iat=now, constraints=self._constraints_hash
+                draft.claims,
+                seq=seq,
+                prev=summary.head,
+                iat=now,
+                constraints=self._constraints_hash,
             )
-            links[claims.task] = link = StoredReceipt(
-                replace(draft.stub, seq=seq), claims.payload()
+            stored[claims.task] = receipt = StoredReceipt(
+                replace(draft.private, seq=seq), claims.payload()
             )
-            tally = tally.after(claims, sha256(link.payload))
-            items.append(Item(self._name(seq), link.payload))
-            items.append(Item(self._stub_name(claims.task), json.encode(link.stub)))
-        return [head._replace(value=json.encode(Head(tally, self._constraints))), *items], links
+            summary = summary.after(claims, sha256(receipt.payload))
+            items.append(Item(self._name(seq), receipt.payload))
+            items.append(Item(self._secrets_name(claims.task), json.encode(receipt.private)))
+        return [head._replace(value=json.encode(Head(summary, self._constraints))), *items], stored
 
     def _name(self, seq: int) -> str:
         return f"{self._prefix}n/{seq:016d}"
 
-    def _stub_name(self, task_hash: str) -> str:
+    def _secrets_name(self, task_hash: str) -> str:
         return f"{self._prefix}task/{task_hash}"
 
 

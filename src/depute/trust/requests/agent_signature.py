@@ -23,7 +23,10 @@ HEADER = "agent-signature"
 
 
 async def agent_signatory(
-    request: Request, find: KeyFinder[Who], body: Callable[[], Awaitable[bytes]], spend: UseNonce
+    request: Request,
+    find: KeyFinder[Who],
+    body: Callable[[], Awaitable[bytes]],
+    use_nonce: UseNonce,
 ) -> Signatory[Who]:
     """Who signed a request, or `SignatureError`."""
     given = {name: value for name, (value, _) in dictionary(request, HEADER).items()}
@@ -42,7 +45,7 @@ async def agent_signatory(
         if any(found.key.verifies("ES256", signed.encode(), each) for each in signatures):
             check_key(found.key)
             # It has no nonce. The signature cannot stand in, since anyone can rewrite one of ECDSA.
-            await use_nonce_once(spend, found.key, signed, created)
+            await use_nonce_once(use_nonce, found.key, signed, created)
             return found
     raise SignatureError(
         "Agent-Signature does not match: the request was changed, or another key signed."

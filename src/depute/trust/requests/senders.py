@@ -64,7 +64,7 @@ class _CachedCard:
     """What is known of one card."""
 
     def __init__(self) -> None:
-        self.turn = asyncio.Lock()
+        self.lock = asyncio.Lock()
         self.fetched = -math.inf
         self.verified: Verified | None = None
         self.failure = ""
@@ -78,17 +78,17 @@ class SenderCards:
         self._trust = trust
         self._sets = KeySets(rules)
         self._revocations = Revocations(trust, self._sets, key_values)
-        self._believed: dict[URL, _CachedCard] = {}
-        # Anyone can name an address, so those never believed cannot crowd the others out.
-        self._strangers: dict[URL, _CachedCard] = {}
+        self._verified: dict[URL, _CachedCard] = {}
+        # Anyone can name an address, so cards that never passed cannot evict those that did.
+        self._unverified: dict[URL, _CachedCard] = {}
 
     async def find(self, keyid: str, request: Request) -> list[Signatory[Sender]]:
         url = _address(request.header(CARD_HEADER).strip())
-        copy = self._believed.get(url) or self._stranger(url)
-        async with copy.turn:
-            stands = copy.verified and time.time() < copy.verified.expires
-            patience = _FRESH_SECONDS if stands and _named(copy.keys, keyid) else _RETRY_SECONDS
-            if time.monotonic() - copy.fetched > patience:
+        copy = self._verified.get(url) or self._unverified_entry(url)
+        async with copy.lock:
+            is_valid = copy.verified and time.time() < copy.verified.expires
+            max_age = _FRESH_SECONDS if is_valid and _named(copy.keys, keyid) else _RETRY_SECONDS
+            if time.monotonic() - copy.fetched > max_age:
                 await self._renew(url, copy)
         card, verified = f"The sender's card, {shown(str(url))},", copy.verified
         if verified is None or verified.expires <= time.time():
@@ -102,13 +102,13 @@ class SenderCards:
             raise SignatureError(f"{card} is refused. {error}") from None
         return [Signatory(Sender(str(url), verified.identity), key) for key in keys]
 
-    def _stranger(self, url: URL) -> _CachedCard:
-        if url not in self._strangers and len(self._strangers) >= _MAX_UNVERIFIED:
-            idle = (each for each, copy in self._strangers.items() if not copy.turn.locked())
+    def _unverified_entry(self, url: URL) -> _CachedCard:
+        if url not in self._unverified and len(self._unverified) >= _MAX_UNVERIFIED:
+            idle = (each for each, copy in self._unverified.items() if not copy.lock.locked())
             if (oldest := next(idle, None)) is None:
                 raise UnavailableError("Too many callers' cards are being fetched; try again.")
-            del self._strangers[oldest]
-        return self._strangers.setdefault(url, _CachedCard())
+            del self._unverified[oldest]
+        return self._unverified.setdefault(url, _CachedCard())
 
     async def _renew(self, url: URL, copy: _CachedCard) -> None:
         try:
@@ -124,11 +124,11 @@ class SenderCards:
         declared = declared_keys(verified.card)
         copy.keys = [verified.signer.key] if declared is None else declared
         copy.verified, copy.fetched = verified, time.monotonic()
-        self._strangers.pop(url, None)
-        self._believed.pop(url, None)
-        self._believed[url] = copy
-        if len(self._believed) > _MAX_CARDS:
-            del self._believed[next(iter(self._believed))]
+        self._unverified.pop(url, None)
+        self._verified.pop(url, None)
+        self._verified[url] = copy
+        if len(self._verified) > _MAX_CARDS:
+            del self._verified[next(iter(self._verified))]
 
 
 def _named(keys: list[Key], keyid: str) -> list[Key]:

@@ -63,7 +63,7 @@ async def signatory(
     readings: Sequence[Request],
     find: KeyFinder[Who],
     body: Callable[[], Awaitable[bytes]],
-    spend: UseNonce,
+    use_nonce: UseNonce,
     *,
     is_webhook: bool = False,
 ) -> Signatory[Who]:
@@ -80,7 +80,7 @@ async def signatory(
     check_digest(request, await body())
     # All of them, or the request could be sent again with the first taken off.
     for claim, (_, key) in valid:
-        await use_nonce_once(spend, key, claim.parameters["nonce"], claim.parameters["created"])
+        await use_nonce_once(use_nonce, key, claim.parameters["nonce"], claim.parameters["created"])
     return valid[0][1]
 
 
@@ -104,11 +104,11 @@ def signatures_of(request: Request) -> list[RequestSignature]:
     return found
 
 
-async def use_nonce_once(spend: UseNonce, key: Key, nonce: str, created: float) -> None:
+async def use_nonce_once(use_nonce: UseNonce, key: Key, nonce: str, created: float) -> None:
     # Again, since a body that is sent slowly enough would outlast the record of its nonce.
     check_time(created)
     name = hashlib.sha256(f"{key.thumbprint} {nonce}".encode()).hexdigest()[:40]
-    if not await spend(f"nonce/{name}", created + OLDEST_SECONDS + _MARGIN_SECONDS):
+    if not await use_nonce(f"nonce/{name}", created + OLDEST_SECONDS + _MARGIN_SECONDS):
         raise SignatureError(
             "The request is a replay: its nonce has been used. Sign each try anew."
         )

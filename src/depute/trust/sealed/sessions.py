@@ -43,9 +43,9 @@ class Sessions:
             if await self._save(item, id, session):
                 return answer
 
-    async def open(self, caller: str, letter: bytes) -> tuple[bytes, bytes, bytes, bytes]:
+    async def open(self, caller: str, request: bytes) -> tuple[bytes, bytes, bytes, bytes]:
         """A request, its sender's identity key, the key of its reply, and that key sealed."""
-        id, message = letter[:SESSION_ID_BYTES], letter[SESSION_ID_BYTES:]
+        id, message = request[:SESSION_ID_BYTES], request[SESSION_ID_BYTES:]
         item = await self._key_values.get(self._name(caller, id))
         if item is None or (item.expires or 0) < self._clock():
             raise BrokenSealError

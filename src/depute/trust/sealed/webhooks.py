@@ -18,7 +18,7 @@ from depute.protocol.webhook_bodies import read_webhook
 from depute.trust.sealed.frames import BrokenSealError, message_for, sealed_in
 
 _NONCE_BYTES = 12
-# The agent keeps the key at the head of the token, so the store encrypts and rotates the two together.
+# The agent keeps the key at the head of the token, so the store encrypts the two together.
 _WITH_KEY = re.compile(SEALED + r" ([\w-]{43}):(.*)")
 
 
