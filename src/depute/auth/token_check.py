@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from depute.auth.caller import Caller
 from depute.auth.issuer import Issuer, unavailable
-from depute.auth.issuer_keys import Keys
+from depute.auth.issuer_keys import IssuerKeys
 from depute.auth.lookup import fingerprint
 from depute.auth.shared_secrets import invalid_token
 from depute.auth.token_claims import TokenPolicy
@@ -39,7 +39,7 @@ class TokenCheck:
         introspects: bool,
     ) -> None:
         self._issuer, self._policy = issuer, policy
-        self._keys = Keys(issuer, algorithms)
+        self._keys = IssuerKeys(issuer, algorithms)
         self._verifies, self._introspects = bool(algorithms), introspects
         self._valid: BoundedCache[bytes, _ValidToken] = BoundedCache(_MAX_REMEMBERED)
         self._asking: dict[bytes, asyncio.Task[dict[str, Any] | None]] = {}

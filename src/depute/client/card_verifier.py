@@ -11,11 +11,11 @@ from depute.client.origins import OriginPolicy
 from depute.protocol.card import AgentCard
 from depute.protocol.errors import SetupError, UntrustedCardError
 from depute.store.key_value import KeyValueStore
+from depute.trust.cards.verification import Verified, verify
 from depute.trust.identity.claims import Identity
-from depute.trust.issuers import FRESH_SECONDS, KeySets
+from depute.trust.jwks import FRESH_SECONDS, KeySets
 from depute.trust.policy import Trust
 from depute.trust.revocation import Revocations
-from depute.trust.verifying import Verified, verify
 
 
 class _Accepted(NamedTuple):

@@ -15,6 +15,7 @@ from depute.protocol import errors as e
 from depute.protocol import model as m
 from depute.protocol import protojson
 from depute.protocol import requests as r
+from depute.protocol.base64url import base64url, from_base64url
 from depute.protocol.card import AgentExtension
 from depute.protocol.extensions import SEALED
 from depute.protocol.ids import new_id
@@ -67,7 +68,7 @@ class SealedService:
                 response = await self._service.call(*self._read(opened, request, streams=False))
                 frame = f.Frame(result=Raw(protojson.encode(_as_given(response))))
             except e.A2AError as error:
-                frame = f.Frame(error=f.Refusal.of(error))
+                frame = f.Frame(error=f.ErrorFrame.of(error))
             reply = opened.key_message + opened.frames.seal(frame)
         return r.SendMessageResponse(message=f.message_for(reply, m.Role.AGENT))
 
@@ -100,7 +101,7 @@ class SealedService:
                     yield [chunk(position, event) for position, event in batch]
                     del batch  # or a silent stream would hold its last events
         except e.A2AError as error:
-            last = f.Frame(error=f.Refusal.of(error))
+            last = f.Frame(error=f.ErrorFrame.of(error))
         ended = status(TaskState.COMPLETED, opened.frames.seal(last))
         end = m.TaskStatusUpdateEvent(task_id=id, context_id=id, status=ended)
         yield [(0, m.StreamResponse(status_update=end))]
@@ -120,13 +121,13 @@ class SealedService:
 
     async def _open(self, sealed: bytes, info: RequestInfo) -> _Opened:
         with _refusing(f.STALE_SESSION):
-            if not sealed.startswith(f.LETTER):
+            if not sealed.startswith(f.REQUEST):
                 raise f.BrokenSealError
             plain, sender, key, key_message = await self._sessions.open(
                 identity(info.caller), sealed[1:]
             )
         # So that a gateway, which sees the credentials, cannot ask for the task.
-        owner = (identity(info.caller) or '["",""]')[:-1] + f',"sealed:{f.to_text(sender)}"]'
+        owner = (identity(info.caller) or '["",""]')[:-1] + f',"sealed:{base64url(sender)}"]'
         info = replace(info, owner=owner)
         return _Opened(plain, info, f.Frames(key), key_message)
 
@@ -145,18 +146,18 @@ class SealedService:
                 f"The request nests deeper than {settings.max_depth} levels (max_depth)"
             )
         try:
-            heading = msgspec.json.decode(line, type=f.Heading)
+            header = msgspec.json.decode(line, type=f.RequestHeader)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             raise e.ParseError(f"The sealed request's first line is not valid: {error}") from None
-        wire = wires("JSONRPC", "1.0").get(heading.operation)
+        wire = wires("JSONRPC", "1.0").get(header.operation)
         if wire is None or wire.operation.streams != streams:
-            raise e.MethodNotFoundError(f"This method cannot carry {e.quoted(heading.operation)}")
+            raise e.MethodNotFoundError(f"This method cannot carry {e.quoted(header.operation)}")
         request: Any = wire.read_request(body, settings.max_depth, settings.max_parts)
         if outer.tenant not in ("", request.tenant):
             raise e.InvalidParamsError("tenant: Not the one that was sealed", field="tenant")
-        active = activate(self.offered, [heading.extensions])
-        info = replace(info, extensions=active, last_event_id=heading.last_event_id, version="1.0")
-        return wire.operation, _with_webhook_key(request, heading.webhook_key), info
+        active = activate(self.offered, [header.extensions])
+        info = replace(info, extensions=active, last_event_id=header.last_event_id, version="1.0")
+        return wire.operation, _with_webhook_key(request, header.webhook_key), info
 
 
 @contextlib.contextmanager
@@ -175,8 +176,8 @@ def _with_webhook_key(request: m.Model, key: str) -> m.Model:
     if isinstance(request, r.TaskPushNotificationConfig):
         check_push_config(request)
         with contextlib.suppress(ValueError):
-            if len(raw := f.from_text(key)) == KEY_BYTES:
-                return with_key(request, f.to_text(raw))
+            if len(raw := from_base64url(key, strict=False)) == KEY_BYTES:
+                return with_key(request, base64url(raw))
         raise e.InvalidParamsError("webhookKey: A sealed webhook needs a key of 32 bytes")
     options = request.configuration if isinstance(request, r.SendMessageRequest) else None
     if options and (config := options.task_push_notification_config):

@@ -22,13 +22,13 @@ from depute.protocol.card_reader import read_card
 from depute.protocol.errors import DeputeError, InvalidCardError, UntrustedCardError
 from depute.registry.entry import MAX_CARD_BYTES, MAX_NAME, MAX_SKILLS, MAX_URL, Entry, Verdict
 from depute.store.key_value import KeyValueStore
+from depute.trust.cards.signatures import MAX_SIGNATURES, Signature
+from depute.trust.cards.verification import Verified, verify_without_recheck
 from depute.trust.identity.certificates import list_of
-from depute.trust.identity.tokens import Person, Workload
-from depute.trust.issuers import KeySets
+from depute.trust.identity.verifiers import Person, Workload
+from depute.trust.jwks import KeySets
 from depute.trust.policy import Trust
 from depute.trust.revocation import RevocationList, Revocations
-from depute.trust.signatures import MAX_SIGNATURES, Signature
-from depute.trust.verifying import Verified, examine
 
 _FETCH_SECONDS = 15
 
@@ -91,7 +91,9 @@ class CardLoader:
         verdict = Verdict(policy=self.policy, keys=_claimed_keys(card))
         if self._trust:
             try:
-                verified = await examine(self._trust, document, self._sets, self._revocations)
+                verified = await verify_without_recheck(
+                    self._trust, document, self._sets, self._revocations
+                )
             except UntrustedCardError as error:
                 verdict = replace(verdict, refusal=str(error))
             else:

@@ -1,4 +1,4 @@
-"""The one spelling of bytes, hashes and JSON in everything that is signed."""
+"""The one spelling of hashes and JSON in everything that is signed."""
 
 import hashlib
 import json
@@ -7,27 +7,13 @@ from collections.abc import Callable
 from typing import Any
 
 import msgspec
-import rfc8785
-from joserfc.util import urlsafe_b64decode, urlsafe_b64encode
 
+from depute.protocol.base64url import base64url, from_base64url
 from depute.protocol.errors import quoted
-
-
-def base64url(content: bytes) -> str:
-    return urlsafe_b64encode(content).decode()
-
-
-def from_base64url(text: str) -> bytes:
-    return urlsafe_b64decode(text.encode("ascii"))
 
 
 def sha256(content: bytes) -> str:
     return base64url(hashlib.sha256(content).digest())
-
-
-def segment(value: Any) -> str:
-    """A header or a payload of a JWS, in the form of RFC 8785."""
-    return base64url(rfc8785.dumps(value))
 
 
 def from_segment(text: str, fraction: Callable[[str], Any] = float) -> Any:

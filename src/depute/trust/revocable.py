@@ -8,17 +8,19 @@ from pathlib import Path
 from depute.protocol.authority import SEPARATOR, Authority
 from depute.protocol.errors import SetupError, quoted
 from depute.trust import revocation
-from depute.trust.authority import links
-from depute.trust.authority.granting import held
+from depute.trust.authority import chain
+from depute.trust.authority.granting import parse_chain
 from depute.trust.encoding import text_of
 from depute.trust.identity.certificates import Certificate
 from depute.trust.identity.claims import binding
+from depute.trust.jws import CompactJws
 from depute.trust.keys import Key, read_keys
-from depute.trust.policy import Source, is_url
-from depute.trust.statements import Statement
+from depute.trust.parties import Source, is_url
 
 Revocable = str | Key | Certificate | Authority
 
+# Marks an id that would be taken for a file, a directory or an address.
+_ID = "id:"
 _JWS = re.compile(r"eyJ[\w-]+\.[\w-]+\.")
 _FILE_NAME = re.compile(
     r"^([.~]*[/\\]|[a-z]:[/\\])|^[^:]*\.(jw[kst]s?|pem|json|ce?rt|cer|der|key|pub|chain|txt)$",
@@ -34,6 +36,13 @@ def revocables(given: Source) -> list[Revocable]:
     if not isinstance(given, str | os.PathLike):
         raise SetupError(f"What is revoked is an id, a key or a file, not {type(given).__name__}.")
     text = os.fspath(given).strip()
+    if isinstance(given, str) and text.startswith(_ID) and (id := text[len(_ID) :].strip()):
+        return [id]
+    if os.path.isdir(os.path.expanduser(text)):
+        raise SetupError(
+            f"{quoted(text)} is a directory. Name each file to revoke or, if that is an id, put "
+            f"`{_ID}` before it."
+        )
     if not isinstance(given, str) or os.path.isfile(os.path.expanduser(text)):
         return _in_file(text)
     if text.startswith("{") or "-----BEGIN" in text:
@@ -52,6 +61,12 @@ def id_of(revocable: Revocable) -> str:
     return revocable.thumbprint if isinstance(revocable, Key) else revocable
 
 
+def ids_refused_for(revocable: Revocable) -> list[str]:
+    """What a policy refuses. A pinned key needs no certificate, so that goes with its key."""
+    key = [revocable.key.thumbprint] if isinstance(revocable, Certificate) else []
+    return [id_of(revocable), *key]
+
+
 def _in_file(path: str) -> list[Revocable]:
     try:
         text = text_of(Path(path).expanduser().read_bytes())
@@ -63,10 +78,10 @@ def _in_file(path: str) -> list[Revocable]:
 
 def _signed(text: str, place: str) -> Certificate | Authority:
     try:
-        kind = Statement.read(text.partition(SEPARATOR)[0]).header.get("typ")
+        kind = CompactJws.read(text.partition(SEPARATOR)[0]).header.get("typ")
         if kind == revocation.KIND:
             raise ValueError("is a revocation list, which a policy takes in `revocations`")
-        return held(text) if kind == links.TYPE else Certificate.read(text)
+        return parse_chain(text) if kind == chain.TYPE else Certificate.read(text)
     except ValueError as error:
         raise SetupError(
             f"{place} {error}. What can be revoked is an id, a key, a certificate or a chain."

@@ -17,11 +17,11 @@ from depute.server.console.actions import Action, ActionRequest, Lines
 from depute.server.console.app import described
 from depute.server.console.frames import FrameRecorder
 from depute.server.console.timeline import timeline_of_task
-from depute.trust.forms import plain, uncovered
-from depute.trust.issuers import KeySets
+from depute.trust.cards.canonical import plain, uncovered
+from depute.trust.cards.signatures import entries_of, moment
+from depute.trust.cards.verification import verify
+from depute.trust.jwks import KeySets
 from depute.trust.policy import Trust
-from depute.trust.signatures import entries_of, moment
-from depute.trust.verifying import verify
 
 # The arguments of `Client`, before what the page has chosen.
 Arguments = Callable[[Scope], dict[str, Any]]

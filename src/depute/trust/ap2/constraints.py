@@ -56,7 +56,7 @@ class Spent(Record, frozen=True):
 
 
 class Attempt(NamedTuple):
-    """A payment, and what it is judged beside."""
+    """A payment, and what else its constraints are checked against."""
 
     payment: Payment
     open_checkouts: Sequence[str]
@@ -256,6 +256,11 @@ def constraints_in(content: dict[str, Any], kind: str) -> list[Any]:
     if not any(isinstance(each, required) for each in found):
         raise unresolved(f"The open {kind} mandate has no {required.__struct_config__.tag}.")
     return found
+
+
+def enforce(constraint: Any, subject: Checkout | Attempt) -> None:
+    """Raise `MandateError` unless a checkout or a payment meets one of `constraints_in`."""
+    constraint._check(subject)
 
 
 def on_wire(constraint: Constraint) -> dict[str, Any]:

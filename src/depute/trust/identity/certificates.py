@@ -1,5 +1,6 @@
 """An issuer's signed word that a key is an agent's."""
 
+import contextlib
 import secrets
 import time
 from collections.abc import Mapping
@@ -8,11 +9,11 @@ from typing import Any, NamedTuple
 import msgspec
 from yarl import URL
 
-from depute.trust.issuers import KeySets, key_address
+from depute.trust.jwks import KeySets, key_address
+from depute.trust.jws import CompactJws, sign_jwt
 from depute.trust.keys import Key, keys_in
-from depute.trust.policy import Trust
 from depute.trust.revocation import RevocationList
-from depute.trust.statements import Statement, signed
+from depute.trust.rules import Policy, rules_of
 from depute.trust.times import in_force, key_in_force
 
 KIND = "depute-identity+jwt"
@@ -31,13 +32,13 @@ class _Shape(msgspec.Struct):
 
 
 class Certificate(NamedTuple):
-    statement: Statement
+    statement: CompactJws
     key: Key
 
     @classmethod
     def read(cls, text: object) -> "Certificate":
         """One that is not yet verified, or `ValueError` with the rest of a sentence."""
-        statement = Statement.read(text, KIND)
+        statement = CompactJws.read(text, KIND)
         try:
             shape = msgspec.convert(statement.claims, _Shape)
             key = keys_in([shape.cnf.get("jwk")])[0]
@@ -75,9 +76,22 @@ class Certified(NamedTuple):
         }
 
 
+def claimed_ids(stated: Mapping[str, Any]) -> dict[str, str]:
+    """The ids in a card's `verifiedIdentity`. Nothing proves them, but they can get it refused."""
+    claims: dict[str, Any] = {}
+    with contextlib.suppress(ValueError):
+        claims = CompactJws.read(stated.get("certificate")).claims
+    named = [
+        (stated.get("agentId"), "The agent"),
+        (claims.get("sub"), "The agent"),
+        (claims.get("jti"), "The certificate"),
+    ]
+    return {id: name for id, name in named if id and isinstance(id, str)}
+
+
 def issue(subject: Key, by: Key, claims: Mapping[str, Any]) -> str:
     own = {"jti": secrets.token_hex(16), "iat": int(time.time()), "cnf": {"jwk": subject.public()}}
-    return signed(KIND, {name: value for name, value in claims.items() if value} | own, by)
+    return sign_jwt(KIND, {name: value for name, value in claims.items() if value} | own, by)
 
 
 def check_time(claims: Mapping[str, Any]) -> None:
@@ -86,11 +100,11 @@ def check_time(claims: Mapping[str, Any]) -> None:
     in_force(claims, time.time())
 
 
-async def certified(trust: Trust, text: object, sets: KeySets) -> Certified:
+async def certified(trust: Policy, text: object, sets: KeySets) -> Certified:
     """Raises `ValueError` with the rest of a sentence. Revocation is not looked at here."""
     certificate, began = Certificate.read(text), time.monotonic()
     claimed, failure = key_address(certificate.claims["iss"]), "is by no certifier of the policy"
-    for number, party in enumerate(trust._certifiers):
+    for number, party in enumerate(rules_of(trust).certifiers):
         # One that is known by its address speaks only in that name.
         if party.issuers and not (claimed and claimed.origin() == party.issuers[0].origin()):
             continue
@@ -105,10 +119,10 @@ async def certified(trust: Trust, text: object, sets: KeySets) -> Certified:
     raise ValueError(failure)
 
 
-def list_of(trust: Trust, certifier: int, address: str) -> RevocationList:
+def list_of(trust: Policy, certifier: int, address: str) -> RevocationList:
     """The list that a certificate names. It passes the guard, unless the policy names it too."""
-    url, party = key_address(address), trust._certifiers[certifier]
+    url, party = key_address(address), rules_of(trust).certifiers[certifier]
     assert isinstance(url, URL)
-    is_named = any(url == place for place, _ in trust._revocations)
+    is_named = any(url == place for place, _ in rules_of(trust).revocation_lists)
     is_at_home = any(url.origin() == each.origin() for each in party.issuers)
     return RevocationList(url, party, is_named or is_at_home)

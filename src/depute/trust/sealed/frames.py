@@ -1,6 +1,5 @@
 """What is inside a sealed request and its reply, and the part that carries them."""
 
-import base64
 from typing import Self
 
 import msgspec
@@ -9,13 +8,14 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from msgspec import Raw, Struct
 
 from depute.protocol import protojson
+from depute.protocol.base64url import base64url
 from depute.protocol.errors import ERRORS, A2AError, InternalError, UnavailableError
 from depute.protocol.ids import new_id
 from depute.protocol.model import Message, Part, Role
 
 MEDIA_TYPE = "application/vnd.depute.sealed"
 # The first byte of a request.
-OPENING, LETTER = b"\x01", b"\x02"
+OPENING, REQUEST = b"\x01", b"\x02"
 SESSION_ID_BYTES = 16
 # A ratchet message that holds a reply's key: the ratchet key, that key, and the tag.
 KEY_MESSAGE_BYTES = 80
@@ -27,7 +27,7 @@ class BrokenSealError(Exception):
     """A ciphertext does not open where it stands."""
 
 
-class Heading(Struct, kw_only=True, omit_defaults=True, rename="camel"):
+class RequestHeader(Struct, kw_only=True, omit_defaults=True, rename="camel"):
     """The first line of a sealed request: what a clear one says in its method and headers."""
 
     operation: str
@@ -36,7 +36,7 @@ class Heading(Struct, kw_only=True, omit_defaults=True, rename="camel"):
     webhook_key: str = ""
 
 
-class Refusal(Struct, kw_only=True, omit_defaults=True, rename="camel"):
+class ErrorFrame(Struct, kw_only=True, omit_defaults=True, rename="camel"):
     reason: str
     status: int
     message: str
@@ -73,7 +73,7 @@ class Frame(Struct, kw_only=True, omit_defaults=True):
 
     result: Raw = Raw()
     id: str = ""
-    error: Refusal | None = None
+    error: ErrorFrame | None = None
 
 
 class Frames:
@@ -111,9 +111,5 @@ def sealed_in(parts: list[Part]) -> bytes | None:
     return parts[0].raw if len(parts) == 1 and parts[0].media_type == MEDIA_TYPE else None
 
 
-def to_text(raw: bytes) -> str:
-    return base64.urlsafe_b64encode(raw).decode().rstrip("=")
-
-
-def from_text(text: str) -> bytes:
-    return base64.urlsafe_b64decode(text + "==")
+# For the client, until it imports `base64url`.
+to_text = base64url

@@ -9,12 +9,12 @@ from depute.store.encryption import items
 from depute.store.encryption.keys import Keyring, WrongKeyError
 from depute.store.key_value import Item, KeyValueStore
 from depute.trust.sealed.frames import SESSION_ID_BYTES, BrokenSealError
-from depute.trust.sealed.ratchet import KEY_BYTES, Party, Session
+from depute.trust.sealed.ratchet import KEY_BYTES, KeyAgreement, Session
 
 # A caller's sessions have this many places, and a session's id begins with its place.
 MAX_PER_CALLER = 1024
 IDLE_SECONDS = 900.0
-_LOOKS = 4
+_PROBES = 4
 
 
 class Sessions:
@@ -22,7 +22,7 @@ class Sessions:
 
     def __init__(
         self,
-        own: Party,
+        own: KeyAgreement,
         agent_id: str,
         key_values: KeyValueStore,
         keys: Keyring,
@@ -43,9 +43,9 @@ class Sessions:
             if await self._save(item, id, session):
                 return answer
 
-    async def open(self, caller: str, letter: bytes) -> tuple[bytes, bytes, bytes, bytes]:
+    async def open(self, caller: str, request: bytes) -> tuple[bytes, bytes, bytes, bytes]:
         """A request, its sender's identity key, the key of its reply, and that key sealed."""
-        id, message = letter[:SESSION_ID_BYTES], letter[SESSION_ID_BYTES:]
+        id, message = request[:SESSION_ID_BYTES], request[SESSION_ID_BYTES:]
         item = await self._key_values.get(self._name(caller, id))
         if item is None or (item.expires or 0) < self._clock():
             raise BrokenSealError
@@ -67,7 +67,7 @@ class Sessions:
     async def _place(self, caller: str) -> tuple[bytes, Item]:
         """A new id, whose place is free or else the longest idle of a few."""
         taken = []
-        for _ in range(_LOOKS):
+        for _ in range(_PROBES):
             id = secrets.randbelow(MAX_PER_CALLER).to_bytes(2) + os.urandom(SESSION_ID_BYTES - 2)
             if (item := await self._key_values.get(name := self._name(caller, id))) is None:
                 return id, Item(name, b"")

@@ -24,15 +24,17 @@ from depute.protocol.model import (
 from depute.protocol.snapshot import Snapshot
 from depute.protocol.states import TaskState
 from depute.protocol.values import to_parts
+from depute.trust.cards.verification import verify
 from depute.trust.encoding import sha256
-from depute.trust.issuers import KeySets
+from depute.trust.jwks import KeySets
+from depute.trust.jws import find_signer
 from depute.trust.keys import Key, keys_in
-from depute.trust.policy import Party, Trust
+from depute.trust.parties import Party
 from depute.trust.receipts.digests import envelope_digest, parts_digest, result_digest
-from depute.trust.receipts.format import Claims, Opening, Signed
+from depute.trust.receipts.format import Opening, ReceiptClaims, SignedReceipt
 from depute.trust.revocation import Revocations
-from depute.trust.signatures import moment
-from depute.trust.statements import signer
+from depute.trust.rules import Policy, rules_of
+from depute.trust.times import moment
 
 Card = bytes | AgentCard | Mapping[str, Any]
 
@@ -61,23 +63,27 @@ class Receipt:
     document: dict[str, Any] = field(repr=False)
 
 
-class Signers:
+class ReceiptVerifier:
     """Whose receipts count: the keys that a verified card declares, or else the policy's own."""
 
-    def __init__(self, trust: Trust, card: AgentCard | None) -> None:
-        if card is None and trust._needs_card:
+    def __init__(self, trust: Policy, card: AgentCard | None) -> None:
+        rules = rules_of(trust)
+        if card is None and rules.needs_card:
             raise SetupError("This Trust makes demands that only a card can meet; give the card.")
-        self._trust, self._sets, self._began = trust, KeySets(), time.monotonic()
-        self._party = trust._signers if card is None else _declared(card)
+        self._sets, self._began = KeySets(), time.monotonic()
+        self._party = rules.signers if card is None else _declared(card)
         self._revocations = Revocations(trust, self._sets)
 
-    async def accept(self, signed: Signed) -> tuple[Claims, Key]:
+    async def accept(self, signed: SignedReceipt) -> tuple[ReceiptClaims, Key]:
         """Raises `ValueError` with the rest of a sentence that begins "The receipt"."""
         reasons = []
         for signature in signed.signatures:
             try:
-                kid, is_by = signature.header["kid"], functools.partial(signed.is_by, signature)
-                key = await signer(self._party, kid, is_by, self._sets, self._began)
+                kid, is_by = (
+                    signature.header["kid"],
+                    functools.partial(signature.is_over, signed.payload),
+                )
+                key = await find_signer(self._party, kid, is_by, self._sets, self._began)
                 claims = signed.claims()
                 await self._check_key(key, kid, claims)
                 return claims, key
@@ -85,7 +91,7 @@ class Signers:
                 reasons.append(str(error))
         raise ValueError("; and ".join(dict.fromkeys(reasons)))
 
-    async def _check_key(self, key: Key, kid: str, claims: Claims) -> None:
+    async def _check_key(self, key: Key, kid: str, claims: ReceiptClaims) -> None:
         if claims.iat >= (ends := math.inf if key.expires is None else key.expires):
             raise ValueError(f"is dated after its key expired, at {moment(ends)}")
         await self._revocations.refresh()
@@ -102,7 +108,7 @@ def params_of(card: AgentCard) -> dict[str, Any]:
 
 
 async def check(
-    trust: Trust,
+    trust: Policy,
     held: Task | Iterable[Event | StreamResponse],
     sent: Sequence[Any],
     caller: str | None,
@@ -113,9 +119,10 @@ async def check(
     if document is None:
         why = "its agent gave none" if task.state.terminal else f"it has not ended ({task.state})"
         raise UntrustedReceiptError(f"The task has no receipt: {why}.")
-    signers = Signers(trust, None if card is None else await trust.check_card(card))
+    verified = None if card is None else (await verify(trust, card, KeySets())).card
+    signers = ReceiptVerifier(trust, verified)
     try:
-        signed = Signed.read(document)
+        signed = SignedReceipt.read(document)
         claims, key = await signers.accept(signed)
         opening = opening_in(document, claims)
         check_end(claims, task.id, task.state)
@@ -148,7 +155,7 @@ def _declared(card: AgentCard) -> Party:
         raise UntrustedReceiptError(f"The card's key set for receipts is bad: {error}.") from None
 
 
-def opening_in(document: Any, claims: Claims) -> Opening:
+def opening_in(document: Any, claims: ReceiptClaims) -> Opening:
     try:
         opening = msgspec.convert(document.get("opening"), Opening)
     except msgspec.ValidationError:
@@ -160,15 +167,15 @@ def opening_in(document: Any, claims: Claims) -> Opening:
     return opening
 
 
-def check_end(claims: Claims, task_id: str, state: TaskState) -> None:
+def check_end(claims: ReceiptClaims, task_id: str, state: TaskState) -> None:
     if claims.task != sha256(task_id.encode()):
         raise ValueError("is for another task")
     if claims.state is not state:
         raise ValueError(f"says that the task ended {claims.state.name}, not {state.name}")
 
 
-def check_result(claims: Claims, opening: Opening, task: Task) -> None:
-    if not _is_digest(claims.result, result_digest, opening.salt, task):
+def check_result(claims: ReceiptClaims, opening: Opening, task: Task) -> None:
+    if not is_digest(claims.result, result_digest, opening.salt, task):
         raise ValueError("is for another result: the artifacts, last words or context differ")
 
 
@@ -177,16 +184,16 @@ def _check_sent(opening: Opening, sent: Sequence[Any]) -> None:
         raise ValueError(f"is for {len(opening.messages)} message(s), not {len(sent)}")
     for number, (value, bound) in enumerate(zip(sent, opening.messages, strict=False), 1):
         parts = value.parts if isinstance(value, Message) else to_parts(value)
-        if not _is_digest(bound.parts, parts_digest, opening.salt, parts, is_first=number == 1):
+        if not is_digest(bound.parts, parts_digest, opening.salt, parts, is_first=number == 1):
             raise ValueError(f"is for another request: the content of message {number} differs")
         has_envelope = isinstance(value, Message) and value.message_id
-        if has_envelope and not _is_digest(bound.envelope, envelope_digest, opening.salt, value):
+        if has_envelope and not is_digest(bound.envelope, envelope_digest, opening.salt, value):
             raise ValueError(
                 f"is for another request: the id or metadata of message {number} differs"
             )
 
 
-def _is_digest(claimed: str, digest_of: Callable[..., str], *args: Any, **options: Any) -> bool:
+def is_digest(claimed: str, digest_of: Callable[..., str], *args: Any, **options: Any) -> bool:
     return any(digest_of(*args, **options, rounded=each) == claimed for each in (False, True))
 
 

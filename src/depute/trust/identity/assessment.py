@@ -11,18 +11,27 @@ from depute.net.guard import OutboundError
 from depute.protocol.card import AgentCard
 from depute.protocol.errors import UntrustedCardError, quoted
 from depute.trust.identity.certificates import Certified
-from depute.trust.identity.claims import FACTS, Claim, Evidence, Identity, Verifier, stated_in
-from depute.trust.issuers import KeySets, key_address
+from depute.trust.identity.claims import (
+    FACTS,
+    LEVELS,
+    Claim,
+    Evidence,
+    Identity,
+    Verifier,
+    key_sets_of,
+    stated_in,
+)
+from depute.trust.jwks import KeySets, key_address
 from depute.trust.keys import JWKS_PATH, Key
-from depute.trust.policy import LEVELS, Trust
+from depute.trust.rules import Rules
 
 log = logging.getLogger("depute")
 
-_PATIENCE_SECONDS = 30
+_VERIFIER_TIMEOUT_SECONDS = 30
 
 
 async def identify(
-    trust: Trust,
+    rules: Rules,
     card: AgentCard,
     key: Key,
     certified: Certified | None,
@@ -30,17 +39,21 @@ async def identify(
     *,
     notes: tuple[str, ...],
     is_thorough: bool,
+    names_demands: bool,
 ) -> Identity:
     """Unless it `is_thorough`, a domain is looked up only if card or policy calls for it."""
     claims = certified.certificate.claims if certified else {}
     claim = Claim(
         card=card, key=key.thumbprint, stated=stated_in(card), certified=claims, _sets=sets
     )
-    found = [Evidence(notes=notes), *([_vouched(claim, certified)] if certified else [])]
-    found += [await _asked(verifier, claim) for verifier in trust.verifiers]
-    is_wanted = is_thorough or claim.stated or trust.min_level != LEVELS[0]
+    found = [
+        Evidence(notes=notes),
+        *([_certificate_evidence(claim, certified)] if certified else []),
+    ]
+    found += [await _verifier_evidence(verifier, claim) for verifier in rules.verifiers]
+    is_wanted = is_thorough or claim.stated or rules.min_level != LEVELS[0]
     if is_wanted and not any(each.domain for each in found):
-        found.append(await _published(trust, claim, key))
+        found.append(await _domain_evidence(rules, claim, key))
     facts: dict[str, Any] = {
         name: next(filter(None, (getattr(each, name) for each in found)), None) for name in FACTS
     }
@@ -50,33 +63,33 @@ async def identify(
         notes=tuple(dict.fromkeys(note for each in found for note in each.notes)),
         **facts,
     )
-    _demand(trust, identity)
+    _check_demands(rules, identity, names_demands)
     return identity
 
 
-def _demand(trust: Trust, identity: Identity) -> None:
-    if identity.grade < trust.min_grade:
-        lack = f"has grade {identity.grade}, and the policy demands {trust.min_grade}"
-    elif LEVELS.index(identity.level) < LEVELS.index(trust.min_level):
-        lack = f"is {identity.level}, and the policy demands {trust.min_level}"
-    elif trust._organizations and identity.organization not in trust._organizations:
-        lack = _mismatch("organization", identity.organization)
-    elif trust._agent_ids and identity.agent_id not in trust._agent_ids:
-        lack = _mismatch("agent id", identity.agent_id)
+def _check_demands(rules: Rules, identity: Identity, names_demands: bool) -> None:
+    if identity.grade < rules.min_grade:
+        lack = f"has grade {identity.grade}, and the policy demands {rules.min_grade}"
+    elif LEVELS.index(identity.level) < LEVELS.index(rules.min_level):
+        lack = f"is {identity.level}, and the policy demands {rules.min_level}"
+    elif rules.organizations and identity.organization not in rules.organizations:
+        lack = _mismatch("organization", identity.organization, rules.organizations, names_demands)
+    elif rules.agent_ids and identity.agent_id not in rules.agent_ids:
+        lack = _mismatch("agent id", identity.agent_id, rules.agent_ids, names_demands)
     else:
         return
-    why = "; ".join(identity.notes) or "it shows no more"
-    raise UntrustedCardError(f"The card's identity {lack}: {why}.")
+    why = f": {'; '.join(identity.notes)}" if identity.notes else ""
+    raise UntrustedCardError(f"The card's identity {lack}{why}.")
 
 
-def _mismatch(what: str, shown: str | None) -> str:
-    """Does not say which names would pass, since an untrusted caller reads it."""
-    if shown:
-        return f"has the {what} {quoted(shown)}, and the policy demands another"
-    return f"shows no {what}, and the policy demands one"
+def _mismatch(what: str, shown: str | None, accepted: tuple[str, ...], names_demands: bool) -> str:
+    has = f"has the {what} {quoted(shown)}" if shown else f"shows no {what}"
+    if names_demands:
+        return f"{has}, and the policy demands {' or '.join(map(quoted, accepted))}"
+    return f"{has}, and the policy demands {'another' if shown else 'one'}"
 
 
-def _vouched(claim: Claim, certified: Certified) -> Evidence:
+def _certificate_evidence(claim: Claim, certified: Certified) -> Evidence:
     claims, hosts = claim.certified, _hosts(claim.card)
     for name, value in certified.certificate.repeated().items():
         if claim.stated.get(name) != value:
@@ -94,9 +107,9 @@ def _vouched(claim: Claim, certified: Certified) -> Evidence:
     )
 
 
-async def _asked(verifier: Verifier, claim: Claim) -> Evidence:
+async def _verifier_evidence(verifier: Verifier, claim: Claim) -> Evidence:
     try:
-        async with asyncio.timeout(_PATIENCE_SECONDS):
+        async with asyncio.timeout(_VERIFIER_TIMEOUT_SECONDS):
             evidence = await verifier(claim)
         if not isinstance(evidence, Evidence | None):
             raise TypeError("A verifier returns Evidence or None")
@@ -110,16 +123,17 @@ async def _asked(verifier: Verifier, claim: Claim) -> Evidence:
     return evidence or Evidence()
 
 
-async def _published(trust: Trust, claim: Claim, key: Key) -> Evidence:
+async def _domain_evidence(rules: Rules, claim: Claim, key: Key) -> Evidence:
     """Only the root of an origin speaks for its host: a path may be anyone's."""
     hosts = _hosts(claim.card)
     home = next(filter(None, (key_address(e.url) for e in claim.card.supported_interfaces)), None)
     if home is None or len(hosts) > 1:
         return Evidence(notes=("the card's addresses are not https on one host",))
-    is_allowed = any(home.origin() == each.origin() for each in trust._signers.issuers)
+    is_allowed = any(home.origin() == each.origin() for each in rules.signers.issuers)
     url = home.with_path(JWKS_PATH)
+    sets, began = key_sets_of(claim)
     try:
-        keys = await claim._sets.named(url, key.kid, is_allowed=is_allowed, since=claim._began)
+        keys = await sets.named(url, key.kid, is_allowed=is_allowed, since=began)
     except OutboundError as error:
         return Evidence(notes=(str(error),))
     if any(each.thumbprint == key.thumbprint for each in keys):
