@@ -382,6 +382,98 @@ async def test_a_graph_calls_a_remote_agent_as_a_tool():
             assert (await near.send("go")).text == "Got ping"
 
 
+def says(value):
+    return {"messages": [AIMessage(str(value))]}
+
+
+def pays_if(state):
+    return says("paid" if interrupt("Pay?") else "kept")
+
+
+def pays_if_stripped(state):
+    return says("paid" if interrupt("Pay?").strip().lower() else "kept")
+
+
+async def pays_by_variable(state):
+    answer = interrupt("Pay?")
+    print(f"Got {answer}")
+    if not answer:
+        return says("kept")
+    answer = "paid"
+    return says(answer)
+
+
+def confirm(question):
+    return interrupt(question)
+
+
+def pays_by_function(state):
+    return says("paid" if state and confirm("Pay?") else "kept")
+
+
+class Decided(MessagesState):
+    decision: str
+
+
+def decides(state):
+    return {"decision": interrupt("Pay?")}
+
+
+def pays_as_decided(state):
+    return says("paid" if state.get("decision") else "kept")
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        [pays_if],
+        [pays_if_stripped],
+        [pays_by_variable],
+        [pays_by_function],
+        [decides, pays_as_decided],
+        [chain(MessagesState, pays_if)],
+    ],
+)
+async def test_only_a_clear_yes_approves_and_what_is_unclear_is_asked_again(nodes):
+    async with connect(serving(chain(Decided, *nodes))) as remote:
+
+        async def answered(answer):
+            return await remote.send(answer, task_id=await remote.send("Go"))
+
+        for answer in ("Yes, please!", {"approved": True}):
+            assert (await answered(answer)).text == "paid"
+        for answer in ("no", "0", {"approved": False}):
+            assert (await answered(answer)).text == "kept"
+        unclear = ["no it's too expensive", "Don't pay", "Sorry, no", "Cancel the order"]
+        for answer in (*unclear, "what is this for?", "yes, but half", {"denied": True}):
+            task = await answered(answer)
+            assert task.state is TaskState.INPUT_REQUIRED and "yes or no" in task.text, answer
+        await remote.restart()
+        assert (await remote.send("maybe", task_id=task)).state is TaskState.INPUT_REQUIRED
+        assert (await remote.send("yes", task_id=task)).text == "paid"
+
+
+async def test_an_answer_that_is_used_as_text_is_left_whole():
+    def ask(state):
+        return says(interrupt("Address?") or "DEFAULT")
+
+    async with connect(serving(chain(MessagesState, ask))) as remote:
+        for answer in ("No. 5 Elm Street", "0", "no"):
+            assert (await remote.send(answer, task_id=await remote.send("Go"))).text == answer
+
+
+async def test_a_field_that_guards_its_own_question_is_no_yes_or_no():
+    class Delivery(TypedDict):
+        street: str
+
+    def ask(state):
+        return {} if state.get("street") else {"street": interrupt("Street?")}
+
+    async with connect(serving(chain(Delivery, ask))) as remote:
+        task = await remote.send("No. 5 Elm", task_id=await remote.send({"street": ""}))
+        assert task.data == {"street": "No. 5 Elm"}
+
+
 def strict_saver():
     return InMemorySaver(serde=JsonPlusSerializer(allowed_msgpack_modules=None))
 
@@ -405,20 +497,22 @@ async def test_no_is_false_in_the_node_and_in_the_state_after_later_questions(sa
         for answer in ("No.", "yes", "that is all"):
             await remote.restart()
             task = await remote.send(answer, task_id=task.id)
-    assert task.text == "False True False No."
+    assert task.text == "False True False False"
 
 
 async def test_a_refusal_is_false_and_is_still_its_text():
-    def ask(state):
-        answer = interrupt("ok?")
+    def judge(state, answer):
         sent = state["messages"][-1].text
         assert isinstance(answer, str) and {sent: 1}[answer] and answer.lower() == sent.lower()
         assert (json.dumps(answer), repr(answer)) == (json.dumps(sent), repr(sent))
         return {"messages": [AIMessage("approved" if answer else "declined")]}
 
+    def ask_elsewhere(state):
+        return judge(state, interrupt("ok?"))
+
     declined = ["no", " N ", "false", "Nope!", "No thanks", "No, too dear", "don't", "cancel"]
-    approved = ["yes", "ok", "Nora", "0.5", "no more than 3", "non-smoking"]
-    async with connect(serving(chain(MessagesState, ask))) as remote:
+    approved = ["yes", "ok", "Nora", "0.5", "no more than 3", "non-smoking", "No. 5", "0"]
+    async with connect(serving(chain(MessagesState, ask_elsewhere))) as remote:
         for answer in declined + approved:
             task = await remote.send(answer, task_id=(await remote.send(answer)).id)
             assert task.text == ("declined" if answer in declined else "approved"), answer

@@ -1,19 +1,35 @@
-"""Makes a caller's "no" false, so that `if interrupt("Pay?"):` does not take it for consent."""
+"""Reads a caller's answer to `interrupt()`, so that nothing but a yes is taken for consent."""
 
 import re
 from enum import StrEnum
 from typing import Any
 
+from msgspec import Struct
+
+from depute.protocol.structured_input import YES_OR_NO
+
 _WORDS = (
-    "no|n|nope|nah|never|false|0|cancel|stop|abort|deny|denied|reject|rejected|decline|declined|"
+    "no|n|nope|nah|never|false|cancel|stop|abort|deny|denied|reject|rejected|decline|declined|"
     "refuse|refused|not ok|not okay|not now|not yet|not approved|don['\u2019]?t|do not|nein|non"
 )
-# The word is the whole answer or its first clause, so "no more than 3" and "0.5" are no refusals.
+# The word is the whole answer or its first clause, which "no more than 3" and "No. 5" are not.
 _REFUSAL = re.compile(
     rf"[\s\"'*]*({_WORDS})( thanks| thank you| way| please| it| do it| do that)?"
-    r"([\s\"'*.!]*$|\s*[,.;:!\-\u2013\u2014]+\s|\s*\n)",
+    r"([\s\"'*.!]*$|(?!\.\s+\d)\s*[,.;:!\-\u2013\u2014]+\s|\s*\n)",
     re.IGNORECASE,
 )
+# The whole answer, since "yes, but only half" is no clear yes.
+_CONSENT = re.compile(
+    r"(yes|yeah|yep|ok|okay|sure|approved?|confirm(ed)?|go ahead)(,? (please|thanks|go ahead))?"
+)
+# The lone field of an object such as {"approved": true}.
+_DECISION = re.compile(r"approved?|confirm(ed)?|accept(ed)?|ok|answer")
+
+
+class Verbatim(Struct):
+    """An answer whose text the node uses, and which is therefore never a `Refusal`."""
+
+    value: Any
 
 
 class Refusal(StrEnum):
@@ -37,11 +53,32 @@ class Refusal(StrEnum):
     def __repr__(self) -> str:
         return repr(self.value)
 
+    def strip(self, chars: str | None = None, /) -> "Refusal":
+        return Refusal(self.value.strip(chars))
+
+    def lower(self) -> "Refusal":
+        return Refusal(self.value.lower())
+
 
 # For a checkpointer that reads only the classes on its list.
 ALLOWLIST = [(Refusal.__module__, Refusal.__name__)]
 
 
+def yes_or_no(answer: Any) -> bool | None:
+    """What an answer's text or data clearly says, or else `None`."""
+    if isinstance(answer, dict) and len(answer) == 1:
+        [(key, value)] = answer.items()
+        return value if isinstance(value, bool) and _DECISION.fullmatch(key) else None
+    if not isinstance(answer, str):
+        return answer if isinstance(answer, bool) else None
+    if _REFUSAL.match(answer):
+        return False
+    words = answer.strip().rstrip(".!").casefold()
+    return True if _CONSENT.fullmatch(words) else YES_OR_NO.get(words)
+
+
 def resume_value(answer: Any) -> Any:
     """What `interrupt` returns for an answer that no schema describes."""
+    if isinstance(answer, Verbatim):
+        return answer.value
     return Refusal(answer) if isinstance(answer, str) and _REFUSAL.match(answer) else answer

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, Literal
 
+from langchain_core.runnables.config import merge_configs
 from langgraph.errors import is_invalid_resume
 from langgraph.types import Command, StateSnapshot
 from msgspec import UNSET, Struct
@@ -12,8 +13,10 @@ from pydantic import ValidationError
 from depute import Fail, File, Message, Part
 from depute.integrations._turn import Turn
 from depute.integrations.langgraph import content
-from depute.integrations.langgraph.answers import ALLOWLIST, resume_value
+from depute.integrations.langgraph.answer_use import AnswerUse, InterruptWatcher
+from depute.integrations.langgraph.answers import ALLOWLIST, Verbatim, resume_value, yes_or_no
 from depute.integrations.langgraph.checkpoints import Checkpointer, Entries, lasting
+from depute.skills.annotations import core
 
 # In a checkpoint's metadata: the task that wrote it.
 _TASK = "depute_task"
@@ -25,6 +28,7 @@ class Question(Struct):
     id: str
     value: Any
     schema: dict[str, Any] | None
+    use: AnswerUse = "unknown"
 
 
 class Stretch(Struct):
@@ -68,7 +72,19 @@ class GraphRun(Struct):
         answer = await self.turn.ctx.ask(asked, into=into, name="interrupt")
         if not isinstance(answer, Message):
             return answer
-        return answer.data if any(part.data is not UNSET for part in answer.parts) else answer.text
+        given = answer.data if any(part.data is not UNSET for part in answer.parts) else answer.text
+        if question.use in ("bool", "str"):
+            is_yes = await self._yes_or_no(question, answer, given)
+            return is_yes if question.use == "bool" else "yes" if is_yes else ""
+        return Verbatim(given) if question.use == "text" else given
+
+    async def _yes_or_no(self, question: Question, answer: Message, given: Any) -> bool:
+        meant = yes_or_no(given)
+        # Text beside the data may take back what the data says.
+        if meant is not None and (not answer.text or yes_or_no(answer.text) is meant):
+            return meant
+        again = [Part(text="Please answer yes or no."), question.value]
+        return await self.turn.ctx.ask(again, into=bool, name="interrupt")
 
     async def _stretch(self, entries: Entries, answers: dict[str, Any]) -> Stretch:
         saver, kept = self.graph.checkpointer, []
@@ -81,8 +97,10 @@ class GraphRun(Struct):
         if self.turn.former_thread != self.turn.thread:
             config = await self._config_in_use(config)
         given = await self._input(graph, config, answers)
+        watcher = InterruptWatcher(_bool_fields(graph))
+        watched = merge_configs({"callbacks": config.get("callbacks")}, {"callbacks": [watcher]})
         try:
-            await self._stream(graph, config, given)
+            await self._stream(graph, config | {"callbacks": watched["callbacks"]}, given)
         except ValidationError as error:
             if not (answers and is_invalid_resume(error)):
                 raise
@@ -91,10 +109,7 @@ class GraphRun(Struct):
             )
         state = await graph.aget_state(config, subgraphs=True)
         self._check_ours(state)
-        if questions := [
-            Question(each.id, content.plain(each.value), each.response_schema)
-            for each in _open_interrupts(state)
-        ]:
+        if questions := [_question(each, watcher) for each in _open_interrupts(state)]:
             return Stretch(kept, questions, misfit=misfit)
         if state.next:
             raise Fail("The graph stopped at a breakpoint; only interrupt() can be answered.")
@@ -174,6 +189,16 @@ class GraphRun(Struct):
                     await self.turn.ctx.emit(event, name=event.name)
                 else:
                     await self.turn.ctx.progress(content.plain(event))
+
+
+def _question(interrupt: Any, watcher: InterruptWatcher) -> Question:
+    schema = interrupt.response_schema
+    use = "unknown" if schema else watcher.uses.get(interrupt.id, "unknown")
+    return Question(interrupt.id, content.plain(interrupt.value), schema, use)
+
+
+def _bool_fields(graph: Any) -> set[str]:
+    return {name for name, channel in graph.channels.items() if core(channel.ValueType) is bool}
 
 
 def _open_interrupts(state: StateSnapshot) -> Iterator[Any]:

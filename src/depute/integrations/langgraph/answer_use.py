@@ -1,0 +1,286 @@
+"""Finds out from a node's source what it does with the answer to an `interrupt()`.
+
+`if interrupt("Pay?"):` takes any text for consent, so such a question must be put as a yes or no.
+The traceback of the interrupt gives the call, and its value is followed through variables, the
+returns of the functions on that traceback, and the fields of the state.
+"""
+
+import ast
+import enum
+import functools
+import itertools
+import linecache
+import re
+from collections.abc import Collection, Iterator
+from types import TracebackType
+from typing import Any, Literal
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langgraph.errors import GraphInterrupt
+from langgraph.types import interrupt
+
+# "bool" and "str" are both a yes or no, and name the type that the node can handle. "text" is
+# compared or taken apart. "unknown" goes where it cannot be followed, or has no source to read.
+AnswerUse = Literal["bool", "str", "text", "unknown"]
+
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+_TIDYING = {"strip", "lstrip", "rstrip", "lower", "upper", "casefold"}
+_LOGGING = {"print", "debug", "info", "warning", "error"}
+_FOLDS = {"all", "any"}
+_DECISION = re.compile("approv|confirm|consent|accept|decision", re.IGNORECASE)
+_CONVERSIONS = {"int", "float", "len", "Decimal", "loads"}
+
+
+class _Use(enum.Enum):
+    TESTED = enum.auto()
+    TIDIED = enum.auto()
+    READ = enum.auto()
+    PASSED_ON = enum.auto()
+    RETURNED = enum.auto()
+
+
+class InterruptWatcher(BaseCallbackHandler):  # type: ignore[misc]
+    """Notes how the answer to each interrupt of a run will be used, by the interrupt's id."""
+
+    run_inline = True
+
+    def __init__(self, bool_fields: Collection[str]) -> None:
+        self._bool_fields = bool_fields
+        self.uses: dict[str, AnswerUse] = {}
+
+    def on_chain_error(self, error: BaseException, **details: Any) -> None:
+        if not isinstance(error, GraphInterrupt):
+            return
+        calls = list(_calls(error.__traceback__))
+        # A graph raises the interrupts of its nodes again, with another traceback.
+        if calls and calls[-1].tb_frame.f_code is interrupt.__code__:
+            for each in error.args[0]:
+                self.uses.setdefault(each.id, _answer_use(calls[:-1], self._bool_fields))
+
+
+def _calls(traceback: TracebackType | None) -> Iterator[TracebackType]:
+    while traceback:
+        yield traceback
+        traceback = traceback.tb_next
+
+
+def _answer_use(calls: list[TracebackType], bool_fields: Collection[str]) -> AnswerUse:
+    uses = {_Use.RETURNED}
+    while _Use.RETURNED in uses and calls:
+        uses.remove(_Use.RETURNED)
+        uses |= _uses_at(calls.pop(), bool_fields)
+    if _Use.READ in uses:
+        return "text"
+    if uses - {_Use.TIDIED} == {_Use.TESTED}:
+        return "str" if _Use.TIDIED in uses else "bool"
+    return "unknown"
+
+
+def _uses_at(call: TracebackType, bool_fields: Collection[str]) -> set[_Use]:
+    """What a frame does with the result of the call that it is making."""
+    frame = call.tb_frame
+    if frame.f_globals.get("__name__", "").startswith(("langgraph.", "langchain_core.")):
+        return {_Use.PASSED_ON}
+    source = _parse("".join(linecache.getlines(frame.f_code.co_filename, frame.f_globals)))
+    # There is a position for each instruction, of two bytes.
+    positions = itertools.islice(frame.f_code.co_positions(), call.tb_lasti // 2, None)
+    _, line, _, column = next(positions)
+    for node in source:
+        is_call = isinstance(node, ast.Call | ast.Await)
+        if is_call and _end(node) == (line, column):
+            return _ValueFlow(source, bool_fields).uses(node)
+    return {_Use.PASSED_ON}
+
+
+@functools.lru_cache(16)
+def _parse(source: str) -> dict[ast.AST, ast.AST]:
+    """Each node of a module, with its parent."""
+    try:
+        tree = ast.parse(source)
+    except (SyntaxError, ValueError):
+        return {}
+    return {child: node for node in ast.walk(tree) for child in ast.iter_child_nodes(node)}
+
+
+class _ValueFlow:
+    """Follows one value through one module."""
+
+    def __init__(self, parents: dict[ast.AST, ast.AST], bool_fields: Collection[str]) -> None:
+        self._parents = parents
+        self._bool_fields = bool_fields
+        self._followed: set[ast.AST] = set()
+
+    def uses(self, node: ast.AST) -> set[_Use]:
+        """What becomes of an expression's value."""
+        if node in self._followed:
+            return set()
+        self._followed.add(node)
+        match parent := self._parents[node]:
+            case ast.If() | ast.While() | ast.Assert() | ast.IfExp() if parent.test is node:
+                return {_Use.TESTED}
+            case ast.comprehension() if node in parent.ifs:
+                return {_Use.TESTED}
+            case ast.UnaryOp(op=ast.Not()) | ast.AnnAssign(annotation=ast.Name("bool")):
+                return {_Use.TESTED}
+            case ast.BoolOp() if node is not parent.values[-1]:
+                return self._as_condition(parent)
+            case ast.BoolOp() | ast.IfExp() | ast.Await():
+                return self.uses(parent)
+            case ast.Expr():
+                return set()
+            case ast.Return() | ast.Lambda():
+                return {_Use.RETURNED}
+            case ast.Assign() | ast.AnnAssign() | ast.NamedExpr():
+                return self._as_assigned(parent)
+            case _:
+                return self._as_operand(node, parent)
+
+    def _as_operand(self, node: Any, parent: ast.AST) -> set[_Use]:
+        outer = self._parents[parent]
+        match parent:
+            case ast.Compare(comparators=[ast.Constant(None)]):
+                return set()
+            case ast.Compare(comparators=[ast.Constant(bool())]):
+                return {_Use.TESTED}
+            case ast.Attribute(attr=name) if name in _TIDYING and isinstance(outer, ast.Call):
+                return {_Use.TIDIED} | self.uses(outer)
+            case ast.Compare() | ast.Attribute() | ast.Subscript() | ast.Match():
+                return {_Use.READ}
+            case ast.Call():
+                return self._as_argument(parent)
+            case ast.FormattedValue() if self._is_logging(self._parents[outer]):
+                return set()
+            case ast.List() | ast.ListComp() | ast.GeneratorExp() if _called(outer) in _FOLDS:
+                return {_Use.TESTED}
+            case ast.Tuple() if isinstance(outer, ast.Assign):
+                return self._as_unpacked(parent.elts.index(node), outer)
+            case ast.Dict():
+                key = dict(zip(parent.values, parent.keys, strict=True)).get(node)
+                return self._as_field(getattr(key, "value", None))
+            case ast.keyword(arg=name) if _called(outer) == "dict":
+                return self._as_field(name)
+        return {_Use.PASSED_ON}
+
+    def _as_condition(self, either: ast.BoolOp) -> set[_Use]:
+        """`answer and pay()` tests the answer, but `answer or "default"` stands for its text."""
+        if isinstance(either.op, ast.And):
+            return {_Use.TESTED}
+        later = self.uses(either)
+        default = getattr(either.values[-1], "value", None)
+        is_test = later <= {_Use.TESTED, _Use.TIDIED} or isinstance(default, bool)
+        return later | {_Use.TESTED if is_test else _Use.READ}
+
+    def _as_argument(self, call: ast.Call) -> set[_Use]:
+        match _called(call):
+            case "bool":
+                return {_Use.TESTED}
+            case "str":
+                return {_Use.TIDIED} | self.uses(call)
+            case "cast":
+                return self.uses(call)
+            case _ if self._is_logging(call):
+                return set()
+            case name:
+                return {_Use.READ if name in _CONVERSIONS else _Use.PASSED_ON}
+
+    def _is_logging(self, node: ast.AST) -> bool:
+        return _called(node) in _LOGGING and isinstance(self._parents[node], ast.Expr)
+
+    def _as_assigned(self, assignment: ast.Assign | ast.AnnAssign | ast.NamedExpr) -> set[_Use]:
+        uses = self.uses(assignment) if isinstance(assignment, ast.NamedExpr) else set()
+        for target in _targets(assignment):
+            uses |= self._as_target(target, assignment)
+        return uses
+
+    def _as_unpacked(self, index: int, assignment: ast.Assign) -> set[_Use]:
+        match assignment:
+            case ast.Assign([ast.Tuple(targets)], ast.Tuple(values)) if len(targets) == len(values):
+                return self._as_target(targets[index], assignment)
+        return {_Use.PASSED_ON}
+
+    def _as_target(self, target: ast.AST, assignment: ast.AST) -> set[_Use]:
+        if not isinstance(target, ast.Name):
+            return self._as_field(_field(target))
+        return set().union(*map(self.uses, self._reads(target.id, assignment)))
+
+    def _as_field(self, name: object) -> set[_Use]:
+        """A field of the state is what its annotation says, or what this module reads it as."""
+        if name in self._bool_fields:
+            return {_Use.TESTED}
+        reads = [
+            node
+            for node in (self._parents if isinstance(name, str) else ())
+            if _field(node) == name and not isinstance(getattr(node, "ctx", None), ast.Store)
+        ]
+        uses = set().union(*map(self.uses, reads))
+        # `if not state["address"]` may only guard the question, and another module use the text.
+        if not (uses and _DECISION.search(str(name))):
+            uses.add(_Use.PASSED_ON)
+        # Another function's result does not go to the next frame of this traceback.
+        return {_Use.PASSED_ON if each is _Use.RETURNED else each for each in uses}
+
+    def _reads(self, name: str, assignment: ast.AST) -> list[ast.AST]:
+        """Where a variable is read while it may still hold what this assignment gave it."""
+        around = list(itertools.takewhile(_is_inside_function, self._ancestors(assignment)))
+        scope = self._parents.get(around[-1], around[-1])
+        in_loop = any(isinstance(each, ast.While | ast.For | ast.AsyncFor) for each in around)
+        start = (0, 0) if in_loop else _end(assignment)
+        replaced = [
+            _end(each)
+            for block in self._blocks(around)
+            for each in block
+            if _end(each) > _end(assignment)
+            and any(getattr(target, "id", None) == name for target in _targets(each))
+        ]
+        end = min(replaced, default=_end(scope))
+        return [
+            node
+            for node in ast.walk(scope)
+            if isinstance(node, ast.Name)
+            and (node.id, type(node.ctx)) == (name, ast.Load)
+            and start < _end(node) <= end
+        ]
+
+    def _ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
+        while node in self._parents:
+            yield node
+            node = self._parents[node]
+
+    def _blocks(self, nodes: list[ast.AST]) -> Iterator[list[ast.AST]]:
+        """The lists of statements that these nodes stand in."""
+        for node in nodes:
+            for _, block in ast.iter_fields(self._parents[node]):
+                if isinstance(node, ast.stmt) and isinstance(block, list) and node in block:
+                    yield block
+
+
+def _is_inside_function(node: ast.AST) -> bool:
+    return not isinstance(node, _FUNCTIONS)
+
+
+def _targets(node: ast.AST) -> list[ast.expr]:
+    if isinstance(node, ast.AnnAssign | ast.NamedExpr):
+        return [node.target]
+    return node.targets if isinstance(node, ast.Assign) else []
+
+
+def _called(node: ast.AST) -> str | None:
+    """The name of the function or method, if this is a call."""
+    match node:
+        case ast.Call(ast.Name(name) | ast.Attribute(attr=name)):
+            return name
+    return None
+
+
+def _field(node: ast.AST) -> str | None:
+    """The name in `state["name"]`, `state.get("name")` or `state.name`."""
+    match node:
+        case ast.Subscript(slice=ast.Constant(str(name))) | ast.Attribute(attr=name):
+            return name
+        case ast.Call(ast.Attribute(attr="get"), [ast.Constant(str(name)), *_]):
+            return name
+    return None
+
+
+def _end(node: ast.AST) -> tuple[int, int]:
+    return getattr(node, "end_lineno", 0), getattr(node, "end_col_offset", 0)
