@@ -8,10 +8,11 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec import UNSET
 
-from depute import Context, DeputeError, File, Message, Reject, Role
+from depute import Context, DeputeError, File, InvalidParamsError, Message, Part, Reject, Role
 from depute.auth.caller import identity
 from depute.net.file import decode
 from depute.protocol.structured_input import content_of
+from depute.skills.input import data_in, refuse_conflict
 
 SkillFunction = Callable[..., Awaitable[None]]
 
@@ -33,7 +34,6 @@ class Turn:
         self.ctx = ctx
         self.text = text_of(ctx.message)
         """The message's text, and then its data as JSON."""
-        self.data = ctx.message.data
         self.files = list(files)
         self._streamed: list[str] = []
         self._is_streaming = True
@@ -116,6 +116,24 @@ def skill_of(
 
     skill.__name__, skill.__doc__ = name, description
     return skill
+
+
+async def ask_freely(ctx: Context, question: Any, name: str) -> Message:
+    """An answer of any type, asked for again while its data parts contradict each other."""
+    asked = question
+    while True:
+        answer = await ctx.ask(asked, into=Message, name=name)
+        try:
+            refuse_conflict(answer)
+        except InvalidParamsError as error:
+            why = Part(text=f"That answer does not fit. {error}")
+            asked = [why, question]
+        else:
+            return answer
+
+
+def data_or_text(message: Message) -> Any:
+    return message.text if (data := data_in(message)) is UNSET else data
 
 
 def text_of(message: Message) -> str:

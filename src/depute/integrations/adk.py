@@ -7,10 +7,17 @@ from weakref import WeakValueDictionary
 
 from msgspec import Struct
 
-from depute import Client, Context, Fail, File, Message, SetupError
+from depute import Client, Context, Fail, File, SetupError
 from depute.integrations._extras import missing
 from depute.integrations._remote import RemoteTool
-from depute.integrations._turn import SkillFunction, Turn, skill_of, text_in
+from depute.integrations._turn import (
+    SkillFunction,
+    Turn,
+    ask_freely,
+    data_or_text,
+    skill_of,
+    text_in,
+)
 
 try:
     from google.adk.agents import BaseAgent, RunConfig
@@ -234,8 +241,7 @@ async def _ask(ctx: Context, call: _Call) -> Any:
     else:
         options = ", ".join(call.args.get("options", ()))
         question = f"Choose one of: {options}" if options else call.args.get("message") or "Go on?"
-        answer = await ctx.ask(question, into=Message, name=call.id)
-        data = answer.text if answer.data is None else answer.data
+        data = data_or_text(await ask_freely(ctx, question, call.id))
         response = data if isinstance(data, dict) else {"result": data}
     return types.Part(
         function_response=types.FunctionResponse(id=call.id, name=call.name, response=response)

@@ -9,10 +9,11 @@ from typing import Any
 
 from msgspec import Struct
 
-from depute import Client, File, Reject, SetupError
+from depute import Client, File, InvalidParamsError, Reject, SetupError
 from depute.integrations._extras import missing
 from depute.integrations._remote import MESSAGE, TASK_ID, RemoteTool
 from depute.integrations._turn import Said, SkillFunction, Turn, skill_of, text_in
+from depute.skills.input import data_in, refuse_conflict
 
 try:
     from crewai import Agent, BaseLLM, Crew, TaskOutput
@@ -173,8 +174,13 @@ async def _run_crew(
 def _inputs(crew: Crew, turn: Turn) -> tuple[dict[str, Any], str]:
     """The values for a crew's `{placeholders}`, and what of the message fills none of them."""
     names = sorted(name for name in crew.fetch_inputs() if name.replace("-", "_").isidentifier())
-    data = turn.data if isinstance(turn.data, dict) else {}
-    inputs = {name: data[name] for name in names if name in data}
+    data = data_in(turn.ctx.message)
+    inputs = {name: data[name] for name in names if isinstance(data, dict) and name in data}
+    if inputs:
+        try:
+            refuse_conflict(turn.ctx.message)
+        except InvalidParamsError as error:
+            raise Reject(str(error)) from None
     lacking = [name for name in names if name not in inputs]
     text = turn.ctx.message.text if inputs else turn.text
     if len(lacking) == 1 and text:

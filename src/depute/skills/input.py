@@ -81,11 +81,41 @@ def has_text(message: Message) -> bool:
     return any(part.text is not None for part in message.parts)
 
 
+def data_in(message: Message) -> Any:
+    """The value of the data part, or `UNSET`. Objects are merged, and the first prevails."""
+    values = data_values(message)
+    if len(values) < 2 or not isinstance(values[0], dict):
+        return values[0] if values else UNSET
+    merged: JsonObject = {}
+    for value in values:
+        for key, item in value.items() if isinstance(value, dict) else ():
+            merged.setdefault(key, item)
+    return merged
+
+
+def data_values(message: Message) -> list[Any]:
+    return [part.data for part in message.parts if part.data is not UNSET]
+
+
+def refuse_conflict(message: Message) -> None:
+    """Raise `InvalidParamsError` if `data_in` would leave something out."""
+    values = data_values(message)
+    if len(values) < 2:
+        return
+    merged = data_in(message)
+    for value in values:
+        if isinstance(value, dict) and isinstance(merged, dict):
+            for key, item in value.items():
+                if item != merged[key]:
+                    raise lacking(f"A later data part gives {quoted(key)} another value")
+        elif value != merged:
+            raise lacking("Several data parts are merged, so they must be objects")
+
+
 def json_in(message: Message) -> Any:
-    """The first data part, else the JSON that the text is, else `UNSET`."""
-    for part in message.parts:
-        if part.data is not UNSET:
-            return part.data
+    """The message's data, else the JSON that its text is, else `UNSET`."""
+    if (data := data_in(message)) is not UNSET:
+        return data
     try:
         return _parse(message.text)
     except ParseError:
@@ -159,6 +189,8 @@ def _value(annotation: Any, strict: bool) -> Reader:
     choices = _choices(annotation)
 
     def read(message: Message, outbound: Outbound) -> Any:
+        if strict:
+            refuse_conflict(message)
         value = json_in(message)
         if is_record(kind):
             if value is UNSET:

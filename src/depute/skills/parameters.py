@@ -109,6 +109,8 @@ class Parameters:
 
     def read(self, message: Message, outbound: Outbound) -> dict[str, Any]:
         """The keyword arguments. Raises `InvalidParamsError` if the message does not fit."""
+        if self._strict and len(message.parts) > 1 and self._reads_data(message):
+            input.refuse_conflict(message)
         if self._lone:
             arguments = self._read_lone_field(self._lone, message, outbound)
         else:
@@ -117,6 +119,10 @@ class Parameters:
             return arguments | self.read_parts(message, outbound)
         indexes = self._file_indexes(message, outbound)
         return ArgumentsWithFiles(arguments | self.read_parts(message, outbound, indexes), indexes)
+
+    def _reads_data(self, message: Message) -> bool:
+        takes_text = self._is_bare and self._is_text and input.has_text(message)
+        return bool(self.fields) and not takes_text
 
     def _file_indexes(self, message: Message, outbound: Outbound) -> FileIndexes:
         """Which of a message's files each `File` parameter takes. A list takes the rest."""

@@ -9,6 +9,9 @@ from collections.abc import AsyncIterable, Awaitable, Callable, Coroutine, Itera
 from inspect import Parameter
 from typing import Any, get_args, get_origin
 
+from msgspec import UNSET
+from msgspec.structs import replace
+
 from depute.auth.caller import SCOPE
 from depute.net.file import File
 from depute.net.outbound import Outbound
@@ -25,7 +28,7 @@ from depute.protocol.schemas import properties
 from depute.protocol.values import codec, embed
 from depute.skills import modes
 from depute.skills.annotations import core, item_of, members
-from depute.skills.input import is_files, json_in
+from depute.skills.input import data_in, data_values, is_files, json_in
 from depute.skills.modes import ANY, JSON, TEXT
 from depute.skills.parameter_checks import refuse_injection, refuse_unenforced
 from depute.skills.parameters import Parameters
@@ -90,14 +93,17 @@ class Skill:
         if self._checks_every_part:
             for index in range(len(message.parts)):
                 self._check_part(message, index, outbound)
-        if self._sees_no_data and is_new and isinstance(message.data, dict):
-            refuse_unknown(message.data, ())
+        if self._sees_no_data and is_new and isinstance(data := data_in(message), dict):
+            refuse_unknown(data, ())
         if self._foreign_schema and is_new and isinstance(sent := json_in(message), dict):
             refuse_misspelt(sent, properties(self._foreign_schema))
             restore_integers(sent, self._foreign_schema, strict=True)
         try:
             return (self.parameters if is_new else self.lenient_parameters).read(message, outbound)
         except InvalidParamsError:
+            # A task that an earlier version accepted was judged by its first data part alone.
+            if not is_new and len(data_values(message)) > 1:
+                return self.lenient_parameters.read(_with_first_data(message), outbound)
             # Derived modes let a stray part pass, but not a message that holds nothing else.
             if all(self._cannot_use(part) for part in message.parts) and message.parts:
                 raise self._unsupported(message, 0, outbound) from None
@@ -219,6 +225,11 @@ class _ByKeyword(functools.partial[Any]):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         values = [kwargs.pop(each.name, each.default) for each in self.positional]
         return super().__call__(*args, *values, **kwargs)
+
+
+def _with_first_data(message: Message) -> Message:
+    others = [part for part in message.parts if part.data is UNSET]
+    return replace(message, parts=[Part(data=data_values(message)[0]), *others])
 
 
 def innermost(fn: Any) -> Any:

@@ -7,11 +7,11 @@ from typing import Any, Literal
 from langchain_core.runnables.config import merge_configs
 from langgraph.errors import is_invalid_resume
 from langgraph.types import Command, StateSnapshot
-from msgspec import UNSET, Struct
+from msgspec import Struct
 from pydantic import ValidationError
 
 from depute import Fail, File, Message, Part
-from depute.integrations._turn import Turn
+from depute.integrations._turn import Turn, ask_freely, data_or_text
 from depute.integrations.langgraph import content
 from depute.integrations.langgraph.answer_use import AnswerUse, InterruptWatcher
 from depute.integrations.langgraph.answers import ALLOWLIST, Verbatim, resume_value, yes_or_no
@@ -69,10 +69,10 @@ class GraphRun(Struct):
         asked = question.value
         if misfit:
             asked = [Part(text=f"That answer does not fit. {misfit}"), asked]
-        answer = await self.turn.ctx.ask(asked, into=into, name="interrupt")
-        if not isinstance(answer, Message):
-            return answer
-        given = answer.data if any(part.data is not UNSET for part in answer.parts) else answer.text
+        if into is not Message:
+            return await self.turn.ctx.ask(asked, into=into, name="interrupt")
+        answer = await ask_freely(self.turn.ctx, asked, "interrupt")
+        given = data_or_text(answer)
         if question.use in ("bool", "str"):
             is_yes = await self._yes_or_no(question, answer, given)
             return is_yes if question.use == "bool" else "yes" if is_yes else ""

@@ -13,6 +13,7 @@ from mcp import types
 from depute import Agent, Context, Fail, Part, SetupError
 from depute.integrations.mcp.tools import ToolError, Tools
 from depute.protocol.integers import restore_integers
+from depute.skills.input import data_in
 
 
 def as_agent(
@@ -66,7 +67,8 @@ def _skill(tools: Tools, tool: types.Tool) -> Callable[..., Any]:
         return await call(ctx, arguments.root)
 
     async def skill_without_input(ctx: Context) -> Any:
-        return await call(ctx, ctx.message.data if isinstance(ctx.message.data, dict) else {})
+        data = data_in(ctx.message)
+        return await call(ctx, data if isinstance(data, dict) else {})
 
     needs_input = tool.input_schema.get("properties") or not validator.is_valid({})
     return skill if needs_input else skill_without_input
