@@ -20,3 +20,5 @@ async def test_large_integers_are_whole_and_a_near_spelling_is_refused(tmp_path)
             await remote.send({"a": 2.0**60, "b": 1})
         with pytest.raises(InvalidParamsError, match="did you mean b"):
             await remote.send({"a": 1, "B": 1})
+        with pytest.raises(InvalidParamsError, match="simulate: There is no such field"):
+            await remote.send({"a": 1, "b": 1, "simulate": True})

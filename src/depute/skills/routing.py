@@ -53,7 +53,8 @@ async def choose(
     if uses:
         # What a chain does not allow is tried late, only so that the refusal can name it.
         candidates.sort(
-            key=lambda it: (uses[it.id].fields, may_call(it, caller), uses[it.id]), reverse=True
+            key=lambda it: (uses[it.id].fields, may_call(it, caller), uses[it.id].rank),
+            reverse=True,
         )
     misfits: dict[str, A2AError] = {}
     for skill in candidates:
@@ -61,6 +62,8 @@ async def choose(
             continue
         try:
             arguments = _fit(skill, request, outbound)
+            if uses and uses[skill.id].unknown is not None:
+                _refuse_guess(skill, uses)
         except (InvalidParamsError, ContentTypeNotSupportedError) as error:
             misfits[skill.id] = error
         else:
@@ -77,6 +80,12 @@ class _Use(NamedTuple):
     # Whether the skill has no fields of its own, but is given the whole object.
     whole: bool
     files: bool
+    # The first field of the object that the skill does not have.
+    unknown: str | None
+
+    @property
+    def rank(self) -> tuple[bool, bool]:
+        return self.whole, self.files
 
 
 def _uses(skills: list[Skill], message: Message) -> dict[str, _Use]:
@@ -86,13 +95,24 @@ def _uses(skills: list[Skill], message: Message) -> dict[str, _Use]:
 
     def use(skill: Skill) -> _Use:
         names = skill.field_names() if keys else ()
+        unknown = [key for key in keys if not (key in names or meant_by(key, names))]
         return _Use(
-            sum(key in names or meant_by(key, names) is not None for key in keys) if names else 0,
+            len(keys) - len(unknown),
             bool(keys) and not names and skill.parameters.takes_any_object(message),
             has_files and skill.parameters.takes_files,
+            next(iter(unknown), None),
         )
 
     return {skill.id: use(skill) for skill in skills}
+
+
+def _refuse_guess(skill: Skill, uses: dict[str, _Use]) -> None:
+    """A record that ignores a field must not win by that, since the field may be what tells."""
+    use = uses[skill.id]
+    rivals = [id for id, other in uses.items() if id != skill.id and other.fields >= use.fields]
+    if rivals and not use.whole and skill.ignores_unknown_fields():
+        advice = f"the message may also be meant for {rivals[0]}, so name the skill"
+        raise UnknownFieldError.at(use.unknown or "", advice)
 
 
 def _is_meant_for_another(use: _Use, uses: dict[str, _Use], misfits: dict[str, A2AError]) -> bool:

@@ -7,7 +7,7 @@ import types
 import typing
 from collections.abc import AsyncIterable, Awaitable, Callable, Coroutine, Iterable, Iterator
 from inspect import Parameter
-from typing import Any, get_args, get_origin
+from typing import Any, Self, get_args, get_origin
 
 from msgspec import UNSET
 from msgspec.structs import replace
@@ -24,21 +24,42 @@ from depute.protocol.errors import (
 )
 from depute.protocol.integers import restore_integers
 from depute.protocol.model import Artifact, JsonObject, Message, Part
-from depute.protocol.schemas import properties
+from depute.protocol.schemas import alternatives, properties
 from depute.protocol.values import codec, embed
 from depute.skills import modes
 from depute.skills.annotations import core, item_of, members
-from depute.skills.input import data_in, data_values, is_files, json_in
+from depute.skills.input import data_in, data_values, is_files, json_in, refuse_conflict
 from depute.skills.modes import ANY, JSON, TEXT
 from depute.skills.parameter_checks import refuse_injection, refuse_unenforced
 from depute.skills.parameters import Parameters
-from depute.skills.unknown_fields import refuse_misspelt, refuse_unknown
+from depute.skills.unknown_fields import allows_more_fields, refuse_undescribed, refuse_unknown
 
 _MEDIA_TYPE = re.compile(r"[\w.+*-]+/[\w.+*-]+\s*(;.*)?")
 
 
 class SkillContext:
     """The base of `Context`, by which a parameter asks for one."""
+
+
+class DescribedFunction(functools.partial[Any]):
+    """A function that passes a plain object on to another system, with that system's schemas."""
+
+    input_schema: JsonObject
+    output_schema: JsonObject | None
+
+    def __new__(
+        cls, fn: Callable[..., Any], input_schema: JsonObject, output_schema: JsonObject | None
+    ) -> Self:
+        self = super().__new__(cls, fn)
+        self.input_schema, self.output_schema = input_schema, output_schema
+        return self
+
+    def check(self, message: Message) -> None:
+        """Refuse what the other system would drop or round, though its schema lets it pass."""
+        refuse_conflict(message)
+        if isinstance(sent := json_in(message), dict):
+            refuse_undescribed(sent, self.input_schema)
+            restore_integers(sent, self.input_schema, strict=True)
 
 
 class Skill:
@@ -66,9 +87,9 @@ class Skill:
                 f"A skill is a function, not {quoted(fn)}; give options by keyword, "
                 "as in @agent.skill(id=...)"
             )
+        self._described = fn if isinstance(fn, DescribedFunction) else None
         named = innermost(fn)
         own_name = getattr(named, "__name__", type(named).__name__)
-        self._foreign_schema: JsonObject | None = None
         try:
             self.id = _text("id", id, own_name)
             self.name = _text("name", name, self.id.replace("_", " ").strip().capitalize())
@@ -95,9 +116,8 @@ class Skill:
                 self._check_part(message, index, outbound)
         if self._sees_no_data and is_new and isinstance(data := data_in(message), dict):
             refuse_unknown(data, ())
-        if self._foreign_schema and is_new and isinstance(sent := json_in(message), dict):
-            refuse_misspelt(sent, properties(self._foreign_schema))
-            restore_integers(sent, self._foreign_schema, strict=True)
+        if self._described and is_new:
+            self._described.check(message)
         try:
             return (self.parameters if is_new else self.lenient_parameters).read(message, outbound)
         except InvalidParamsError:
@@ -114,10 +134,11 @@ class Skill:
         """Whether a message that names no skill may get it. Being unlisted keeps no caller out."""
         return self.public or bool(self.scopes)
 
-    def describe_input(self, schema: JsonObject) -> None:
-        """Give the fields of a skill that takes a plain object, and passes it on."""
-        self.input_schema: JsonObject | None = schema
-        self._foreign_schema = schema
+    def ignores_unknown_fields(self) -> bool:
+        """Whether it takes a record that would drop a field without a word."""
+        schema = self.input_schema or {}
+        is_open = any(map(allows_more_fields, alternatives([schema], schema)))
+        return bool(self.parameters.bare_field_names) and not (is_open or self._described)
 
     def field_names(self) -> set[str]:
         """The fields of the JSON object that it takes."""
@@ -160,6 +181,9 @@ class Skill:
         returned = _resolve("the return annotation", signature.return_annotation, namespace)
         kinds = _output_kinds(returned, _is_generator(self.fn))
         self.output_schema = _output_schema([kind for kind in kinds if _mode(kind) == JSON])
+        if self._described:
+            self.input_schema = self._described.input_schema
+            self.output_schema = self._described.output_schema
         derived = list(dict.fromkeys(map(_mode, kinds))) or [None]
         declared = _media_types("output_modes", output_modes)
         self.output_modes = declared or list(

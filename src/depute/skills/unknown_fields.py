@@ -11,6 +11,7 @@ import msgspec
 
 from depute.protocol.errors import InvalidParamsError, quoted
 from depute.protocol.model import JsonObject
+from depute.protocol.schemas import alternatives
 from depute.protocol.values import codec, is_record
 from depute.skills.annotations import classes_in, field_annotations, members
 
@@ -29,21 +30,63 @@ class UnknownFieldError(InvalidParamsError):
         return cls(f"{field}: There is no such field; {advice}", field=field)
 
 
-def refuse_unknown(sent: JsonObject, names: Collection[str]) -> None:
+def refuse_unknown(sent: JsonObject, names: Collection[str], place: str = "") -> None:
     """Raise `UnknownFieldError` if an object has any field but these."""
     for key in sent:
         if key not in names:
             listed = f"the fields are {', '.join(names)}" if names else "the skill takes none"
             meant = meant_by(key, names)
-            raise UnknownFieldError.at(key, f"did you mean {meant}?" if meant else listed)
+            raise UnknownFieldError.at(
+                f"{place}.{key}", f"did you mean {meant}?" if meant else listed
+            )
 
 
-def refuse_misspelt(sent: JsonObject, names: Collection[str]) -> None:
-    """Raise `UnknownFieldError` if an object has a near spelling in place of one of these."""
-    absent = [name for name in names if name not in sent]
-    for key in itertools.islice(sent, MAX_COMPARED):
-        if key not in names and (meant := meant_by(key, absent)):
-            raise UnknownFieldError.at(key, f"did you mean {meant}?")
+def refuse_undescribed(sent: Any, schema: JsonObject) -> None:
+    """Raise `UnknownFieldError` for a field at any depth that a schema does not expressly allow."""
+    pending: list[tuple[Any, list[Any], str]] = [(sent, [schema], "")]
+    for value, schemas, place in pending:
+        forms = list(alternatives(schemas, schema))
+        if isinstance(value, list):
+            items = [each.get("items") for each in forms]
+            pending += [
+                (item, items, f"{place}[{index}]")
+                for index, item in enumerate(value)
+                if isinstance(item, dict | list)
+            ]
+        elif isinstance(value, dict):
+            # Below the top, an object that lists no fields is a mapping.
+            lists_fields = any("properties" in each for each in forms) if place else bool(forms)
+            if lists_fields and not any(map(allows_more_fields, forms)):
+                _refuse_unlisted(value, forms, place)
+            pending += [
+                (item, [_schema_of_field(each, key) for each in forms], f"{place}.{key}")
+                for key, item in value.items()
+                if isinstance(item, dict | list)
+            ]
+
+
+def allows_more_fields(schema: JsonObject) -> bool:
+    """Whether an object's schema says that it takes fields beyond its `properties`."""
+    keywords = ("additionalProperties", "unevaluatedProperties")
+    return any(schema.get(each, False) is not False for each in keywords)
+
+
+def _refuse_unlisted(sent: JsonObject, forms: list[JsonObject], place: str) -> None:
+    conditional = [form.get(key) for form in forms for key in ("then", "else")]
+    conditional += [each for form in forms for each in form.get("dependentSchemas", {}).values()]
+    names = {
+        name: None
+        for form in (*forms, *conditional)
+        if isinstance(form, dict)
+        for name in (*form.get("properties", ()), *form.get("required", ()))
+    }
+    patterns = [each for form in forms for each in form.get("patternProperties", ())]
+    plain = {key: None for key in sent if not any(re.search(each, key) for each in patterns)}
+    refuse_unknown(plain, names, place)
+
+
+def _schema_of_field(schema: JsonObject, key: str) -> Any:
+    return schema.get("properties", {}).get(key, schema.get("additionalProperties"))
 
 
 def meant_by(key: str, names: Iterable[str]) -> str | None:

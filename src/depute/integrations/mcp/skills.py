@@ -14,6 +14,7 @@ from depute import Agent, Context, Fail, Part, SetupError
 from depute.integrations.mcp.tools import ToolError, Tools
 from depute.protocol.integers import restore_integers
 from depute.skills.input import data_in
+from depute.skills.skill import DescribedFunction
 
 
 def as_agent(
@@ -33,9 +34,8 @@ def as_agent(
             raise SetupError(f"The MCP server has no tool {wanted!r}, only {', '.join(listed)}.")
         title = (tool.title or "").strip() or tool.name
         summary = (tool.description or "").strip() or title
-        agent.skill(_skill(tools, tool), id=tool.name, name=title, description=summary)
-        agent.skills[tool.name].describe_input(tool.input_schema)
-        agent.skills[tool.name].output_schema = tool.output_schema
+        described = DescribedFunction(_skill(tools, tool), tool.input_schema, tool.output_schema)
+        agent.skill(described, id=tool.name, name=title, description=summary)
     return agent
 
 
