@@ -34,6 +34,26 @@ async def test_a_record_is_not_chosen_because_it_ignores_a_field(skills):
         assert (await remote.send({"order": 7, "reason": "late", "trace": 1})).text == "cancelled"
 
 
+@dataclass
+class Shipment:
+    price: float = 0
+
+
+async def test_a_field_is_no_misspelling_of_one_that_is_given_or_that_it_cannot_fill():
+    async def ship(shipment: Shipment):
+        return shipment.price
+
+    async def quote(price: float, count: int = 1): ...
+
+    async with connect(agent_of(ship, quote)) as remote:
+        assert (await remote.send({"price": 2, "prime": 1}, skill="ship")).data == 2
+        assert (await remote.send({"prime": True}, skill="ship")).data == 0
+        with pytest.raises(InvalidParamsError, match="did you mean price"):
+            await remote.send({"prise": 2}, skill="ship")
+        with pytest.raises(InvalidParamsError, match="the fields are price, count"):
+            await remote.send({"price": 2, "prime": True}, skill="quote")
+
+
 LINE = {"type": "object", "properties": {"sku": {}}}
 ORDER = {
     "type": "object",

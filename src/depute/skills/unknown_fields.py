@@ -5,6 +5,8 @@ import itertools
 import re
 import typing
 from collections.abc import Collection, Iterable, Mapping
+from decimal import Decimal
+from types import NoneType
 from typing import Any, get_args, get_origin
 
 import msgspec
@@ -35,7 +37,7 @@ def refuse_unknown(sent: JsonObject, names: Collection[str], place: str = "") ->
     for key in sent:
         if key not in names:
             listed = f"the fields are {', '.join(names)}" if names else "the skill takes none"
-            meant = meant_by(key, names)
+            meant = meant_by(key, [name for name in names if name not in sent])
             raise UnknownFieldError.at(
                 f"{place}.{key}", f"did you mean {meant}?" if meant else listed
             )
@@ -150,7 +152,7 @@ class SpellingCheck:
         self, sent: JsonObject, parsed: Any, cls: type, place: str, meant: dict[Any, str | None]
     ) -> list[tuple[Any, Any, Any, str]]:
         """Checks one record's keys, and gives what its fields hold."""
-        names = _spellings(cls)
+        names, kinds = _spellings(cls), field_annotations(cls)
         given = {names[key]: key for key in sent if key in names}
         values = parsed if isinstance(parsed, dict) else None
         for key in sent if len(given) < len(sent) else ():
@@ -161,9 +163,10 @@ class SpellingCheck:
             spelling = meant.get((cls, key))
             if not spelling or names[spelling] in given:
                 continue
+            if _is_another_word(key, sent[key], spelling, kinds.get(names[spelling], Any)):
+                continue
             if not (_was_set(parsed, names[spelling]) or self._is_alias(cls, key)):
                 raise UnknownFieldError.at(f"{place}.{key}", f"did you mean {spelling}?")
-        kinds = field_annotations(cls)
         return [
             (
                 sent[key],
@@ -184,6 +187,14 @@ class SpellingCheck:
         schema = codec(self._annotation).schema()
         records = [schema, *schema.get("$defs", {}).values()]
         return {each.get("title", ""): each.get("properties", ()) for each in records}
+
+
+def _is_another_word(key: str, value: Any, name: str, annotation: Any) -> bool:
+    """`"prime": true` is no slip for a `price`, which could not be true."""
+    takes_no_flag = all(
+        each in (int, float, Decimal, str, NoneType) for each in _members(annotation)
+    )
+    return isinstance(value, bool) and takes_no_flag and _letters(key) != _letters(name)
 
 
 def _class_of(parsed: Any, annotation: Any) -> type | None:
