@@ -275,6 +275,16 @@ def taking(*names, optional=(), rest=None):
         (taking("source", "pdf", optional=["pdf"]), "a.pdf", "a.pdf -"),
         (taking("letter", rest="images"), "a.png b.pdf c.png", "b.pdf a.png c.png"),
         (taking("table"), "logo.png b.xlsx", "b.xlsx"),
+        (taking("report"), "logo.png report-final.pdf", "report-final.pdf"),
+        (taking("old", "new"), "New_York_2023.csv NYC.csv", "New_York_2023.csv NYC.csv"),
+        (taking("old", "new"), "New_Document.doc v2.doc", "New_Document.doc v2.doc"),
+        (taking("old", "new"), "sales-new.csv sales.csv", "sales.csv sales-new.csv"),
+        (taking("old", "new"), "new-prices.csv old-list.csv", "old-list.csv new-prices.csv"),
+        (taking("template", "data"), "data-letter.doc b.csv", "data-letter.doc b.csv"),
+        (taking("pdf", "table"), "a.csv b.csv", "a.csv b.csv"),
+        (taking("report", "pdf"), "x.docx report.pdf", "x.docx report.pdf"),
+        (taking("cover_sheet", "data"), "cover.pdf data.csv", "cover.pdf data.csv"),
+        (taking("photo", "notes", "logo"), "n.doc a.png b.png", "a.png n.doc b.png"),
     ],
 )
 async def test_files_are_matched_by_name_or_type_and_else_by_order(agent, sent, expected):
