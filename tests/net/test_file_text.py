@@ -39,9 +39,12 @@ async def test_valid_utf_8_is_never_taken_for_something_else(text):
         ("太郎,東京", "shift_jis", "charset=Shift_JIS"),
         ("a,b", "utf-16-be", "charset=UTF-16BE"),
         ("a,é", "utf-8-sig", "charset=utf-8"),
+        ("12,50 €", "cp1252", "charset=iso-8859-1"),
+        ("Müller", "utf-8-sig", "charset=windows-1252"),
+        ("Müller", "utf-16", "charset=utf-8"),
     ],
 )
-async def test_a_declared_charset_is_honoured(text, encoding, parameter):
+async def test_a_charset_is_read_as_a_browser_reads_it(text, encoding, parameter):
     assert await File(text.encode(encoding), "a.csv", f"text/csv; {parameter}").text() == text
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Protocol, Self
 from urllib.parse import unquote, urlsplit
 
-from depute.net.outbound import Outbound
+from depute.net.outbound import Download, Outbound
 from depute.protocol.errors import DeputeError, quoted
 from depute.protocol.model import Part
 from depute.settings import Settings
@@ -23,15 +23,22 @@ _WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d) *(\.|$)", re.IGNORE
 _CHARSET = re.compile(r';\s*charset\s*=\s*"?([^\s";]+)', re.IGNORECASE)
 # What a file that declares no charset may be in. With more to choose from, a short file in
 # Windows-1252 is often taken for another code page.
-_UNDECLARED = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
-# Codecs of Python's that a stranger must not choose: they are slow, or give what is no Unicode.
-_NO_CHARSETS = {"idna", "punycode", "raw-unicode-escape", "unicode-escape", "utf-7"}
+_UNDECLARED = {
+    "utf-8": "utf-8",
+    "utf-8-sig": "utf-8",
+    "utf-16": "utf-16",
+    "utf-16-le": "utf-16le",
+    "utf-16-be": "utf-16be",
+    "cp1252": "windows-1252",
+}
+
+Fetch = Callable[[], Awaitable[Download]]
 
 
 class FileCache(Protocol):
     """Gives a task what it first read from a URL, in this run or an earlier one."""
 
-    def read(self, source: str, url: str, fetch: Callable[[], Awaitable[bytes]]) -> Future[bytes]:
+    def read(self, source: str, url: str, fetch: Fetch) -> Future[Download]:
         """May be called from any thread."""
 
 
@@ -54,7 +61,7 @@ class File:
             )
         self.name = _safe_name(name)
         self.media_type = media_type or _guess_media_type(self.name)
-        self._content: bytes | None = bytes(content)
+        self._content: Download | None = Download(bytes(content))
         self._url: str | None = None
         self._outbound: Outbound | None = None
         self._cache: FileCache | None = None
@@ -91,57 +98,66 @@ class File:
 
     def to_part(self) -> Part:
         """The file as a part of a message or an artifact."""
-        raw = self._content if self._url is None else None
+        raw = self._content.content if self._content and self._url is None else None
         return Part(raw=raw, url=self._url, filename=self.name, media_type=self.media_type)
 
     async def read(self) -> bytes:
         """The content. A URL is fetched at the first call, and a task keeps what it got."""
+        return (await self._load()).content
+
+    def read_sync(self) -> bytes:
+        """`read` for a plain `def`, which runs in a thread."""
+        _refuse_event_loop("read")
+        return self._load_sync().content
+
+    async def text(self) -> str:
+        """The content as text: in its declared charset, else Unicode or Windows-1252."""
+        return self._decode(await self._load())
+
+    def text_sync(self) -> str:
+        """`text` for a plain `def`, which runs in a thread."""
+        _refuse_event_loop("text")
+        return self._decode(self._load_sync())
+
+    def _decode(self, loaded: Download) -> str:
+        return decode(loaded.content, self.name, self.media_type, loaded.charset)
+
+    async def _load(self) -> Download:
         if kept := self._read_kept():
             return await asyncio.wrap_future(kept)
         if self._content is None:
             self._content = await self._fetch()
         return self._content
 
-    def read_sync(self) -> bytes:
-        """`read` for a plain `def`, which runs in a thread."""
-        _refuse_event_loop("read")
+    def _load_sync(self) -> Download:
         if kept := self._read_kept():
             return kept.result()
         if self._content is None:
             self._content = asyncio.run(self._fetch_alone(self._url or ""))
         return self._content
 
-    async def text(self) -> str:
-        """The content as text: in the charset of `media_type`, else Unicode or Windows-1252."""
-        return decode(await self.read(), self.name, self.media_type)
-
-    def text_sync(self) -> str:
-        """`text` for a plain `def`, which runs in a thread."""
-        _refuse_event_loop("text")
-        return decode(self.read_sync(), self.name, self.media_type)
-
     def _keep(self, source: str) -> None:
         """Have the current task keep the content of this URL, as the one from `source`."""
         if self._url is not None:
             self._cache, self._source = current_cache.get(), source
 
-    def _read_kept(self) -> Future[bytes] | None:
+    def _read_kept(self) -> Future[Download] | None:
         if self._cache is None:
             return None
         return self._cache.read(self._source or "", self._url or "", self._fetch)
 
-    async def _fetch(self) -> bytes:
-        fetch = self._outbound.fetch if self._outbound else self._fetch_alone
+    async def _fetch(self) -> Download:
+        fetch = self._outbound.download if self._outbound else self._fetch_alone
         return await fetch(self._url or "")
 
-    async def _fetch_alone(self, url: str) -> bytes:
+    async def _fetch_alone(self, url: str) -> Download:
         """Fetch with a session of its own, for a session belongs to one event loop."""
         if self._outbound:
             outbound = Outbound(self._outbound.rules, self._outbound.max_file)
         else:
             outbound = Outbound(["public", urlsplit(url).hostname or "public"], Settings().max_file)
         try:
-            return await outbound.fetch(url)
+            return await outbound.download(url)
         finally:
             await outbound.close()
 
@@ -149,25 +165,26 @@ class File:
         return f"File(name={self.name!r}, media_type={self.media_type!r})"
 
 
-def decode(content: bytes, name: str, media_type: str) -> str:
-    """A file's bytes as text, without a byte order mark."""
-    import chardet
+def decode(content: bytes, name: str, media_type: str, charset: str = "") -> str:
+    """A file's bytes as text, by the WHATWG rules. `charset` is that of its download."""
+    import webencodings
 
-    declared = "".join(_CHARSET.findall(media_type)[:1])
+    label = "".join(_CHARSET.findall(media_type)[:1]) or charset
     with suppress(LookupError, ValueError):  # the charset is unknown, or the content is not in it
-        charset = (
-            declared
-            or chardet.detect(content, max_bytes=len(content) or 1, include_encodings=_UNDECLARED)[
-                "encoding"
-            ]
-        )
-        if charset and codecs.lookup(charset).name not in _NO_CHARSETS:
-            return content.decode(charset).removeprefix("\ufeff")
-    tried = f"its charset, {quoted(declared)}" if declared else "UTF-8, UTF-16 or Windows-1252"
+        return str(webencodings.decode(content, label or _detected(content), errors="strict")[0])
+    tried = f"its charset, {quoted(label)}" if label else "UTF-8, UTF-16 or Windows-1252"
     raise DeputeError(
         f"The file {quoted(name)} is not text in {tried}. Save it as UTF-8, or name the right "
         "charset in its media type, as in text/csv; charset=shift_jis."
     )
+
+
+def _detected(content: bytes) -> str:
+    """chardet's finding for a file without a label, as WHATWG spells it."""
+    import chardet
+
+    found = chardet.detect(content, max_bytes=len(content) or 1, include_encodings=_UNDECLARED)
+    return _UNDECLARED[codecs.lookup(found["encoding"] or "").name]
 
 
 def _refuse_event_loop(method: str) -> None:

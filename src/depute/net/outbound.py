@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import quote, urljoin, urlsplit
 
 from depute.net.guard import Guard, OutboundError
@@ -18,6 +18,12 @@ _SILENCE_SECONDS = 30
 _TOTAL_SECONDS = 300
 _MAX_REDIRECTS = 5
 _REDIRECTS = (301, 302, 303, 307, 308)
+
+
+class Download(NamedTuple):
+    content: bytes
+    # That of the reply's Content-Type, if it names one.
+    charset: str = ""
 
 
 class Outbound:
@@ -45,6 +51,10 @@ class Outbound:
 
     async def fetch(self, url: str) -> bytes:
         """The body at a URL. Raises `OutboundError`, whose text holds no secret of the URL."""
+        return (await self.download(url)).content
+
+    async def download(self, url: str) -> Download:
+        """As `fetch`, with the body's charset."""
         import aiohttp
 
         # aiohttp's own texts are not passed on where they may quote the whole URL.
@@ -70,13 +80,13 @@ class Outbound:
         if session is not None:
             await session.close()
 
-    async def _download(self, url: str) -> bytes:
+    async def _download(self, url: str) -> Download:
         if urlsplit(url).scheme not in ("http", "https"):
             raise OutboundError("only http and https URLs are fetched")
         for _ in range(_MAX_REDIRECTS + 1):
             async with self.session().get(_as_written(url), allow_redirects=False) as response:
                 if response.status not in _REDIRECTS or "Location" not in response.headers:
-                    return await self._read(response)
+                    return Download(await self._read(response), response.charset or "")
                 url = urljoin(url, response.headers["Location"])
             if urlsplit(url).scheme not in ("http", "https"):
                 raise OutboundError("it redirects to something that is not an http or https URL")

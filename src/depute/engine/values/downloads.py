@@ -8,18 +8,18 @@ import asyncio
 import base64
 import hashlib
 from collections import Counter
-from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from typing import Any
 
 from depute.engine.log import Entry, Key
 from depute.engine.run import Run
 from depute.engine.steps import current_try
-from depute.net.file import File, current_cache
+from depute.net.file import Fetch, File, current_cache
 from depute.net.guard import OutboundError
+from depute.net.outbound import Download
 
 # The kinds of note. A file has its pieces from 1 on, and then their number and digest at 0.
-_CONTENT, _FAILURE = "file", "file failure"
+_CONTENT, _CHARSET, _FAILURE = "file", "file charset", "file failure"
 # Each is one commit, and far less than a database takes in one.
 _PIECE_BYTES = 1024 * 1024
 
@@ -30,11 +30,11 @@ class Downloads:
     def __init__(self, run: Run) -> None:
         self._run = run
         self._loop = asyncio.get_running_loop()
-        self._contents: dict[str, bytes] = {}
+        self._contents: dict[str, Download] = {}
         self._locks: dict[str, asyncio.Lock] = {}
         self._reads: dict[str, int] = Counter()
 
-    def read(self, source: str, url: str, fetch: Callable[[], Awaitable[bytes]]) -> Future[bytes]:
+    def read(self, source: str, url: str, fetch: Fetch) -> Future[Download]:
         # A step records its own failure, and its next try must reach the network.
         is_replayed = current_cache.get() is self and current_try.get() is None
         name = hashlib.sha256(f"{source} {url}".encode(errors="replace")).hexdigest()[:32]
@@ -43,9 +43,7 @@ class Downloads:
     def __deepcopy__(self, memo: object) -> "Downloads":
         return self
 
-    async def _read(
-        self, name: str, fetch: Callable[[], Awaitable[bytes]], is_replayed: bool
-    ) -> bytes:
+    async def _read(self, name: str, fetch: Fetch, is_replayed: bool) -> Download:
         self._reads[name] += is_replayed
         failure = Key(_FAILURE, name, self._reads[name])
         if is_replayed and failure in self._run.recorded.notes:
@@ -60,17 +58,19 @@ class Downloads:
                     raise
         return self._contents[name]
 
-    async def _first_read(self, name: str, fetch: Callable[[], Awaitable[bytes]]) -> bytes:
+    async def _first_read(self, name: str, fetch: Fetch) -> Download:
         if (content := self._stored(name)) is not None:
-            return content
-        content = await fetch()
+            return Download(content, self._run.recorded.notes.get(Key(_CHARSET, name, 0), ""))
+        content, charset = await fetch()
         starts = range(0, len(content), _PIECE_BYTES)
         for number, start in enumerate(starts, 1):
             piece = base64.b64encode(content[start : start + _PIECE_BYTES]).decode()
             await self._commit(Key(_CONTENT, name, number), piece)
+        if charset:
+            await self._commit(Key(_CHARSET, name, 0), charset)
         digest = hashlib.sha256(content).hexdigest()
         await self._commit(Key(_CONTENT, name, 0), [len(starts), digest])
-        return content
+        return Download(content, charset)
 
     def _stored(self, name: str) -> bytes | None:
         notes = self._run.recorded.notes
