@@ -101,7 +101,7 @@ async def test_a_read_that_failed_fails_again_on_replay_but_a_steps_retry_fetche
         try:
             first = await table.text()
         except DeputeError as error:
-            first = str(error)[-3:]
+            first = str(error.__cause__)[-3:]
         second = await ctx.step("read", table.text, retries=1)
         await ctx.ask("Go on?")
         return f"{first} {second} {await table.text()}"

@@ -383,7 +383,7 @@ async def test_nothing_leaves_before_a_guardrail_has_passed(where, trips):
         theirs = OPENAI.agent(using(Use("transfer_to_guarded", {}))).clone(handoffs=[theirs])
     events, chunks = await all_that_leaves(served(OPENAI, theirs, **options))
     if trips:
-        assert "FAILED" in events and not chunks
+        assert "REJECTED" in events and "guardrails refused" in events and not chunks
     else:
         assert "".join(chunks) == "hush hush" and "hush-png" in events
         assert ("hush" in chunks) == where.startswith("input")
@@ -392,7 +392,7 @@ async def test_nothing_leaves_before_a_guardrail_has_passed(where, trips):
 async def test_no_approval_is_asked_for_before_an_input_guardrail_has_passed():
     theirs = OPENAI.agent(using("hush", LOOK_UP), guarded=[look_up])
     events, chunks = await all_that_leaves(served(OPENAI, theirs.clone(**guardrail("input", True))))
-    assert "FAILED" in events and "Allow" not in events and not chunks
+    assert "REJECTED" in events and "Allow" not in events and not chunks
 
 
 def redact(text: str) -> str:

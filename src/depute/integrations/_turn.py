@@ -8,9 +8,8 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec import UNSET
 
-from depute import Context, DeputeError, File, InvalidParamsError, Message, Part, Reject, Role
+from depute import Context, File, InvalidParamsError, Message, Part, Role
 from depute.auth.caller import identity
-from depute.net.file import decode
 from depute.protocol.structured_input import content_of
 from depute.skills.input import data_in, refuse_conflict
 
@@ -149,12 +148,7 @@ async def text_in(file: File) -> str | None:
     """A text file under its name, for a prompt; `None` for any other file."""
     if not is_text(file.name, file.media_type):
         return None
-    # Apart from the decoding, since only that is for the caller to mend.
-    content = await file.read()
-    try:
-        return f"[File {json.dumps(file.name)}]\n{decode(content, file.name, file.media_type)}"
-    except DeputeError as error:
-        raise Reject(str(error)) from None
+    return f"[File {json.dumps(file.name)}]\n{await file.text()}"
 
 
 def is_text(name: str, media_type: str) -> bool:

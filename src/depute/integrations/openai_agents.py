@@ -2,21 +2,39 @@
 
 import base64
 import json
+import logging
 from collections.abc import Callable
 from typing import Any
 
-from depute import Client, Context, File, SetupError
+from depute import Client, Context, File, Reject, SetupError
 from depute.integrations._extras import missing
 from depute.integrations._pauses import Answers, Call, Pause, with_pauses
 from depute.integrations._remote import SCHEMA, RemoteTool
 from depute.integrations._turn import Said, SkillFunction, Turn, skill_of, text_in
 
 try:
-    from agents import Agent, FunctionTool, Runner, RunResultStreaming, RunState, function_tool
+    from agents import (
+        Agent,
+        FunctionTool,
+        Runner,
+        RunResultStreaming,
+        RunState,
+        exceptions,
+        function_tool,
+    )
 except ModuleNotFoundError as error:
     raise missing("openai-agents", error) from None
 
 __all__ = ["as_skill", "as_tool"]
+
+log = logging.getLogger("depute")
+
+_TRIPWIRES: dict[type, str] = {
+    exceptions.InputGuardrailTripwireTriggered: "this request",
+    exceptions.OutputGuardrailTripwireTriggered: "the answer",
+    exceptions.ToolInputGuardrailTripwireTriggered: "a tool call",
+    exceptions.ToolOutputGuardrailTripwireTriggered: "a tool's result",
+}
 
 
 def as_skill(
@@ -43,9 +61,13 @@ def as_skill(
             try:
                 async for event in result.stream_events():
                     await relay.take(event)
-            except BaseException:
+            except BaseException as error:
                 # The run is in an asyncio task of its own, which would go on without us.
                 result.cancel()
+                if checked := _TRIPWIRES.get(type(error)):
+                    # What the guardrail found, and its name, may be just what it is to keep in.
+                    log.info("A guardrail has rejected task %s: %s", turn.ctx.task_id, error)
+                    raise Reject(f"One of the agent's guardrails refused {checked}.") from None
                 raise
             await relay.send_held()
             if result.interruptions:

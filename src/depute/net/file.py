@@ -2,21 +2,26 @@
 
 import asyncio
 import codecs
+import logging
 import mimetypes
 import os
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Protocol, Self
 from urllib.parse import unquote, urlsplit
 
+from depute.net.guard import OutboundError
 from depute.net.outbound import Download, Outbound
 from depute.protocol.errors import DeputeError, quoted
 from depute.protocol.model import Part
+from depute.protocol.verdicts import Reject
 from depute.settings import Settings
+
+log = logging.getLogger("depute")
 
 _MAX_NAME_BYTES = 255
 _WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d) *(\.|$)", re.IGNORECASE)
@@ -33,6 +38,19 @@ _UNDECLARED = {
 }
 
 Fetch = Callable[[], Awaitable[Download]]
+
+
+class NotTextError(DeputeError, Reject):
+    """A caller's file is not text. Uncaught, it ends the task REJECTED."""
+
+
+class DownloadError(OutboundError, Reject):
+    """A caller's URL could not be fetched. Uncaught, it ends the task REJECTED.
+
+    Only `__cause__` says why, since that would tell a caller about the agent's network.
+    """
+
+    is_retried = True
 
 
 class FileCache(Protocol):
@@ -67,6 +85,7 @@ class File:
         self._cache: FileCache | None = None
         # Where its task got the URL from, if that task keeps the content.
         self._source: str | None = None
+        self._is_from_caller = False
 
     @classmethod
     def from_path(cls, path: str | os.PathLike[str], name: str = "", media_type: str = "") -> Self:
@@ -120,21 +139,43 @@ class File:
         return self._decode(self._load_sync())
 
     def _decode(self, loaded: Download) -> str:
-        return decode(loaded.content, self.name, self.media_type, loaded.charset)
+        try:
+            return decode(loaded.content, self.name, self.media_type, loaded.charset)
+        except DeputeError as error:
+            if self._is_from_caller:
+                raise NotTextError(str(error)) from None
+            raise
 
     async def _load(self) -> Download:
-        if kept := self._read_kept():
-            return await asyncio.wrap_future(kept)
-        if self._content is None:
-            self._content = await self._fetch()
+        with self._rejecting():
+            if kept := self._read_kept():
+                return await asyncio.wrap_future(kept)
+            if self._content is None:
+                self._content = await self._fetch()
         return self._content
 
     def _load_sync(self) -> Download:
-        if kept := self._read_kept():
-            return kept.result()
-        if self._content is None:
-            self._content = asyncio.run(self._fetch_alone(self._url or ""))
+        with self._rejecting():
+            if kept := self._read_kept():
+                return kept.result()
+            if self._content is None:
+                self._content = asyncio.run(self._fetch_alone(self._url or ""))
         return self._content
+
+    @contextmanager
+    def _rejecting(self) -> Iterator[None]:
+        """A URL that the caller sent is the caller's to mend."""
+        try:
+            yield
+        except OutboundError as error:
+            if not self._is_from_caller:
+                raise
+            log.warning("A caller's file was not read. %s", error)
+            raise DownloadError(
+                f"The file {quoted(self.name)} could not be fetched. Its URL may have expired, or "
+                "be one that this agent may not use, or the file may be too large. Send another "
+                "URL, or the file's bytes."
+            ) from error
 
     def _keep(self, source: str) -> None:
         """Have the current task keep the content of this URL, as the one from `source`."""
@@ -163,6 +204,13 @@ class File:
 
     def __repr__(self) -> str:
         return f"File(name={self.name!r}, media_type={self.media_type!r})"
+
+
+def callers_file(part: Part, outbound: Outbound) -> File:
+    """The file in a part of a caller's message. If it cannot be read, the task is rejected."""
+    file = File.from_part(part, outbound)
+    file._is_from_caller = True
+    return file
 
 
 def decode(content: bytes, name: str, media_type: str, charset: str = "") -> str:

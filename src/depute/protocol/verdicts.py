@@ -7,6 +7,8 @@ class Verdict(Exception):
     """A skill's deliberate end. Its text is for the caller."""
 
     state: TaskState
+    # Whether its cause may pass, so that a step with `retries` tries again first.
+    is_retried = False
 
 
 class Reject(Verdict):

@@ -10,7 +10,7 @@ from typing import Any, Literal, get_args, get_origin
 
 from msgspec import UNSET
 
-from depute.net.file import File
+from depute.net.file import File, callers_file
 from depute.net.outbound import Outbound
 from depute.protocol import protojson
 from depute.protocol.errors import InvalidParamsError, ParseError, quoted
@@ -71,7 +71,7 @@ def is_files(annotation: Any) -> bool:
 
 def files_in(message: Message, outbound: Outbound) -> list[File]:
     return [
-        File.from_part(part, outbound)
+        callers_file(part, outbound)
         for part in message.parts
         if part.raw is not None or part.url is not None
     ]
