@@ -45,3 +45,12 @@ async def test_a_caller_beyond_the_limit_waits_for_a_session_and_gets_a_new_one(
     async with two_callers(max_sessions=1) as (ann, bob):
         assert await asyncio.gather(note(ann, "a"), note(bob, "b")) == ["a", "b"]
     assert "Raise max_sessions" in caplog.text
+
+
+async def test_each_context_of_an_anonymous_caller_has_a_session_of_its_own():
+    agent = as_agent(Tools([sys.executable, NOTEBOOK]), "Notes", "Keeps notes")
+    async with connect(agent, allow_anonymous=True) as remote:
+        first = await remote.send({"text": "secret"})
+        assert await note(remote, "mine") == "mine"
+        more = await remote.send({"text": "more"}, context_id=first.context_id)
+        assert more.text == "secret more"

@@ -369,3 +369,8 @@ def _checked(kind: str, name: str) -> str:
 
 def _look_up(fn: Callable[..., Any], args: tuple[Any, ...], into: Any) -> Step:
     return Step(fn=retry_on_outage, args=(fn, *args), into=into, retries=5)
+
+
+def allows_anonymous(ctx: Context) -> bool:
+    """Whether callers without credentials may be anyone, and not only this machine's user."""
+    return ctx._runtime.settings.allow_anonymous

@@ -5,15 +5,24 @@ import contextlib
 import logging
 from collections import Counter
 from collections.abc import AsyncIterator
+from typing import NamedTuple
 
 from depute.integrations.mcp.connection import Address, Connection
 
 log = logging.getLogger("depute")
 
-# A tenant, and the identity of a caller.
-Owner = tuple[str, str]
-# Has the connection that lists the tools, which is also that of anonymous callers.
-ANYONE: Owner = ("", "")
+
+class Owner(NamedTuple):
+    """Whose a session is."""
+
+    tenant: str = ""
+    caller: str = ""
+    # Only for an anonymous caller, who has nothing else to be known by.
+    context_id: str = ""
+
+
+# Has the connection that lists the tools, which is also that of a local agent's one user.
+ANYONE = Owner()
 
 
 class Sessions:
@@ -53,6 +62,8 @@ class Sessions:
         owners = [each for each in self._open if each != ANYONE]
         if len(owners) < self._limit:
             return True
+        # Anyone can begin a context, which must not cost a known caller its session.
+        owners.sort(key=lambda each: not each.context_id)
         idle = next((each for each in owners if not self._calls[each]), None)
         if idle is None:
             return False

@@ -14,6 +14,7 @@ from mcp import types
 
 from depute import Context, DeputeError, SetupError, UnreachableError
 from depute.auth.caller import identity
+from depute.engine.context import allows_anonymous
 from depute.integrations.mcp import forms
 from depute.integrations.mcp.connection import Address, Connection, is_loss
 from depute.integrations.mcp.content import ToolResult, read_result
@@ -116,7 +117,7 @@ class Tools:
 
         async def run(last: Round | None) -> Round:
             begun = last or Round(ctx.idempotency_key)
-            owner = ANYONE if self._is_shared else (ctx.tenant, identity(ctx.caller))
+            owner = ANYONE if self._is_shared else _owner(ctx)
             return await self._reconnecting(owner, lambda each: advance(each, call, begun))
 
         limit = None if timeout is None else seconds(timeout, "`timeout`")
@@ -165,6 +166,12 @@ class Tools:
                 "or `async with tools.connect():` in your own lifespan."
             )
         return self._sessions
+
+
+def _owner(ctx: Context) -> Owner:
+    if ctx.caller is None and allows_anonymous(ctx):
+        return Owner(ctx.tenant, context_id=ctx.context_id)
+    return Owner(ctx.tenant, identity(ctx.caller))
 
 
 async def _listing(connection: Connection) -> list[types.Tool]:
