@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from depute import Artifact, Client, Part
-from depute.integrations._remote import RemoteTool
+from depute.integrations.adapter.remote_tool import RemoteTool
 from depute.testing import connect
 from tests.support.skills import agent_of
 

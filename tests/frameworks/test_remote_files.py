@@ -1,7 +1,7 @@
 """A remote agent's files, as a model reads them through `as_tool`."""
 
 from depute import File
-from depute.integrations._remote import RemoteTool
+from depute.integrations.adapter.remote_tool import RemoteTool
 from depute.testing import connect
 from tests.support.skills import agent_of
 

@@ -7,7 +7,7 @@ import pytest
 
 from depute import Agent, Client, Context, Fail, File, SetupError, TaskState
 from depute.auth import ApiKey
-from depute.integrations._remote import RemoteTool
+from depute.integrations.adapter.remote_tool import RemoteTool
 from depute.testing import connect
 from tests.support import questions
 from tests.support.processes import HELLO, until

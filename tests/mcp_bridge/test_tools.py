@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from depute import Agent, Context, InvalidParamsError, SetupError, TaskState, UnreachableError
-from depute.integrations.mcp import Tools, as_agent, forms
+from depute.integrations.mcp import Tools, as_agent, tool_call
 from depute.testing import connect
 from tests.support.ports import reserve_port
 from tests.support.processes import Process, until
@@ -160,7 +160,7 @@ async def test_a_whole_number_in_a_form_may_have_limits_with_a_point():
 
     @agent.skill
     async def count(text: str, ctx: Context) -> int:
-        return (await forms.ask(ctx, elicitation, "count"))["content"]["n"]
+        return (await tool_call.ask_caller(ctx, elicitation, "count"))["content"]["n"]
 
     async with connect(agent) as remote:
         task = await remote.send("go")

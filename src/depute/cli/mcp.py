@@ -75,7 +75,7 @@ def _redacted(calls: list[Call], text: str) -> str:
 
 
 async def _serve(calls: list[Call], port: int | None, token: str | None) -> None:
-    from depute.integrations.mcp.server import Gateway
+    from depute.integrations.mcp.gateway import Gateway
 
     async with contextlib.AsyncExitStack() as stack:
         agents = []

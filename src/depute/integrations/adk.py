@@ -8,9 +8,8 @@ from weakref import WeakValueDictionary
 from msgspec import Struct
 
 from depute import Client, Context, Fail, File, SetupError
-from depute.integrations._extras import missing
-from depute.integrations._remote import RemoteTool
-from depute.integrations._turn import (
+from depute.integrations.adapter.remote_tool import RemoteTool
+from depute.integrations.adapter.turn import (
     SkillFunction,
     Turn,
     ask_freely,
@@ -18,6 +17,7 @@ from depute.integrations._turn import (
     skill_of,
     text_in,
 )
+from depute.integrations.extras import missing_extra
 
 try:
     from google.adk.agents import BaseAgent, RunConfig
@@ -30,7 +30,7 @@ try:
     from google.adk.workflow import BaseNode
     from google.genai import types
 except ModuleNotFoundError as error:
-    raise missing("adk", error) from None
+    raise missing_extra("adk", error) from None
 
 __all__ = ["as_skill", "as_tool"]
 
@@ -44,7 +44,7 @@ _CHECKS = ("after_model_callback", "after_agent_callback")
 _sessions_in_use: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
 
-class _Call(Struct):
+class _InputRequest(Struct):
     id: str
     name: str
     args: dict[str, Any]
@@ -52,7 +52,7 @@ class _Call(Struct):
 
 class _Run(Struct):
     result: Any = None
-    waiting: list[_Call] = []
+    waiting: list[_InputRequest] = []
     events: list[str] = []
     """What the run added to the session, with the artifacts that no service of the user's has."""
 
@@ -203,7 +203,7 @@ def _note(event: Event, run: _Run, root: Any) -> None:
         if call.name == _CREDENTIAL:
             raise Fail("A tool needs a sign-in, which this agent cannot ask its caller for.")
         if call.name in (_CONFIRM, _INPUT, _CHOOSE):
-            run.waiting.append(_Call(call.id, call.name, call.args or {}))
+            run.waiting.append(_InputRequest(call.id, call.name, call.args or {}))
     if event.output is not None:
         run.result = event.output
     elif event.is_final_response() and (text := _text(event)):
@@ -223,7 +223,7 @@ def _text(event: Event) -> str:
     return "".join(part.text or "" for part in _parts(event))
 
 
-async def _ask(ctx: Context, call: _Call) -> Any:
+async def _ask(ctx: Context, call: _InputRequest) -> Any:
     response: dict[str, Any]
     if call.name == _CONFIRM:
         tool, request = call.args["originalFunctionCall"], call.args["toolConfirmation"]

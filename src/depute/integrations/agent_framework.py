@@ -5,10 +5,10 @@ import json
 from typing import Any
 
 from depute import Client, Fail, File, Part, SetupError
-from depute.integrations._extras import missing
-from depute.integrations._pauses import Answers, Call, Pause, with_pauses
-from depute.integrations._remote import SCHEMA, RemoteTool
-from depute.integrations._turn import Said, SkillFunction, Turn, skill_of, text_in
+from depute.integrations.adapter.approvals import Answers, Pause, PendingToolCall, with_pauses
+from depute.integrations.adapter.remote_tool import SCHEMA, RemoteTool
+from depute.integrations.adapter.turn import Said, SkillFunction, Turn, skill_of, text_in
+from depute.integrations.extras import missing_extra
 
 try:
     from agent_framework import (
@@ -23,7 +23,7 @@ try:
     )
     from agent_framework._middleware import categorize_middleware
 except ModuleNotFoundError as error:
-    raise missing("agent-framework", error) from None
+    raise missing_extra("agent-framework", error) from None
 
 __all__ = ["as_skill", "as_tool"]
 
@@ -48,7 +48,7 @@ def as_skill(agent: SupportsAgentRun, **options: Any) -> SkillFunction:
                 session, given = AgentSession.from_dict(state["session"]), _answers(state, answers)
             else:
                 session = agent.create_session(session_id=turn.thread)
-                given = await _begun(turn, earlier)
+                given = await _first_input(turn, earlier)
             async with agent.run(given, session=session, stream=True, **options) as updates:
                 async for update in updates:
                     for content in update.contents:
@@ -100,7 +100,7 @@ def _has_middleware(agent: SupportsAgentRun, options: dict[str, Any]) -> bool:
     return bool(kinds["agent"] or kinds["chat"])
 
 
-async def _begun(turn: Turn, earlier: list[Said]) -> list[Message]:
+async def _first_input(turn: Turn, earlier: list[Said]) -> list[Message]:
     contents = [Content.from_text(turn.text)] if turn.text else []
     for file in turn.files:
         if text := await text_in(file):
@@ -111,12 +111,14 @@ async def _begun(turn: Turn, earlier: list[Said]) -> list[Message]:
     return [*(Message(role, [text]) for role, text in earlier), Message("user", contents)]
 
 
-def _call(request: Content) -> Call:
+def _call(request: Content) -> PendingToolCall:
     approval = request.type == "function_approval_request"
     call = request.function_call if approval else request
     if call.type != "function_call":
         raise Fail(f"The agent stopped at a {request.type}, which cannot be answered over A2A.")
-    return Call(call.name, json.dumps(call.parse_arguments() or {}, ensure_ascii=False), approval)
+    return PendingToolCall(
+        call.name, json.dumps(call.parse_arguments() or {}, ensure_ascii=False), approval
+    )
 
 
 def _answers(state: Any, answers: Answers) -> list[Message]:

@@ -11,9 +11,9 @@ from typing import Any
 from msgspec import Struct
 
 from depute import Client, File, Reject, SetupError
-from depute.integrations._extras import missing
-from depute.integrations._remote import RemoteTool
-from depute.integrations._turn import Said, SkillFunction, Turn, skill_of, text_in
+from depute.integrations.adapter.remote_tool import RemoteTool
+from depute.integrations.adapter.turn import Said, SkillFunction, Turn, skill_of, text_in
+from depute.integrations.extras import missing_extra
 
 try:
     from autogen_agentchat import messages
@@ -24,7 +24,7 @@ try:
     from autogen_core.tools import FunctionTool
     from pydantic_core import to_jsonable_python
 except ModuleNotFoundError as error:
-    raise missing("autogen", error) from None
+    raise missing_extra("autogen", error) from None
 
 __all__ = ["as_skill", "as_tool"]
 
@@ -44,7 +44,7 @@ class _Run(Struct):
     question: _Question | None = None
 
 
-class _Heard(Struct):
+class _Transcript(Struct):
     """What a run has said, and for whom it stopped."""
 
     said: list[Any] = []
@@ -104,12 +104,12 @@ async def _run(
         task = messages.HandoffMessage(source=question.person, target=target, content=answer)
     else:
         task = messages.TextMessage(source=question.person, content=answer)
-    async with _borrowed(source) as chat:
+    async with _exclusive(source) as chat:
         if question:
             await chat.load_state(question.state)
         elif earlier:
-            task = [*await _recall(chat, earlier), task]
-        with _terminals_closed(chat) as people:
+            task = [*await _load_history(chat, earlier), task]
+        with _without_terminal_input(chat) as people:
             heard = await _converse(chat, task, turn, people)
         await _send_images(heard.said, turn)
         last = heard.said[-1] if heard.said else None
@@ -125,7 +125,7 @@ async def _run(
 
 
 @asynccontextmanager
-async def _borrowed(source: Any) -> AsyncIterator[Any]:
+async def _exclusive(source: Any) -> AsyncIterator[Any]:
     """The agent or team, for one run alone and as it was before any."""
     if not isinstance(source, ChatAgent | Team):
         yield source()
@@ -135,7 +135,7 @@ async def _borrowed(source: Any) -> AsyncIterator[Any]:
         if "_depute_state" not in vars(source):
             source._depute_state = await source.save_state()
         if isinstance(source, Team):
-            await _settle(source)
+            await _clear_runtimes(source)
             await source.reset()
         else:
             await source.on_reset(CancellationToken())
@@ -153,7 +153,7 @@ async def _stop_members(chat: Any) -> None:
     await asyncio.gather(*tasks, return_exceptions=True)
 
 
-async def _settle(team: Any) -> None:
+async def _clear_runtimes(team: Any) -> None:
     """Drop what a failed or cancelled run left behind: `reset` does not, and a run would stall."""
     await _stop_members(team)
     for runtime in _runtimes(team):
@@ -166,7 +166,7 @@ def _runtimes(chat: Any) -> list[Any]:
     return [team._runtime for team in _members(chat) if getattr(team, "_embedded_runtime", False)]
 
 
-async def _recall(chat: Any, earlier: list[Said]) -> list[Any]:
+async def _load_history(chat: Any, earlier: list[Said]) -> list[Any]:
     """Put the earlier conversation into the chat's state, or give it as messages to send first."""
     past = [messages.TextMessage(source=role, content=text) for role, text in earlier]
     if isinstance(chat, AssistantAgent):
@@ -203,9 +203,9 @@ async def _prompt(turn: Turn) -> Any:
     return messages.MultiModalMessage(source=_USER, content=content)
 
 
-async def _converse(chat: Any, task: Any, turn: Turn, people: set[str]) -> _Heard:
+async def _converse(chat: Any, task: Any, turn: Turn, people: set[str]) -> _Transcript:
     """Run to the end, or to where one of `people` must speak."""
-    heard = _Heard()
+    heard = _Transcript()
     token = CancellationToken()
 
     following = asyncio.ensure_future(_follow(chat, task, turn, people, heard, token))
@@ -225,7 +225,7 @@ async def _converse(chat: Any, task: Any, turn: Turn, people: set[str]) -> _Hear
 
 
 async def _follow(
-    chat: Any, task: Any, turn: Turn, people: set[str], heard: _Heard, token: CancellationToken
+    chat: Any, task: Any, turn: Turn, people: set[str], heard: _Transcript, token: CancellationToken
 ) -> None:
     thought = ""
     stream = chat.run_stream(task=task, cancellation_token=token, output_task_messages=False)
@@ -255,7 +255,7 @@ async def _send_images(said: list[Any], turn: Turn) -> None:
 
 
 @contextmanager
-def _terminals_closed(chat: Any) -> Iterator[set[str]]:
+def _without_terminal_input(chat: Any) -> Iterator[set[str]]:
     """Make members that would read the server's terminal wait instead, and give their names."""
 
     async def wait(prompt: str, token: CancellationToken) -> Any:
@@ -283,9 +283,9 @@ def _members(chat: Any) -> Iterator[Any]:
         yield from _members(member)
 
 
-def _is_news(record: logging.LogRecord) -> bool:
+def _is_not_cancellation(record: logging.LogRecord) -> bool:
     """False for the traceback that a team's runtime logs for a cancel, and so at each question."""
     return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
 
 
-logging.getLogger("autogen_core").addFilter(_is_news)
+logging.getLogger("autogen_core").addFilter(_is_not_cancellation)

@@ -10,9 +10,9 @@ from typing import Any
 from msgspec import Struct
 
 from depute import Client, File, InvalidParamsError, Reject, SetupError
-from depute.integrations._extras import missing
-from depute.integrations._remote import MESSAGE, TASK_ID, RemoteTool
-from depute.integrations._turn import Said, SkillFunction, Turn, skill_of, text_in
+from depute.integrations.adapter.remote_tool import MESSAGE, TASK_ID, RemoteTool
+from depute.integrations.adapter.turn import Said, SkillFunction, Turn, skill_of, text_in
+from depute.integrations.extras import missing_extra
 from depute.skills.input import data_in, refuse_conflict
 
 try:
@@ -27,7 +27,7 @@ try:
     from crewai.utilities.constants import NOT_SPECIFIED
     from pydantic import Field, create_model
 except ModuleNotFoundError as error:
-    raise missing("crewai", error) from None
+    raise missing_extra("crewai", error) from None
 
 __all__ = ["as_skill", "as_tool"]
 

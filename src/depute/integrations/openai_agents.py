@@ -7,10 +7,10 @@ from collections.abc import Callable
 from typing import Any
 
 from depute import Client, Context, File, Reject, SetupError
-from depute.integrations._extras import missing
-from depute.integrations._pauses import Answers, Call, Pause, with_pauses
-from depute.integrations._remote import SCHEMA, RemoteTool
-from depute.integrations._turn import Said, SkillFunction, Turn, skill_of, text_in
+from depute.integrations.adapter.approvals import Answers, Pause, PendingToolCall, with_pauses
+from depute.integrations.adapter.remote_tool import SCHEMA, RemoteTool
+from depute.integrations.adapter.turn import Said, SkillFunction, Turn, skill_of, text_in
+from depute.integrations.extras import missing_extra
 
 try:
     from agents import (
@@ -23,7 +23,7 @@ try:
         function_tool,
     )
 except ModuleNotFoundError as error:
-    raise missing("openai-agents", error) from None
+    raise missing_extra("openai-agents", error) from None
 
 __all__ = ["as_skill", "as_tool"]
 
@@ -55,7 +55,9 @@ def as_skill(
 
         async def run(state: Any, answers: Answers) -> Pause | None:
             own = context(turn.ctx) if context else None
-            given = await (_resumed(agent, state, answers, own) if state else _begun(turn, earlier))
+            given = await (
+                _resumed_state(agent, state, answers, own) if state else _first_input(turn, earlier)
+            )
             result = Runner.run_streamed(agent, given, context=None if state else own, **options)
             relay = _Relay(turn, result, options.get("run_config"), None if state else agent)
             try:
@@ -95,7 +97,7 @@ def as_tool(
     return tool
 
 
-async def _begun(turn: Turn, earlier: list[Said]) -> list[Any]:
+async def _first_input(turn: Turn, earlier: list[Said]) -> list[Any]:
     content = [{"type": "input_text", "text": turn.text}] if turn.text else []
     for file in turn.files:
         if text := await text_in(file):
@@ -112,7 +114,7 @@ async def _begun(turn: Turn, earlier: list[Said]) -> list[Any]:
 
 def _pause(result: RunResultStreaming) -> Pause:
     state = result.to_state()
-    calls = [Call(item.name, item.arguments or "") for item in state.get_interruptions()]
+    calls = [PendingToolCall(item.name, item.arguments or "") for item in state.get_interruptions()]
     saved = state.to_string(context_serializer=lambda _: {})
     return Pause(json.dumps(json.loads(saved, object_hook=_without_context)), calls)
 
@@ -122,7 +124,7 @@ def _without_context(value: dict[str, Any]) -> dict[str, Any]:
     return value | {"context": None} if "context_meta" in value else value
 
 
-async def _resumed(agent: Agent, saved: str, answers: Answers, context: Any) -> Any:
+async def _resumed_state(agent: Agent, saved: str, answers: Answers, context: Any) -> Any:
     state = await RunState.from_string(agent, saved, context_override=context)
     for item, approved in zip(state.get_interruptions(), answers, strict=True):
         (state.approve if approved else state.reject)(item)

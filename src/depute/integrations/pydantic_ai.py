@@ -6,10 +6,10 @@ from types import UnionType
 from typing import Any, Union, get_args, get_origin
 
 from depute import Client, Context, File, SetupError
-from depute.integrations._extras import missing
-from depute.integrations._pauses import Answers, Call, Pause, with_pauses
-from depute.integrations._remote import SCHEMA, RemoteTool
-from depute.integrations._turn import Said, SkillFunction, Turn, skill_of, text_in
+from depute.integrations.adapter.approvals import Answers, Pause, PendingToolCall, with_pauses
+from depute.integrations.adapter.remote_tool import SCHEMA, RemoteTool
+from depute.integrations.adapter.turn import Said, SkillFunction, Turn, skill_of, text_in
+from depute.integrations.extras import missing_extra
 
 try:
     from pydantic_ai import DeferredToolRequests, DeferredToolResults, Tool, messages
@@ -23,7 +23,7 @@ try:
     )
     from pydantic_ai.output import NativeOutput, PromptedOutput, TextOutput
 except ModuleNotFoundError as error:
-    raise missing("pydantic-ai", error) from None
+    raise missing_extra("pydantic-ai", error) from None
 
 __all__ = ["as_skill", "as_tool"]
 
@@ -51,7 +51,7 @@ def as_skill(
 
         async def run(state: Any, answers: Answers) -> Pause | None:
             result = await agent.run(
-                **(_resumed(state, answers) if state else await _begun(turn, earlier)),
+                **(_resumed_input(state, answers) if state else await _first_input(turn, earlier)),
                 conversation_id=turn.thread,
                 deps=deps(turn.ctx) if deps else None,
                 capabilities=[*capabilities, ProcessEventStream(functools.partial(_relay, turn))],
@@ -113,7 +113,7 @@ def _is_check(capability: AbstractCapability) -> bool:
     return is_own or isinstance(capability, DynamicCapability)
 
 
-async def _begun(turn: Turn, earlier: list[Said]) -> dict[str, Any]:
+async def _first_input(turn: Turn, earlier: list[Said]) -> dict[str, Any]:
     files = [
         await text_in(file)
         or messages.BinaryContent(
@@ -134,11 +134,13 @@ async def _begun(turn: Turn, earlier: list[Said]) -> dict[str, Any]:
 def _pause(requests: DeferredToolRequests, history: str) -> Pause:
     parts = [*requests.approvals, *requests.calls]
     state = {"history": history, "ids": [part.tool_call_id for part in parts]}
-    calls = [Call(p.tool_name, p.args_as_json_str(), p in requests.approvals) for p in parts]
+    calls = [
+        PendingToolCall(p.tool_name, p.args_as_json_str(), p in requests.approvals) for p in parts
+    ]
     return Pause(state, calls)
 
 
-def _resumed(state: Any, answers: Answers) -> dict[str, Any]:
+def _resumed_input(state: Any, answers: Answers) -> dict[str, Any]:
     results = DeferredToolResults()
     for call_id, answer in zip(state["ids"], answers, strict=True):
         (results.approvals if isinstance(answer, bool) else results.calls)[call_id] = answer

@@ -107,9 +107,9 @@ def refuse_conflict(message: Message) -> None:
         if isinstance(value, dict) and isinstance(merged, dict):
             for key, item in value.items():
                 if item != merged[key]:
-                    raise lacking(f"A later data part gives {quoted(key)} another value")
+                    raise parts_error(f"A later data part gives {quoted(key)} another value")
         elif value != merged:
-            raise lacking("Several data parts are merged, so they must be objects")
+            raise parts_error("Several data parts are merged, so they must be objects")
 
 
 def json_in(message: Message) -> Any:
@@ -130,10 +130,10 @@ def not_json(message: Message, expected: str) -> InvalidParamsError:
             _parse(message.text)
         except ParseError as error:
             problem += f". {error}"
-    return lacking(problem)
+    return parts_error(problem)
 
 
-def lacking(problem: str) -> InvalidParamsError:
+def parts_error(problem: str) -> InvalidParamsError:
     """The error for a message that has no part of the kind that is needed."""
     return InvalidParamsError(f"message.parts: {problem}", field="message.parts")
 
@@ -158,7 +158,7 @@ def _read_text(message: Message, outbound: Outbound) -> str:
         return text
     if isinstance(message.data, str):
         return message.data
-    raise lacking("Expected a text part")
+    raise parts_error("Expected a text part")
 
 
 def _constrained_text(annotation: Any) -> Reader:
@@ -174,11 +174,11 @@ def _files(annotation: Any, strict: bool) -> Reader:
     def read(message: Message, outbound: Outbound) -> Any:
         if files := files_in(message, outbound):
             if strict and single and len(files) > 1:
-                raise lacking(f"Expected one file part, not {len(files)}")
+                raise parts_error(f"Expected one file part, not {len(files)}")
             return files[0] if single else files
         if optional:
             return None
-        raise lacking("Expected a file part" if single else "Expected one or more file parts")
+        raise parts_error("Expected a file part" if single else "Expected one or more file parts")
 
     return read
 

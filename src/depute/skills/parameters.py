@@ -134,7 +134,9 @@ class Parameters:
         match = match_files([Slot(each.name, is_required(each)) for each in single], files, rest)
         if match.is_by_order and len(files) > len(single) and not (rest or self._messages):
             names = ", ".join(f"`{each.name}`" for each in single)
-            raise input.lacking(f"Expected a file part for {names} and no more, not {len(files)}")
+            raise input.parts_error(
+                f"Expected a file part for {names} and no more, not {len(files)}"
+            )
         return {each.name: match.indexes.get(each.name) for each in single}
 
     def read_parts(
@@ -243,7 +245,7 @@ class Parameters:
             elif rest and each.name not in indexes:
                 arguments[each.name] = rest
             elif is_required(each):
-                raise input.lacking(f"Expected a file part for `{each.name}`")
+                raise input.parts_error(f"Expected a file part for `{each.name}`")
             else:
                 arguments |= absent(each)
         return arguments

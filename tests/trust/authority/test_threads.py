@@ -1,6 +1,6 @@
 """What a framework remembers for a caller that acts for others."""
 
-from depute.integrations._turn import skill_of
+from depute.integrations.adapter.turn import skill_of
 from depute.trust import grant
 
 

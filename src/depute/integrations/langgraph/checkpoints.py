@@ -137,7 +137,7 @@ class Checkpointer(BaseCheckpointSaver):  # type: ignore[misc]
         self.entries.append(new)
 
 
-def lasting(entries: Entries) -> Entries:
+def for_later_runs(entries: Entries) -> Entries:
     """What a later run needs: not the subgraphs whose namespace names one call of a node."""
     return [each for each in entries if ":" not in each.namespace]
 

@@ -7,7 +7,7 @@ from langchain_core.messages import AIMessage, HumanMessage, convert_to_messages
 from pydantic_core import to_jsonable_python
 
 from depute import File
-from depute.integrations._turn import Turn, text_in
+from depute.integrations.adapter.turn import Turn, text_in
 
 _MEDIA = ("image", "audio", "video")
 

@@ -11,9 +11,9 @@ from langgraph.graph.state import CompiledStateGraph
 from typing_extensions import TypedDict, is_typeddict
 
 from depute import Context, File, SetupError
-from depute.integrations._turn import SkillFunction, Turn, skill_of
+from depute.integrations.adapter.turn import SkillFunction, Turn, skill_of
 from depute.integrations.langgraph import content
-from depute.integrations.langgraph.running import GraphRun
+from depute.integrations.langgraph.graph_run import GraphRun
 
 # The nodes of LangChain's middleware that have a model's reply after it, but for those of its own
 # that leave the text alone.

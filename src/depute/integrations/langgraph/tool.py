@@ -3,7 +3,7 @@
 from langchain_core.tools import BaseTool, StructuredTool
 
 from depute import Client
-from depute.integrations._remote import SCHEMA, RemoteTool
+from depute.integrations.adapter.remote_tool import SCHEMA, RemoteTool
 
 
 def as_tool(

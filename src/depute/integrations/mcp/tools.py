@@ -15,11 +15,17 @@ from mcp import types
 from depute import Context, DeputeError, SetupError, UnreachableError
 from depute.auth.caller import identity
 from depute.engine.context import allows_anonymous
-from depute.integrations.mcp import forms
-from depute.integrations.mcp.connection import Address, Connection, is_loss
+from depute.integrations.mcp import tool_call
+from depute.integrations.mcp.connections import (
+    SHARED,
+    Connection,
+    ServerConfig,
+    SessionOwner,
+    SessionPool,
+    is_disconnect,
+)
 from depute.integrations.mcp.content import ToolResult, read_result
-from depute.integrations.mcp.rounds import Call, Round, advance
-from depute.integrations.mcp.sessions import ANYONE, Owner, Sessions
+from depute.integrations.mcp.tool_call import Round, ToolCall, next_round
 from depute.protocol.durations import Duration, seconds
 
 T = TypeVar("T")
@@ -75,20 +81,20 @@ class Tools:
                 command=words[0], args=words[1:], env=dict(env or {}), cwd=folder
             )
             label = f"run by {words[0]}"
-        self._address = Address(target, label, dict(headers or {}), legacy, questions)
+        self._address = ServerConfig(target, label, dict(headers or {}), legacy, questions)
         self._is_shared = shared
         default = _MAX_HTTP_SESSIONS if isinstance(target, str) else _MAX_PROCESSES
         self._max_sessions = max_sessions or default
-        self._sessions: Sessions | None = None
+        self._sessions: SessionPool | None = None
         self._users = 0
 
     @contextlib.asynccontextmanager
     async def connect(self) -> AsyncIterator[Self]:
         """Holds the sessions. Agents in one event loop may share them."""
-        sessions = self._sessions = self._sessions or Sessions(self._address, self._max_sessions)
+        sessions = self._sessions = self._sessions or SessionPool(self._address, self._max_sessions)
         self._users += 1
         try:
-            async with sessions.use(ANYONE) as connection:
+            async with sessions.use(SHARED) as connection:
                 await connection.client()
             yield self
         finally:
@@ -99,7 +105,7 @@ class Tools:
 
     async def list(self) -> Sequence[types.Tool]:
         """The tools that the server has now. This is not recorded."""
-        return await self._reconnecting(ANYONE, _listing)
+        return await self._reconnecting(SHARED, _listing)
 
     def call(
         self,
@@ -113,12 +119,12 @@ class Tools:
     ) -> Coroutine[Any, Any, ToolResult]:
         """Calls a tool as the step `name`, by default the tool's own."""
         self._connected()
-        call = Call(ctx, tool, dict(arguments or {}))
+        call = ToolCall(ctx, tool, dict(arguments or {}))
 
         async def run(last: Round | None) -> Round:
             begun = last or Round(ctx.idempotency_key)
-            owner = ANYONE if self._is_shared else _owner(ctx)
-            return await self._reconnecting(owner, lambda each: advance(each, call, begun))
+            owner = SHARED if self._is_shared else _owner(ctx)
+            return await self._reconnecting(owner, lambda each: next_round(each, call, begun))
 
         limit = None if timeout is None else seconds(timeout, "`timeout`")
         step = functools.partial(ctx.step, into=Round, retries=retries, timeout=limit)
@@ -129,7 +135,7 @@ class Tools:
                 # The key keeps apart the later steps of calls that run side by side.
                 later = f"{name or tool} {now.key}"
                 for key, question in now.questions.items():
-                    now.responses[key] = await forms.ask(ctx, question, later)
+                    now.responses[key] = await tool_call.ask_caller(ctx, question, later)
                     call.answers.append((question, now.responses[key]))
                 now = await step(later, run, now)
             result = types.CallToolResult.model_validate(now.result)
@@ -146,20 +152,22 @@ class Tools:
         other._sessions, other._users = None, 0
         return other
 
-    async def _reconnecting(self, owner: Owner, use: Callable[[Connection], Awaitable[T]]) -> T:
+    async def _reconnecting(
+        self, owner: SessionOwner, use: Callable[[Connection], Awaitable[T]]
+    ) -> T:
         for _ in range(2):
             async with self._connected().use(owner) as connection:
                 try:
                     return await use(connection)
                 except mcp.MCPError as error:
-                    if not is_loss(error):
+                    if not is_disconnect(error):
                         raise
                     await connection.close()
         raise UnreachableError(
             f"The MCP server {self._address.label} went away twice in a row.", sent=True
         )
 
-    def _connected(self) -> Sessions:
+    def _connected(self) -> SessionPool:
         if self._sessions is None:
             raise SetupError(
                 "These MCP tools are not connected: write Agent(..., lifespan=tools.connect), "
@@ -168,10 +176,10 @@ class Tools:
         return self._sessions
 
 
-def _owner(ctx: Context) -> Owner:
+def _owner(ctx: Context) -> SessionOwner:
     if ctx.caller is None and allows_anonymous(ctx):
-        return Owner(ctx.tenant, context_id=ctx.context_id)
-    return Owner(ctx.tenant, identity(ctx.caller))
+        return SessionOwner(ctx.tenant, context_id=ctx.context_id)
+    return SessionOwner(ctx.tenant, identity(ctx.caller))
 
 
 async def _listing(connection: Connection) -> list[types.Tool]:

@@ -15,7 +15,7 @@ except ModuleNotFoundError as error:
 
 # The sandbox imports this file again for every workflow, but need not import what it names.
 with _workflow.unsafe.imports_passed_through():
-    from depute.integrations.temporal.reporting import Fail, Reject, ask, progress
+    from depute.integrations.temporal.in_workflow import Fail, Reject, ask, progress
 
 __all__ = ["Fail", "Reject", "as_skill", "ask", "progress"]
 

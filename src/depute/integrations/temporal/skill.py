@@ -12,8 +12,8 @@ from temporalio.converter import DataConverter
 from temporalio.workflow import _Definition
 
 from depute import Context, File, Message, SetupError
-from depute.integrations.temporal.execution import Execution
-from depute.integrations.temporal.following import Follower
+from depute.integrations.temporal.polling import WorkflowPoller
+from depute.integrations.temporal.workflow_calls import Execution
 from depute.protocol.durations import Duration, seconds
 
 _CONTEXT = "depute_context"
@@ -62,7 +62,7 @@ def as_skill(
         bound = signature.bind(**arguments)
         bound.apply_defaults()
         execution = Execution(await source.get(ctx.state), f"depute-{ctx.task_id}")
-        return await Follower(ctx, execution, poll_seconds).run(
+        return await WorkflowPoller(ctx, execution, poll_seconds).run(
             name, list(bound.args), options | {"task_queue": task_queue}, returned
         )
 

@@ -1,12 +1,13 @@
-"""Holds one connection to an MCP server, and makes another when that is lost."""
+"""Connections to an MCP server: one for each caller, and a new one when that is lost."""
 
 import asyncio
 import contextlib
 import contextvars
 import logging
+from collections import Counter
 from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import httpx2
 import mcp
@@ -20,13 +21,13 @@ log = logging.getLogger("depute")
 
 _CONNECT_SECONDS = 60
 # A whole result may come as one event. The package's default of 1 MiB is less than a photograph.
-_LARGEST_EVENT = 64 * 2**20
+_MAX_EVENT_BYTES = 64 * 2**20
 
 Answerer = Callable[[types.ElicitRequestParams], types.ElicitResult | None]
 
 
 @dataclass(frozen=True, repr=False)
-class Address:
+class ServerConfig:
     """How a server is reached. `label` names it in errors, and holds no secret."""
 
     server: str | mcp.StdioServerParameters
@@ -39,11 +40,11 @@ class Address:
 class Connection:
     """A task of its own holds the client, which must be left by the task that entered it."""
 
-    def __init__(self, address: Address) -> None:
+    def __init__(self, address: ServerConfig) -> None:
         self._address = address
         self._ready: asyncio.Future[mcp.Client | None] = asyncio.Future()
         self._closing = asyncio.Event()
-        self._turn = asyncio.Lock()
+        self._one_call = asyncio.Lock()
         self._answerer: Answerer | None = None
         self._failure = ""
         # It outlives the step that happens to make it, so takes neither that step nor its trace.
@@ -63,7 +64,7 @@ class Connection:
         )
 
     @contextlib.asynccontextmanager
-    async def turn(self, answerer: Answerer) -> AsyncIterator[mcp.Client]:
+    async def for_call(self, answerer: Answerer) -> AsyncIterator[mcp.Client]:
         """The client, for one call.
 
         Before MCP 2026-07-28 an elicitation does not say which call it belongs to. Calls then
@@ -73,7 +74,7 @@ class Connection:
         if client.protocol_version in MODERN_PROTOCOL_VERSIONS or not self._address.questions:
             yield client
             return
-        async with self._turn:
+        async with self._one_call:
             if self.is_over:
                 raise mcp.ConnectionClosedError(types.CONNECTION_CLOSED, "Connection closed")
             self._answerer = answerer
@@ -118,7 +119,7 @@ class Connection:
                     transport,
                     http_client=http,
                     keep_open_on_network_error=True,
-                    max_sse_event_size=_LARGEST_EVENT,
+                    max_sse_event_size=_MAX_EVENT_BYTES,
                 )
             client = mcp.Client(
                 transport,
@@ -135,7 +136,7 @@ class Connection:
         return (self._answerer and self._answerer(params)) or later
 
 
-def is_loss(error: BaseException) -> bool:
+def is_disconnect(error: BaseException) -> bool:
     """Whether a request failed because the server, or our session on it, has gone."""
     return isinstance(error, mcp.SessionNotFoundError) or (
         isinstance(error, mcp.MCPError) and error.code == types.CONNECTION_CLOSED
@@ -146,3 +147,70 @@ def _cause(error: BaseException) -> str:
     if isinstance(error, BaseExceptionGroup):
         return _cause(error.exceptions[0])
     return str(error) or type(error).__name__
+
+
+class SessionOwner(NamedTuple):
+    """Whose a session is."""
+
+    tenant: str = ""
+    caller: str = ""
+    # Only for an anonymous caller, who has nothing else to be known by.
+    context_id: str = ""
+
+
+# Has the connection that lists the tools, which is also that of a local agent's one user.
+SHARED = SessionOwner()
+
+
+class SessionPool:
+    """At most `limit` connections besides `SHARED`'s. The one unused for longest makes room."""
+
+    def __init__(self, address: ServerConfig, limit: int) -> None:
+        self._address = address
+        self._limit = limit
+        # The least recently used first.
+        self._open: dict[SessionOwner, Connection] = {}
+        self._calls: Counter[SessionOwner] = Counter()
+        self._freed = asyncio.Event()
+        self._closing: set[asyncio.Task[None]] = set()
+
+    @contextlib.asynccontextmanager
+    async def use(self, owner: SessionOwner) -> AsyncIterator[Connection]:
+        """The owner's connection. Waits while all that there may be are in others' calls."""
+        while not (owner == SHARED or owner in self._open or self._make_room()):
+            self._freed.clear()
+            await self._freed.wait()
+        connection = self._open.pop(owner, None)
+        if connection is None or connection.is_over:
+            connection = Connection(self._address)
+        self._open[owner] = connection
+        self._calls[owner] += 1
+        try:
+            yield connection
+        finally:
+            self._calls -= Counter([owner])
+            self._freed.set()
+
+    async def close(self) -> None:
+        connections, self._open = self._open.values(), {}
+        await asyncio.gather(*(each.close() for each in connections), *self._closing)
+
+    def _make_room(self) -> bool:
+        owners = [each for each in self._open if each != SHARED]
+        if len(owners) < self._limit:
+            return True
+        # Anyone can begin a context, which must not cost a known caller its session.
+        owners.sort(key=lambda each: not each.context_id)
+        idle = next((each for each in owners if not self._calls[each]), None)
+        if idle is None:
+            return False
+        log.warning(
+            "Closing the least recently used of %d sessions with the MCP server %s, and its "
+            "state with it. Raise max_sessions, or pass shared=True if the server keeps no state.",
+            self._limit,
+            self._address.label,
+        )
+        closing = asyncio.create_task(self._open.pop(idle).close())
+        self._closing.add(closing)
+        closing.add_done_callback(self._closing.discard)
+        return True

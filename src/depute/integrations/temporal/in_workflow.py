@@ -1,7 +1,13 @@
-"""What a workflow calls to reach its task's caller. It keeps no state outside the workflow."""
+"""What a workflow calls to reach its task's caller. It runs inside Temporal's sandbox.
+
+msgspec imports parts of itself at their first use, hence each `imports_passed_through`.
+"""
 
 import asyncio
+import dataclasses
 import json
+import types
+import typing
 from collections import deque
 from collections.abc import Iterable
 from datetime import timedelta
@@ -10,8 +16,8 @@ from typing import Any, TypeVar, overload
 import msgspec
 from temporalio import workflow
 from temporalio.exceptions import ApplicationError
-
-from depute.integrations.temporal.values import as_json, read_as, schema_for
+from temporalio.worker.workflow_sandbox._restrictions import RestrictionContext
+from temporalio.workflow import unsafe
 
 T = TypeVar("T")
 
@@ -39,9 +45,9 @@ class Fail(ApplicationError):
 
 def progress(value: Any) -> None:
     """Tell the caller how the work is going. It adds nothing to the workflow's history."""
-    desk = _desk()
-    desk.progress.append(as_json(value))
-    desk.count += 1
+    handlers = _handlers()
+    handlers.progress.append(_as_json(value))
+    handlers.count += 1
 
 
 @overload
@@ -61,16 +67,16 @@ async def ask(question: str, *, into: Any = str, timeout: float | timedelta | No
 
 
 async def _ask_until_it_fits(question: str, into: Any) -> Any:
-    text, schema = question, None if into is str else schema_for(into)
+    text, schema = question, None if into is str else _schema_for(into)
     while True:
-        answer = await _desk().put(text, schema)
+        answer = await _handlers().put(text, schema)
         try:
-            return read_as(into, answer)
+            return _read_as(into, answer)
         except msgspec.ValidationError as misfit:
             text = f"That answer does not fit. {misfit}\n{question}"
 
 
-class _Desk:
+class _Handlers:
     """One run's progress and open questions, with the handlers that the agent reaches them by."""
 
     def __init__(self) -> None:
@@ -118,10 +124,75 @@ def _size(value: Any) -> int:
     return len(json.dumps(value))
 
 
-def _desk() -> _Desk:
-    desk = getattr(workflow.get_query_handler(REPORT), "__self__", None)
-    if desk is None:
-        desk = _Desk()
-        workflow.set_query_handler(REPORT, desk.report)
-        workflow.set_signal_handler(ANSWER, desk.answer)
-    return desk
+def _handlers() -> _Handlers:
+    handlers = getattr(workflow.get_query_handler(REPORT), "__self__", None)
+    if handlers is None:
+        handlers = _Handlers()
+        workflow.set_query_handler(REPORT, handlers.report)
+        workflow.set_signal_handler(ANSWER, handlers.answer)
+    return handlers
+
+
+def _as_json(value: Any) -> Any:
+    with unsafe.imports_passed_through():
+        return msgspec.to_builtins(value, str_keys=True, enc_hook=_dump)
+
+
+def _schema_for(kind: Any) -> dict[str, Any]:
+    with unsafe.imports_passed_through():
+        if hasattr(kind, "model_json_schema"):
+            return _describe(kind)
+        schema = msgspec.json.schema(_without_proxies(kind, set()), schema_hook=_describe)
+    if reference := schema.pop("$ref", None):
+        return dict(schema["$defs"][reference.rpartition("/")[2]], **schema)
+    return schema
+
+
+def _read_as(kind: Any, value: Any) -> Any:
+    """Raises `msgspec.ValidationError` for a value that does not fit."""
+    with unsafe.imports_passed_through():
+        # Not strict, because a data part that came through protobuf has 42.0 for 42.
+        return msgspec.convert(value, _without_proxies(kind, set()), strict=False, dec_hook=_load)
+
+
+def _without_proxies(kind: Any, seen: set[type]) -> Any:
+    """The sandbox puts proxies, which msgspec refuses, in place of classes such as `date`.
+
+    A record that names one is the sandbox's own copy for this run, so is mended in place.
+    """
+    kind = RestrictionContext.unwrap_if_proxied(kind)
+    if args := typing.get_args(kind):
+        real = tuple(_without_proxies(each, seen) for each in args)
+        if any(new is not old for new, old in zip(real, args, strict=True)):
+            origin = typing.get_origin(kind)
+            return (typing.Union if origin is types.UnionType else origin)[real]
+    elif isinstance(kind, type) and kind not in seen and _is_record(kind):
+        seen.add(kind)
+        for name, hint in typing.get_type_hints(kind, include_extras=True).items():
+            if (mended := _without_proxies(hint, seen)) is not hint:
+                kind.__annotations__[name] = mended
+    return kind
+
+
+def _is_record(kind: type) -> bool:
+    return dataclasses.is_dataclass(kind) or issubclass(kind, dict | msgspec.Struct)
+
+
+def _describe(model: Any) -> dict[str, Any]:
+    return dict(model.model_json_schema())
+
+
+def _load(model: Any, value: Any) -> Any:
+    try:
+        return model.model_validate(value)
+    except ValueError as error:
+        first = error.errors()[0]  # type: ignore[attr-defined]
+        raise ValueError(": ".join(map(str, [*first["loc"], first["msg"]]))) from None
+
+
+def _dump(value: Any) -> Any:
+    if (real := RestrictionContext.unwrap_if_proxied(value)) is not value:
+        return real
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json", by_alias=True)
+    raise TypeError(f"Progress is text or JSON, not a {type(value).__name__}.")

@@ -28,7 +28,9 @@ def as_agent(
     agent = Agent(name, description, lifespan=tools.connect, **options)
     # In a thread, because the importer may be running an event loop.
     with ThreadPoolExecutor(1) as thread:
-        listed = {tool.name: tool for tool in thread.submit(asyncio.run, _look(tools)).result()}
+        listed = {
+            tool.name: tool for tool in thread.submit(asyncio.run, _list_tools(tools)).result()
+        }
     for wanted in listed if only is None else [only] if isinstance(only, str) else only:
         if (tool := listed.get(wanted)) is None:
             raise SetupError(f"The MCP server has no tool {wanted!r}, only {', '.join(listed)}.")
@@ -39,7 +41,7 @@ def as_agent(
     return agent
 
 
-async def _look(tools: Tools) -> Sequence[types.Tool]:
+async def _list_tools(tools: Tools) -> Sequence[types.Tool]:
     async with (apart := tools._apart()).connect():
         return await apart.list()
 

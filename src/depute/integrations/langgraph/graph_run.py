@@ -11,11 +11,11 @@ from msgspec import Struct
 from pydantic import ValidationError
 
 from depute import Fail, File, Message, Part
-from depute.integrations._turn import Turn, ask_freely, data_or_text
+from depute.integrations.adapter.turn import Turn, ask_freely, data_or_text
 from depute.integrations.langgraph import content
 from depute.integrations.langgraph.answer_use import AnswerUse, InterruptWatcher
 from depute.integrations.langgraph.answers import ALLOWLIST, Verbatim, resume_value, yes_or_no
-from depute.integrations.langgraph.checkpoints import Checkpointer, Entries, lasting
+from depute.integrations.langgraph.checkpoints import Checkpointer, Entries, for_later_runs
 from depute.skills.annotations import core
 
 # In a checkpoint's metadata: the task that wrote it.
@@ -116,7 +116,7 @@ class GraphRun(Struct):
         result, files = self.last(state.values)
         for file in files:
             await self.turn.attach(file)
-        return Stretch(lasting(kept), [], result)
+        return Stretch(for_later_runs(kept), [], result)
 
     async def _config_in_use(self, config: dict[str, Any]) -> dict[str, Any]:
         """A task goes on in the thread that it began in."""

@@ -1,21 +1,79 @@
-"""Takes a tool call as far as it goes: to its result, or to a question that has no answer yet."""
+"""One call of an MCP tool, in rounds that end with its result or with a question for the caller."""
 
 import asyncio
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import Annotated, Any, Literal, cast
 
 import mcp
+import msgspec
 from mcp import types
 
 from depute import Context, DeputeError
-from depute.integrations.mcp.connection import Connection
-from depute.integrations.mcp.forms import Json
+from depute.integrations.mcp.connections import Connection
+
+Json = dict[str, Any]
+
+_KINDS = {"string": str, "integer": int, "number": float, "boolean": bool}
+_LENGTH = {"minLength": "min_length", "maxLength": "max_length"}
+_RANGE = {"minimum": "ge", "maximum": "le"}
+_ITEMS = {"minItems": "min_length", "maxItems": "max_length"}
+
 
 IDEMPOTENCY_KEY = "depute/idempotencyKey"
 
 _MAX_REQUESTS = 100
 _POLL_SECONDS = 0.25
+
+
+async def ask_caller(ctx: Context, elicitation: Json, name: str) -> Json:
+    """The caller's answer, as an `ElicitResult`."""
+    text, schema = elicitation["message"], elicitation.get("requestedSchema", {})
+    fields, required = schema.get("properties", {}), schema.get("required", [])
+    if not fields:
+        if url := elicitation.get("url"):
+            text += f"\nOpen {url} and answer yes when you are done, or no to decline."
+        if not await ctx.ask(text, into=bool, name=name):
+            return {"action": "decline"}
+        return {"action": "accept"} if url else {"action": "accept", "content": {}}
+    if len(fields) == 1:
+        [(key, field)] = fields.items()
+        content = {key: await ctx.ask(text, into=_annotation_of(field), name=name)}
+    else:
+        # A form's keys need not be identifiers.
+        keys = {f"field{n}": key for n, key in enumerate(fields)}
+        members: list[Any] = [
+            (
+                own,
+                _annotation_of(fields[key]),
+                msgspec.NODEFAULT if key in required else msgspec.UNSET,
+            )
+            for own, key in keys.items()
+        ]
+        form = msgspec.defstruct("Answer", members, kw_only=True, rename=keys)
+        text += f"\nAnswer with an object of {', '.join(fields)}."
+        content = msgspec.to_builtins(await ctx.ask(text, into=form, name=name))
+    return {"action": "accept", "content": content}
+
+
+def _annotation_of(field: Json) -> Any:
+    titled = field.get("oneOf") or field.get("anyOf") or []
+    if choices := field.get("enum") or [each["const"] for each in titled if "const" in each]:
+        return Literal[tuple(choices)]
+    kind: Any
+    if field.get("type") == "array":
+        kind, limits = list[_annotation_of(field.get("items", {}))], _ITEMS  # type: ignore[misc]
+    else:
+        kind = _KINDS.get(str(field.get("type")), str)
+        limits = _LENGTH if kind is str else _RANGE
+    meta = {ours: field[theirs] for theirs, ours in limits.items() if theirs in field}
+    if kind is int:
+        # A form's limits are any numbers, and msgspec takes only whole ones for an `int`.
+        meta = {name: (math.ceil if name == "ge" else math.floor)(n) for name, n in meta.items()}
+    if "description" in field:
+        meta["description"] = field["description"]
+    return Annotated[kind, msgspec.Meta(**meta)] if meta else kind
 
 
 @dataclass
@@ -31,7 +89,7 @@ class Round:
 
 
 @dataclass
-class Call:
+class ToolCall:
     """`answers` has each question so far, with its answer."""
 
     ctx: Context
@@ -40,7 +98,7 @@ class Call:
     answers: list[tuple[Json, Json]] = field(default_factory=list)
 
 
-async def advance(connection: Connection, call: Call, last: Round) -> Round:
+async def next_round(connection: Connection, call: ToolCall, last: Round) -> Round:
     if last.can_resume:
         try:
             return await _exchange(connection, call, last, [])
@@ -52,7 +110,7 @@ async def advance(connection: Connection, call: Call, last: Round) -> Round:
 
 
 async def _exchange(
-    connection: Connection, call: Call, now: Round, known: list[tuple[Json, Json]]
+    connection: Connection, call: ToolCall, now: Round, known: list[tuple[Json, Json]]
 ) -> Round:
     unanswered: dict[str, Json] = {}
 
@@ -66,7 +124,7 @@ async def _exchange(
 
     for _ in range(_MAX_REQUESTS):
         try:
-            async with connection.turn(answer) as client:
+            async with connection.for_call(answer) as client:
                 result = await _request(client, call, now)
         except mcp.MCPError as error:
             _refuse_legacy_question(call, error)
@@ -87,7 +145,7 @@ async def _exchange(
     raise DeputeError(f"The tool gave no result in {_MAX_REQUESTS} requests.")
 
 
-def _refuse_legacy_question(call: Call, error: mcp.MCPError) -> None:
+def _refuse_legacy_question(call: ToolCall, error: mcp.MCPError) -> None:
     if "elicitation/create" in error.message and "no back-channel" in error.message:
         raise DeputeError(
             f"The tool {call.tool!r} asks its question as servers did before MCP "
@@ -105,7 +163,7 @@ def _questions(
 
 
 async def _request(
-    client: mcp.Client, call: Call, now: Round
+    client: mcp.Client, call: ToolCall, now: Round
 ) -> types.CallToolResult | types.InputRequiredResult:
     """Progress comes in the connection's task, and is passed on in the step's."""
     notes: asyncio.Queue[str | None] = asyncio.Queue()

@@ -6,15 +6,14 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from depute import Context
-from depute.integrations.temporal.execution import Execution, Sighting
-from depute.integrations.temporal.questions import Question
+from depute.integrations.temporal.workflow_calls import Execution, Question, Sighting
 
 _MIN_PAUSE = 0.1
 # How long after its end a task comes back to cancel its workflow.
 _MAX_CANCEL_SECONDS = 7 * 24 * 3600
 
 
-class _Pace:
+class _PollInterval:
     """Pauses that grow, since each adds to the log that every replay reads.
 
     Time is the sum of the pauses, which is the same on replay.
@@ -31,7 +30,7 @@ class _Pace:
         await self._ctx.sleep(seconds, name=self._name)
 
 
-class Follower:
+class WorkflowPoller:
     def __init__(self, ctx: Context, execution: Execution, poll: float) -> None:
         self._ctx, self._execution, self._poll = ctx, execution, poll
         self._step: Callable[..., Awaitable[Any]] = ctx.step
@@ -45,7 +44,9 @@ class Follower:
         try:
             # A cancelled task with no record is not replayed, and would leave its workflow running.
             await self._step("temporal: begin", _nothing)
-            seen = await self._insist("start", Sighting, execution.start, name, args, options)
+            seen = await self._retry_on_outage(
+                "start", Sighting, execution.start, name, args, options
+            )
             seen = await self._follow(seen)
         except (asyncio.CancelledError, Exception) as error:
             # When the task only parks, or the server stops, this runs nothing.
@@ -55,7 +56,7 @@ class Follower:
             raise
         # Not every union can be read back, and its JSON makes the same artifact.
         recorded = tuple.__class_getitem__(result_type if isinstance(result_type, type) else Any)
-        (result,) = await self._insist(
+        (result,) = await self._retry_on_outage(
             "result", recorded, execution.result, seen.run_id, result_type
         )
         return result
@@ -70,30 +71,30 @@ class Follower:
 
     async def _follow(self, seen: Sighting) -> Sighting:
         ctx = self._ctx
-        pace = _Pace(ctx, "temporal: look", self._poll)
+        interval = _PollInterval(ctx, "temporal: look", self._poll)
         settled: set[tuple[str, str]] = set()
         while True:
-            news = await self._step("temporal: look", self._execution.look, seen, ctx.progress)
-            if news and (news.run_id, news.count) != (seen.run_id, seen.count):
-                pace.quiet = 0
-            seen = news or seen
+            changed = await self._step("temporal: look", self._execution.look, seen, ctx.progress)
+            if changed and (changed.run_id, changed.count) != (seen.run_id, seen.count):
+                interval.quiet = 0
+            seen = changed or seen
             if seen.ended:
                 return seen
             unasked = [each for each in seen.questions if (seen.run_id, each.id) not in settled]
             if unasked:
-                await self._put(unasked[0], seen)
+                await self._ask(unasked[0], seen)
                 settled.add((seen.run_id, unasked[0].id))
-                pace = _Pace(ctx, "temporal: look", self._poll)
+                interval = _PollInterval(ctx, "temporal: look", self._poll)
             else:
-                await pace.pause()
+                await interval.pause()
 
-    async def _put(self, question: Question, seen: Sighting) -> None:
+    async def _ask(self, question: Question, seen: Sighting) -> None:
         """Ask the caller, for as long as the workflow wants to know, and pass the answer on."""
         text, label = question.text, f"{seen.run_id}/{question.id}"
-        while refusal := await self._put_once(question, text, label, seen):
+        while refusal := await self._ask_once(question, text, label, seen):
             text, label = f"{refusal}\n{question.text}", f"{label}+"
 
-    async def _put_once(self, question: Question, text: str, label: str, seen: Sighting) -> str:
+    async def _ask_once(self, question: Question, text: str, label: str, seen: Sighting) -> str:
         """Gives the reason, if Temporal refuses the answer."""
         asking = asyncio.create_task(
             self._ctx.ask(text, into=question.answer_type(), name=f"temporal: {label}")
@@ -109,7 +110,9 @@ class Follower:
             watching.result()
             return ""
         answer = (seen.run_id, question.id, asking.result())
-        sent = await self._insist(f"answer {label}", bool | str, self._execution.answer, *answer)
+        sent = await self._retry_on_outage(
+            f"answer {label}", bool | str, self._execution.answer, *answer
+        )
         return sent if isinstance(sent, str) else ""
 
     async def _watch(self, question: Question, seen: Sighting, name: str) -> None:
@@ -118,21 +121,21 @@ class Follower:
         A replay that has the answer cuts this short, so nothing else may depend on what it saw.
         """
         run_id = seen.run_id
-        pace = _Pace(self._ctx, name, self._poll)
+        interval = _PollInterval(self._ctx, name, self._poll)
         # Pauses start long enough to park the task, for only that puts the question.
-        pace.quiet = 6
+        interval.quiet = 6
         while seen.run_id == run_id and any(each.id == question.id for each in seen.questions):
-            await pace.pause()
+            await interval.pause()
             seen = await self._step(name, self._execution.look, seen) or seen
 
-    async def _insist(
+    async def _retry_on_outage(
         self, what: str, into: Any, call: Callable[..., Awaitable[Any]], *args: Any
     ) -> Any:
         """Make a call until Temporal is there to take it."""
         name = f"temporal: {what}"
-        pace = _Pace(self._ctx, name, self._poll)
+        interval = _PollInterval(self._ctx, name, self._poll)
         while (result := await self._step(name, call, *args, into=into | None)) is None:
-            await pace.pause()
+            await interval.pause()
         return result
 
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from depute import Message
-from depute.integrations._turn import Turn, text_of
+from depute.integrations.adapter.turn import Turn, text_of
 
 
 @dataclass
-class Call:
+class PendingToolCall:
     """A tool call that waits for a person's approval, or else for its result."""
 
     tool: str
@@ -21,7 +21,7 @@ class Call:
 class Pause:
     state: Any
     """All that the framework needs to go on in another process, as JSON."""
-    calls: list[Call]
+    calls: list[PendingToolCall]
 
 
 Answers = list[bool | str]
@@ -38,7 +38,7 @@ async def with_pauses(turn: Turn, run: Callable[[Any, Answers], Awaitable[Pause 
         pause = await turn.ctx.step("run", run, pause.state, answers, into=Pause | None)
 
 
-async def _ask(turn: Turn, call: Call) -> bool | str:
+async def _ask(turn: Turn, call: PendingToolCall) -> bool | str:
     shown = f"{call.tool}({call.arguments})"
     if call.approval:
         return await turn.ctx.ask(f"Allow {shown}? Answer yes or no.", into=bool, name="approval")

@@ -6,7 +6,7 @@ import logging
 import re
 from collections.abc import Awaitable, Callable, Iterator
 from datetime import timedelta
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 from temporalio import exceptions
@@ -23,28 +23,55 @@ from temporalio.common import WorkflowIDReusePolicy
 from temporalio.service import RPCError, RPCStatusCode
 
 from depute import Fail, Reject
-from depute.integrations.temporal.questions import Question
-from depute.integrations.temporal.reporting import ANSWER, FAIL, REJECT, REPORT
+from depute.integrations.temporal.in_workflow import ANSWER, FAIL, REJECT, REPORT
+
+_TYPES = {"boolean": bool, "integer": int, "number": float, "string": str, "object": dict}
 
 log = logging.getLogger("depute")
 
-_CALL = timedelta(seconds=10)
+_RPC_TIMEOUT = timedelta(seconds=10)
 # Just under the minute that a cancelled task has for cleaning up.
 _CANCEL_SECONDS = 55
 _MAX_RUNS_AT_ONCE = 50
-_GONE = (RPCStatusCode.NOT_FOUND,)
+_NOT_FOUND = (RPCStatusCode.NOT_FOUND,)
 # The same request would get these again, whenever it was made.
 _PERMANENT = (RPCStatusCode.INVALID_ARGUMENT, RPCStatusCode.OUT_OF_RANGE)
 # Temporal's own limit, and gRPC's. That one has the status of a rate limit, which passes.
 _TOO_LARGE = re.compile(r"data size exceeds limit|message .*larger than max", re.IGNORECASE)
 # At the start these are mistakes. Later they are waited out: a key may be about to be renewed.
 _REFUSED = (
-    *_GONE,
+    *_NOT_FOUND,
     RPCStatusCode.FAILED_PRECONDITION,
     RPCStatusCode.PERMISSION_DENIED,
     RPCStatusCode.UNAUTHENTICATED,
 )
 _VERDICTS = {REJECT: Reject, FAIL: Fail}
+
+
+class Question(msgspec.Struct):
+    id: str
+    text: str
+    schema: dict[str, Any] | None = None
+
+    def answer_type(self) -> Any:
+        """It shows the caller the whole schema, and checks its outline. The rest is the workflow's.
+
+        The outline is what lets a person write "yes" for `true`, or a choice in another case.
+        """
+        if self.schema is None:
+            return str
+        return Annotated[_outline(self.schema), msgspec.Meta(extra_json_schema=self.schema)]
+
+
+def _outline(schema: Any) -> Any:
+    if not isinstance(schema, dict):
+        return Any
+    choices = schema.get("enum")
+    if choices and all(type(each) in (str, int) for each in choices):
+        return Literal[tuple(choices)]
+    if schema.get("type") == "array":
+        return list.__class_getitem__(_outline(schema.get("items")))
+    return _TYPES.get(str(schema.get("type")), Any)
 
 
 class Sighting(msgspec.Struct, omit_defaults=True):
@@ -73,18 +100,18 @@ class Execution:
 
     async def start(self, name: str, args: list[Any], options: dict[str, Any]) -> Sighting | None:
         """Start the workflow, unless it has been, whether or not it has closed since."""
-        with self._unless_away(_REFUSED):
+        with self._tolerating_outage(_REFUSED):
             try:
                 handle = await self._client.start_workflow(
                     name,
                     args=args,
                     id=self._id,
                     id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
-                    rpc_timeout=_CALL,
+                    rpc_timeout=_RPC_TIMEOUT,
                     **options,
                 )
             except exceptions.WorkflowAlreadyStartedError:
-                described = await self._run().describe(rpc_timeout=_CALL)
+                described = await self._run().describe(rpc_timeout=_RPC_TIMEOUT)
                 return Sighting(described.raw_info.first_run_id or described.run_id)
             except RPCError as error:
                 if _TOO_LARGE.search(error.message):
@@ -100,7 +127,7 @@ class Execution:
         now = last
         for _ in range(_MAX_RUNS_AT_ONCE):
             run_id = now.run_id
-            with self._unless_away(_GONE):
+            with self._tolerating_outage(_NOT_FOUND):
                 now = await self._look_at_run(now, tell)
             if now.run_id == run_id:
                 break
@@ -109,7 +136,7 @@ class Execution:
     async def _look_at_run(
         self, last: Sighting, tell: Callable[[Any], Awaitable[None]] | None
     ) -> Sighting:
-        current = await self._run().describe(rpc_timeout=_CALL)
+        current = await self._run().describe(rpc_timeout=_RPC_TIMEOUT)
         following = None
         if current.run_id != last.run_id:
             following = await self._successor(last.run_id) or current.run_id
@@ -132,19 +159,20 @@ class Execution:
         """The run that continued or retried this one. One that was reset or purged names none."""
         try:
             async for event in self._run(run_id).fetch_history_events(
-                event_filter_type=WorkflowHistoryEventFilterType.CLOSE_EVENT, rpc_timeout=_CALL
+                event_filter_type=WorkflowHistoryEventFilterType.CLOSE_EVENT,
+                rpc_timeout=_RPC_TIMEOUT,
             ):
                 attributes = getattr(event, event.WhichOneof("attributes") or "")
                 return getattr(attributes, "new_execution_run_id", None)
         except RPCError as error:
-            if error.status not in _GONE:
+            if error.status not in _NOT_FOUND:
                 raise
         return None
 
     async def _report(self, last: Sighting) -> _Report | None:
         """A query needs a worker and a handler. A workflow that lacks one still gets to its end."""
         try:
-            reply = await self._run(last.run_id).query(REPORT, last.count, rpc_timeout=_CALL)
+            reply = await self._run(last.run_id).query(REPORT, last.count, rpc_timeout=_RPC_TIMEOUT)
         except (RPCError, WorkflowQueryFailedError, WorkflowQueryRejectedError) as error:
             log.debug("The workflow %s gave no report: %s", self._id, error)
             return None
@@ -157,13 +185,13 @@ class Execution:
         """Send an answer, and say whether its run was still open, or else why it is refused."""
         run = self._run(run_id)
         try:
-            with self._unless_away(_GONE):
-                await run.signal(ANSWER, args=[question_id, value], rpc_timeout=_CALL)
+            with self._tolerating_outage(_NOT_FOUND):
+                await run.signal(ANSWER, args=[question_id, value], rpc_timeout=_RPC_TIMEOUT)
                 return True
         except RPCError as error:
             if _TOO_LARGE.search(error.message):
                 return await self._too_large("That answer")
-            if error.status in _GONE:
+            if error.status in _NOT_FOUND:
                 return False
             raise
         return None
@@ -173,7 +201,9 @@ class Execution:
         limit = 0
         with contextlib.suppress(RPCError):
             request = DescribeNamespaceRequest(namespace=self._client.namespace)
-            found = await self._client.workflow_service.describe_namespace(request, timeout=_CALL)
+            found = await self._client.workflow_service.describe_namespace(
+                request, timeout=_RPC_TIMEOUT
+            )
             limit = found.namespace_info.limits.blob_size_limit_error
         size = f"{limit:,} bytes" if limit else "2 MB by default"
         return f"{what} is too large: the limit is {size}, as JSON. Send less, or a link to it."
@@ -181,11 +211,11 @@ class Execution:
     async def result(self, run_id: str, result_type: Any) -> tuple[Any] | None:
         """What a closed run returned. Raises what its failure means for the task."""
         handle = self._client.get_workflow_handle(self._id, run_id=run_id, result_type=result_type)
-        with self._unless_away(_GONE):
+        with self._tolerating_outage(_NOT_FOUND):
             try:
-                return (await handle.result(rpc_timeout=_CALL),)
+                return (await handle.result(rpc_timeout=_RPC_TIMEOUT),)
             except WorkflowFailureError as error:
-                raise _meaning(self._id, error.cause) from error.cause
+                raise _task_error(self._id, error.cause) from error.cause
         return None
 
     async def cancel(self, *, starting: bool, postpone: Callable[[], None]) -> None:
@@ -194,13 +224,13 @@ class Execution:
         While Temporal is away, `postpone` may leave this to a later replay.
         """
         loop = asyncio.get_running_loop()
-        arrives_by = loop.time() + (_CALL.total_seconds() if starting else 0)
+        arrives_by = loop.time() + (_RPC_TIMEOUT.total_seconds() if starting else 0)
         try:
             async with asyncio.timeout(_CANCEL_SECONDS):
                 while True:
-                    with _unless_gone():
-                        with self._unless_away(_GONE):
-                            await self._run().cancel(rpc_timeout=_CALL)
+                    with _ignoring_not_found():
+                        with self._tolerating_outage(_NOT_FOUND):
+                            await self._run().cancel(rpc_timeout=_RPC_TIMEOUT)
                             return
                         postpone()
                         await asyncio.sleep(0.5)
@@ -219,7 +249,7 @@ class Execution:
         return self._client.get_workflow_handle(self._id, run_id=run_id)
 
     @contextlib.contextmanager
-    def _unless_away(self, final: tuple[RPCStatusCode, ...]) -> Iterator[None]:
+    def _tolerating_outage(self, final: tuple[RPCStatusCode, ...]) -> Iterator[None]:
         """Leave the block if Temporal cannot be reached, or gives an error that may pass."""
         try:
             yield
@@ -235,16 +265,16 @@ class Execution:
 
 
 @contextlib.contextmanager
-def _unless_gone() -> Iterator[None]:
+def _ignoring_not_found() -> Iterator[None]:
     """Leave the block if the workflow has closed, or was never started."""
     try:
         yield
     except RPCError as error:
-        if error.status not in _GONE:
+        if error.status not in _NOT_FOUND:
             raise
 
 
-def _meaning(workflow_id: str, cause: BaseException) -> Exception:
+def _task_error(workflow_id: str, cause: BaseException) -> Exception:
     """Only a text that was written for the caller goes there; any other may hold secrets."""
     match cause:
         case exceptions.CancelledError():

@@ -1,0 +1,1 @@
+"""What the adapters of all agent frameworks are built from."""
