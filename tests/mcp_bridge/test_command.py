@@ -184,7 +184,8 @@ async def test_a_question_for_a_person_takes_an_elicitation_and_not_the_models_t
         async with mcp.Client(over_stdio(remote.url)) as client:
             assert "Only a person" in text(await client.call_tool("deploy", {"message": "go"}))
             (task,) = await remote.list()
-            arguments = {"question_id": f"0:{QuestionForm(task).mark}:{task.id}", "answer": "yes"}
+            question_id = f"0:{QuestionForm(task).digest}:{task.id}"
+            arguments = {"question_id": question_id, "answer": "yes"}
             assert "Only a person" in text(await client.call_tool("answer_question", arguments))
             assert (await remote.get(task)).status == task.status
         async with mcp.Client(over_stdio(remote.url), elicitation_callback=approve) as client:

@@ -374,3 +374,15 @@ def _look_up(fn: Callable[..., Any], args: tuple[Any, ...], into: Any) -> Step:
 def allows_anonymous(ctx: Context) -> bool:
     """Whether callers without credentials may be anyone, and not only this machine's user."""
     return ctx._runtime.settings.allow_anonymous
+
+
+def seconds_since_end(ctx: Context) -> float | None:
+    """How long the task has been over, if it is and the skill is only cleaning up."""
+    ended_at = ctx._run and ctx._run.writer.ended_at
+    return ctx._runtime.clock() - ended_at if ended_at else None
+
+
+def postpone_cleanup(ctx: Context, seconds: float) -> None:
+    """Give up an ended task's lease, so that its skill is replayed after this time."""
+    if ctx._run:
+        ctx._run.postpone(seconds)

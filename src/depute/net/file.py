@@ -103,7 +103,7 @@ class File:
 
     @classmethod
     def from_part(cls, part: Part, outbound: Outbound) -> Self:
-        """The file in a stranger's part. If that is a URL, it is read through `outbound`."""
+        """The file in an untrusted part. If that is a URL, it is read through `outbound`."""
         if part.url is None:
             return cls(part.raw or b"", part.filename, part.media_type)
         file = cls.from_url(part.url, part.filename, part.media_type)
@@ -148,18 +148,18 @@ class File:
 
     async def _load(self) -> Download:
         with self._rejecting():
-            if kept := self._read_kept():
-                return await asyncio.wrap_future(kept)
+            if cached := self._read_cached():
+                return await asyncio.wrap_future(cached)
             if self._content is None:
                 self._content = await self._fetch()
         return self._content
 
     def _load_sync(self) -> Download:
         with self._rejecting():
-            if kept := self._read_kept():
-                return kept.result()
+            if cached := self._read_cached():
+                return cached.result()
             if self._content is None:
-                self._content = asyncio.run(self._fetch_alone(self._url or ""))
+                self._content = asyncio.run(self._fetch_in_own_session(self._url or ""))
         return self._content
 
     @contextmanager
@@ -177,21 +177,16 @@ class File:
                 "URL, or the file's bytes."
             ) from error
 
-    def _keep(self, source: str) -> None:
-        """Have the current task keep the content of this URL, as the one from `source`."""
-        if self._url is not None:
-            self._cache, self._source = current_cache.get(), source
-
-    def _read_kept(self) -> Future[Download] | None:
+    def _read_cached(self) -> Future[Download] | None:
         if self._cache is None:
             return None
         return self._cache.read(self._source or "", self._url or "", self._fetch)
 
     async def _fetch(self) -> Download:
-        fetch = self._outbound.download if self._outbound else self._fetch_alone
+        fetch = self._outbound.download if self._outbound else self._fetch_in_own_session
         return await fetch(self._url or "")
 
-    async def _fetch_alone(self, url: str) -> Download:
+    async def _fetch_in_own_session(self, url: str) -> Download:
         """Fetch with a session of its own, for a session belongs to one event loop."""
         if self._outbound:
             outbound = Outbound(self._outbound.rules, self._outbound.max_file)
@@ -211,6 +206,17 @@ def callers_file(part: Part, outbound: Outbound) -> File:
     file = File.from_part(part, outbound)
     file._is_from_caller = True
     return file
+
+
+def keep_download(file: File, source: str) -> None:
+    """Have the current task keep the content of a file's URL, as the one from `source`."""
+    if file._url is not None:
+        file._cache, file._source = current_cache.get(), source
+
+
+def download_source(file: File) -> str | None:
+    """What `keep_download` was given for this file."""
+    return file._source
 
 
 def decode(content: bytes, name: str, media_type: str, charset: str = "") -> str:

@@ -28,7 +28,7 @@ def chain_skills(caller: Caller | None) -> Collection[str] | None:
 
 
 def may_call(skill: Skill, caller: Caller | None) -> bool:
-    """Whether the caller's chain, if it has one, reaches a skill: by name, or else by scopes."""
+    """Whether the caller's chain, if it has one, allows a skill: by name, or else by scopes."""
     if not (caller and caller.authority):
         return True
     named = chain_skills(caller)

@@ -116,7 +116,7 @@ def _refuse_guess(skill: Skill, uses: dict[str, _Use]) -> None:
 
 
 def _is_meant_for_another(use: _Use, uses: dict[str, _Use], misfits: dict[str, A2AError]) -> bool:
-    """Whether a skill that knows more of the fields has refused them, and so has the last word.
+    """Whether a skill that knows more of the fields has refused them, which rules this one out.
 
     A catch-all still gets what is incomplete or mistyped, but not what has a field too many.
     """

@@ -131,7 +131,7 @@ class Skill:
 
     @property
     def is_routed(self) -> bool:
-        """Whether a message that names no skill may get it. Being unlisted keeps no caller out."""
+        """Whether a message that names no skill may get it. An unlisted one needs scopes."""
         return self.public or bool(self.scopes)
 
     def ignores_unknown_fields(self) -> bool:
@@ -166,7 +166,7 @@ class Skill:
             raise SetupError("only one parameter can be the Context")
         self.context_parameter: str | None = contexts[0].name if contexts else None
         positional = [each for each in parameters if each.kind is Parameter.POSITIONAL_ONLY]
-        self.fn: Callable[..., Any] = _ByKeyword.of(fn, positional) if positional else fn
+        self.fn: Callable[..., Any] = _ByKeyword(fn, positional) if positional else fn
         self.is_async = inspect.iscoroutinefunction(self.fn)
 
         filled = [each for each in parameters if each not in contexts]
@@ -240,11 +240,10 @@ class _ByKeyword(functools.partial[Any]):
 
     positional: list[Parameter]
 
-    @classmethod
-    def of(cls, fn: Callable[..., Any], positional: list[Parameter]) -> "_ByKeyword":
-        wrapper = cls(fn)
-        wrapper.positional = positional
-        return wrapper
+    def __new__(cls, fn: Callable[..., Any], positional: list[Parameter]) -> Self:
+        self = super().__new__(cls, fn)
+        self.positional = positional
+        return self
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         values = [kwargs.pop(each.name, each.default) for each in self.positional]

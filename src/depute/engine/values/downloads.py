@@ -14,7 +14,7 @@ from typing import Any
 from depute.engine.log import Entry, Key
 from depute.engine.run import Run
 from depute.engine.steps import current_try
-from depute.net.file import Fetch, File, current_cache
+from depute.net.file import Fetch, File, current_cache, keep_download
 from depute.net.guard import OutboundError
 from depute.net.outbound import Download
 
@@ -94,4 +94,4 @@ def keep_files(value: Any, source: str) -> None:
     """
     for each in value if isinstance(value, list) else [value]:
         if isinstance(each, File):
-            each._keep(source)
+            keep_download(each, source)

@@ -23,7 +23,7 @@ from depute.engine.values.class_lookup import ClassFinder, ClassTable
 from depute.engine.values.conversion import convert
 from depute.engine.values.instances import Layout, layout_of
 from depute.engine.values.standard_types import FORMS, FORMS_BY_TAG, Form
-from depute.net.file import File
+from depute.net.file import File, download_source, keep_download
 from depute.net.outbound import Outbound
 from depute.protocol.errors import DeputeError
 from depute.protocol.ids import new_id
@@ -245,7 +245,7 @@ class _Writer:
             parts = [part.raw, part.url, value.name, value.media_type, value.is_guarded]
             if part.url is not None:
                 # Two steps that give the same URL may each find other content there.
-                parts.append(value._source or new_id())
+                parts.append(download_source(value) or new_id())
             return {"$": "File", "v": self.write(parts)}
         layout = layout_of(cls)
         if layout is None:
@@ -437,7 +437,7 @@ class _Reader:
         else:
             file = File(raw) if url is None else File.from_url(url)
         file.name, file.media_type = name, media_type
-        file._keep(source)
+        keep_download(file, source)
         return file
 
     def _member(self, cls: Any, written: Any) -> Any:

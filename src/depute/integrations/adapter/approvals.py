@@ -1,4 +1,4 @@
-"""A framework's run that may stop at tool calls for a person, as steps with questions between."""
+"""Turns tool calls that wait for a person into questions, with a step for each run between."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass

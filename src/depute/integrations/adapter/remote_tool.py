@@ -127,7 +127,7 @@ def _description(card: AgentCard) -> str:
 
 
 def quote_untrusted(text: str, limit: int) -> str:
-    """A stranger's text on one line, in quotes that it cannot close."""
+    """Another agent's text on one line, in quotes that it cannot close."""
     shown = "".join(c if c.isprintable() else " " for c in text[: limit * 4])
     return '"' + _cut(" ".join(shown.split()).replace('"', "'").replace("\\", "/"), limit) + '"'
 

@@ -22,13 +22,15 @@ _TEXT_NAMES = (".csv", ".tsv", ".txt")
 
 
 class Said(NamedTuple):
-    """One message of the earlier conversation."""
+    """One message of the earlier conversation. Stored steps are matched by this class's name."""
 
     role: Literal["user", "assistant"]
     text: str
 
 
 class Turn:
+    """What an adapter reads its prompt from, and writes its answer to."""
+
     def __init__(self, ctx: Context, files: Sequence[File] = ()) -> None:
         self.ctx = ctx
         self.text = text_of(ctx.message)

@@ -1,4 +1,4 @@
-"""Runs a graph for one task: a step for each stretch between questions."""
+"""Runs a graph for one task: one step up to each round of questions, and one to the end."""
 
 import contextlib
 from collections.abc import Awaitable, Callable, Iterator
@@ -32,7 +32,7 @@ class Question(Struct):
 
 
 class Stretch(Struct):
-    """How a stretch ended: with questions, or else with the result."""
+    """The record of the graph's run up to its next questions, or else to its result."""
 
     entries: Entries
     questions: list[Question]

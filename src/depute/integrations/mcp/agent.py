@@ -11,7 +11,7 @@ import referencing
 from mcp import types
 
 from depute import Agent, Context, Fail, Part, SetupError
-from depute.integrations.mcp.tools import ToolError, Tools
+from depute.integrations.mcp.tools import ToolError, Tools, list_unconnected
 from depute.protocol.integers import restore_integers
 from depute.skills.input import data_in
 from depute.skills.skill import DescribedFunction
@@ -28,9 +28,8 @@ def as_agent(
     agent = Agent(name, description, lifespan=tools.connect, **options)
     # In a thread, because the importer may be running an event loop.
     with ThreadPoolExecutor(1) as thread:
-        listed = {
-            tool.name: tool for tool in thread.submit(asyncio.run, _list_tools(tools)).result()
-        }
+        found = thread.submit(asyncio.run, list_unconnected(tools)).result()
+    listed = {tool.name: tool for tool in found}
     for wanted in listed if only is None else [only] if isinstance(only, str) else only:
         if (tool := listed.get(wanted)) is None:
             raise SetupError(f"The MCP server has no tool {wanted!r}, only {', '.join(listed)}.")
@@ -39,11 +38,6 @@ def as_agent(
         described = DescribedFunction(_skill(tools, tool), tool.input_schema, tool.output_schema)
         agent.skill(described, id=tool.name, name=title, description=summary)
     return agent
-
-
-async def _list_tools(tools: Tools) -> Sequence[types.Tool]:
-    async with (apart := tools._apart()).connect():
-        return await apart.list()
 
 
 def _skill(tools: Tools, tool: types.Tool) -> Callable[..., Any]:

@@ -38,10 +38,10 @@ class ServerConfig:
 
 
 class Connection:
-    """A task of its own holds the client, which must be left by the task that entered it."""
+    """One MCP client, held by an asyncio task of its own, which must both open and close it."""
 
-    def __init__(self, address: ServerConfig) -> None:
-        self._address = address
+    def __init__(self, config: ServerConfig) -> None:
+        self._config = config
         self._ready: asyncio.Future[mcp.Client | None] = asyncio.Future()
         self._closing = asyncio.Event()
         self._one_call = asyncio.Lock()
@@ -58,7 +58,7 @@ class Connection:
         if client := await asyncio.shield(self._ready):
             return client
         raise UnreachableError(
-            f"Cannot connect to the MCP server {self._address.label} ({self._failure}); "
+            f"Cannot connect to the MCP server {self._config.label} ({self._failure}); "
             "check its command or URL, and its own log.",
             sent=False,
         )
@@ -71,7 +71,7 @@ class Connection:
         take turns, or one caller could be shown the question of another.
         """
         client = await self.client()
-        if client.protocol_version in MODERN_PROTOCOL_VERSIONS or not self._address.questions:
+        if client.protocol_version in MODERN_PROTOCOL_VERSIONS or not self._config.questions:
             yield client
             return
         async with self._one_call:
@@ -98,7 +98,7 @@ class Connection:
         except Exception as error:
             self._failure = _cause(error)
             if self._ready.done() and not self.is_over:
-                log.warning("Lost the MCP server %s: %s", self._address.label, self._failure)
+                log.warning("Lost the MCP server %s: %s", self._config.label, self._failure)
         finally:
             self._closing.set()
             if not self._ready.done():
@@ -106,12 +106,12 @@ class Connection:
 
     @contextlib.asynccontextmanager
     async def _open(self) -> AsyncIterator[mcp.Client]:
-        address = self._address
+        config = self._config
         async with contextlib.AsyncExitStack() as stack:
-            transport: Any = address.server
+            transport: Any = config.server
             if isinstance(transport, str):
                 http = httpx2.AsyncClient(
-                    headers=address.headers, timeout=httpx2.Timeout(30, read=None), trust_env=False
+                    headers=config.headers, timeout=httpx2.Timeout(30, read=None), trust_env=False
                 )
                 await stack.enter_async_context(http)
                 # Otherwise one request that fails would end all the others.
@@ -123,8 +123,8 @@ class Connection:
                 )
             client = mcp.Client(
                 transport,
-                mode="legacy" if address.legacy else "auto",
-                elicitation_callback=self._elicited if address.questions else None,
+                mode="legacy" if config.legacy else "auto",
+                elicitation_callback=self._elicited if config.questions else None,
             )
             yield await stack.enter_async_context(client)
 
@@ -163,10 +163,10 @@ SHARED = SessionOwner()
 
 
 class SessionPool:
-    """At most `limit` connections besides `SHARED`'s. The one unused for longest makes room."""
+    """At most `limit` connections besides the shared one. The least recently used makes room."""
 
-    def __init__(self, address: ServerConfig, limit: int) -> None:
-        self._address = address
+    def __init__(self, config: ServerConfig, limit: int) -> None:
+        self._config = config
         self._limit = limit
         # The least recently used first.
         self._open: dict[SessionOwner, Connection] = {}
@@ -176,13 +176,13 @@ class SessionPool:
 
     @contextlib.asynccontextmanager
     async def use(self, owner: SessionOwner) -> AsyncIterator[Connection]:
-        """The owner's connection. Waits while all that there may be are in others' calls."""
+        """The owner's connection. Waits while the pool is full and none is idle."""
         while not (owner == SHARED or owner in self._open or self._make_room()):
             self._freed.clear()
             await self._freed.wait()
         connection = self._open.pop(owner, None)
         if connection is None or connection.is_over:
-            connection = Connection(self._address)
+            connection = Connection(self._config)
         self._open[owner] = connection
         self._calls[owner] += 1
         try:
@@ -208,7 +208,7 @@ class SessionPool:
             "Closing the least recently used of %d sessions with the MCP server %s, and its "
             "state with it. Raise max_sessions, or pass shared=True if the server keeps no state.",
             self._limit,
-            self._address.label,
+            self._config.label,
         )
         closing = asyncio.create_task(self._open.pop(idle).close())
         self._closing.add(closing)

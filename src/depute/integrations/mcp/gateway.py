@@ -65,7 +65,7 @@ _TEXT = {"type": "string"}
 
 
 class TaskRelay:
-    """Leaving it by cancellation cancels the remote task."""
+    """Follows a remote task for one tool call, and cancels it if the call is cancelled."""
 
     def __init__(
         self,
@@ -293,7 +293,7 @@ def _joined(artifact: Artifact) -> Iterator[Part]:
 
 
 class QuestionForm:
-    """A form has only flat fields. Any other answer is typed as text, which may be JSON."""
+    """A remote task's question as an MCP form. An answer that is not flat is typed as JSON."""
 
     def __init__(self, task: Task) -> None:
         message = task.status.message

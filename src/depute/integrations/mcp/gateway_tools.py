@@ -37,7 +37,7 @@ _FILES = {
 
 @dataclass(frozen=True)
 class SkillTool:
-    """A skill as a tool. `sole` is the argument that is sent bare, where they are not a record."""
+    """A skill as a tool. `sole` names its one argument, if the skill takes no object."""
 
     tool: types.Tool
     agent: Client

@@ -90,7 +90,7 @@ class Round:
 
 @dataclass
 class ToolCall:
-    """`answers` has each question so far, with its answer."""
+    """A call across its rounds. `answers` has each question so far, with its answer."""
 
     ctx: Context
     tool: str
@@ -99,6 +99,7 @@ class ToolCall:
 
 
 async def next_round(connection: Connection, call: ToolCall, last: Round) -> Round:
+    """Take a call to its result, or to a question that has no answer yet."""
     if last.can_resume:
         try:
             return await _exchange(connection, call, last, [])

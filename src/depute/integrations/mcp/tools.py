@@ -1,7 +1,6 @@
 """An MCP server's tools, called from a skill as recorded steps."""
 
 import contextlib
-import copy
 import functools
 import os
 import shlex
@@ -81,7 +80,7 @@ class Tools:
                 command=words[0], args=words[1:], env=dict(env or {}), cwd=folder
             )
             label = f"run by {words[0]}"
-        self._address = ServerConfig(target, label, dict(headers or {}), legacy, questions)
+        self._config = ServerConfig(target, label, dict(headers or {}), legacy, questions)
         self._is_shared = shared
         default = _MAX_HTTP_SESSIONS if isinstance(target, str) else _MAX_PROCESSES
         self._max_sessions = max_sessions or default
@@ -91,7 +90,7 @@ class Tools:
     @contextlib.asynccontextmanager
     async def connect(self) -> AsyncIterator[Self]:
         """Holds the sessions. Agents in one event loop may share them."""
-        sessions = self._sessions = self._sessions or SessionPool(self._address, self._max_sessions)
+        sessions = self._sessions = self._sessions or SessionPool(self._config, self._max_sessions)
         self._users += 1
         try:
             async with sessions.use(SHARED) as connection:
@@ -146,12 +145,6 @@ class Tools:
         # The first step is named here and not in the coroutine, so that calls can be gathered.
         return finish(step(name or tool, run, None))
 
-    def _apart(self) -> Self:
-        """The same server, on a connection of its own: for use in another event loop."""
-        other = copy.copy(self)
-        other._sessions, other._users = None, 0
-        return other
-
     async def _reconnecting(
         self, owner: SessionOwner, use: Callable[[Connection], Awaitable[T]]
     ) -> T:
@@ -164,7 +157,7 @@ class Tools:
                         raise
                     await connection.close()
         raise UnreachableError(
-            f"The MCP server {self._address.label} went away twice in a row.", sent=True
+            f"The MCP server {self._config.label} went away twice in a row.", sent=True
         )
 
     def _connected(self) -> SessionPool:
@@ -174,6 +167,15 @@ class Tools:
                 "or `async with tools.connect():` in your own lifespan."
             )
         return self._sessions
+
+
+async def list_unconnected(tools: Tools) -> Sequence[types.Tool]:
+    """The server's tools, over a connection of this event loop's own that is closed again."""
+    connection = Connection(tools._config)
+    try:
+        return await _listing(connection)
+    finally:
+        await connection.close()
 
 
 def _owner(ctx: Context) -> SessionOwner:

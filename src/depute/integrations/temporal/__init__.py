@@ -5,13 +5,9 @@ from typing import TYPE_CHECKING
 try:
     from temporalio import workflow as _workflow
 except ModuleNotFoundError as error:
-    from depute import SetupError
+    from depute.integrations.extras import missing_extra
 
-    raise SetupError(
-        f"Temporal needs the extra depute[temporal] ({error.name} is missing): "
-        "run pip install '.[temporal]' in depute's checkout, or add [temporal] after "
-        "depute in its git requirement."
-    ) from None
+    raise missing_extra("temporal", error) from None
 
 # The sandbox imports this file again for every workflow, but need not import what it names.
 with _workflow.unsafe.imports_passed_through():

@@ -1,4 +1,4 @@
-"""Takes a task through its workflow's life, in steps and sleeps, so that it parks and replays."""
+"""Polls a task's workflow until it ends, in steps and sleeps, so that the task can park."""
 
 import asyncio
 import functools
@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from depute import Context
+from depute.engine.context import postpone_cleanup, seconds_since_end
 from depute.integrations.temporal.workflow_calls import Execution, Question, Sighting
 
 _MIN_PAUSE = 0.1
@@ -19,18 +20,25 @@ class _PollInterval:
     Time is the sum of the pauses, which is the same on replay.
     """
 
-    def __init__(self, ctx: Context, name: str, longest: float) -> None:
+    def __init__(self, ctx: Context, name: str, longest: float, quiet: float = 0) -> None:
         self._ctx, self._name, self._longest = ctx, name, longest
-        self._age = self.quiet = 0.0
+        self._age = 0.0
+        # The time since the workflow last changed.
+        self._quiet = quiet
+
+    def reset(self) -> None:
+        self._quiet = 0
 
     async def pause(self) -> None:
-        seconds = min(max(_MIN_PAUSE, self.quiet / 4, self._age / 60), self._longest)
+        seconds = min(max(_MIN_PAUSE, self._quiet / 4, self._age / 60), self._longest)
         self._age += seconds
-        self.quiet += seconds
+        self._quiet += seconds
         await self._ctx.sleep(seconds, name=self._name)
 
 
 class WorkflowPoller:
+    """Starts one workflow, relays its progress and questions, and cancels it with its task."""
+
     def __init__(self, ctx: Context, execution: Execution, poll: float) -> None:
         self._ctx, self._execution, self._poll = ctx, execution, poll
         self._step: Callable[..., Awaitable[Any]] = ctx.step
@@ -63,11 +71,9 @@ class WorkflowPoller:
 
     def _postpone(self) -> None:
         """An ended task cannot sleep, but can give up its lease and be replayed later."""
-        run = self._ctx._run
-        if run and (ended_at := run.writer.ended_at):
-            since = run.runtime.clock() - ended_at
-            if since < _MAX_CANCEL_SECONDS:
-                run.postpone(min(max(since / 4, 1), self._poll))
+        since = seconds_since_end(self._ctx)
+        if since is not None and since < _MAX_CANCEL_SECONDS:
+            postpone_cleanup(self._ctx, min(max(since / 4, 1), self._poll))
 
     async def _follow(self, seen: Sighting) -> Sighting:
         ctx = self._ctx
@@ -76,7 +82,7 @@ class WorkflowPoller:
         while True:
             changed = await self._step("temporal: look", self._execution.look, seen, ctx.progress)
             if changed and (changed.run_id, changed.count) != (seen.run_id, seen.count):
-                interval.quiet = 0
+                interval.reset()
             seen = changed or seen
             if seen.ended:
                 return seen
@@ -121,9 +127,8 @@ class WorkflowPoller:
         A replay that has the answer cuts this short, so nothing else may depend on what it saw.
         """
         run_id = seen.run_id
-        interval = _PollInterval(self._ctx, name, self._poll)
-        # Pauses start long enough to park the task, for only that puts the question.
-        interval.quiet = 6
+        # Pauses start long enough to park the task, for only then is the question sent.
+        interval = _PollInterval(self._ctx, name, self._poll, quiet=6)
         while seen.run_id == run_id and any(each.id == question.id for each in seen.questions):
             await interval.pause()
             seen = await self._step(name, self._execution.look, seen) or seen
@@ -131,7 +136,7 @@ class WorkflowPoller:
     async def _retry_on_outage(
         self, what: str, into: Any, call: Callable[..., Awaitable[Any]], *args: Any
     ) -> Any:
-        """Make a call until Temporal is there to take it."""
+        """Repeat a call until Temporal is available."""
         name = f"temporal: {what}"
         interval = _PollInterval(self._ctx, name, self._poll)
         while (result := await self._step(name, call, *args, into=into | None)) is None:

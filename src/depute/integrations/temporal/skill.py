@@ -82,7 +82,7 @@ class _ClientSource:
 
     async def get(self, state: Any) -> Client:
         if isinstance(self._given, str):
-            # Lazy, so that the agent starts and takes tasks while Temporal is away.
+            # Lazy, so that the agent starts and takes tasks while Temporal is down.
             self._given = await Client.connect(
                 self._given.strip(), lazy=True, data_converter=self._converter()
             )

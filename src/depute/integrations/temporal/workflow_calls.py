@@ -54,9 +54,9 @@ class Question(msgspec.Struct):
     schema: dict[str, Any] | None = None
 
     def answer_type(self) -> Any:
-        """It shows the caller the whole schema, and checks its outline. The rest is the workflow's.
+        """A type that shows the caller the whole schema, but checks only its types and choices.
 
-        The outline is what lets a person write "yes" for `true`, or a choice in another case.
+        The workflow checks the rest. This much lets a person write "yes" for `true`.
         """
         if self.schema is None:
             return str
@@ -75,7 +75,7 @@ def _outline(schema: Any) -> Any:
 
 
 class Sighting(msgspec.Struct, omit_defaults=True):
-    """How far a workflow has been followed."""
+    """A workflow's state at the last poll. Stored steps are matched by this class's name."""
 
     run_id: str
     # The length of the run's history at its last report, which cannot change until that does.
@@ -92,7 +92,7 @@ class _Report(msgspec.Struct):
 
 
 class Execution:
-    """A method gives `None` if it is to be called again later."""
+    """One workflow execution. A method gives `None` if it is to be called again later."""
 
     def __init__(self, client: Client, workflow_id: str) -> None:
         self._client = client
@@ -221,7 +221,7 @@ class Execution:
     async def cancel(self, *, starting: bool, postpone: Callable[[], None]) -> None:
         """Ask the workflow to stop. If its start was cut short, that may yet arrive.
 
-        While Temporal is away, `postpone` may leave this to a later replay.
+        While Temporal is unavailable, `postpone` may leave this to a later replay.
         """
         loop = asyncio.get_running_loop()
         arrives_by = loop.time() + (_RPC_TIMEOUT.total_seconds() if starting else 0)
