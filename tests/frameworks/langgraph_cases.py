@@ -464,14 +464,15 @@ async def test_an_answer_that_is_used_as_text_is_left_whole():
 
 async def test_a_field_that_guards_its_own_question_is_no_yes_or_no():
     class Delivery(TypedDict):
+        order: int
         street: str
 
     def ask(state):
         return {} if state.get("street") else {"street": interrupt("Street?")}
 
     async with connect(serving(chain(Delivery, ask))) as remote:
-        task = await remote.send("No. 5 Elm", task_id=await remote.send({"street": ""}))
-        assert task.data == {"street": "No. 5 Elm"}
+        task = await remote.send("No. 5 Elm", task_id=await remote.send({"order": 7}))
+        assert task.data == {"order": 7, "street": "No. 5 Elm"}
 
 
 def strict_saver():
