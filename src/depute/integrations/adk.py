@@ -7,10 +7,17 @@ from weakref import WeakValueDictionary
 
 from msgspec import Struct
 
-from depute import Client, Context, Fail, File, Message, SetupError
-from depute.integrations._extras import missing
-from depute.integrations._remote import RemoteTool
-from depute.integrations._turn import SkillFunction, Turn, skill_of, text_in
+from depute import Client, Context, Fail, File, SetupError
+from depute.integrations.adapter.remote_tool import RemoteTool
+from depute.integrations.adapter.turn import (
+    SkillFunction,
+    Turn,
+    ask_freely,
+    data_or_text,
+    skill_of,
+    text_in,
+)
+from depute.integrations.extras import missing_extra
 
 try:
     from google.adk.agents import BaseAgent, RunConfig
@@ -23,7 +30,7 @@ try:
     from google.adk.workflow import BaseNode
     from google.genai import types
 except ModuleNotFoundError as error:
-    raise missing("adk", error) from None
+    raise missing_extra("adk", error) from None
 
 __all__ = ["as_skill", "as_tool"]
 
@@ -37,7 +44,7 @@ _CHECKS = ("after_model_callback", "after_agent_callback")
 _sessions_in_use: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
 
-class _Call(Struct):
+class _InputRequest(Struct):
     id: str
     name: str
     args: dict[str, Any]
@@ -45,7 +52,7 @@ class _Call(Struct):
 
 class _Run(Struct):
     result: Any = None
-    waiting: list[_Call] = []
+    waiting: list[_InputRequest] = []
     events: list[str] = []
     """What the run added to the session, with the artifacts that no service of the user's has."""
 
@@ -196,7 +203,7 @@ def _note(event: Event, run: _Run, root: Any) -> None:
         if call.name == _CREDENTIAL:
             raise Fail("A tool needs a sign-in, which this agent cannot ask its caller for.")
         if call.name in (_CONFIRM, _INPUT, _CHOOSE):
-            run.waiting.append(_Call(call.id, call.name, call.args or {}))
+            run.waiting.append(_InputRequest(call.id, call.name, call.args or {}))
     if event.output is not None:
         run.result = event.output
     elif event.is_final_response() and (text := _text(event)):
@@ -216,7 +223,7 @@ def _text(event: Event) -> str:
     return "".join(part.text or "" for part in _parts(event))
 
 
-async def _ask(ctx: Context, call: _Call) -> Any:
+async def _ask(ctx: Context, call: _InputRequest) -> Any:
     response: dict[str, Any]
     if call.name == _CONFIRM:
         tool, request = call.args["originalFunctionCall"], call.args["toolConfirmation"]
@@ -234,8 +241,7 @@ async def _ask(ctx: Context, call: _Call) -> Any:
     else:
         options = ", ".join(call.args.get("options", ()))
         question = f"Choose one of: {options}" if options else call.args.get("message") or "Go on?"
-        answer = await ctx.ask(question, into=Message, name=call.id)
-        data = answer.text if answer.data is None else answer.data
+        data = data_or_text(await ask_freely(ctx, question, call.id))
         response = data if isinstance(data, dict) else {"result": data}
     return types.Part(
         function_response=types.FunctionResponse(id=call.id, name=call.name, response=response)

@@ -10,7 +10,7 @@ from typing import Any, Literal, get_args, get_origin
 
 from msgspec import UNSET
 
-from depute.net.file import File
+from depute.net.file import File, callers_file
 from depute.net.outbound import Outbound
 from depute.protocol import protojson
 from depute.protocol.errors import InvalidParamsError, ParseError, quoted
@@ -71,7 +71,7 @@ def is_files(annotation: Any) -> bool:
 
 def files_in(message: Message, outbound: Outbound) -> list[File]:
     return [
-        File.from_part(part, outbound)
+        callers_file(part, outbound)
         for part in message.parts
         if part.raw is not None or part.url is not None
     ]
@@ -81,11 +81,41 @@ def has_text(message: Message) -> bool:
     return any(part.text is not None for part in message.parts)
 
 
+def data_in(message: Message) -> Any:
+    """The value of the data part, or `UNSET`. Objects are merged, and the first prevails."""
+    values = data_values(message)
+    if len(values) < 2 or not isinstance(values[0], dict):
+        return values[0] if values else UNSET
+    merged: JsonObject = {}
+    for value in values:
+        for key, item in value.items() if isinstance(value, dict) else ():
+            merged.setdefault(key, item)
+    return merged
+
+
+def data_values(message: Message) -> list[Any]:
+    return [part.data for part in message.parts if part.data is not UNSET]
+
+
+def refuse_conflict(message: Message) -> None:
+    """Raise `InvalidParamsError` if `data_in` would leave something out."""
+    values = data_values(message)
+    if len(values) < 2:
+        return
+    merged = data_in(message)
+    for value in values:
+        if isinstance(value, dict) and isinstance(merged, dict):
+            for key, item in value.items():
+                if item != merged[key]:
+                    raise parts_error(f"A later data part gives {quoted(key)} another value")
+        elif value != merged:
+            raise parts_error("Several data parts are merged, so they must be objects")
+
+
 def json_in(message: Message) -> Any:
-    """The first data part, else the JSON that the text is, else `UNSET`."""
-    for part in message.parts:
-        if part.data is not UNSET:
-            return part.data
+    """The message's data, else the JSON that its text is, else `UNSET`."""
+    if (data := data_in(message)) is not UNSET:
+        return data
     try:
         return _parse(message.text)
     except ParseError:
@@ -100,10 +130,10 @@ def not_json(message: Message, expected: str) -> InvalidParamsError:
             _parse(message.text)
         except ParseError as error:
             problem += f". {error}"
-    return lacking(problem)
+    return parts_error(problem)
 
 
-def lacking(problem: str) -> InvalidParamsError:
+def parts_error(problem: str) -> InvalidParamsError:
     """The error for a message that has no part of the kind that is needed."""
     return InvalidParamsError(f"message.parts: {problem}", field="message.parts")
 
@@ -128,7 +158,7 @@ def _read_text(message: Message, outbound: Outbound) -> str:
         return text
     if isinstance(message.data, str):
         return message.data
-    raise lacking("Expected a text part")
+    raise parts_error("Expected a text part")
 
 
 def _constrained_text(annotation: Any) -> Reader:
@@ -144,11 +174,11 @@ def _files(annotation: Any, strict: bool) -> Reader:
     def read(message: Message, outbound: Outbound) -> Any:
         if files := files_in(message, outbound):
             if strict and single and len(files) > 1:
-                raise lacking(f"Expected one file part, not {len(files)}")
+                raise parts_error(f"Expected one file part, not {len(files)}")
             return files[0] if single else files
         if optional:
             return None
-        raise lacking("Expected a file part" if single else "Expected one or more file parts")
+        raise parts_error("Expected a file part" if single else "Expected one or more file parts")
 
     return read
 
@@ -159,6 +189,8 @@ def _value(annotation: Any, strict: bool) -> Reader:
     choices = _choices(annotation)
 
     def read(message: Message, outbound: Outbound) -> Any:
+        if strict:
+            refuse_conflict(message)
         value = json_in(message)
         if is_record(kind):
             if value is UNSET:

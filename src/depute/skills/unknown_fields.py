@@ -5,12 +5,15 @@ import itertools
 import re
 import typing
 from collections.abc import Collection, Iterable, Mapping
+from decimal import Decimal
+from types import NoneType
 from typing import Any, get_args, get_origin
 
 import msgspec
 
 from depute.protocol.errors import InvalidParamsError, quoted
 from depute.protocol.model import JsonObject
+from depute.protocol.schemas import alternatives
 from depute.protocol.values import codec, is_record
 from depute.skills.annotations import classes_in, field_annotations, members
 
@@ -29,21 +32,63 @@ class UnknownFieldError(InvalidParamsError):
         return cls(f"{field}: There is no such field; {advice}", field=field)
 
 
-def refuse_unknown(sent: JsonObject, names: Collection[str]) -> None:
+def refuse_unknown(sent: JsonObject, names: Collection[str], place: str = "") -> None:
     """Raise `UnknownFieldError` if an object has any field but these."""
     for key in sent:
         if key not in names:
             listed = f"the fields are {', '.join(names)}" if names else "the skill takes none"
-            meant = meant_by(key, names)
-            raise UnknownFieldError.at(key, f"did you mean {meant}?" if meant else listed)
+            meant = meant_by(key, [name for name in names if name not in sent])
+            raise UnknownFieldError.at(
+                f"{place}.{key}", f"did you mean {meant}?" if meant else listed
+            )
 
 
-def refuse_misspelt(sent: JsonObject, names: Collection[str]) -> None:
-    """Raise `UnknownFieldError` if an object has a near spelling in place of one of these."""
-    absent = [name for name in names if name not in sent]
-    for key in itertools.islice(sent, MAX_COMPARED):
-        if key not in names and (meant := meant_by(key, absent)):
-            raise UnknownFieldError.at(key, f"did you mean {meant}?")
+def refuse_undescribed(sent: Any, schema: JsonObject) -> None:
+    """Raise `UnknownFieldError` for a field at any depth that a schema does not expressly allow."""
+    pending: list[tuple[Any, list[Any], str]] = [(sent, [schema], "")]
+    for value, schemas, place in pending:
+        forms = list(alternatives(schemas, schema))
+        if isinstance(value, list):
+            items = [each.get("items") for each in forms]
+            pending += [
+                (item, items, f"{place}[{index}]")
+                for index, item in enumerate(value)
+                if isinstance(item, dict | list)
+            ]
+        elif isinstance(value, dict):
+            # Below the top, an object that lists no fields is a mapping.
+            lists_fields = any("properties" in each for each in forms) if place else bool(forms)
+            if lists_fields and not any(map(allows_more_fields, forms)):
+                _refuse_unlisted(value, forms, place)
+            pending += [
+                (item, [_schema_of_field(each, key) for each in forms], f"{place}.{key}")
+                for key, item in value.items()
+                if isinstance(item, dict | list)
+            ]
+
+
+def allows_more_fields(schema: JsonObject) -> bool:
+    """Whether an object's schema says that it takes fields beyond its `properties`."""
+    keywords = ("additionalProperties", "unevaluatedProperties")
+    return any(schema.get(each, False) is not False for each in keywords)
+
+
+def _refuse_unlisted(sent: JsonObject, forms: list[JsonObject], place: str) -> None:
+    conditional = [form.get(key) for form in forms for key in ("then", "else")]
+    conditional += [each for form in forms for each in form.get("dependentSchemas", {}).values()]
+    names = {
+        name: None
+        for form in (*forms, *conditional)
+        if isinstance(form, dict)
+        for name in (*form.get("properties", ()), *form.get("required", ()))
+    }
+    patterns = [each for form in forms for each in form.get("patternProperties", ())]
+    plain = {key: None for key in sent if not any(re.search(each, key) for each in patterns)}
+    refuse_unknown(plain, names, place)
+
+
+def _schema_of_field(schema: JsonObject, key: str) -> Any:
+    return schema.get("properties", {}).get(key, schema.get("additionalProperties"))
 
 
 def meant_by(key: str, names: Iterable[str]) -> str | None:
@@ -107,7 +152,7 @@ class SpellingCheck:
         self, sent: JsonObject, parsed: Any, cls: type, place: str, meant: dict[Any, str | None]
     ) -> list[tuple[Any, Any, Any, str]]:
         """Checks one record's keys, and gives what its fields hold."""
-        names = _spellings(cls)
+        names, kinds = _spellings(cls), field_annotations(cls)
         given = {names[key]: key for key in sent if key in names}
         values = parsed if isinstance(parsed, dict) else None
         for key in sent if len(given) < len(sent) else ():
@@ -118,9 +163,10 @@ class SpellingCheck:
             spelling = meant.get((cls, key))
             if not spelling or names[spelling] in given:
                 continue
+            if _is_another_word(key, sent[key], spelling, kinds.get(names[spelling], Any)):
+                continue
             if not (_was_set(parsed, names[spelling]) or self._is_alias(cls, key)):
                 raise UnknownFieldError.at(f"{place}.{key}", f"did you mean {spelling}?")
-        kinds = field_annotations(cls)
         return [
             (
                 sent[key],
@@ -141,6 +187,14 @@ class SpellingCheck:
         schema = codec(self._annotation).schema()
         records = [schema, *schema.get("$defs", {}).values()]
         return {each.get("title", ""): each.get("properties", ()) for each in records}
+
+
+def _is_another_word(key: str, value: Any, name: str, annotation: Any) -> bool:
+    """`"prime": true` is no slip for a `price`, which could not be true."""
+    takes_no_flag = all(
+        each in (int, float, Decimal, str, NoneType) for each in _members(annotation)
+    )
+    return isinstance(value, bool) and takes_no_flag and _letters(key) != _letters(name)
 
 
 def _class_of(parsed: Any, annotation: Any) -> type | None:

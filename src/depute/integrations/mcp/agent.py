@@ -11,8 +11,10 @@ import referencing
 from mcp import types
 
 from depute import Agent, Context, Fail, Part, SetupError
-from depute.integrations.mcp.tools import ToolError, Tools
+from depute.integrations.mcp.tools import ToolError, Tools, list_unconnected
 from depute.protocol.integers import restore_integers
+from depute.skills.input import data_in
+from depute.skills.skill import DescribedFunction
 
 
 def as_agent(
@@ -26,21 +28,16 @@ def as_agent(
     agent = Agent(name, description, lifespan=tools.connect, **options)
     # In a thread, because the importer may be running an event loop.
     with ThreadPoolExecutor(1) as thread:
-        listed = {tool.name: tool for tool in thread.submit(asyncio.run, _look(tools)).result()}
+        found = thread.submit(asyncio.run, list_unconnected(tools)).result()
+    listed = {tool.name: tool for tool in found}
     for wanted in listed if only is None else [only] if isinstance(only, str) else only:
         if (tool := listed.get(wanted)) is None:
             raise SetupError(f"The MCP server has no tool {wanted!r}, only {', '.join(listed)}.")
         title = (tool.title or "").strip() or tool.name
         summary = (tool.description or "").strip() or title
-        agent.skill(_skill(tools, tool), id=tool.name, name=title, description=summary)
-        agent.skills[tool.name].describe_input(tool.input_schema)
-        agent.skills[tool.name].output_schema = tool.output_schema
+        described = DescribedFunction(_skill(tools, tool), tool.input_schema, tool.output_schema)
+        agent.skill(described, id=tool.name, name=title, description=summary)
     return agent
-
-
-async def _look(tools: Tools) -> Sequence[types.Tool]:
-    async with (apart := tools._apart()).connect():
-        return await apart.list()
 
 
 def _skill(tools: Tools, tool: types.Tool) -> Callable[..., Any]:
@@ -66,7 +63,8 @@ def _skill(tools: Tools, tool: types.Tool) -> Callable[..., Any]:
         return await call(ctx, arguments.root)
 
     async def skill_without_input(ctx: Context) -> Any:
-        return await call(ctx, ctx.message.data if isinstance(ctx.message.data, dict) else {})
+        data = data_in(ctx.message)
+        return await call(ctx, data if isinstance(data, dict) else {})
 
     needs_input = tool.input_schema.get("properties") or not validator.is_valid({})
     return skill if needs_input else skill_without_input

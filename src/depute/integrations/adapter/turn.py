@@ -8,10 +8,10 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec import UNSET
 
-from depute import Context, DeputeError, File, Message, Reject, Role
+from depute import Context, File, InvalidParamsError, Message, Part, Role
 from depute.auth.caller import identity
-from depute.net.file import decode
 from depute.protocol.structured_input import content_of
+from depute.skills.input import data_in, refuse_conflict
 
 SkillFunction = Callable[..., Awaitable[None]]
 
@@ -22,18 +22,19 @@ _TEXT_NAMES = (".csv", ".tsv", ".txt")
 
 
 class Said(NamedTuple):
-    """One message of the earlier conversation."""
+    """One message of the earlier conversation. Stored steps are matched by this class's name."""
 
     role: Literal["user", "assistant"]
     text: str
 
 
 class Turn:
+    """What an adapter reads its prompt from, and writes its answer to."""
+
     def __init__(self, ctx: Context, files: Sequence[File] = ()) -> None:
         self.ctx = ctx
         self.text = text_of(ctx.message)
         """The message's text, and then its data as JSON."""
-        self.data = ctx.message.data
         self.files = list(files)
         self._streamed: list[str] = []
         self._is_streaming = True
@@ -118,6 +119,24 @@ def skill_of(
     return skill
 
 
+async def ask_freely(ctx: Context, question: Any, name: str) -> Message:
+    """An answer of any type, asked for again while its data parts contradict each other."""
+    asked = question
+    while True:
+        answer = await ctx.ask(asked, into=Message, name=name)
+        try:
+            refuse_conflict(answer)
+        except InvalidParamsError as error:
+            why = Part(text=f"That answer does not fit. {error}")
+            asked = [why, question]
+        else:
+            return answer
+
+
+def data_or_text(message: Message) -> Any:
+    return message.text if (data := data_in(message)) is UNSET else data
+
+
 def text_of(message: Message) -> str:
     """A message's text and data, for a model."""
     return "\n".join(
@@ -131,12 +150,7 @@ async def text_in(file: File) -> str | None:
     """A text file under its name, for a prompt; `None` for any other file."""
     if not is_text(file.name, file.media_type):
         return None
-    # Apart from the decoding, since only that is for the caller to mend.
-    content = await file.read()
-    try:
-        return f"[File {json.dumps(file.name)}]\n{decode(content, file.name, file.media_type)}"
-    except DeputeError as error:
-        raise Reject(str(error)) from None
+    return f"[File {json.dumps(file.name)}]\n{await file.text()}"
 
 
 def is_text(name: str, media_type: str) -> bool:

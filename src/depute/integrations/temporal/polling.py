@@ -1,4 +1,4 @@
-"""Takes a task through its workflow's life, in steps and sleeps, so that it parks and replays."""
+"""Polls a task's workflow until it ends, in steps and sleeps, so that the task can park."""
 
 import asyncio
 import functools
@@ -6,32 +6,39 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from depute import Context
-from depute.integrations.temporal.execution import Execution, Sighting
-from depute.integrations.temporal.questions import Question
+from depute.engine.context import postpone_cleanup, seconds_since_end
+from depute.integrations.temporal.workflow_calls import Execution, Question, Sighting
 
 _MIN_PAUSE = 0.1
 # How long after its end a task comes back to cancel its workflow.
 _MAX_CANCEL_SECONDS = 7 * 24 * 3600
 
 
-class _Pace:
+class _PollInterval:
     """Pauses that grow, since each adds to the log that every replay reads.
 
     Time is the sum of the pauses, which is the same on replay.
     """
 
-    def __init__(self, ctx: Context, name: str, longest: float) -> None:
+    def __init__(self, ctx: Context, name: str, longest: float, quiet: float = 0) -> None:
         self._ctx, self._name, self._longest = ctx, name, longest
-        self._age = self.quiet = 0.0
+        self._age = 0.0
+        # The time since the workflow last changed.
+        self._quiet = quiet
+
+    def reset(self) -> None:
+        self._quiet = 0
 
     async def pause(self) -> None:
-        seconds = min(max(_MIN_PAUSE, self.quiet / 4, self._age / 60), self._longest)
+        seconds = min(max(_MIN_PAUSE, self._quiet / 4, self._age / 60), self._longest)
         self._age += seconds
-        self.quiet += seconds
+        self._quiet += seconds
         await self._ctx.sleep(seconds, name=self._name)
 
 
-class Follower:
+class WorkflowPoller:
+    """Starts one workflow, relays its progress and questions, and cancels it with its task."""
+
     def __init__(self, ctx: Context, execution: Execution, poll: float) -> None:
         self._ctx, self._execution, self._poll = ctx, execution, poll
         self._step: Callable[..., Awaitable[Any]] = ctx.step
@@ -45,7 +52,9 @@ class Follower:
         try:
             # A cancelled task with no record is not replayed, and would leave its workflow running.
             await self._step("temporal: begin", _nothing)
-            seen = await self._insist("start", Sighting, execution.start, name, args, options)
+            seen = await self._retry_on_outage(
+                "start", Sighting, execution.start, name, args, options
+            )
             seen = await self._follow(seen)
         except (asyncio.CancelledError, Exception) as error:
             # When the task only parks, or the server stops, this runs nothing.
@@ -55,45 +64,43 @@ class Follower:
             raise
         # Not every union can be read back, and its JSON makes the same artifact.
         recorded = tuple.__class_getitem__(result_type if isinstance(result_type, type) else Any)
-        (result,) = await self._insist(
+        (result,) = await self._retry_on_outage(
             "result", recorded, execution.result, seen.run_id, result_type
         )
         return result
 
     def _postpone(self) -> None:
         """An ended task cannot sleep, but can give up its lease and be replayed later."""
-        run = self._ctx._run
-        if run and (ended_at := run.writer.ended_at):
-            since = run.runtime.clock() - ended_at
-            if since < _MAX_CANCEL_SECONDS:
-                run.postpone(min(max(since / 4, 1), self._poll))
+        since = seconds_since_end(self._ctx)
+        if since is not None and since < _MAX_CANCEL_SECONDS:
+            postpone_cleanup(self._ctx, min(max(since / 4, 1), self._poll))
 
     async def _follow(self, seen: Sighting) -> Sighting:
         ctx = self._ctx
-        pace = _Pace(ctx, "temporal: look", self._poll)
+        interval = _PollInterval(ctx, "temporal: look", self._poll)
         settled: set[tuple[str, str]] = set()
         while True:
-            news = await self._step("temporal: look", self._execution.look, seen, ctx.progress)
-            if news and (news.run_id, news.count) != (seen.run_id, seen.count):
-                pace.quiet = 0
-            seen = news or seen
+            changed = await self._step("temporal: look", self._execution.look, seen, ctx.progress)
+            if changed and (changed.run_id, changed.count) != (seen.run_id, seen.count):
+                interval.reset()
+            seen = changed or seen
             if seen.ended:
                 return seen
             unasked = [each for each in seen.questions if (seen.run_id, each.id) not in settled]
             if unasked:
-                await self._put(unasked[0], seen)
+                await self._ask(unasked[0], seen)
                 settled.add((seen.run_id, unasked[0].id))
-                pace = _Pace(ctx, "temporal: look", self._poll)
+                interval = _PollInterval(ctx, "temporal: look", self._poll)
             else:
-                await pace.pause()
+                await interval.pause()
 
-    async def _put(self, question: Question, seen: Sighting) -> None:
+    async def _ask(self, question: Question, seen: Sighting) -> None:
         """Ask the caller, for as long as the workflow wants to know, and pass the answer on."""
         text, label = question.text, f"{seen.run_id}/{question.id}"
-        while refusal := await self._put_once(question, text, label, seen):
+        while refusal := await self._ask_once(question, text, label, seen):
             text, label = f"{refusal}\n{question.text}", f"{label}+"
 
-    async def _put_once(self, question: Question, text: str, label: str, seen: Sighting) -> str:
+    async def _ask_once(self, question: Question, text: str, label: str, seen: Sighting) -> str:
         """Gives the reason, if Temporal refuses the answer."""
         asking = asyncio.create_task(
             self._ctx.ask(text, into=question.answer_type(), name=f"temporal: {label}")
@@ -109,7 +116,9 @@ class Follower:
             watching.result()
             return ""
         answer = (seen.run_id, question.id, asking.result())
-        sent = await self._insist(f"answer {label}", bool | str, self._execution.answer, *answer)
+        sent = await self._retry_on_outage(
+            f"answer {label}", bool | str, self._execution.answer, *answer
+        )
         return sent if isinstance(sent, str) else ""
 
     async def _watch(self, question: Question, seen: Sighting, name: str) -> None:
@@ -118,21 +127,20 @@ class Follower:
         A replay that has the answer cuts this short, so nothing else may depend on what it saw.
         """
         run_id = seen.run_id
-        pace = _Pace(self._ctx, name, self._poll)
-        # Pauses start long enough to park the task, for only that puts the question.
-        pace.quiet = 6
+        # Pauses start long enough to park the task, for only then is the question sent.
+        interval = _PollInterval(self._ctx, name, self._poll, quiet=6)
         while seen.run_id == run_id and any(each.id == question.id for each in seen.questions):
-            await pace.pause()
+            await interval.pause()
             seen = await self._step(name, self._execution.look, seen) or seen
 
-    async def _insist(
+    async def _retry_on_outage(
         self, what: str, into: Any, call: Callable[..., Awaitable[Any]], *args: Any
     ) -> Any:
-        """Make a call until Temporal is there to take it."""
+        """Repeat a call until Temporal is available."""
         name = f"temporal: {what}"
-        pace = _Pace(self._ctx, name, self._poll)
+        interval = _PollInterval(self._ctx, name, self._poll)
         while (result := await self._step(name, call, *args, into=into | None)) is None:
-            await pace.pause()
+            await interval.pause()
         return result
 
 
