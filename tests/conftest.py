@@ -1,8 +1,15 @@
 import pytest
 
 from tests.support.certificates import authority  # noqa: F401
+from tests.support.inbox import receiving
 from tests.support.provider import provider  # noqa: F401
 from tests.support.served import Served
+
+
+@pytest.fixture
+async def inbox():
+    async with receiving() as inbox:
+        yield inbox
 
 
 @pytest.fixture

@@ -4,13 +4,13 @@ import asyncio
 import contextlib
 import secrets
 import signal
-from pathlib import Path
 
+from tests.support.paths import ROOT
 from tests.support.proxy import CuttingProxy
 
 REPLICAS = 3
 LEASE = 1.0
-IMPORTS = {"PYTHONPATH": str(Path(__file__).parents[2])}
+IMPORTS = {"PYTHONPATH": str(ROOT)}
 
 
 class Cluster:

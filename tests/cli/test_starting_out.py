@@ -6,6 +6,7 @@ from pathlib import Path
 
 from depute.cli.calling.options import OPTIONS
 from tests.support.needs import tool
+from tests.support.paths import ROOT
 
 
 async def test_a_new_agent_passes_its_test_without_any_plugin(depute):
@@ -57,5 +58,5 @@ async def test_bash_completes_commands_and_flags(depute):
 
 
 def test_the_manual_has_every_shared_option():
-    manual = (Path(__file__).parents[2] / "docs/reference/cli.md").read_text()
+    manual = (ROOT / "docs/reference/cli.md").read_text()
     assert [each.flag for each in OPTIONS.values() if f"`{each.flag}" not in manual] == []

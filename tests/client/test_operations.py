@@ -3,12 +3,12 @@
 import asyncio
 import sys
 from dataclasses import dataclass
-from pathlib import Path
 
 import pytest
 
 import depute
 from depute import Agent, Client, Context, File, Message, SyncClient, Task, TaskState
+from tests.support.paths import ROOT
 
 
 @dataclass
@@ -155,7 +155,7 @@ async def test_the_sync_client_does_the_same_from_a_thread_with_a_running_loop(s
 
 
 async def test_the_calling_example_holds_a_conversation(serve):
-    example = Path(__file__).parents[2] / "examples/call.py"
+    example = ROOT / "examples/call.py"
     pipes = {"stdin": asyncio.subprocess.PIPE, "stdout": asyncio.subprocess.PIPE}
     url = (await serve(agent)).url
     process = await asyncio.create_subprocess_exec(sys.executable, example, url, "ask", **pipes)

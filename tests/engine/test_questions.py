@@ -10,7 +10,7 @@ from depute.engine.delegation import remote_task as attaching
 from depute.engine.log import Entry, Subject
 from depute.engine.questions import AnswerRefused, OwnQuestion, QuestionTracker
 from depute.testing import connect
-from tests.engine.test_odd_delegates import boss_of
+from tests.engine.delegation.test_odd_delegates import boss_of
 from tests.support.questions import (
     APPROVAL,
     URI,

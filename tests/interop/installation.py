@@ -7,8 +7,8 @@ import sys
 from pathlib import Path
 
 from tests.support.needs import tool
+from tests.support.paths import ROOT
 
-ROOT = Path(__file__).parents[2]
 PEERS = Path(__file__).with_name("peers")
 
 

@@ -2,7 +2,6 @@ import copy
 import csv
 import json
 import random
-from pathlib import Path
 from types import MappingProxyType
 
 import pytest
@@ -12,6 +11,7 @@ from depute.protocol import protojson
 from depute.protocol.card import AgentCard
 from depute.protocol.card_reader import binding_named, read_card
 from depute.protocol.errors import InvalidCardError
+from tests.support.paths import ROOT
 
 URL = "https://tides.test/a2a"
 SKILL = {"id": "tide", "name": "Tide", "description": "The next high tide", "tags": ["sea"]}
@@ -299,7 +299,7 @@ def test_a_mutated_card_gives_a_sound_card_or_a_refusal():
 
 
 def test_public_cards_give_what_their_index_says():
-    folder = Path(__file__).parents[3] / "shared" / "cards"
+    folder = ROOT.parent / "shared" / "cards"
     if not folder.exists():
         pytest.skip("needs the sample cards in ../shared/cards")
     with (folder / "index.tsv").open(encoding="utf-8") as index:

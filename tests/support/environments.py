@@ -1,15 +1,15 @@
 """Cached virtual environments, for frameworks whose dependencies clash with ours or each other's.
 
-`tests/frameworks/test_NAME.py` calls `run_cases`, which runs `NAME_cases.py` in such a one.
+In tests/integrations/frameworks, `test_NAME.py` has `run_cases` run `NAME_cases.py` in such a one.
 """
 
 import fcntl
 import os
 import subprocess
 import sys
-from pathlib import Path
 
-ROOT = Path(__file__).parents[2]
+from tests.support.paths import ROOT
+
 _FOR_TESTS = ["pytest>=8.4", "pytest-asyncio>=1.1", "pytest-timeout"]
 
 
@@ -32,8 +32,8 @@ def environment(name, requirements=(), extras=()):
 
 
 def run_cases(python, cases, **variables):
-    """Run a file of tests/frameworks with that Python, and fail with its output if it fails."""
-    path = ROOT / "tests" / "frameworks" / cases
+    """Run a file of framework cases with that Python, and fail with its output if it fails."""
+    path = ROOT / "tests/integrations/frameworks" / cases
     # The outer run's plugins and fixtures need packages that are not in there.
     options = ["--noconftest", "-o", "addopts=--import-mode=importlib -p tests.support.processes"]
     said = _run(python, "-m", "pytest", "-q", "-p", "no:cacheprovider", *options, path, **variables)

@@ -11,13 +11,14 @@ import textwrap
 import threading
 import time
 import uuid
-from pathlib import Path
 
 import aiohttp
 import pytest
 
+from tests.support.paths import ROOT
+
 DEPUTE = (sys.executable, "-m", "depute")
-HELLO = Path(__file__).parents[2] / "examples" / "hello.py"
+HELLO = ROOT / "examples" / "hello.py"
 PATIENCE = 40
 # The last line of the greeting, which for an agent that wants signatures is no curl command.
 _GREETED = re.compile("curl |depute send ")

@@ -9,9 +9,10 @@ from pathlib import Path
 import pytest
 
 from tests.support.needs import missing
+from tests.support.paths import ROOT
 from tests.support.processes import PATIENCE, message
 
-AGENT = Path(__file__).parents[1] / "overload" / "strained_agent.py"
+AGENT = ROOT / "tests/server/overload/strained_agent.py"
 MIB = 2**20
 
 

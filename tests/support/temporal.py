@@ -5,14 +5,14 @@ import os
 import shutil
 import subprocess
 import time
-from pathlib import Path
 
 import psutil
 
 from tests.support.needs import missing
+from tests.support.paths import ROOT
 from tests.support.ports import reserve_port
 
-TOOLS = Path(__file__).parents[2] / ".tools" / "temporal" / "bin"
+TOOLS = ROOT / ".tools" / "temporal" / "bin"
 
 
 @contextlib.contextmanager

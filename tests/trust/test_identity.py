@@ -1,6 +1,5 @@
 import json
 import re
-from pathlib import Path
 
 import pytest
 
@@ -12,6 +11,7 @@ from depute.trust.identity.claims import binding
 from depute.trust.keys import read_keys
 from depute.trust.statements import Statement
 from tests.support.issuing import LOCAL, company
+from tests.support.paths import ROOT
 from tests.support.signing import key, public
 
 AGENT, OTHER = key("Ed25519"), key()
@@ -177,7 +177,7 @@ def test_a_policy_that_cannot_work_is_explained(rules, reason):
 
 
 def test_the_vectors_in_the_manual_verify():
-    page = (Path(__file__).parents[2] / "docs/reference/identity-format.md").read_text()
+    page = (ROOT / "docs/reference/identity-format.md").read_text()
     vectors = dict(re.findall(r"^(issuer|certificate|list|binding): +(\S+)$", page, re.M))
     (issuer,) = read_keys(vectors["issuer"])
     certificate, revoked = (

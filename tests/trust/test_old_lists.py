@@ -8,11 +8,11 @@ from depute import Agent, Client, Context, UnauthenticatedError
 from depute.auth import Signed
 from depute.testing import connect
 from depute.trust import Signer, Trust, ap2, revocation
+from tests.extensions.authority.test_passing import relay, worker
 from tests.support import shop
 from tests.support.issuing import LOCAL, company
 from tests.support.partners import partners  # noqa: F401
 from tests.support.signing import key, public
-from tests.trust.authority.test_passing import relay, worker
 
 CALLER = key("Ed25519")
 on_every_store = pytest.mark.every_store(restarts=True)

@@ -4,7 +4,6 @@ import hashlib
 import hmac
 import json
 import time
-from pathlib import Path
 
 import pytest
 import rfc8785
@@ -14,6 +13,7 @@ from depute import InvalidCardError, SetupError
 from depute.trust import Trust, UntrustedCardError, issuers
 from depute.trust.forms import forms
 from depute.trust.keys import read_keys
+from tests.support.paths import ROOT
 from tests.support.signing import full_card, key, public, signed, site
 
 OWNER, OTHER, AUDITOR = key(), key(), key("Ed25519")
@@ -175,7 +175,7 @@ async def test_a_key_that_the_card_names_proves_nothing_unless_allowed():
 
 
 async def test_no_public_card_crashes_the_check_or_has_its_addresses_contacted(monkeypatch):
-    paths = sorted((Path(__file__).parents[3] / "shared" / "cards").glob("*.json"))
+    paths = sorted((ROOT.parent / "shared" / "cards").glob("*.json"))
     if not paths:
         pytest.skip("the public cards are absent")
     monkeypatch.setattr(issuers.KeySets, "_fetch", lambda *_: pytest.fail("a fetch was begun"))

@@ -11,8 +11,9 @@ import tempfile
 from pathlib import Path
 
 from tests.store.releases.dumps import KINDS, dump
-from tests.support.checkouts import ROOT, source_of
+from tests.support.checkouts import source_of
 from tests.support.databases import MariaDB, Postgres
+from tests.support.paths import ROOT
 
 
 @contextlib.contextmanager

@@ -6,7 +6,6 @@ import json
 import random
 import re
 import time
-from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
@@ -18,10 +17,11 @@ from depute.trust.ap2.disclosures import conceal
 from depute.trust.ap2.issuing import _token
 from depute.trust.ap2.jwts import decoded, digest, encoded, sign
 from tests.support import shop
+from tests.support.paths import ROOT
 from tests.support.shop import AGENT, CARD, MERCHANT, MERCHANTS, PEOPLE, PERSON, STRANGER, verify
 from tests.support.signing import key, public, saved, site
 
-DOC = Path(__file__).parents[3] / "docs/payments.md"
+DOC = ROOT / "docs/payments.md"
 
 
 def refused(reason):

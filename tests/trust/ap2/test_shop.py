@@ -6,14 +6,14 @@ import json
 import sqlite3
 import subprocess
 import sys
-from pathlib import Path
 
 from depute import Client, TaskState
+from tests.support.paths import ROOT
 from tests.support.ports import reserve_port
 from tests.support.processes import Process, environment, until
 from tests.support.signing import key, public
 
-EXAMPLE = Path(__file__).parents[3] / "examples/shop"
+EXAMPLE = ROOT / "examples/shop"
 # Serves an agent of the example, which dies the first time that it comes to each of `POINTS`.
 MORTAL = """
 import importlib, os, pathlib, signal
@@ -82,7 +82,7 @@ def test_one_command_runs_the_example():
     command = [sys.executable, EXAMPLE / "run.py"]
     said = subprocess.check_output(command, text=True, env=environment())
     assert said.count("Ordered, with payment") == 3
-    assert said in (EXAMPLE.parents[1] / "docs/payments.md").read_text()
+    assert said in (ROOT / "docs/payments.md").read_text()
     assert "Refused. The mandate would be overspent" in said.splitlines()[-1]
 
 

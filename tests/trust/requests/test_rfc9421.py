@@ -1,7 +1,6 @@
 """RFC 9421's appendix B, but for a response and an HMAC, and the vectors of our own docs."""
 
 import re
-from pathlib import Path
 
 import pytest
 
@@ -10,6 +9,7 @@ from depute.trust.keys import read_keys
 from depute.trust.requests.checking import claims
 from depute.trust.requests.digests import check_digest, content_digest
 from depute.trust.requests.message import Refusal, Request, signature_base
+from tests.support.paths import ROOT
 
 RSA = {
     "kty": "RSA",
@@ -144,7 +144,7 @@ def test_the_digests():
 
 
 def test_the_vectors_in_the_docs(monkeypatch):
-    page = (Path(__file__).parents[3] / "docs/reference/signed-requests-format.md").read_text()
+    page = (ROOT / "docs/reference/signed-requests-format.md").read_text()
     monkeypatch.setattr("time.time", lambda: 1767225600)
     monkeypatch.setattr("secrets.token_urlsafe", lambda size: "example")
     signer = Signer(ED25519, card="https://caller.example")

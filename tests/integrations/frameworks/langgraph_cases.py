@@ -1,0 +1,467 @@
+"""The LangGraph adapter, against LangGraph itself with a scripted model."""
+
+import asyncio
+import base64
+import json
+import operator
+import re
+import runpy
+import types
+from pathlib import Path
+from typing import Annotated, TypedDict
+
+import pytest
+from langchain.agents import create_agent
+from langchain.agents.middleware import ModelCallLimitMiddleware, PIIMiddleware
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, AIMessageChunk
+from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
+from langgraph.channels.delta import DeltaChannel
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.config import get_stream_writer
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.types import interrupt
+from pydantic import BaseModel
+
+from depute import (
+    Agent,
+    Client,
+    File,
+    InvalidParamsError,
+    SetupError,
+    TaskArtifactUpdateEvent,
+    TaskState,
+    TaskStatusUpdateEvent,
+)
+from depute.auth import ApiKey
+from depute.integrations.langgraph import as_skill, as_tool
+from depute.testing import connect
+from tests.support.paths import ROOT
+from tests.support.processes import until
+
+HERE = Path(__file__).parent
+either_checkpointer = pytest.mark.parametrize("saver", [lambda: None, InMemorySaver])
+
+
+class Scripted(BaseChatModel):
+    """Says its lines in turn, word by word. A pair is a tool's name and arguments."""
+
+    lines: list
+    _llm_type = "scripted"
+
+    def bind_tools(self, tools, **options):
+        return self
+
+    def _generate(self, messages, *args, **options):
+        first, *rest = [chunk.message for chunk in self._stream(messages)]
+        return ChatResult(generations=[ChatGeneration(message=sum(rest, first))])
+
+    def _stream(self, messages, *args, **options):
+        line = self.lines.pop(0)
+        if isinstance(line, tuple):
+            call = {"name": line[0], "args": json.dumps(line[1]), "id": f"c{len(messages)}"}
+            yield ChatGenerationChunk(message=AIMessageChunk("", tool_call_chunks=[call]))
+        else:
+            for word in re.findall(r"\S+ ?", line.format(last=messages[-1].text)):
+                yield ChatGenerationChunk(message=AIMessageChunk(word))
+
+
+def building(state, **options):
+    """A graph whose whole state is meant for its callers, unless it has schemas."""
+    whole = types.new_class("Whole", (state,))
+    return StateGraph(state, **options or {"input_schema": whole, "output_schema": whole})
+
+
+def chain(state, *nodes, checkpointer=None, **options):
+    named = [(f"node{number}", node) for number, node in enumerate(nodes)]
+    builder = building(state, **options).add_sequence(named)
+    return builder.add_edge(START, "node0").compile(checkpointer)
+
+
+def serving(graph, auth=None, **options):
+    agent = Agent("Graph", "Runs a graph", auth=auth)
+    agent.skill(as_skill(graph, **options), id="graph")
+    return agent
+
+
+def recite(state):
+    said = [each.text for each in state["messages"] if each.type == "human"]
+    if said[-1] == "fail":
+        raise ValueError("private")
+    return {"messages": [AIMessage("+".join(said))]}
+
+
+@pytest.mark.parametrize("own", ["", "yes"], ids=["our store", "its own checkpointer"])
+async def test_a_graph_killed_in_mid_run_and_while_it_waits_ends_right(processes, tmp_path, own):
+    server = None
+
+    async def restart():
+        nonlocal server
+        if server:
+            server.kill()
+        server = await processes.start(HERE / "langgraph_mortal.py", "--lease", 1, env={"OWN": own})
+
+    def runs():
+        return (tmp_path / "runs").read_text().split() if (tmp_path / "runs").exists() else []
+
+    await restart()
+    task = await server.send({"item": "desk", "done": ["sent"]}, wait=False)
+    await until(lambda: "price" in runs())
+    await restart()
+    (tmp_path / "priced").touch()
+    await server.reaches(task, "INPUT_REQUIRED")
+    await restart()
+    await server.send("Ada", taskId=task["id"], wait=False)
+    await until(lambda: "ship" in runs())
+    server.kill()
+    (tmp_path / "shipped").touch()
+    await restart()
+    asking = await server.reaches(task, "INPUT_REQUIRED")
+    assert asking["status"]["message"]["parts"][0] == {"text": "Who signs?"}
+    ended = await server.send("Bo", taskId=task["id"])
+
+    done = ["sent", "look", "price", "approved:Ada", "ship", "signed:Bo"]
+    assert ended["artifacts"][0]["parts"][0]["data"] == {"item": "desk", "done": done}
+    # Only the two nodes that were killed as they ran have run again.
+    assert runs() == ["look", "price", "price", "approved:Ada", "ship", "ship", "signed:Bo"]
+
+
+async def test_the_example_streams_shows_its_tool_and_asks(monkeypatch):
+    model = Scripted(lines=[("refund", {"order": "A1", "euros": 5}), "It says: {last}"])
+    monkeypatch.setenv("MODEL", "scripted")
+    monkeypatch.setattr("langchain.agents.factory.init_chat_model", lambda *_, **__: model)
+    agent = runpy.run_path(str(ROOT / "examples/frameworks/langgraph_agent.py"))["agent"]
+    async with connect(agent) as remote:
+        task, *updates = [each async for each in remote.stream("Refund A1")]
+        said = [each.text for each in updates if isinstance(each, TaskStatusUpdateEvent)]
+        assert said[-2:] == ["Calling refund", "Refund 5 EUR for order A1?"]
+        assert "does not fit" in (await remote.send("perhaps", task_id=task.id)).text
+        events = [each async for each in remote.stream("no", task_id=task.id)]
+        chunks = [each for each in events if isinstance(each, TaskArtifactUpdateEvent)]
+        assert [each.text for each in chunks[:2]] == ["It ", "says: "]
+        assert chunks[-1].last_chunk
+        assert (await remote.get(task)).text == "It says: The refund was declined."
+
+
+@either_checkpointer
+async def test_a_context_is_a_thread_of_one_caller(saver):
+    graph = chain(MessagesState, recite, checkpointer=saver())
+    agent = serving(graph, ApiKey({"a" * 32: "ada", "b" * 32: "bo"}))
+    async with connect(agent, api_key="a" * 32, replay=True) as ada:
+        await ada.send("one", context_id="c")
+        await ada.restart()
+        assert (await ada.send("two", context_id="c")).text == "one+two"
+        assert (await ada.send("other", context_id="d")).text == "other"
+        async with Client(ada.url, api_key="b" * 32) as bo:
+            assert (await bo.send("mine", context_id="c")).text == "mine"
+
+
+async def test_a_failed_task_and_another_skill_leave_the_thread_as_it_was():
+    agent = serving(chain(MessagesState, recite))
+    agent.skill(as_skill(chain(MessagesState, recite)), id="second")
+    async with connect(agent) as remote:
+        await remote.send("one", context_id="c")
+        failed = await remote.send("fail", context_id="c")
+        assert failed.state is TaskState.FAILED
+        assert "private" not in failed.text
+        assert (await remote.send("aside", context_id="c", skill="second")).text == "aside"
+        assert (await remote.send("two", context_id="c")).text == "one+two"
+
+
+class Notes(TypedDict):
+    notes: Annotated[list[str], operator.add]
+
+
+@either_checkpointer
+async def test_a_task_cancelled_at_a_question_does_not_hold_up_the_next(saver):
+    def check(state):
+        if state["messages"][-1].text == "ask":
+            interrupt("Sure?")
+        return {"messages": [AIMessage(state["messages"][-1].text)]}
+
+    async with connect(serving(chain(MessagesState, check, checkpointer=saver()))) as remote:
+        task = await remote.send("ask", context_id="c")
+        assert task.state is TaskState.INPUT_REQUIRED
+        await remote.cancel(task)
+        task = await remote.send("next", context_id="c")
+        assert (task.state, task.text) == (TaskState.COMPLETED, "next")
+
+
+async def test_an_answer_never_reaches_another_tasks_run_on_a_shared_thread():
+    def confirm(state):
+        wish = state["notes"][-1]
+        return {"notes": [f"{wish}={interrupt(wish)}"]}
+
+    async with connect(serving(chain(Notes, confirm, checkpointer=InMemorySaver()))) as remote:
+        first = await remote.send({"notes": ["desk"]}, context_id="c")
+        second = await remote.send({"notes": ["yacht"]}, context_id="c")
+        assert "another task" in (await remote.send("yes", task_id=first.id)).text
+        assert (await remote.send("no", task_id=second.id)).data["notes"][-1] == "yacht=no"
+
+
+@either_checkpointer
+async def test_interrupts_in_parallel_in_a_subgraph_and_in_a_row_get_their_own_answers(saver):
+    runs = []
+
+    def once(state):
+        runs.append("once")
+
+    def twice(state):
+        return {"notes": [f"a={interrupt('a')}", f"b={interrupt('b')}"]}
+
+    builder = building(Notes).add_node("inner", chain(Notes, once, twice))
+    builder.add_node("beside", lambda _: {"notes": [f"c={interrupt('c')}"]})
+    graph = builder.add_edge(START, "inner").add_edge(START, "beside").compile(saver())
+    async with connect(serving(graph), replay=True) as remote:
+        task = await remote.send({"notes": []})
+        for _ in range(3):
+            task = await remote.send(task.text.upper(), task_id=task.id)
+        assert sorted(task.data["notes"]) == ["a=A", "b=B", "c=C"]
+        assert runs == ["once"]
+
+
+async def test_a_finished_branch_is_not_run_again_for_its_unfinished_sibling():
+    runs, go = [], asyncio.Event()
+
+    def quick(state):
+        runs.append("quick")
+        return {"notes": ["quick"]}
+
+    async def slow(state):
+        runs.append("slow")
+        await go.wait()
+        return {"notes": ["slow"]}
+
+    builder = building(Notes).add_node(quick).add_node(slow)
+    graph = builder.add_edge(START, "quick").add_edge(START, "slow").compile()
+    async with connect(serving(graph)) as remote:
+        task = await remote.send({"notes": []}, wait=False)
+        await until(lambda: len(runs) == 2)
+        # A later task's commit shows that the store has taken what was queued before it.
+        await remote.cancel(await remote.send({"notes": []}, wait=False))
+        await remote.restart()
+        runs.clear()
+        go.set()
+        assert (await remote.wait(task)).data == {"notes": ["quick", "slow"]}
+        assert "quick" not in runs
+
+
+async def test_a_delta_channel_keeps_its_value_from_task_to_task():
+    def join(state, writes):
+        return [*state, *(each for write in writes for each in write)]
+
+    class Log(TypedDict):
+        notes: Annotated[list[str], DeltaChannel(join)]
+
+    async with connect(serving(chain(Log, lambda _: {"notes": ["."]}, lambda _: {}))) as remote:
+        await remote.send({"notes": ["a"]}, context_id="c")
+        task = await remote.send({"notes": ["b"]}, context_id="c")
+        assert task.data == {"notes": ["a", ".", "b", "."]}
+
+
+class Seat(BaseModel):
+    row: int
+
+
+async def test_an_answer_that_misses_the_interrupts_schema_is_asked_for_again():
+    def choose(state):
+        return {"notes": [str(interrupt({"choose": "seat"}, response_schema=Seat).row)]}
+
+    async with connect(serving(chain(Notes, choose))) as remote:
+        task = await remote.send({"notes": []})
+        assert task.status.message.data == {"choose": "seat"}
+        task = await remote.send({"row": "front"}, task_id=task.id)
+        assert "does not fit. row:" in task.text
+        assert (await remote.send({"row": 4}, task_id=task.id)).data == {"notes": ["4"]}
+
+
+async def test_a_task_fails_plainly_if_the_graphs_own_checkpointer_lost_its_thread():
+    graph = chain(Notes, lambda _: {"notes": [interrupt("?")]}, checkpointer=InMemorySaver())
+    async with connect(serving(graph)) as remote:
+        task = await remote.send({"notes": []})
+        graph.checkpointer = InMemorySaver()
+        task = await remote.send("yes", task_id=task.id)
+        assert task.state is TaskState.FAILED
+        assert "lost the thread" in task.text
+
+
+async def test_a_checkpointer_that_is_not_async_is_named():
+    with SqliteSaver.from_conn_string(":memory:") as saver:
+        async with connect(serving(chain(MessagesState, recite, checkpointer=saver))) as remote:
+            assert "SqliteSaver is not async" in (await remote.send("one")).text
+
+
+async def test_typed_input_is_checked_and_only_the_output_schema_leaves():
+    class Count(TypedDict):
+        count: int
+
+    class Doubled(TypedDict):
+        doubled: int
+
+    class State(Count, Doubled):
+        secret: str
+
+    def double(state, runtime):
+        return {"doubled": state["count"] * runtime.context["by"], "secret": "s"}
+
+    graph = chain(State, double, input_schema=Count, output_schema=Doubled)
+    async with connect(serving(graph, context=lambda ctx: {"by": 2})) as remote:
+        assert (await remote.send("21")).data == {"doubled": 42}
+        with pytest.raises(InvalidParamsError):
+            await remote.send("many")
+
+
+async def test_a_pydantic_state_is_a_record():
+    class Trip(BaseModel):
+        city: str
+        seat: Seat | None = None
+
+    async with connect(serving(chain(Trip, lambda _: {"seat": Seat(row=3)}))) as remote:
+        assert (await remote.send({"city": "Oslo"})).data == {"city": "Oslo", "seat": {"row": 3}}
+
+
+async def test_a_structured_response_is_data():
+    graph = create_agent(Scripted(lines=[("Seat", {"row": 7})]), response_format=Seat)
+    async with connect(serving(graph)) as remote:
+        assert (await remote.send("Seat me")).data == {"row": 7}
+
+
+async def test_files_pass_both_ways():
+    def mirror(state):
+        caption, image = state["messages"][-1].content
+        get_stream_writer()(File(base64.b64decode(image["base64"]), "copy.bin"))
+        return {"messages": [AIMessage([caption, image])]}
+
+    async with connect(serving(chain(MessagesState, mirror))) as remote:
+        task = await remote.send(["Look", File(b"\x89PNG", "a.png")])
+        assert task.text == "Look"
+        files = {each.name: await each.read() for each in remote.files(task)}
+        assert files == {"copy.bin": b"\x89PNG", "a.png": b"\x89PNG"}
+
+
+async def test_a_text_file_is_text_as_people_save_it():
+    async with connect(serving(chain(MessagesState, recite))) as remote:
+        task = await remote.send(File(b"\xef\xbb\xbfa,b", "list.csv"))
+        assert task.text == '[File "list.csv"]\na,b'
+        task = await remote.send(File("Zoë;3 €".encode("cp1252"), "list.csv"))
+        assert task.text == '[File "list.csv"]\nZoë;3 €'
+
+
+async def test_a_cancel_stops_the_running_node():
+    started, stopped = asyncio.Event(), asyncio.Event()
+
+    async def hang(state):
+        started.set()
+        try:
+            await asyncio.Event().wait()
+        finally:
+            stopped.set()
+
+    async with connect(serving(chain(MessagesState, hang))) as remote:
+        task = await remote.send("go", wait=False)
+        await started.wait()
+        await remote.cancel(task)
+        await until(stopped.is_set)
+
+
+def test_what_cannot_be_served_is_refused_at_once():
+    builder = StateGraph(Notes).add_node("a", lambda _: {}).add_edge(START, "a")
+    with pytest.raises(SetupError, match="compile"):
+        as_skill(builder)
+    with pytest.raises(SetupError, match="call interrupt"):
+        as_skill(builder.compile(interrupt_before=["a"]))
+
+
+async def test_a_graph_calls_a_remote_agent_as_a_tool():
+    async with connect(serving(chain(MessagesState, recite))) as far:
+        tool = await asyncio.to_thread(as_tool, far.url)
+        assert await asyncio.to_thread(tool.invoke, {"message": "plain"}) == "plain"
+        model = Scripted(lines=[("ask_graph", {"message": "ping"}), "Got {last}"])
+        async with connect(serving(create_agent(model, tools=[tool]))) as near:
+            assert (await near.send("go")).text == "Got ping"
+
+
+def strict_saver():
+    return InMemorySaver(serde=JsonPlusSerializer(allowed_msgpack_modules=None))
+
+
+@pytest.mark.parametrize("saver", [lambda: None, InMemorySaver, strict_saver])
+async def test_no_is_false_in_the_node_and_in_the_state_after_later_questions(saver):
+    class Payment(MessagesState):
+        approved: bool
+
+    def ask(state):
+        first, second = interrupt("Pay?"), interrupt("Tip?")
+        return {"approved": first, "messages": [AIMessage(f"{bool(first)} {bool(second)}")]}
+
+    def pay(state):
+        interrupt("Anything else?")
+        said = f"{state['messages'][-1].text} {bool(state['approved'])} {state['approved']}"
+        return {"messages": [AIMessage(said)]}
+
+    async with connect(serving(chain(Payment, ask, pay, checkpointer=saver()))) as remote:
+        task = await remote.send("Go")
+        for answer in ("No.", "yes", "that is all"):
+            await remote.restart()
+            task = await remote.send(answer, task_id=task.id)
+    assert task.text == "False True False No."
+
+
+async def test_a_refusal_is_false_and_is_still_its_text():
+    def ask(state):
+        answer = interrupt("ok?")
+        sent = state["messages"][-1].text
+        assert isinstance(answer, str) and {sent: 1}[answer] and answer.lower() == sent.lower()
+        assert (json.dumps(answer), repr(answer)) == (json.dumps(sent), repr(sent))
+        return {"messages": [AIMessage("approved" if answer else "declined")]}
+
+    declined = ["no", " N ", "false", "Nope!", "No thanks", "No, too dear", "don't", "cancel"]
+    approved = ["yes", "ok", "Nora", "0.5", "no more than 3", "non-smoking"]
+    async with connect(serving(chain(MessagesState, ask))) as remote:
+        for answer in declined + approved:
+            task = await remote.send(answer, task_id=(await remote.send(answer)).id)
+            assert task.text == ("declined" if answer in declined else "approved"), answer
+
+
+@pytest.mark.parametrize(
+    ("declared", "could"),
+    [([], "set and read"), (["input_schema"], "read"), (["output_schema"], "set")],
+)
+def test_a_graph_of_data_must_say_what_a_caller_may_send_and_get(declared, could):
+    class State(Notes):
+        is_admin: bool
+
+    builder = StateGraph(State, **dict.fromkeys(declared, Notes)).add_node("a", lambda _: {})
+    with pytest.raises(SetupError, match=f"could {could} the whole state.*input_schema=Input"):
+        as_skill(builder.add_edge(START, "a").compile())
+
+
+async def test_the_models_of_a_graph_of_data_do_not_stream_past_its_output_schema():
+    async def think(state):
+        await Scripted(lines=["private thoughts"]).ainvoke("Think")
+        return {"notes": ["public"]}
+
+    async with connect(serving(chain(Notes, think))) as remote:
+        events = repr([each async for each in remote.stream({"notes": []})])
+    assert "public" in events and "private" not in events
+
+
+async def test_middleware_that_checks_the_reply_has_it_before_the_caller():
+    async def chunks(middleware):
+        graph = create_agent(Scripted(lines=["Ask ann@example.com"]), middleware=[middleware])
+        async with connect(serving(graph)) as remote:
+            events = [each async for each in remote.stream("Who?")]
+        return [each.text for each in events if isinstance(each, TaskArtifactUpdateEvent)]
+
+    assert await chunks(PIIMiddleware("email", apply_to_output=True)) == ["Ask [REDACTED_EMAIL]"]
+    assert await chunks(ModelCallLimitMiddleware(run_limit=5)) == ["Ask ", "ann@example.com", ""]
+
+
+async def test_a_caller_who_may_set_the_whole_state_may_leave_out_what_the_nodes_fill_in():
+    class Order(Notes):
+        item: str
+
+    async with connect(serving(chain(Order, lambda _: {"notes": ["seen"]}))) as remote:
+        assert (await remote.send({"item": "desk"})).data == {"item": "desk", "notes": ["seen"]}

@@ -1,0 +1,223 @@
+"""What a timeline holds, for tasks that have really run."""
+
+import asyncio
+import json
+import shutil
+from itertools import pairwise
+
+import pytest
+
+from depute import Agent, Context, Task
+from depute.protocol.errors import InvalidParamsError, TaskNotFoundError
+from depute.protocol.protojson import decode
+from depute.server.console.timeline import resend, timeline, timeline_of_task
+from depute.server.console.timeline_rows import MAX_BARS, MAX_ROWS
+from depute.testing import connect
+from tests.store.formats.agent import agent as keeper
+from tests.support.inbox import receiving
+from tests.support.paths import ROOT
+from tests.support.served import eventually, message
+
+WEEK = 7 * 86400
+
+
+def agent_of(skill, name="Timed"):
+    agent = Agent(name, "Has one skill")
+    agent.skill(skill)
+    return agent
+
+
+def host_of(remote):
+    return remote._server.app._engine.runtime
+
+
+async def rows_of(remote, task):
+    return {row["name"]: row for row in (await timeline(host_of(remote), task.id))["rows"]}
+
+
+def labels(row):
+    return [bar["label"] for bar in row["bars"]]
+
+
+def failing(times):
+    left = iter(range(times))
+
+    def call():
+        if next(left, None) is not None:
+            raise ConnectionError("a text of a try")
+        return "a result"
+
+    return call
+
+
+async def test_each_try_and_pause_of_a_step_is_a_bar_and_no_result_is_shown():
+    async def work(text: str, ctx: Context):
+        """Work."""
+        await ctx.step("flaky", failing(2), retries=2)
+        await ctx.step("broken", failing(1))
+
+    async with connect(agent_of(work)) as remote:
+        rows = await rows_of(remote, await remote.send("go"))
+    tried = ["Failed: ConnectionError", "Pause before the next try"]
+    assert labels(rows["flaky"]) == [*tried, *tried, "Succeeded on try 3"]
+    assert all(a["start"] < a["end"] == b["start"] for a, b in pairwise(rows["flaky"]["bars"]))
+    assert rows["broken"]["facts"] == {"Error": "ConnectionError: a text of a try"}
+    assert labels(rows["State"]) == ["Submitted", "Working", "Failed"]
+    assert "a result" not in json.dumps(rows)
+
+
+async def test_waits_last_until_what_ended_them():
+    async def wait(text: str, ctx: Context):
+        """Wait."""
+        await ctx.sleep(WEEK, name="week")
+        await ctx.ask("Now?")
+        try:
+            await ctx.ask("Later?", timeout=3600)
+        except TimeoutError:
+            await ctx.sleep(1e15, name="ever")
+
+    async with connect(agent_of(wait)) as remote:
+        task = await remote.send("go", wait=False)
+        await remote.skip(86400)
+        (bar,) = (await rows_of(remote, task))["week"]["bars"]
+        assert bar["open"]
+        assert bar["end"] - bar["start"] == pytest.approx(86400, abs=60)
+        await remote.skip(WEEK)
+        await remote.send("yes", task_id=task.id)
+        await remote.skip(7200)
+        await remote.cancel(task.id)
+        rows = await rows_of(remote, task)
+    bars = [rows[name]["bars"][0] for name in ("week", "Now?", "Later?", "ever")]
+    assert [bar["label"] for bar in bars] == [
+        "Slept",
+        "Answered",
+        "Timed out",
+        "Cut short by the task's end",
+    ]
+    lengths = [bar["end"] - bar["start"] for bar in bars]
+    assert lengths == pytest.approx([WEEK, 86400, 3600, 3600], abs=60)
+    assert not any(bar.get("open") for row in rows.values() for bar in row["bars"])
+
+
+async def test_a_credential_is_not_shown_nor_the_mark_that_stands_for_it():
+    def refuse(token):
+        raise PermissionError(f"{token} was refused")
+
+    async def pay(text: str, ctx: Context):
+        """Pay."""
+        await ctx.step("charge", refuse, await ctx.authorize("May I?"))
+
+    async with connect(agent_of(pay)) as remote:
+        task = await remote.send("go")
+        await remote.grant(task.id, "a-granted-token")
+        rows = await rows_of(remote, await remote.wait(task))
+    assert labels(rows["May I?"]) == ["Granted"]
+    assert rows["charge"]["facts"]["Error"] == "PermissionError: [credential] was refused"
+    assert "a-granted-token" not in json.dumps(rows)
+
+
+async def test_a_delegation_names_its_child_and_shows_its_question(serve):
+    async def child(text: str, ctx: Context):
+        """Ask."""
+        return await ctx.ask("Which?")
+
+    served = await serve(agent_of(child, "Child"))
+
+    async def parent(text: str, ctx: Context):
+        """Hand on."""
+        return (await ctx.delegate("book", served.url, text)).id
+
+    async with connect(agent_of(parent)) as remote:
+        task = await remote.send("go")
+        task = await remote.send("that one", task_id=task.id)
+        _, delegation, question, _ = (await timeline(host_of(remote), task.id))["rows"]
+    assert delegation["facts"] == {"Child task": task.text}
+    assert [each for each in labels(delegation) if each != "With the other agent"] == [
+        "Sending",
+        "Input required",
+        "Completed",
+    ]
+    assert (question["kind"], labels(question)) == ("question", ["Answered"])
+
+
+async def test_a_given_up_webhook_is_sent_again_and_its_secrets_are_not_shown(serve):
+    served = await serve(keeper, allow_outbound=["127.0.0.1"])
+    host = served.app._engine.runtime
+
+    async def webhook_that_is(note):
+        async def found():
+            row = (await timeline(host, task["id"]))["rows"][-1]
+            return row["note"] == note and row
+
+        return await eventually(found)
+
+    async with receiving() as inbox:
+        inbox.script = [410]
+        push = {"id": "hook", "url": f"{inbox.url}?key=hidden", "token": "hidden"}
+        options = {"taskPushNotificationConfig": push}
+        sent = await served.rpc("SendMessage", {"message": message("a"), "configuration": options})
+        task = sent["task"]
+        row = await webhook_that_is("Given up")
+        assert (row["resend"], labels(row)) == ("hook", ["HTTP 410"])
+        assert "hidden" not in json.dumps(row)
+        with pytest.raises(InvalidParamsError, match="no failed webhook"):
+            await resend(host, task["id"], "another")
+        await resend(host, task["id"], "hook")
+        await inbox.reaches("COMPLETED")
+        assert (await webhook_that_is("Delivered"))["resend"] is None
+
+
+async def test_another_agents_task_in_the_same_store_is_not_found(serve):
+    async def other(text: str):
+        """Do nothing."""
+
+    task = await (await serve(keeper)).send("a")
+    host = (await serve(agent_of(other))).app._engine.runtime
+    for call in (timeline(host, task["id"]), resend(host, task["id"], "a"), timeline(host, "no")):
+        with pytest.raises(TaskNotFoundError):
+            await call
+
+
+@pytest.mark.parametrize("spelling", ["0123456789", "ghijklmnop"], ids=["numbered", "named"])
+async def test_a_huge_task_gives_a_bounded_picture_that_keeps_its_failure(spelling):
+    def name(number):
+        return "page " + "".join(spelling[int(digit)] for digit in str(number))
+
+    async def huge(text: str, ctx: Context):
+        """Do much."""
+        steps = (ctx.step(name(n), failing(n == 700)) for n in range(2000))
+        await asyncio.gather(*steps, return_exceptions=True)
+        for number in range(5000):
+            await ctx.progress(f"{number} done")
+            await ctx.emit("x", name="out", append=number > 0, last=False)
+
+    async with connect(agent_of(huge)) as remote:
+        rows = list((await rows_of(remote, await remote.send("go"))).values())
+    assert len(rows) <= MAX_ROWS
+    assert max(len(row["bars"]) for row in rows) <= MAX_BARS
+    steps = [row for row in rows if row["kind"] == "step"]
+    assert sum(bar.get("count", 1) for row in steps for bar in row["bars"]) == 2000
+    (failed,) = [row for row in steps if row["tone"] == "bad"]
+    assert failed["facts"].get("Went wrong", failed["name"]) == name(700)
+    assert "Failed: ConnectionError" in labels(failed)
+
+
+async def test_a_log_of_the_first_format_is_drawn(tmp_path):
+    shutil.copy(ROOT / "tests/store/formats/1.db", tmp_path / "old.db")
+    async with connect(keeper, store=f"sqlite:///{tmp_path}/old.db") as remote:
+        tasks = {task.history[0].text: task for task in await remote.list()}
+        rows = {text: await rows_of(remote, task) for text, task in tasks.items()}
+    assert [labels(each["first"]) for each in rows.values()] == [["Ran"]] * 4
+    assert labels(rows["ended"]["State"]) == ["Submitted", "Working", "Completed"]
+    assert labels(rows["asking"]["What?"]) == ["Waiting"]
+
+
+def test_a_remote_task_without_a_time_has_no_bar():
+    document = {
+        "id": "t",
+        "status": {"state": "TASK_STATE_WORKING"},
+        "artifacts": [{"artifactId": "a", "name": "report", "parts": [{"text": "x"}]}],
+    }
+    drawn = timeline_of_task(decode(json.dumps(document).encode(), Task))
+    assert [(row["name"], row["bars"]) for row in drawn["rows"]] == [("State", []), ("report", [])]
+    assert drawn["remote"]
