@@ -11,7 +11,8 @@ from joserfc import jwt
 from joserfc.jwk import ECKey
 
 from depute import SetupError
-from depute.auth import OIDC, ApiKey, Bearer, OAuth2, issuer_keys, token_check
+from depute.auth import OIDC, ApiKey, Bearer, OAuth2
+from tests.support import constants
 from tests.support.bindings import Refusal, bindings_of, sending
 from tests.support.guarded import bearing, card_of, guarded, knock
 from tests.support.provider import Provider
@@ -32,8 +33,9 @@ def behind(serve, provider):
 @pytest.fixture
 def hasty(monkeypatch):
     """Keys are stale at once."""
-    for name in ("_FRESH_SECONDS", "_PAUSE_SECONDS", "_RETRY_SECONDS"):
-        monkeypatch.setattr(issuer_keys, name, 0)
+    monkeypatch.setattr(constants.ISSUER_KEYS_FRESH_SECONDS, 0)
+    monkeypatch.setattr(constants.ISSUER_KEYS_MIN_FETCH_SECONDS, 0)
+    monkeypatch.setattr(constants.ISSUER_KEYS_RETRY_SECONDS, 0)
 
 
 def introspecting(provider):
@@ -235,7 +237,7 @@ async def test_the_agents_own_tokens_are_not_shown_to_the_provider(serve, provid
 
 
 async def test_a_jwt_can_be_introspected_so_that_revoking_it_counts(serve, provider, monkeypatch):
-    monkeypatch.setattr(token_check, "_INTROSPECTED_SECONDS", 0)
+    monkeypatch.setattr(constants.INTROSPECTION_CACHE_SECONDS, 0)
     token = provider.token()
     addresses = {"token_url": provider.token_url, "introspection_url": provider.introspection_url}
     auth = OAuth2(
@@ -248,7 +250,7 @@ async def test_a_jwt_can_be_introspected_so_that_revoking_it_counts(serve, provi
 
 
 async def test_only_so_many_tokens_are_remembered(behind, provider, monkeypatch):
-    monkeypatch.setattr(token_check, "_MAX_REMEMBERED", 2)
+    monkeypatch.setattr(constants.MAX_CACHED_TOKENS, 2)
     call = await behind(**introspecting(provider))
     first, second, third = (provider.token() for _ in range(3))
     for token in (first, second, third, third, second, first):

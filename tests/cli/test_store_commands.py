@@ -14,6 +14,7 @@ from depute.cli.store.copy import copy
 from depute.protocol.errors import SetupError
 from depute.settings import Settings
 from depute.store.sql import copying
+from tests.support import constants
 from tests.support.databases import fresh_store
 from tests.support.served import eventually
 
@@ -150,8 +151,8 @@ def rows(path, query):
 async def test_a_copy_holds_a_page_at_a_time_and_misses_no_row(serve, tmp_path, monkeypatch):
     source, target = (Settings(store=f"sqlite:///{tmp_path}/{name}") for name in "ab")
     await fill(serve, source.store, ["x" * 200_000] * 50 + ["ask"] * 20)
-    monkeypatch.setattr(copying, "PAGE_BYTES", 300_000)
-    monkeypatch.setattr(copying, "PAGE_ROWS", 7)
+    monkeypatch.setattr(constants.COPY_PAGE_BYTES, 300_000)
+    monkeypatch.setattr(constants.COPY_PAGE_ROWS, 7)
     tracemalloc.start()
     try:
         await copy(source, target, is_move=True)

@@ -6,8 +6,8 @@ import uuid
 import pytest
 
 from depute import Client, Part, SetupError, SyncClient, TaskState
-from depute.client import questions
 from depute.testing import connect
+from tests.support import constants
 from tests.support.questions import (
     APPROVAL,
     URI,
@@ -100,9 +100,13 @@ async def test_a_client_that_has_seen_nothing_names_only_what_it_is_told():
         assert (done.text, done.question_id) == ("wrap True, cancel False", None)
 
 
-@pytest.mark.parametrize(("bound", "most"), [("MAX_TASKS", 2), ("MAX_BYTES", 250)])
+@pytest.mark.parametrize(
+    ("bound", "most"),
+    [(constants.CLIENT_MAX_QUESTION_TASKS, 2), (constants.CLIENT_MAX_QUESTION_BYTES, 250)],
+    ids=["MAX_TASKS-2", "MAX_BYTES-250"],
+)
 async def test_only_the_latest_questions_are_remembered(monkeypatch, bound, most):
-    monkeypatch.setattr(questions, bound, most)
+    monkeypatch.setattr(bound, most)
     async with connect(agent_of(order)) as remote:
         oldest, _, newest = [await remote.send("go") for _ in range(3)]
         await remote.skip(60)

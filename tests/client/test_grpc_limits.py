@@ -9,8 +9,8 @@ from google.rpc import error_details_pb2, status_pb2
 
 from depute import Agent, Client, InvalidParamsError, TaskNotCancelableError, UnreachableError
 from depute.auth import Bearer
-from depute.client import connection
 from depute.protocol.errors import RateLimitedError, TooLargeError
+from tests.support import constants
 from tests.support.bindings import Grpc, Refusal, channel_to, sending
 from tests.support.who_agent import guarded
 
@@ -83,7 +83,7 @@ async def test_a_read_that_is_never_answered_ends(other, monkeypatch):
     async def hang(body, context):
         await asyncio.Event().wait()
 
-    monkeypatch.setattr(connection, "_READ_SECONDS", 0.1)
+    monkeypatch.setattr(constants.CLIENT_READ_SECONDS, 0.1)
     async with client_of(other, hang) as remote, asyncio.timeout(10):
         with pytest.raises(UnreachableError):
             await remote.get("t")

@@ -9,6 +9,7 @@ from aiohttp import web
 from depute import Client, UnreachableError
 from depute.auth import WithClientCredentials, oauth
 from depute.net import connector
+from tests.support import constants
 from tests.support.scripted import CARD_PATH, response, task
 
 DONE = {"task": task("COMPLETED", "done")}
@@ -48,7 +49,7 @@ async def test_a_reply_may_have_a_long_header(other):
 
 async def test_a_send_avoids_a_connection_that_its_server_may_have_closed(other, monkeypatch):
     assert connector.IDLE_SECONDS < 5
-    monkeypatch.setattr(connector, "IDLE_SECONDS", 0.05)
+    monkeypatch.setattr(constants.CONNECTION_IDLE_SECONDS, 0.05)
     transports = []
 
     async def reply(request):

@@ -6,8 +6,8 @@ import pytest
 
 import depute
 from depute import Client, TaskArtifactUpdateEvent, TaskState
-from depute.client import retrying
 from depute.protocol.extensions import DEDUPE, RESUME
+from tests.support import constants
 from tests.support.scripted import CARD_PATH, chunk, hang_up, response, scripted, status, task
 
 DONE = task("COMPLETED", "a", "b")
@@ -73,7 +73,7 @@ async def test_a_keep_alive_interval_beyond_reason_does_no_harm(other):
 
 
 async def test_a_send_that_left_once_says_so_though_its_last_try_did_not(monkeypatch):
-    monkeypatch.setattr(retrying, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(constants.CLIENT_MAX_OUTAGE_SECONDS, 0)
     async with scripted() as other:
 
         async def go_away(request):

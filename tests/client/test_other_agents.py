@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 import depute
 from depute import Client, TaskArtifactUpdateEvent, TaskState
-from depute.client import retrying, sse
+from depute.client import sse
+from tests.support import constants
 from tests.support.scripted import CARD_PATH, chunk, hang_up, response, status, task
 
 NUMBERS = [str(n) for n in range(1, 11)]
@@ -87,7 +88,7 @@ async def test_a_blocking_send_that_comes_back_unfinished_is_waited_for(other, s
 
 
 async def test_an_agent_that_stays_away_is_an_error_and_not_half_a_result(other, monkeypatch):
-    monkeypatch.setattr(retrying, "PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr(constants.CLIENT_MAX_OUTAGE_SECONDS, 0.1)
     other.on("SendStreamingMessage", begun("half"))
     other.on("SubscribeToTask", hang_up)
     with pytest.raises(depute.UnreachableError) as lost:

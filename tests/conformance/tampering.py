@@ -12,6 +12,7 @@ from depute.conformance.examination import examine
 from depute.conformance.probe import Plan
 from depute.protocol.model import Part
 from depute.testing import connect
+from tests.support.internals import connection_of
 
 
 def sound(**options):
@@ -34,7 +35,7 @@ async def report_on(url, text=None, client=None, **plan):
     plan = {"patience": 20, "budget": 60} | ({"parts": [Part(text=text)]} if text else {}) | plan
     async with Client(url, **client or {}) as remote:
         await remote.card()
-        return await examine(remote._connection, Plan(**plan))
+        return await examine(connection_of(remote), Plan(**plan))
 
 
 def checks(report, *outcomes):

@@ -3,8 +3,8 @@ import asyncio
 import pytest
 
 from depute import Context, TaskState
-from depute.engine import run
 from depute.testing import connect
+from tests.support import constants
 from tests.support.served import RpcError, eventually, said, state, texts
 from tests.support.skills import agent_of
 
@@ -125,8 +125,8 @@ async def test_cleanup_that_a_shutdown_cut_short_is_finished_at_the_next_start(s
 
 
 async def test_a_skill_that_never_returns_times_out_even_if_it_ignores_that(serve, monkeypatch):
-    monkeypatch.setattr(run, "CLEANUP_SECONDS", 0.05)
-    monkeypatch.setattr(run, "UNWIND_SECONDS", 0.05)
+    monkeypatch.setattr(constants.RUN_CLEANUP_SECONDS, 0.05)
+    monkeypatch.setattr(constants.RUN_UNWIND_SECONDS, 0.05)
 
     async def skill(text: str) -> str:
         for _ in range(2 if text == "stubborn" else 0):

@@ -15,11 +15,11 @@ from depute import (
     TaskState,
     UnsupportedOperationError,
 )
-from depute.engine.delegation import remote_task
 from depute.engine.log import read_log
-from depute.engine.pausing import pause
 from depute.store.sql.search import find
 from depute.testing import PausedError, connect
+from tests.support import constants
+from tests.support.internals import is_skill_missing, pause_unless_accepted, signal_task, store_of
 from tests.support.payroll import HOUR, Order, payroll
 from tests.support.scraping import scrape
 from tests.support.served import eventually
@@ -28,19 +28,15 @@ from tests.support.skills import agent_of
 
 @pytest.fixture(autouse=True)
 def frequent_searches(monkeypatch):
-    monkeypatch.setattr(pause, "_SEARCH_SECONDS", 0.0)
-
-
-def engine_of(served):
-    return getattr(served, "_server", served).app._engine
+    monkeypatch.setattr(constants.PAUSED_TASK_SEARCH_SECONDS, 0.0)
 
 
 async def found(served, task):
-    return await find(engine_of(served).host.store, task.id)
+    return await find(store_of(served), task.id)
 
 
 async def pauses(served, task):
-    log = read_log(engine_of(served).host.store, task.id)
+    log = read_log(store_of(served), task.id)
     return [entry.paused async for page in log for _, entry in page if entry.paused]
 
 
@@ -127,7 +123,7 @@ async def test_each_version_tries_a_task_once_and_a_restart_or_a_nudge_does_not(
             await remote.restart(payroll(version))
             with pytest.raises(PausedError):
                 await remote.wait(task)
-            await engine_of(remote).service._intake.nudge(task.id)
+            await signal_task(remote, task.id)
             await remote.skip(0)
             assert len(await pauses(remote, task)) == count
             assert (await found(remote, task)).is_paused
@@ -183,7 +179,7 @@ async def test_a_cancelled_task_whose_cleanup_pauses_is_kept_with_its_secrets():
         await remote.skip(1000 * HOUR)
         assert (await found(remote, task)).is_paused
         assert (await scrape(remote.url))("tasks_paused") == 1
-        secrets = await engine_of(remote).host.store.secrets.scan("", 10)
+        secrets = await store_of(remote).secrets.scan("", 10)
         assert task.id in [each.task_id for each in secrets]
 
         await remote.resume(task.id)
@@ -243,7 +239,7 @@ async def test_a_question_that_was_open_at_the_pause_is_put_again():
 
 
 async def test_a_parent_waits_for_its_paused_child(monkeypatch):
-    monkeypatch.setattr(remote_task, "ATTACH_SECONDS", 0.3)
+    monkeypatch.setattr(constants.DELEGATION_ATTACH_SECONDS, 0.3)
 
     async def boss(text: str, ctx: Context) -> str:
         return (await ctx.delegate("pay", payer.url, Order("timer"))).text
@@ -289,7 +285,7 @@ async def test_tasks_of_a_missing_skill_count_as_paused_until_it_is_back():
 
 @pytest.mark.every_store(restarts=True)
 async def test_a_skill_is_not_missing_while_any_replica_has_it(serve, monkeypatch):
-    monkeypatch.setattr("depute.store.served_skills._RENEWED_SECONDS", 3.0)
+    monkeypatch.setattr(constants.SERVED_SKILLS_RENEWAL_SECONDS, 3.0)
     old = await serve(payroll("old"))
     async with Client(old.url) as remote:
         first, second = [await remote.send(Order("answer")) for _ in range(2)]
@@ -297,7 +293,7 @@ async def test_a_skill_is_not_missing_while_any_replica_has_it(serve, monkeypatc
     async with Client(new.url) as remote:
         assert (await remote.send("yes", task_id=first.id)).text == "paid"
         # A skill that no replica ever had shows when the new one has heard from the others.
-        await eventually(lambda: "never" in engine_of(new).host.missing_skills)
+        await eventually(lambda: is_skill_missing(new, "never"))
         assert not (await found(new, second)).is_paused
         assert (await scrape(new.url))("tasks_paused") == 0
         await old.stop()
@@ -320,8 +316,7 @@ async def test_a_timer_beyond_the_calendar_is_no_pause():
 
 async def test_the_test_kit_gives_the_reason_the_call_and_the_line():
     async def lost(text: str, ctx: Context) -> str:
-        if not ctx._run.past.is_accepted:
-            ctx._run.pause("Its argument differs", "step 'hold'", "shop.py:12")
+        pause_unless_accepted(ctx, "Its argument differs", "step 'hold'", "shop.py:12")
         return await ctx.step("hold", str.upper, text)
 
     async with connect(agent_of(lost)) as remote:

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from depute import Context
+from tests.support.internals import store_of
 from tests.support.processes import until
 from tests.support.scraping import get
 from tests.support.served import texts
@@ -30,7 +31,7 @@ async def test_a_poller_that_fails_is_logged_restarted_and_not_ready_meanwhile(
     serve, monkeypatch, caplog, poller, part, call, error
 ):
     served = await serve(agent_of(ask), retention=2)
-    store = served.app._engine.runtime.store
+    store = store_of(served)
 
     async def fail(*_):
         raise error

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import pytest
 
 from depute import Client, Context, File, Message, Part, Role, TaskState
-from depute.engine.delegation import remote_task as attaching
 from depute.engine.log import Entry, Subject
 from depute.engine.questions import AnswerRefused, OwnQuestion, QuestionTracker
 from depute.testing import connect
 from tests.engine.delegation.test_odd_delegates import boss_of
+from tests.support import constants
 from tests.support.questions import (
     APPROVAL,
     URI,
@@ -30,7 +30,7 @@ replayed = pytest.mark.parametrize("replay", [False, True], ids=["plain", "repla
 
 @pytest.fixture(autouse=True)
 def short_attachments(monkeypatch):
-    monkeypatch.setattr(attaching, "ATTACH_SECONDS", 0.3)
+    monkeypatch.setattr(constants.DELEGATION_ATTACH_SECONDS, 0.3)
 
 
 @dataclass

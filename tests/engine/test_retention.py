@@ -14,6 +14,7 @@ from depute.protocol.extensions import DELEGATION
 from depute.protocol.ids import new_id
 from depute.protocol.requests import TaskPushNotificationConfig
 from depute.testing import connect
+from tests.support.internals import store_of
 from tests.support.served import eventually
 
 HOUR, DAY = 3600, 86400
@@ -177,7 +178,7 @@ async def test_undelivered_webhooks_keep_a_task_and_given_up_ones_for_a_week(rem
 @pytest.mark.parametrize("reading", ["get", "list"])
 async def test_a_task_that_goes_under_a_reader_is_missing_not_halved(remote, monkeypatch, reading):
     task = await remote.send("a", skill="bulky")
-    driver = type(remote._server.app._engine.runtime.store)
+    driver = type(store_of(remote))
     read = driver.log
 
     async def remove_after_the_first_page(store, task_id, after, kinds):

@@ -7,6 +7,7 @@ import time
 import pytest
 
 from depute import Context, StepError
+from tests.support.internals import is_claiming, leased_tasks
 from tests.support.served import eventually, state, texts
 from tests.support.skills import agent_of, refusal
 
@@ -98,12 +99,11 @@ async def test_a_task_claimed_as_the_server_stops_is_left_for_the_next(serve, tm
 
     first = await serve(agent_of(skill, resume=False))
     task = await first.begin("go")
-    runner = first.app._engine.worker
-    await eventually(lambda: not runner.held)
+    await eventually(lambda: not leased_tasks(first))
     with contextlib.closing(sqlite3.connect(tmp_path / "depute.db")) as other:
         # The claim waits for this lock, and gets it only once the stop has begun.
         other.execute("BEGIN IMMEDIATE")
-        await eventually(lambda: runner._reserved)
+        await eventually(lambda: is_claiming(first))
         asyncio.get_running_loop().call_later(0.05, other.rollback)
         await first.stop()
     second = await serve(agent_of(skill, resume=False))

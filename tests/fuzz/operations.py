@@ -17,6 +17,7 @@ from tests.agents.sampler import sampler
 from tests.fuzz.cases import case
 from tests.fuzz.samples import PARTS, REQUESTS, send
 from tests.fuzz.served import SETTINGS, serving
+from tests.support.internals import remove_skill
 
 KEY = "a-key-that-is-long-enough-to-be-taken"
 
@@ -34,7 +35,7 @@ def _agent():
     agent = sampler(
         auth=ApiKey({KEY: Caller("ann", tenants="*")}), tenants=["acme"], extensions=["urn:e"]
     )
-    del agent._skills["wait"]  # It never ends, which would look like a hang.
+    remove_skill(agent, "wait")  # It never ends, which would look like a hang.
 
     @agent.skill(public=False)
     async def order(order: Order, ctx: Context) -> int:

@@ -6,6 +6,7 @@ import pytest
 
 from depute.net import outbound
 from depute.net.guard import OutboundError
+from tests.support import constants
 from tests.support.file_server import file_server
 from tests.support.ports import reserve_port
 
@@ -73,7 +74,7 @@ async def test_a_failure_names_its_cause_and_no_secret(files, path, cause):
 
 
 async def test_a_silent_server_is_given_up_on(files, monkeypatch):
-    monkeypatch.setattr(outbound, "_SILENCE_SECONDS", 0.05)
+    monkeypatch.setattr(constants.DOWNLOAD_READ_SECONDS, 0.05)
     with pytest.raises(OutboundError, match="took too long"):
         await fetch(f"{files.url}/silent")
 

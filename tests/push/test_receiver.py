@@ -16,6 +16,7 @@ from uvicorn import Config, Server
 
 from depute import Message, SetupError, Task, TaskArtifactUpdateEvent, TaskStatusUpdateEvent
 from depute.push import Receiver, ledger
+from tests.support import constants
 from tests.support.ports import reserve_port
 from tests.support.processes import DEPUTE, Process, until
 
@@ -165,7 +166,7 @@ async def test_what_is_remembered_is_bounded(mounted, tmp_path, monkeypatch):
             count = "SELECT (SELECT count(*) FROM tokens), (SELECT count(*) FROM handled)"
             return file.execute(count).fetchone()
 
-    monkeypatch.setattr(ledger, "_DELIVERIES_KEPT", 3)
+    monkeypatch.setattr(constants.RECEIVER_MAX_DELIVERIES, 3)
     receiver = mounted(lambda event: None)
     ended, waiting = receiver.config(), receiver.config()
     for delivery in "12345":

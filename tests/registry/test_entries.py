@@ -10,6 +10,7 @@ from depute.auth import Bearer
 from depute.registry import Registry, RegistryServer
 from depute.registry.ranking import Ranker
 from depute.trust import Trust
+from tests.support import constants
 from tests.support.needs import missing
 from tests.support.registries import card, registry
 from tests.support.served import eventually
@@ -44,7 +45,7 @@ async def test_replicas_and_restarts_see_every_change(any_store):
 
 
 async def test_a_replica_that_has_missed_too_much_reads_everything_again(tmp_path, monkeypatch):
-    monkeypatch.setattr("depute.registry.roll._MOST_NOTES", 1)
+    monkeypatch.setattr(constants.REGISTRY_MAX_NOTES, 1)
     store = f"sqlite:///{tmp_path}/registry.db"
     async with registry(store=store) as busy, registry(store=store) as idle:
         gone = await idle.client.add(FLIGHTS)

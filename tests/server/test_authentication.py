@@ -15,6 +15,7 @@ from depute.protocol.operations import OPERATIONS
 from depute.protocol.versions import VERSIONS
 from depute.protocol.wires import wires
 from depute.server.routes import Rule
+from tests.support.internals import routes_of
 
 CALLERS = {
     "alice": Caller("alice", tenants=("acme",)),
@@ -163,7 +164,7 @@ async def test_nobody_the_wrong_caller_and_the_wrong_tenant_get_nothing(serve, b
 async def test_every_other_route_has_a_rule_and_whatever_has_none_is_shut(serve, tmp_path):
     (tmp_path / "key.pem").write_bytes(ECKey.generate_key("P-256").as_pem(private=True))
     served = await serve(agent, signing_key=str(tmp_path / "key.pem"), url="http://localhost")
-    routes = served.app._routes
+    routes = routes_of(served)
     assert {path: route.rule for path, route in routes.items()} == OTHER_ROUTES
     for path in [*routes, "/", "/nothing", "/acme/", "/v1/nothing"]:
         for verb in ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"):

@@ -5,6 +5,7 @@ import pytest
 import depute
 from depute import Agent, Client, Context, TaskState
 from depute.auth import Bearer, Caller
+from tests.support.internals import ignore_tenant_permissions
 from tests.support.processes import HELLO
 from tests.support.served import VERSION, eventually, message
 
@@ -110,7 +111,7 @@ async def test_a_task_accepted_from_a_caller_without_tenants_can_be_finished(
 ):
     bob, alice = (client_of(each, tenant="acme", binding=binding) for each in ("bob", "alice"))
     with monkeypatch.context() as earlier:
-        earlier.setattr("depute.engine.service.tenant_of", lambda named, *_: named)
+        ignore_tenant_permissions(earlier)
         task = await bob.send("ask")
     for attempt in (alice.get(task), bob.list(), bob.send("x", context_id=task.context_id)):
         with pytest.raises(depute.PermissionDeniedError):

@@ -14,9 +14,9 @@ from depute import SetupError
 from depute.protocol import protobuf, protojson
 from depute.protocol.requests import SendMessageRequest
 from depute.protocol.wires import wires
-from depute.server import grpc as binding
 from tests.agents.sampler import sampler
 from tests.support.bindings import VERSION, Grpc, Refusal, channel_to, sending
+from tests.support.internals import fake_grpc_peer
 
 METADATA = tuple(VERSION.items())
 Health = health_pb2.HealthCheckResponse
@@ -191,8 +191,7 @@ async def test_only_loopback_peers_are_served_unless_anonymous_callers_are_allow
     serve, monkeypatch, peer, allow_anonymous, admitted
 ):
     # The call comes over loopback; only the address that gRPC reports for it is replaced.
-    host_of = binding._peer_host
-    monkeypatch.setattr(binding, "_peer_host", lambda _: host_of(peer))
+    fake_grpc_peer(monkeypatch, peer)
     served = await serve(sampler(), grpc_port=0, allow_anonymous=allow_anonymous)
     async with channel_to(served) as channel:
         if admitted:

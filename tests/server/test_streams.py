@@ -6,6 +6,7 @@ import tracemalloc
 import pytest
 
 from depute import Context
+from tests.support.internals import has_subscribers
 from tests.support.served import VERSION, eventually, message, state, texts
 from tests.support.skills import agent_of
 
@@ -34,7 +35,7 @@ async def test_closing_a_stream_does_not_stop_its_task(serve, events_read):
     stream = served.stream("go")
     first, *_ = [await anext(stream) for _ in range(events_read)]
     await stream.aclose()
-    await eventually(lambda: not served.app._engine.runtime.notifier.subscriptions)
+    await eventually(lambda: not has_subscribers(served))
     closed.set()
     assert texts(await served.reaches(first["task"], "COMPLETED")) == ["a", "b", "c"]
 
@@ -47,11 +48,10 @@ async def test_a_blocking_caller_that_hangs_up_is_forgotten_and_its_task_goes_on
         await hung_up.wait()
 
     served = await serve(agent_of(skill))
-    followers = served.app._engine.runtime.notifier.subscriptions
     writer = await open_unread(served, "/message:send", {"message": message("go")})
-    await eventually(lambda: followers)
+    await eventually(lambda: has_subscribers(served))
     writer.close()
-    await eventually(lambda: not followers)
+    await eventually(lambda: not has_subscribers(served))
     hung_up.set()
     await served.reaches(tasks[0], "COMPLETED")
 
@@ -110,7 +110,7 @@ async def test_a_subscriber_that_never_reads_costs_no_memory_and_holds_up_nobody
     served = await serve(agent_of(skill))
     task = await served.begin("go")
     stuck = await open_unread(served, f"/tasks/{task['id']}:subscribe")
-    await eventually(lambda: served.app._engine.runtime.notifier.subscriptions)
+    await eventually(lambda: has_subscribers(served))
     tracemalloc.start()
     try:
         may_begin.set()

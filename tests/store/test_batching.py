@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from depute.store import batching
+from tests.support import constants
 
 
 @pytest.fixture
@@ -14,7 +15,7 @@ def batches():
 
 @pytest.fixture
 def batcher(batches, monkeypatch):
-    monkeypatch.setattr(batching, "_MAX_GATHERING_SECONDS", 60)
+    monkeypatch.setattr(constants.BATCH_MAX_GATHERING_SECONDS, 60)
 
     async def commit(changes):
         batches.append(changes)
@@ -44,7 +45,7 @@ async def test_among_many_writers_a_commit_takes_in_what_is_about_to_arrive(batc
 
 
 async def test_changes_that_keep_coming_do_not_put_a_commit_off(batcher, batches, monkeypatch):
-    monkeypatch.setattr(batching, "_MAX_GATHERING_SECONDS", 0)
+    monkeypatch.setattr(constants.BATCH_MAX_GATHERING_SECONDS, 0)
     await asyncio.gather(batcher.write(1), batcher.write(2))
     await trickle(batcher, "ab")
     assert batches == [[1, 2], ["a"], ["b"]]

@@ -22,6 +22,7 @@ from tests.support.holders import (
     status,
     whole_log,
 )
+from tests.support.internals import store_of
 from tests.support.processes import until
 from tests.support.skills import agent_of
 
@@ -222,7 +223,7 @@ async def test_a_claim_takes_what_is_due_oldest_first_for_its_agent_and_skills(h
     await create(store, skill="S", **QUEUED)
     await create(store, scope=SCOPE._replace(agent="other"), **QUEUED)
     assert await claim(store, skills=()) == []
-    assert {(row.id, row.epoch, row.deaths) for row in await claim(store, 2)} == {
+    assert {(row.id, row.epoch, row.crashes) for row in await claim(store, 2)} == {
         (due[1], 2, 0),
         (due[2], 2, 0),
     }
@@ -284,11 +285,11 @@ async def test_a_lease_lasts_while_it_is_renewed_and_then_its_holder_is_fenced_o
         found = await until(lambda: orphans(store))
         assert (found, await claim(store)) == ([(task, "s", first.holder.id, 1)], [])
         (row,) = await store.claim_orphans(found)
-        assert (row.id, row.epoch, row.deaths) == (task, 2, 1)
+        assert (row.id, row.epoch, row.crashes) == (task, 2, 1)
         assert await first.write(entry(task, fence=Fence(1, 1))) is None
         held.clear()
     assert await store.write(entry("kept", fence=Fence(2, 1), progress=True)) == 2
-    assert (await store.row("kept")).deaths == 0
+    assert (await store.row("kept")).crashes == 0
     assert await first.heads(lambda: ["kept", "none"]) == {"kept": Fence(2, 2)}
 
 
@@ -528,7 +529,7 @@ async def test_the_switch_puts_a_test_on_the_store_that_it_names(serve, store_ki
         return text
 
     served = await serve(agent_of(echo))
-    driver = type(served.app._engine.runtime.store).__module__
+    driver = type(store_of(served)).__module__
     assert driver == f"depute.store.{store_kind.replace('memory', 'sqlite')}.store"
 
 

@@ -1,4 +1,4 @@
-"""What the `Shelf` interface promises, on each of the four stores."""
+"""What the `KeyValueStore` interface promises, on each of the four stores."""
 
 import asyncio
 import time

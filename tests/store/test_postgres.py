@@ -12,9 +12,9 @@ from urllib.parse import quote, urlsplit
 import pytest
 
 from depute import Agent, Context
-from depute.engine import worker as runner
 from depute.protocol.errors import InvalidParamsError, SetupError
 from depute.store.interface import OutageError, Query
+from tests.support import constants
 from tests.support.certificates import Authority
 from tests.support.databases import PASSWORD, USER, Postgres, name_of
 from tests.support.holders import SCOPE, create, creation, entry, opened, status, whole_log
@@ -23,7 +23,7 @@ from tests.support.served import RpcError, eventually, message, said, state, tex
 
 asyncpg = pytest.importorskip("asyncpg")
 
-from depute.store.postgres import database, schema  # noqa: E402
+from depute.store.postgres import schema  # noqa: E402
 
 KEY, OTHER_KEY = "a" * 64, "b" * 64
 DAY = 86400
@@ -242,7 +242,7 @@ async def test_replicas_that_cross_on_tasks_keys_and_counts_never_deadlock(
     postgres_url, monkeypatch
 ):
     # A deadlock would otherwise be tried again, unseen.
-    monkeypatch.setattr(database, "_MAX_TRIES", 1)
+    monkeypatch.setattr(constants.POSTGRES_MAX_TRIES, 1)
     async with contextlib.AsyncExitStack() as stack:
         stores = [await stack.enter_async_context(opened(postgres_url)) for _ in range(3)]
         scopes = [SCOPE._replace(caller=str(n)) for n in range(10)]
@@ -307,7 +307,7 @@ async def cross(one, other, worker):
 
 
 async def test_notifications_carry_news_without_polling(postgres_url, serve, sql, monkeypatch):
-    monkeypatch.setattr(runner, "_POLL_SECONDS", DAY)
+    monkeypatch.setattr(constants.WORKER_POLL_SECONDS, DAY)
     worker = Worker()
     replicas = [await serve(worker.agent, store=postgres_url) for _ in range(2)]
     listeners = (
@@ -427,7 +427,7 @@ async def test_while_the_database_hangs_one_call_waits_and_the_rest_fail(wire, m
         task = await create(store)
         listing = asyncio.ensure_future(store.count(Query(SCOPE)))
         with monkeypatch.context() as patch:
-            patch.setattr(database, "ANSWER_SECONDS", 0.5)
+            patch.setattr(constants.POSTGRES_ANSWER_SECONDS, 0.5)
             wire.flowing.clear()
             for call in (store.write(entry(task)), listing):
                 with pytest.raises(OutageError, match="store is away"):

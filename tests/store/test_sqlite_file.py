@@ -6,6 +6,7 @@ import pytest
 from depute import Context, SetupError
 from depute.store.key_value import Item
 from depute.store.sqlite import schema as sqlite_schema
+from tests.support import constants
 from tests.support.holders import opened
 from tests.support.served import RpcError, texts
 from tests.support.skills import agent_of
@@ -86,7 +87,7 @@ async def test_only_its_owner_can_read_the_file(serve, tmp_path):
 
 
 async def test_a_locked_store_gives_an_error_and_then_recovers(serve, tmp_path, monkeypatch):
-    monkeypatch.setattr(sqlite_schema, "BUSY_SECONDS", 0.1)
+    monkeypatch.setattr(constants.SQLITE_BUSY_SECONDS, 0.1)
     served = await serve(agent_of(ask))
     task = await served.send("go")
     with contextlib.closing(sqlite3.connect(tmp_path / "depute.db")) as other:

@@ -1,24 +1,15 @@
-"""Kills the server of `depute.testing.connect` in mid-work, by reaching into its insides."""
+"""Kills the server of `depute.testing.connect` in mid-work, at a chosen write to its store."""
 
 import asyncio
 
 from depute.protocol.errors import UnavailableError
+from tests.support.internals import advance_clock, is_run_ending, runtime_of, store_in
 
 
 def is_running(ctx):
     """Whether a skill's run is live, as opposed to parking, stopping or on a crashed server."""
-    try:
-        ctx._run.check()
-    except asyncio.CancelledError:
-        return False
-    return (
-        not isinstance(ctx._runtime.store.write, _Fuse) or not ctx._runtime.store.write.has_crashed
-    )
-
-
-def jump(remote, seconds):
-    """Move the test clock at once. `remote.skip` would first let all running work end."""
-    remote._agent_clock._ahead += seconds
+    write = store_in(ctx).write
+    return not is_run_ending(ctx) and not (isinstance(write, _Fuse) and write.has_crashed)
 
 
 class Kill:
@@ -31,7 +22,7 @@ class Kill:
     def __init__(self, remote, writes, *, crash=None, grace=0):
         self.due = asyncio.Event()
         self._remote, self._crash, self._grace = remote, crash, grace
-        self._runtime = remote._server.app._engine.runtime
+        self._runtime = runtime_of(remote)
         store = self._runtime.store
         store.write = fuse = _Fuse(store, writes, crash, self.due)
         store.claim = fuse.claim
@@ -41,7 +32,7 @@ class Kill:
         object.__setattr__(self._runtime.settings, "grace", self._grace)
         await self._remote.restart()
         if self._crash:
-            jump(self._remote, self._runtime.settings.lease)
+            advance_clock(self._remote, self._runtime.settings.lease)
 
 
 class _Fuse:

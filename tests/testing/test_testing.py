@@ -9,6 +9,8 @@ import pytest
 
 from depute import Agent, Client, Context, SetupError, TaskState
 from depute.testing import PausedError, connect
+from tests.support import constants
+from tests.support.internals import has_timer
 from tests.support.served import eventually
 from tests.support.skills import agent_of
 
@@ -198,7 +200,7 @@ async def test_a_skip_expires_a_question_only_once_its_time_has_come():
 
 
 async def test_a_skip_ends_a_timer_beside_a_running_step_and_leaves_that_its_lease(monkeypatch):
-    monkeypatch.setattr("depute.testing.clock._PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr(constants.SKIP_TIMEOUT_SECONDS, 0.1)
     ran, may_finish = [], asyncio.Event()
 
     async def slow():
@@ -214,7 +216,7 @@ async def test_a_skip_ends_a_timer_beside_a_running_step_and_leaves_that_its_lea
 
     async with connect(agent_of(skill)) as remote:
         task = await remote.send("go", wait=False)
-        await eventually(lambda: remote._server.app._engine.worker.held[task.id].activity.alarms)
+        await eventually(lambda: has_timer(remote, task.id))
         await remote.skip(2 * HOUR)
         assert ran == ["slow", "woke"]
         may_finish.set()
@@ -223,7 +225,7 @@ async def test_a_skip_ends_a_timer_beside_a_running_step_and_leaves_that_its_lea
 
 
 async def test_a_long_skip_ends_though_a_skill_polls_for_ever(monkeypatch):
-    monkeypatch.setattr("depute.testing.clock._MOST_STOPS", 5)
+    monkeypatch.setattr(constants.SKIP_MAX_STOPS, 5)
     polls = []
 
     async def skill(text: str, ctx: Context):

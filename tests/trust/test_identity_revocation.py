@@ -9,9 +9,10 @@ import uvicorn
 from depute import Agent, Client, SetupError, UnauthenticatedError
 from depute.auth import Signed
 from depute.registry import RegistryServer
-from depute.trust import Signer, Trust, UntrustedCardError, Workload, revocation
+from depute.trust import Signer, Trust, UntrustedCardError, Workload
 from depute.trust.identity.certificates import Certificate
 from depute.trust.identity.claims import binding
+from tests.support.internals import replace_seen_revocations
 from tests.support.issuing import LOCAL, company
 from tests.support.ports import reserve_port
 from tests.support.registries import registry
@@ -121,7 +122,7 @@ async def test_a_registry_remembers_a_revocation_through_a_restart(acme, tmp_pat
     card = acme.card(AGENT, acme.certify(AGENT))
     for revoked in (["billing"], []):
         acme.revoke(*revoked)
-        monkeypatch.setattr(revocation, "_seen", {})  # as in a new process
+        replace_seen_revocations(monkeypatch, {})  # as in a new process
         async with registry(server, store=f"sqlite:///{tmp_path}/r.db") as listed:
             status, reply = await listed.call("POST", "/agents", {"card": card})
             assert (status, "The agent is revoked" in reply["message"]) == (400, True)

@@ -7,9 +7,10 @@ import pytest
 from depute import Agent, Client, Context, UnauthenticatedError
 from depute.auth import Signed
 from depute.testing import connect
-from depute.trust import Signer, Trust, ap2, revocation
+from depute.trust import Signer, Trust, ap2
 from tests.extensions.authority.test_passing import relay, worker
-from tests.support import shop
+from tests.support import constants, shop
+from tests.support.internals import replace_seen_revocations
 from tests.support.issuing import LOCAL, company
 from tests.support.partners import partners  # noqa: F401
 from tests.support.signing import key, public
@@ -27,8 +28,8 @@ class Forgetful(dict):
 
 @pytest.fixture
 async def acme(tmp_path, monkeypatch):
-    monkeypatch.setattr(revocation, "_seen", Forgetful())
-    monkeypatch.setattr(revocation, "_FRESH_SECONDS", 0)
+    replace_seen_revocations(monkeypatch, Forgetful())
+    monkeypatch.setattr(constants.REVOCATION_FRESH_SECONDS, 0)
     async with company(tmp_path / "site") as it:
         yield it
 

@@ -10,9 +10,10 @@ import rfc8785
 from cryptography.hazmat.primitives import serialization
 
 from depute import InvalidCardError, SetupError
-from depute.trust import Trust, UntrustedCardError, issuers
+from depute.trust import Trust, UntrustedCardError
 from depute.trust.forms import forms
 from depute.trust.keys import read_keys
+from tests.support.internals import replace_key_set_fetch
 from tests.support.paths import ROOT
 from tests.support.signing import full_card, key, public, signed, site
 
@@ -178,7 +179,7 @@ async def test_no_public_card_crashes_the_check_or_has_its_addresses_contacted(m
     paths = sorted((ROOT.parent / "shared" / "cards").glob("*.json"))
     if not paths:
         pytest.skip("the public cards are absent")
-    monkeypatch.setattr(issuers.KeySets, "_fetch", lambda *_: pytest.fail("a fetch was begun"))
+    replace_key_set_fetch(monkeypatch, lambda *_: pytest.fail("a fetch was begun"))
     accepted = 0
     for path in paths:
         with pytest.raises(InvalidCardError) as refusal:

@@ -20,6 +20,7 @@ from depute import (
 )
 from depute.testing import connect
 from tests.support.inbox import receiving
+from tests.support.internals import app_of
 from tests.support.served import eventually
 from tests.support.terminal import Shell
 
@@ -145,7 +146,7 @@ async def test_a_grant_serves_one_request_of_one_task(site, agent, seen, replay)
 async def race(remote, task, **options):
     """The one of five tokens, granted at once, that was not refused."""
     tokens = [f"token number {n}" for n in range(5)]
-    grants = [remote._server.app.grant(task.id, token, **options) for token in tokens]
+    grants = [app_of(remote).grant(task.id, token, **options) for token in tokens]
     results = await asyncio.gather(*grants, return_exceptions=True)
     assert sum(isinstance(each, UnsupportedOperationError) for each in results) == 4, results
     return tokens[results.index(None)]

@@ -5,8 +5,8 @@ import asyncio
 import pytest
 
 from depute import Client, Context, Fail, TaskState
-from depute.engine.delegation import remote_task as attaching
 from depute.testing import connect
+from tests.support import constants
 from tests.support.skills import agent_of
 
 
@@ -37,7 +37,7 @@ class LateWithALook(Client):
 async def test_progress_that_the_parent_was_not_there_for_comes_once_and_first(
     late, end, monkeypatch
 ):
-    monkeypatch.setattr(attaching, "ATTACH_SECONDS", 1.0)
+    monkeypatch.setattr(constants.DELEGATION_ATTACH_SECONDS, 1.0)
     go = asyncio.Event()
 
     async def worker(text: str, ctx: Context) -> str:

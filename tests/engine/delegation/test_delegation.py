@@ -6,9 +6,9 @@ import aiohttp
 import pytest
 
 from depute import Client, Context, DelegationError, Fail, Reject, TaskState
-from depute.engine.delegation import remote_task
-from depute.engine.delegation import remote_task as attaching
 from depute.testing import connect
+from tests.support import constants
+from tests.support.internals import leased_tasks
 from tests.support.ports import reserve_port
 from tests.support.scripted import CARD_PATH, hang_up, scripted
 from tests.support.scripted import task as their_task
@@ -18,7 +18,7 @@ from tests.support.skills import agent_of
 
 @pytest.fixture(autouse=True)
 def short_attachments(monkeypatch):
-    monkeypatch.setattr(attaching, "ATTACH_SECONDS", 0.3)
+    monkeypatch.setattr(constants.DELEGATION_ATTACH_SECONDS, 0.3)
 
 
 async def worker(text: str, ctx: Context) -> str:
@@ -62,7 +62,7 @@ async def only_task(remote, state):
 
 
 def is_parked(remote):
-    return not remote._server.app._engine.worker.held
+    return not leased_tasks(remote)
 
 
 @pytest.mark.parametrize("replay", [False, True])
@@ -149,7 +149,7 @@ async def test_a_long_wait_parks_and_polls():
 
 
 async def test_a_child_that_can_push_wakes_its_parent(monkeypatch):
-    monkeypatch.setattr(remote_task, "_CHECKING", (1, 3600, 3600))
+    monkeypatch.setattr(constants.DELEGATION_CHECK_SCHEDULE, (1, 3600, 3600))
     port = reserve_port()
     public = {"port": port, "url": f"http://127.0.0.1:{port}"}
     async with pair(settings=public, child_settings={"allow_outbound": "127.0.0.1"}) as agents:

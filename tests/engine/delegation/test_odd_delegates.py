@@ -4,8 +4,10 @@ import asyncio
 
 from depute import Client, Context, DelegationError, TaskState
 from depute.engine.delegation import clients
+from depute.engine.extension import Extensions
 from depute.testing import connect
 from tests.engine.delegation.test_delegation import is_parked, worker
+from tests.support import constants
 from tests.support.ports import reserve_port
 from tests.support.scripted import CARD_PATH, scripted
 from tests.support.scripted import task as their_task
@@ -76,14 +78,14 @@ async def test_a_cancelled_parent_does_not_hand_over_work_that_never_left():
 
 
 async def test_a_client_is_closed_when_it_is_dropped_but_not_while_in_use(monkeypatch):
-    monkeypatch.setattr(clients, "_MAX_CLIENTS", 1)
+    monkeypatch.setattr(constants.DELEGATION_MAX_CLIENTS, 1)
     closed = []
 
     async def close(client):
         closed.append(client)
 
     monkeypatch.setattr(Client, "close", close)
-    kept = clients.ClientPool([])
+    kept = clients.ClientPool([], None, Extensions([]))
     with kept.lend("127.0.0.1:1") as busy:
         with kept.lend("127.0.0.1:2") as idle:
             pass

@@ -55,7 +55,7 @@ def sell(text):
     "unrelated.py": "",
 }
 MAIN = """
-from depute.engine.code_version import Code
+from depute.engine.fingerprints.code_version import Code
 from shop.agent import sell
 before = Code({"sell": sell})
 sell("a")

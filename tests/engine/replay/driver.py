@@ -13,7 +13,8 @@ from depute.testing import connect
 from tests.engine.replay import oracle
 from tests.engine.replay.interpreter import ARTIFACT, NOTES, PROGRAMS, agent
 from tests.engine.replay.oracle import Fault, TaskNotes
-from tests.support.killing import Kill, jump
+from tests.support.internals import advance_clock, store_of
+from tests.support.killing import Kill
 
 # Five crashes in a row without progress may rightly fail a task.
 CRASHES, STOPS = 4, 3
@@ -86,7 +87,7 @@ class Trial:
             self.faults.append(Fault("the task failed", status))
         self.faults += oracle.faults(self.notes, chunks)
         if self.faults:
-            async for page in read_log(remote._server.app._engine.runtime.store, task.id):
+            async for page in read_log(store_of(remote), task.id):
                 self.marks += [
                     encode([entry.record and entry.record.key, entry.mark]).decode()
                     for _, entry in page
@@ -146,7 +147,7 @@ async def _attend(trials, remote, client, rng, until):
         await asyncio.gather(*(trial.attend(client, rng) for trial in open_trials))
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(until.wait(), ROUND_SECONDS)
-        jump(remote, rng.choice([0, 0, 40, 100, 700]))
+        advance_clock(remote, rng.choice([0, 0, 40, 100, 700]))
         tasks = {task.id: task async for task in client.list(history_length=0, page_size=100)}
         for trial in open_trials:
             if trial.task:

@@ -8,7 +8,6 @@ import time
 import pytest
 
 from depute import Context, StepError, TaskState
-from depute.engine import submit
 from tests.engine.replay.agents import (
     PATIENCE,
     also_with_forced_replays,
@@ -17,6 +16,7 @@ from tests.engine.replay.agents import (
     result,
     serving,
 )
+from tests.support.internals import cancel_unannounced
 from tests.support.processes import until
 
 
@@ -310,10 +310,6 @@ async def test_a_cancel_that_is_stored_before_a_sleep_ends_comes_at_that_sleep(w
     async with serving(skill) as remote:
         task = await remote.send("go", wait=False)
         await happened(is_asleep)
-        engine = remote._server.app._engine
-        # As from another replica, of which this one hears only when its next commit fails.
-        engine.worker.held[task.id].notice = lambda: None
-        store = engine.runtime.store
-        await submit.cancel(store, await store.row(task.id), engine.runtime.clock, store.write)
+        await cancel_unannounced(remote, task.id)
         await until(lambda: len(done) == 2, 10)
     assert done == ["reserved", "released"]

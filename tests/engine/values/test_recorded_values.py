@@ -463,7 +463,7 @@ def python(tmp_path):
     """Runs a program in a process of its own, in which `save` and `restore` share one record."""
     (tmp_path / "kept.py").write_text(
         "import pathlib, msgspec\n"
-        "from depute.engine.recorded_values import dump, load\n"
+        "from depute.engine.values.encoding import dump, load\n"
         "path = pathlib.Path('record.json')\n"
         "def save(value): path.write_bytes(msgspec.json.encode(dump(value)))\n"
         "def restore(*hints): return load(*msgspec.json.decode(path.read_bytes()), hints)\n"

@@ -11,9 +11,10 @@ import pytest
 from depute import AuthenticationInfo, Client, Context, TaskPushNotificationConfig, TaskState
 from depute.engine.webhooks.worker import MAX_PER_ORIGIN
 from depute.net.guard import Guard
-from depute.push import posting
 from depute.push.attempts import attempts_of
+from tests.support import constants
 from tests.support.inbox import receiving
+from tests.support.internals import store_of
 from tests.support.served import eventually
 
 WHOLE = ["SUBMITTED", "WORKING", "COMPLETED"]
@@ -84,7 +85,7 @@ async def test_a_receiver_that_hangs_holds_up_neither_tasks_nor_other_receivers(
 async def test_a_receiver_that_outlasts_the_time_out_is_sent_the_same_again(
     remote, inbox, monkeypatch
 ):
-    monkeypatch.setattr(posting, "TIMEOUT_SECONDS", 0.3)
+    monkeypatch.setattr(constants.WEBHOOK_TIMEOUT_SECONDS, 0.3)
     inbox.open.clear()
     await remote.send("hello", push=inbox.url)
     await inbox.has(2)
@@ -158,7 +159,7 @@ async def test_pauses_double_from_a_second(remote, inbox):
     inbox.status = (500, {"Retry-After": "soon"})
     task = await remote.send("hello", push=inbox.url)
     await remote.skip(400)
-    (stored,) = await remote._server.app._engine.runtime.store.webhooks.of_task(task.id)
+    (stored,) = await store_of(remote).webhooks.of_task(task.id)
     times = [attempt.at for attempt in attempts_of(stored)]
     assert len(times) >= 8
     for doublings, (earlier, later) in enumerate(itertools.pairwise(times)):

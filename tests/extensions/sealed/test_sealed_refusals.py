@@ -17,9 +17,10 @@ from depute.protocol.extensions import SEALED
 from depute.push import Receiver
 from depute.store.interface import OutageError
 from depute.trust import UntrustedCardError
-from depute.trust.sealed import sessions
 from depute.trust.sealed.frames import MEDIA_TYPE, BrokenSealError
 from depute.trust.sealed.ratchet import Party
+from tests.support import constants
+from tests.support.internals import store_of
 from tests.support.sealing import TRUST, listening, raw_of, vault, with_raw
 from tests.support.served import RpcError, eventually, message
 from tests.support.terminal import Shell
@@ -173,7 +174,7 @@ async def test_a_failure_at_the_ratchets_commit_loses_no_message(
 ):
     served = await behind_gateway(agent := vault())
     await retrying.send("first", skill="echo")
-    key_values = served.app._engine.runtime.store.key_values
+    key_values = store_of(served).key_values
     put, ran_by_then = key_values.put, []
 
     async def fail(*items):
@@ -200,7 +201,7 @@ async def test_a_forged_refusal_does_not_repeat_a_direct_skill(behind_gateway, m
 async def test_an_idle_session_ends(behind_gateway, middle, retrying, monkeypatch):
     await behind_gateway(vault())
     await retrying.send("x", skill="echo")
-    monkeypatch.setattr(sessions, "IDLE_SECONDS", -1)
+    monkeypatch.setattr(constants.SEALED_SESSION_IDLE_SECONDS, -1)
     await retrying.send("x", skill="echo")
     monkeypatch.undo()
     assert (await retrying.send("y", skill="echo")).text == "heard y"

@@ -18,7 +18,8 @@ from depute.auth import Bearer, Signed
 from depute.push import Receiver
 from depute.testing import connect
 from depute.trust import Signer, Trust
-from depute.trust.sealed import sessions
+from tests.support import constants
+from tests.support.internals import advertise_grpc_port, idle_session_ids, store_of
 from tests.support.proxy import CuttingProxy
 from tests.support.sealing import TRUST, found_in, listening, vault
 from tests.support.served import eventually
@@ -58,7 +59,7 @@ async def use_everything(client):
 async def test_every_operation_is_sealed(behind_proxy, proxy, binding, version):
     served = await behind_proxy(vault(), grpc_port=0)
     async with CuttingProxy(served.app.grpc_port, record=True) as grpc:
-        served.app._grpc.port = grpc.port
+        advertise_grpc_port(served, grpc.port)
         choice = {"binding": binding, "protocol_version": version, "trusted": grpc.url}
         async with Client(proxy.url, trust=TRUST, sealed=True, **choice) as client:
             task = await use_everything(client)
@@ -81,11 +82,11 @@ async def test_sessions_and_tasks_outlast_a_restart(behind_proxy, proxy, key_fil
     first = await behind_proxy(vault(), **options)
     async with Client(proxy.url, trust=TRUST, sealed=key_file) as client:
         task = await client.send(SECRET, skill="talk")
-        [before] = client._connection.sealer.idle
+        [before] = idle_session_ids(client)
         await first.stop()
         await behind_proxy(vault(), **options)
         await client.get(task)
-        assert [each.id for each in client._connection.sealer.idle] == [before.id]
+        assert idle_session_ids(client) == [before]
     async with Client(proxy.url, trust=TRUST, sealed=key_file) as client:
         assert (await client.send({"marmalade_jars": 2}, task_id=task.id)).text.endswith("then 2")
 
@@ -94,14 +95,14 @@ async def test_sessions_and_tasks_outlast_a_restart(behind_proxy, proxy, key_fil
 async def test_many_requests_at_once_keep_within_a_callers_sessions(
     behind_proxy, proxy, monkeypatch
 ):
-    monkeypatch.setattr(sessions, "MAX_PER_CALLER", 16)
+    monkeypatch.setattr(constants.SEALED_MAX_SESSIONS_PER_CALLER, 16)
     served = await behind_proxy(agent := vault(), secret_key=["ab" * 32])
     texts = [str(n) for n in range(24)]
     async with Client(proxy.url, trust=TRUST, sealed=True, retries=12) as client:
         tasks = await asyncio.gather(*(client.send(each, skill="echo") for each in texts))
     assert [each.text for each in tasks] == [f"heard {each}" for each in texts]
     assert sorted(agent.runs) == sorted(texts)
-    kept = await served.app._engine.runtime.store.key_values.scan("secret/session/")
+    kept = await store_of(served).key_values.scan("secret/session/")
     assert 0 < len(kept) <= 16 and all(each.expires for each in kept)
     assert not found_in([each.value for each in kept], ["own_ratchet_priv"])
 

@@ -10,6 +10,7 @@ import textwrap
 import aiohttp
 import pytest
 
+from tests.support.paths import ROOT
 from tests.support.ports import reserve_port
 from tests.support.processes import Process, Refused, message, state_of, text_of, until
 
@@ -253,19 +254,19 @@ async def test_a_mounted_agent_goes_under_the_span_of_its_hosts_middleware(colle
         import asyncio
 
         from opentelemetry.propagate import extract
+        from tests.support.internals import wrap_http
 
         from depute import Client
         from depute.testing.loopback import Loopback
 
         app, host = agent.app(), trace.get_tracer("host")
-        inner = app._http
 
-        async def middleware(scope, receive, send):
+        async def middleware(inner, scope, receive, send):
             caller = extract({name.decode(): value.decode() for name, value in scope["headers"]})
             with host.start_as_current_span("POST", caller, trace.SpanKind.SERVER):
                 await inner(scope, receive, send)
 
-        app._http = middleware
+        wrap_http(app, middleware)
 
         async def main():
             server = Loopback()
@@ -275,7 +276,7 @@ async def test_a_mounted_agent_goes_under_the_span_of_its_hosts_middleware(colle
         asyncio.run(main())
     """)
     )
-    process = Process([sys.executable, "-c", script], tmp_path, {})
+    process = Process([sys.executable, "-c", script], tmp_path, {"PYTHONPATH": str(ROOT)})
     assert await process.exit_code() == 0, process.output
     path = collector.path_to(*collector.named("SendMessage"))
     assert [each.name for each in path] == ["invoke_agent Desk", "POST", "SendMessage"]

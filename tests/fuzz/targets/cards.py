@@ -21,6 +21,7 @@ from depute.registry.catalogs import read_catalog
 from depute.trust.forms import forms_to_sign, plain
 from tests.fuzz.cases import case
 from tests.fuzz.samples import RESPONSES
+from tests.support.internals import read_reply
 from tests.support.signing import full_card
 
 HOME = URL("https://agent.invalid/.well-known/agent-card.json")
@@ -134,6 +135,6 @@ def check_reply(case):
             status, binding, version, name = case.reader.split()
             transport = HttpTransport(REACH, HOME, binding, version)
             response = SimpleNamespace(status=int(status), headers=case.texts)
-            read = transport._whole(transport.wires[name], response, case.body)
+            read = read_reply(transport, name, response, case.body)
         protojson.encode(read)
         protobuf.encode(read)

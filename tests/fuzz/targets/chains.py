@@ -14,7 +14,7 @@ from depute.protocol.authority import SEPARATOR
 from depute.protocol.errors import DeputeError, UnavailableError
 from depute.protocol.extensions import IDENTITY
 from depute.settings import Settings
-from depute.trust import Principal, Trust, aps, grant, revocation
+from depute.trust import Principal, Trust, grant, revocation
 from depute.trust.aps import ApsTxt
 from depute.trust.authority.judge import Judge
 from depute.trust.encoding import sha256
@@ -28,6 +28,7 @@ from depute.trust.verifying import examine
 from tests.fuzz.cases import case
 from tests.fuzz.jws import key_of, segments, signed
 from tests.fuzz.served import SETTINGS
+from tests.support.internals import aps_signed_bytes
 from tests.support.signing import full_card
 
 ROOT, MIDDLE, LAST = (key_of(name) for name in ("root", "middle", "last"))
@@ -158,7 +159,7 @@ async def _read_aps(body):
 
 
 def _aps_signature(document):
-    return ROOT.sign(aps._payload(aps._without_nulls(dict(document)))).hex()
+    return ROOT.sign(aps_signed_bytes(document)).hex()
 
 
 async def _read_frame(body):

@@ -18,6 +18,7 @@ from depute import Agent, File, SetupError, TaskState
 from depute.integrations.temporal import as_skill
 from depute.testing import connect
 from tests.integrations.temporal import workflows
+from tests.support import constants
 from tests.support.paths import ROOT
 from tests.support.processes import Process, state_of, text_of, until
 from tests.support.proxy import CuttingProxy
@@ -292,7 +293,7 @@ async def test_an_outage_of_temporal_fails_nothing(serve, cluster, address, capl
 
 
 async def test_a_cancel_outlasts_a_long_outage(cluster, address, caplog, monkeypatch):
-    monkeypatch.setattr("depute.integrations.temporal.execution._CANCEL_SECONDS", 0.4)
+    monkeypatch.setattr(constants.TEMPORAL_CANCEL_SECONDS, 0.4)
     async with CuttingProxy(int(address.rpartition(":")[2])) as proxy:
         once = RetryConfig(max_retries=1)
         client = await temporal.Client.connect(f"127.0.0.1:{proxy.port}", retry_config=once)

@@ -15,6 +15,7 @@ from depute.server.console.timeline_rows import MAX_BARS, MAX_ROWS
 from depute.testing import connect
 from tests.store.formats.agent import agent as keeper
 from tests.support.inbox import receiving
+from tests.support.internals import runtime_of
 from tests.support.paths import ROOT
 from tests.support.served import eventually, message
 
@@ -27,12 +28,8 @@ def agent_of(skill, name="Timed"):
     return agent
 
 
-def host_of(remote):
-    return remote._server.app._engine.runtime
-
-
 async def rows_of(remote, task):
-    return {row["name"]: row for row in (await timeline(host_of(remote), task.id))["rows"]}
+    return {row["name"]: row for row in (await timeline(runtime_of(remote), task.id))["rows"]}
 
 
 def labels(row):
@@ -130,7 +127,7 @@ async def test_a_delegation_names_its_child_and_shows_its_question(serve):
     async with connect(agent_of(parent)) as remote:
         task = await remote.send("go")
         task = await remote.send("that one", task_id=task.id)
-        _, delegation, question, _ = (await timeline(host_of(remote), task.id))["rows"]
+        _, delegation, question, _ = (await timeline(runtime_of(remote), task.id))["rows"]
     assert delegation["facts"] == {"Child task": task.text}
     assert [each for each in labels(delegation) if each != "With the other agent"] == [
         "Sending",
@@ -142,11 +139,11 @@ async def test_a_delegation_names_its_child_and_shows_its_question(serve):
 
 async def test_a_given_up_webhook_is_sent_again_and_its_secrets_are_not_shown(serve):
     served = await serve(keeper, allow_outbound=["127.0.0.1"])
-    host = served.app._engine.runtime
+    runtime = runtime_of(served)
 
     async def webhook_that_is(note):
         async def found():
-            row = (await timeline(host, task["id"]))["rows"][-1]
+            row = (await timeline(runtime, task["id"]))["rows"][-1]
             return row["note"] == note and row
 
         return await eventually(found)
@@ -161,8 +158,8 @@ async def test_a_given_up_webhook_is_sent_again_and_its_secrets_are_not_shown(se
         assert (row["resend"], labels(row)) == ("hook", ["HTTP 410"])
         assert "hidden" not in json.dumps(row)
         with pytest.raises(InvalidParamsError, match="no failed webhook"):
-            await resend(host, task["id"], "another")
-        await resend(host, task["id"], "hook")
+            await resend(runtime, task["id"], "another")
+        await resend(runtime, task["id"], "hook")
         await inbox.reaches("COMPLETED")
         assert (await webhook_that_is("Delivered"))["resend"] is None
 
@@ -172,8 +169,12 @@ async def test_another_agents_task_in_the_same_store_is_not_found(serve):
         """Do nothing."""
 
     task = await (await serve(keeper)).send("a")
-    host = (await serve(agent_of(other))).app._engine.runtime
-    for call in (timeline(host, task["id"]), resend(host, task["id"], "a"), timeline(host, "no")):
+    runtime = runtime_of(await serve(agent_of(other)))
+    for call in (
+        timeline(runtime, task["id"]),
+        resend(runtime, task["id"], "a"),
+        timeline(runtime, "no"),
+    ):
         with pytest.raises(TaskNotFoundError):
             await call
 

@@ -80,7 +80,7 @@ async def test_a_week_folds_beside_short_steps_and_unfolds_to_scale(page):
         task = await remote.send("week", wait=False)
         await remote.skip(7 * 86400)
         await remote.wait(task)
-        await show(page, remote._server.url, task.id)
+        await show(page, remote.url, task.id)
         week, before = row(page, "sleep"), row(page, "step", "before")
         await expect(page.locator(".tl-axis .tl-fold").first).to_have_text("7 d")
         assert (await share(week))[1] < 0.3

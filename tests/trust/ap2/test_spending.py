@@ -13,6 +13,7 @@ from depute.trust import ap2
 from depute.trust.ap2.chains import Chain
 from depute.trust.ap2.issuing import _token
 from tests.support import shop
+from tests.support.internals import store_in
 from tests.support.shop import CARD, MERCHANTS, PEOPLE, PERSON
 
 DAY, YEARS = 86400, 10**8
@@ -145,7 +146,7 @@ async def test_a_write_whose_reply_is_lost_counts_once(monkeypatch):
 
     @(watched := Agent("Till", "Loses replies")).skill(id="pay")
     async def unlucky(mandate: str, bill: ap2.Bill, then: str, ctx: Context) -> str:
-        key_values = type(ctx._runtime.store.key_values)
+        key_values = type(store_in(ctx).key_values)
         put = key_values.put
 
         async def losing(self, *items):

@@ -14,7 +14,7 @@ from depute.protocol.wires import wires
 from depute.registry import Registry, RegistryServer
 from depute.trust import Signer
 from depute.trust.requests import checking
-from tests.support import registries
+from tests.support import constants, registries
 from tests.support.proxy import CuttingProxy
 from tests.support.signed_requests import refusal, served, sign, unsigned, who_agent
 from tests.support.signing import key, public
@@ -134,7 +134,7 @@ async def test_a_body_that_arrives_after_the_signature_has_aged_is_refused(serve
     check = checking.check_digest
 
     def late(*arguments):
-        monkeypatch.setattr(checking, "OLDEST_SECONDS", -1)
+        monkeypatch.setattr(constants.SIGNATURE_MAX_AGE_SECONDS, -1)
         check(*arguments)
 
     monkeypatch.setattr(checking, "check_digest", late)

@@ -17,6 +17,7 @@ from depute.registry import Match, Registry, RegistryServer
 from depute.trust import Signer, Trust, revocation
 from depute.trust.keys import read_keys
 from tests.support import registries
+from tests.support.internals import signer_of
 from tests.support.issuing import company
 from tests.support.ports import reserve_port
 from tests.support.served import eventually, message
@@ -208,10 +209,7 @@ async def test_an_agent_does_not_sign_where_the_card_does_not_ask(as_alice):
     async with as_alice(relay()) as own, site() as other, Client(own.url) as remote:
         card = registries.card("Other", "Answers", url=f"{other.url}/")
         other.pages[CARD], other.result = card, {"message": message("hi", role="ROLE_AGENT")}
-        signer = own.app._running().runtime.extensions.client_options(passes_authority=False)[
-            "signer"
-        ]
-        signer.key = None  # so that any try at signing fails the task
+        signer_of(own).key = None  # so that any try at signing fails the task
         assert (await remote.send(other.url)).text == "hi"
 
 
