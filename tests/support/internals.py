@@ -166,3 +166,27 @@ def aps_signed_bytes(document):
     from depute.trust import aps
 
     return aps._payload(aps._without_nulls(dict(document)))
+
+
+def mandate_token(content, signer, typ, claims):
+    """One token of an AP2 mandate, signed without the checks that issuing makes."""
+    from depute.trust.ap2.issuing import _token
+
+    return _token(content, signer, typ, claims)
+
+
+def extended_mandate(chain, content, signer, claims):
+    """A mandate's chain with one more token, signed without the checks that closing makes."""
+    from depute.trust.ap2.issuing import _extended
+
+    return _extended(chain, content, signer, claims, None)
+
+
+# The registry
+
+
+def policy_digest(trust):
+    """What a registry compares to learn that its trust policy has changed."""
+    from depute.registry.examining import _digest
+
+    return _digest(trust)

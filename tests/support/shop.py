@@ -6,8 +6,8 @@ from joserfc.util import urlsafe_b64decode, urlsafe_b64encode
 
 from depute.trust import Signer, Trust, ap2
 from depute.trust.ap2.chains import Chain
-from depute.trust.ap2.issuing import _extended, _token
 from depute.trust.ap2.jwts import digest
+from tests.support.internals import extended_mandate, mandate_token
 from tests.support.signing import key
 
 PERSON, AGENT, MERCHANT, STRANGER = (Signer(key()) for _ in range(4))
@@ -48,7 +48,9 @@ def close_blindly(opened, offered=None, signer=AGENT, **changes):
         chain = Chain.read(getattr(opened, kind), kind, is_closed=False)
         claims = {"iat": int(time.time()), "nonce": "n", "aud": ["shop", "psp"]}
         tokens.append(
-            _extended(chain, content | (changes if kind == "payment" else {}), signer, claims, None)
+            extended_mandate(
+                chain, content | (changes if kind == "payment" else {}), signer, claims
+            )
         )
     return ap2.Mandates(*tokens)
 
@@ -61,7 +63,7 @@ def open_payment(opened, *constraints, **claims):
         "cnf": {"jwk": AGENT.key.public()},
         "constraints": [reference, *constraints],
     }
-    return ap2.Mandates(opened.checkout, _token(content | claims, PERSON, "dc+sd-jwt", {}))
+    return ap2.Mandates(opened.checkout, mandate_token(content | claims, PERSON, "dc+sd-jwt", {}))
 
 
 async def verify(mandates, people=PEOPLE, **options):

@@ -4,8 +4,8 @@ import pytest
 
 from depute import SetupError
 from depute.registry import RegistryServer
-from depute.registry.examining import _digest
 from depute.trust import Trust, UntrustedCardError
+from tests.support.internals import policy_digest
 from tests.support.issuing import LOCAL, company
 from tests.support.ports import reserve_port
 from tests.support.processes import DEPUTE, Process, until
@@ -59,7 +59,7 @@ def test_a_demand_that_is_empty_or_cannot_be_met_is_an_error():
 def test_a_registry_judges_its_entries_again_when_the_demand_changes():
     demands = [{}, {"organization": "a"}, {"organization": "b"}, {"agent_id": "a"}]
     servers = [RegistryServer(trust=Trust(certifiers=public(AGENT), **each)) for each in demands]
-    assert len({_digest(each.trust) for each in servers}) == len(demands)
+    assert len({policy_digest(each.trust) for each in servers}) == len(demands)
 
 
 @pytest.mark.parametrize("command", [("card", "verify"), ("trust", "inspect")])

@@ -62,4 +62,4 @@ async def test_neither_deputes_own_import_nor_generated_code_is_blamed(processes
     await server.send("hi", "generates")
     await until(lambda: "The skill 'generates' has blocked" in server.output)
     (warning,) = [line for line in server.output.splitlines() if "has blocked" in line]
-    assert "slow.py:21 in generates" in warning
+    assert "slow.py:20 in generates" in warning

@@ -8,8 +8,8 @@ from depute import Agent, Context, SetupError, TaskState
 from depute.testing import connect
 from depute.trust import ap2
 from depute.trust.ap2.chains import Chain
-from depute.trust.ap2.issuing import _token
 from tests.support import shop
+from tests.support.internals import mandate_token
 from tests.support.shop import CARD, MERCHANTS, PEOPLE, PERSON
 
 US = ap2.Pisp("Pay Ltd", "Pay", "pay.example")
@@ -78,7 +78,7 @@ async def test_a_payment_for_another_processor_is_refused(till):
     assert await outcome(till, approved(processor="psp")) == "charged"
     plain = approved()
     content = Chain.read(plain.payment, "payment").closed.content | {"aud": "other"}
-    foreign = ap2.Mandates(plain.checkout, _token(content, PERSON, "dc+sd-jwt", {}))
+    foreign = ap2.Mandates(plain.checkout, mandate_token(content, PERSON, "dc+sd-jwt", {}))
     assert "is for 'other'" in await outcome(till, foreign)
 
 

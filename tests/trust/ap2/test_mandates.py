@@ -14,9 +14,9 @@ from depute import SetupError
 from depute.trust import Signer, Trust, ap2, revocation
 from depute.trust.ap2.chains import Chain
 from depute.trust.ap2.disclosures import conceal
-from depute.trust.ap2.issuing import _token
 from depute.trust.ap2.jwts import decoded, digest, encoded, sign
 from tests.support import shop
+from tests.support.internals import mandate_token
 from tests.support.paths import ROOT
 from tests.support.shop import AGENT, CARD, MERCHANT, MERCHANTS, PEOPLE, PERSON, STRANGER, verify
 from tests.support.signing import key, public, saved, site
@@ -31,7 +31,7 @@ def refused(reason):
 def hop(before, content, signer, typ="kb+sd-jwt", **claims):
     last = before.rpartition("~~")[2]
     claims = {"iat": 1, "nonce": "n", "aud": "psp", "sd_hash": digest(last)} | claims
-    return f"{before}~{_token(content, signer, typ, {k: v for k, v in claims.items() if v})}"
+    return f"{before}~{mandate_token(content, signer, typ, {k: v for k, v in claims.items() if v})}"
 
 
 def content_of(token, is_closed=True):

@@ -11,9 +11,8 @@ from depute.store.interface import OutageError
 from depute.testing import connect
 from depute.trust import ap2
 from depute.trust.ap2.chains import Chain
-from depute.trust.ap2.issuing import _token
 from tests.support import shop
-from tests.support.internals import store_in
+from tests.support.internals import mandate_token, store_in
 from tests.support.shop import CARD, MERCHANTS, PEOPLE, PERSON
 
 DAY, YEARS = 86400, 10**8
@@ -95,7 +94,7 @@ async def test_an_open_mandate_is_not_new_for_being_encoded_or_signed_anew(till)
         opened,
         replace(opened, payment=shop.malleated(opened.payment)),
         replace(opened, payment="~".join([jwt, *reversed(disclosures), ""])),
-        replace(opened, payment=_token(content, PERSON, "dc+sd-jwt", {})),
+        replace(opened, payment=mandate_token(content, PERSON, "dc+sd-jwt", {})),
         shop.allow(id="monday"),
     ):
         assert "paid already, and allows no recurrence" in await outcome(till, same)
