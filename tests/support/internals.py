@@ -152,6 +152,10 @@ def read_reply(transport, operation, response, body):
 # Trust
 
 
+def certifiers_of(trust):
+    return trust._certifiers
+
+
 def replace_seen_revocations(monkeypatch, memory):
     """Replace the dict in which this process remembers the revocation lists that it has seen."""
     monkeypatch.setattr("depute.trust.revocation._seen", memory)

@@ -28,7 +28,7 @@ from depute.trust.verifying import examine
 from tests.fuzz.cases import case
 from tests.fuzz.jws import key_of, segments, signed
 from tests.fuzz.served import SETTINGS
-from tests.support.internals import aps_signed_bytes
+from tests.support.internals import aps_signed_bytes, certifiers_of
 from tests.support.signing import full_card
 
 ROOT, MIDDLE, LAST = (key_of(name) for name in ("root", "middle", "last"))
@@ -139,7 +139,7 @@ async def _read_card(pieces):
 
 async def _read_list(pieces):
     with _refusing():
-        await revocation.read(signed(*pieces, ROOT)).signer(CARDS._certifiers[0], SETS, 0)
+        await revocation.read(signed(*pieces, ROOT)).signer(certifiers_of(CARDS)[0], SETS, 0)
 
 
 async def _read_receipt(document):
