@@ -12,6 +12,7 @@ from depute.conformance.probe import CheckOptions
 from depute.conformance.suite import run_checks
 from depute.protocol.model import Part
 from depute.testing import connect
+from tests.support.internals import connection_of
 
 
 def sound(**options):
@@ -36,7 +37,7 @@ async def report_on(url, text=None, client=None, **plan):
     )
     async with Client(url, **client or {}) as remote:
         await remote.card()
-        return await run_checks(remote._connection, CheckOptions(**plan))
+        return await run_checks(connection_of(remote), CheckOptions(**plan))
 
 
 def checks(report, *outcomes):

@@ -4,16 +4,17 @@ import hashlib
 import hmac
 import json
 import time
-from pathlib import Path
 
 import pytest
 import rfc8785
 from cryptography.hazmat.primitives import serialization
 
 from depute import InvalidCardError, SetupError
-from depute.trust import Trust, UntrustedCardError, jwks
+from depute.trust import Trust, UntrustedCardError
 from depute.trust.cards.canonical import forms
 from depute.trust.keys import read_keys
+from tests.support.internals import replace_key_set_fetch
+from tests.support.paths import ROOT
 from tests.support.signing import full_card, key, public, signed, site
 
 OWNER, OTHER, AUDITOR = key(), key(), key("Ed25519")
@@ -175,10 +176,10 @@ async def test_a_key_that_the_card_names_proves_nothing_unless_allowed():
 
 
 async def test_no_public_card_crashes_the_check_or_has_its_addresses_contacted(monkeypatch):
-    paths = sorted((Path(__file__).parents[3] / "shared" / "cards").glob("*.json"))
+    paths = sorted((ROOT.parent / "shared" / "cards").glob("*.json"))
     if not paths:
         pytest.skip("the public cards are absent")
-    monkeypatch.setattr(jwks.KeySets, "_fetch", lambda *_: pytest.fail("a fetch was begun"))
+    replace_key_set_fetch(monkeypatch, lambda *_: pytest.fail("a fetch was begun"))
     accepted = 0
     for path in paths:
         with pytest.raises(InvalidCardError) as refusal:

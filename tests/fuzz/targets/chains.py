@@ -14,7 +14,7 @@ from depute.protocol.authority import SEPARATOR
 from depute.protocol.errors import DeputeError, UnavailableError
 from depute.protocol.extensions import IDENTITY
 from depute.settings import Settings
-from depute.trust import Principal, Trust, aps, grant, revocation
+from depute.trust import Principal, Trust, grant, revocation
 from depute.trust.aps import ApsTxt
 from depute.trust.authority.verification import ChainVerifier
 from depute.trust.cards.canonical import forms, plain
@@ -28,6 +28,7 @@ from depute.trust.sealed import frames
 from tests.fuzz.cases import case
 from tests.fuzz.jws import key_of, segments, signed
 from tests.fuzz.served import SETTINGS
+from tests.support.internals import aps_signed_bytes, certifiers_of
 from tests.support.signing import full_card
 
 ROOT, MIDDLE, LAST = (key_of(name) for name in ("root", "middle", "last"))
@@ -138,7 +139,7 @@ async def _read_card(pieces):
 
 async def _read_list(pieces):
     with _refusing():
-        await revocation.read(signed(*pieces, ROOT)).signer(CARDS._certifiers[0], SETS, 0)
+        await revocation.read(signed(*pieces, ROOT)).signer(certifiers_of(CARDS)[0], SETS, 0)
 
 
 async def _read_receipt(document):
@@ -158,7 +159,7 @@ async def _read_aps(body):
 
 
 def _aps_signature(document):
-    return ROOT.sign(aps._payload(aps._without_nulls(dict(document)))).hex()
+    return ROOT.sign(aps_signed_bytes(document)).hex()
 
 
 async def _read_frame(body):

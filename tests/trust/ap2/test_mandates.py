@@ -6,7 +6,6 @@ import json
 import random
 import re
 import time
-from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
@@ -14,14 +13,15 @@ from msgspec.structs import replace
 from depute import SetupError
 from depute.trust import Signer, Trust, ap2, revocation
 from depute.trust.ap2.chains import MandateChain
-from depute.trust.ap2.issuing import _token
 from depute.trust.ap2.jwts import decoded, digest, encoded, sign
 from depute.trust.ap2.sd_jwt import conceal
 from tests.support import shop
+from tests.support.internals import mandate_token
+from tests.support.paths import ROOT
 from tests.support.shop import AGENT, CARD, MERCHANT, MERCHANTS, PEOPLE, PERSON, STRANGER, verify
 from tests.support.signing import key, public, saved, site
 
-DOC = Path(__file__).parents[3] / "docs/payments.md"
+DOC = ROOT / "docs/payments.md"
 
 
 def refused(reason):
@@ -31,7 +31,7 @@ def refused(reason):
 def hop(before, content, signer, typ="kb+sd-jwt", **claims):
     last = before.rpartition("~~")[2]
     claims = {"iat": 1, "nonce": "n", "aud": "psp", "sd_hash": digest(last)} | claims
-    return f"{before}~{_token(content, signer, typ, {k: v for k, v in claims.items() if v})}"
+    return f"{before}~{mandate_token(content, signer, typ, {k: v for k, v in claims.items() if v})}"
 
 
 def content_of(token, is_closed=True):

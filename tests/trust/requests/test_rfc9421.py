@@ -1,7 +1,6 @@
 """RFC 9421's appendix B, but for a response and an HMAC, and the vectors of our own docs."""
 
 import re
-from pathlib import Path
 
 import pytest
 
@@ -15,6 +14,7 @@ from depute.trust.requests.message import (
     signature_base,
 )
 from depute.trust.requests.verification import signatures_of
+from tests.support.paths import ROOT
 
 RSA = {
     "kty": "RSA",
@@ -149,7 +149,7 @@ def test_the_digests():
 
 
 def test_the_vectors_in_the_docs(monkeypatch):
-    page = (Path(__file__).parents[3] / "docs/reference/signed-requests-format.md").read_text()
+    page = (ROOT / "docs/reference/signed-requests-format.md").read_text()
     monkeypatch.setattr("time.time", lambda: 1767225600)
     monkeypatch.setattr("secrets.token_urlsafe", lambda size: "example")
     signer = Signer(ED25519, card="https://caller.example")
