@@ -11,6 +11,7 @@ from depute.cli.calling.command import CallingCommand
 from depute.cli.calling.invocation import Invocation
 from depute.cli.calling.parts import read_parts
 from depute.cli.escapes import safe_line
+from depute.client.internals import connection_of
 from depute.conformance.checks.card import FIELDS, leaked
 from depute.conformance.probe import CheckOptions
 from depute.conformance.report import Report, Violation, as_json, as_junit, as_lines
@@ -106,7 +107,7 @@ async def _report(call: Invocation, options: CheckOptions) -> Report:
     try:
         async with asyncio.timeout(seconds) as waiting, connecting as remote:
             waiting.reschedule(None)
-            connection = remote._connection
+            connection = connection_of(remote)
             assert connection.found
             call.hide(*leaked(connection.found.document))
             if not options.read_only:

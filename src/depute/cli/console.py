@@ -12,13 +12,15 @@ from depute.cli.calling.command import CallingCommand
 from depute.cli.calling.invocation import Invocation
 from depute.cli.launch.ports import listen_on
 from depute.cli.registry import registry_client
+from depute.client.internals import arguments_of
 from depute.client.registry import Registry
 from depute.server.console.actions import Action, ActionRequest
 from depute.server.console.app import Console
 from depute.server.console.client_actions import ClientActions
 from depute.server.console.search import searching
 from depute.settings import Settings
-from depute.trust.policy import Trust, is_url
+from depute.trust.parties import is_url
+from depute.trust.policy import Trust
 
 
 @click.command(cls=CallingCommand)
@@ -94,7 +96,7 @@ async def _for_agent(
         assert call.card
         bindings, version = call.negotiate(call.card)
     chosen = {"binding": bindings, "protocol_version": version, "timeout": call.options.timeout}
-    arguments = remote._arguments | {name: value or None for name, value in chosen.items()}
+    arguments = arguments_of(remote) | {name: value or None for name, value in chosen.items()}
     return ClientActions(lambda scope: arguments, trust).actions()
 
 

@@ -49,7 +49,7 @@ def listen(output: str | None, verbose: bool, **given: object) -> None:
     import uvicorn
 
     from depute.push import Receiver
-    from depute.push.ledger import ANY_TASK
+    from depute.push.receiver import accept_for_any_task
 
     host, port, public, token = (str(each.choose(given) or "") for each in _OPTIONS)
     is_json = OPTIONS["output"].read(output, "--output") == "json"
@@ -58,7 +58,7 @@ def listen(output: str | None, verbose: bool, **given: object) -> None:
         url = public or f"http://{shown or host}:{listener.getsockname()[1]}"
         token_shown = "TOKEN" if token else secrets.token_hex(32)
         receiver = Receiver(_Printer(is_json, verbose).show, url=url, store="memory")
-        receiver._ledger.issue(token or token_shown, ANY_TASK)
+        accept_for_any_task(receiver, token or token_shown)
         logging.basicConfig(format="%(message)s")
         logging.getLogger("depute.push").setLevel("INFO")
         click.echo(

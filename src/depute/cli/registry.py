@@ -239,7 +239,8 @@ def registry_serve(source: str | None, **given: Any) -> None:
 
 def _with_flags(server: "RegistryServer", chosen: dict[str, Any]) -> "RegistryServer":
     from depute.auth import Bearer
-    from depute.trust.policy import Trust, is_url
+    from depute.trust.parties import is_url
+    from depute.trust.policy import Trust
 
     changes = {name: value for name, value in chosen.items() if value}
     if owners := changes.pop("owner", ()):

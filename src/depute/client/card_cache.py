@@ -42,8 +42,8 @@ class CardCache:
         retries: int,
     ) -> None:
         # The card as it came, and as it is used: under a `Trust`, only what is signed of it.
-        self.fetched = source if isinstance(source, LoadedCard) else None
-        self.found = None if verifier else self.fetched
+        self._fetched = source if isinstance(source, LoadedCard) else None
+        self.found = None if verifier else self._fetched
         self._source = source
         self._origins = origins
         self._credentials = credentials
@@ -54,24 +54,24 @@ class CardCache:
 
     def put(self, card: LoadedCard) -> None:
         """Use a card that another client has fetched from the same address."""
-        self.fetched = card
+        self._fetched = card
 
     def forget(self) -> bool:
         """Drop the card and return true, unless the user gave it and it cannot be fetched again."""
         if has_address := isinstance(self._source, URL):
-            self.fetched = None
+            self._fetched = None
         return has_address
 
     async def current(self) -> LoadedCard:
         """The card, fetched, revalidated and verified if need be."""
-        found = kept = self.fetched
+        found = kept = self._fetched
         if found is None or time.monotonic() >= found.fresh_until:
             found = await self._fetch()
         try:
             self.found = await self._verifier.public(found) if self._verifier else found
         except UntrustedCardError:
             if found.url:  # so that the next call asks for it again
-                self.fetched = None
+                self._fetched = None
                 if found is kept:  # The agent may have renewed what has run out in this copy.
                     return await self.current()
             raise
@@ -80,12 +80,12 @@ class CardCache:
     async def _fetch(self) -> LoadedCard:
         async with self._fetching:
             tries = Retries(self._retries)
-            while self.fetched is None:
+            while self._fetched is None:
                 assert isinstance(self._source, URL)
                 try:
                     secrets = await self._secrets(None)
-                    self.fetched = await discovery.discover(self._origins, self._source, secrets)
-                    return self.fetched
+                    self._fetched = await discovery.discover(self._origins, self._source, secrets)
+                    return self._fetched
                 except DeputeError as error:
                     is_refusal = isinstance(error, UnauthenticatedError | PermissionDeniedError)
                     if is_refusal and self._credentials.has_choices and not self._needs_credentials:
@@ -94,13 +94,13 @@ class CardCache:
                     if not is_transient(error):
                         raise
                     await tries.pause(error)
-            stale = self.fetched
+            stale = self._fetched
             if stale.url and time.monotonic() >= stale.fresh_until:
                 # While the card cannot be had, the one that is known serves (RFC 9111, 4.2.4).
                 with contextlib.suppress(DeputeError):
                     secrets = await self._secrets(self.found.card if self.found else None)
-                    self.fetched = await discovery.fetch(self._origins, stale.url, secrets, stale)
-            return self.fetched or stale
+                    self._fetched = await discovery.fetch(self._origins, stale.url, secrets, stale)
+            return self._fetched or stale
 
     async def _secrets(self, known: AgentCard | None) -> Secrets:
         if self._needs_credentials:

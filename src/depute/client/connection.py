@@ -60,6 +60,8 @@ class ConnectionOptions(NamedTuple):
 
 
 class Connection:
+    """Not public: the rest of depute gets it from `depute.client.internals`."""
+
     def __init__(
         self,
         source: URL | LoadedCard,
@@ -69,12 +71,12 @@ class Connection:
         verifier: "CardVerifier | None",
         sealer: "Sealer | None",
     ) -> None:
-        self.reach = origins
+        self.origins = origins
         self.choices = choices
         self.public = CardCache(source, origins, credentials, verifier, choices.retries)
-        self._vetting = verifier
+        self.verifier = verifier
         self.sealer = sealer
-        self._credentials = credentials
+        self.credentials = credentials
         self._extended = ExtendedCardCache()
         self._has_authenticated = False
         # The interfaces of the card that they were chosen from, with the last that worked first.
@@ -90,14 +92,14 @@ class Connection:
         return await self.public.current()
 
     async def identity(self) -> "Identity":
-        if self._vetting is None:
+        if self.verifier is None:
             raise SetupError("An identity is worked out by a policy; give the client `trust`.")
-        return await self._vetting.identity(await self.card())
+        return await self.verifier.identity(await self.card())
 
     def share_revocations(self, key_values: "KeyValueStore") -> None:
         """Pool the revocations that this client learns with those in an agent's store."""
-        if self._vetting:
-            self._vetting.share_revocations(key_values)
+        if self.verifier:
+            self.verifier.share_revocations(key_values)
 
     async def best_card(self) -> AgentCard:
         """The extended card once the agent has accepted the credentials, else the public one."""
@@ -108,7 +110,7 @@ class Connection:
 
     async def extended_card(self) -> AgentCard:
         card: AgentCard = await self.call("GetExtendedAgentCard", GetExtendedAgentCardRequest())
-        card = await self._vetting.extended(card) if self._vetting else card
+        card = await self.verifier.extended(card) if self.verifier else card
         self._extended.keep(await self.card(), card)
         return card
 
@@ -116,7 +118,7 @@ class Connection:
         card: AgentCard = await self.call_once(
             "GetExtendedAgentCard", GetExtendedAgentCardRequest()
         )
-        return await self._vetting.extended(card) if self._vetting else card
+        return await self.verifier.extended(card) if self.verifier else card
 
     async def _card_for(self, request: Model) -> tuple[AgentCard, str | None]:
         """The card that says what a request needs, and the skill that the request is for."""
@@ -128,10 +130,10 @@ class Connection:
         skill = (request.message.metadata or {}).get("skillId")
         if not isinstance(skill, str):
             return card, card.skills[0].id if len(card.skills) == 1 else None
-        may_be_hidden = self._credentials and self._extended.is_due(found)
+        may_be_hidden = self.credentials and self._extended.is_due(found)
         if may_be_hidden and all(each.id != skill for each in card.skills):
             # First, so that a person's sign-in does not count against the card's time-out.
-            await self._credentials.secrets(card)
+            await self.credentials.secrets(card)
             await self._extended.fetch_if_due(found, self._fetch_extended)
         return self._extended.or_public(found), skill
 
@@ -248,7 +250,7 @@ class Connection:
         card, skill = await self._card_for(request)
         if card is not self.found.card:
             self._check_sealing(card)
-        secrets = await self._credentials.secrets(card, skill)
+        secrets = await self.credentials.secrets(card, skill)
         for interface in interfaces:
             try:
                 transport = self._transport(interface)
@@ -265,7 +267,7 @@ class Connection:
                     if (
                         may_renew
                         and transport.is_trusted
-                        and self._credentials.refused(card, skill, secrets)
+                        and self.credentials.refused(card, skill, secrets)
                     ):
                         break
                     raise self._explained(error, transport, card, skill) from None
@@ -274,7 +276,7 @@ class Connection:
                         # The card may be out of date, and what is now required may be sealing.
                         self.forget_card()
                     raise
-                self._has_authenticated |= transport.is_trusted and bool(self._credentials)
+                self._has_authenticated |= transport.is_trusted and bool(self.credentials)
                 return result
             except UnreachableError as error:
                 if error.sent:
@@ -306,7 +308,7 @@ class Connection:
         assert self.found
         key = (interface.url, interface.protocol_binding, interface.protocol_version)
         if key not in self._transports:
-            transport = transport_for(interface, self.found.url, self.reach)
+            transport = transport_for(interface, self.found.url, self.origins)
             if self.sealer:
                 transport = self.sealer.around(transport, self)
             self._transports[key] = transport
@@ -336,12 +338,12 @@ class Connection:
     def _explained(
         self, error: UnauthenticatedError, transport: Transport, card: AgentCard, skill: str | None
     ) -> UnauthenticatedError:
-        if self._credentials and not transport.is_trusted:
+        if self.credentials and not transport.is_trusted:
             why = (
                 "The credentials were not sent, because the card leads to another origin. "
                 "Name that origin in `trusted` if it may have them."
             )
-        elif unmet := self._credentials.unmet_requirement(card, skill):
+        elif unmet := self.credentials.unmet_requirement(card, skill):
             why = f"The card asks for {unmet}."
         else:
             return error
@@ -351,7 +353,7 @@ class Connection:
         transports, self._transports = self._transports, {}
         for transport in transports.values():
             await transport.close()
-        await self.reach.close()
+        await self.origins.close()
 
 
 def requires_sealing(card: AgentCard) -> bool:

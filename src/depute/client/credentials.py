@@ -57,7 +57,7 @@ class Credentials:
         headers: Mapping[str, str],
         signer: "Signer | None" = None,
     ) -> None:
-        if signer is not None and not hasattr(signer, "_middleware"):
+        if signer is not None and not _is_signer(signer):
             raise SetupError('`signer` takes a depute.trust.Signer, as in Signer("key.jwk").')
         self._signer = signer
         self._api_key = api_key and _header_value("api_key", api_key)
@@ -104,7 +104,11 @@ class Credentials:
     def _signer_for(self, card: AgentCard | None) -> "Signer | None":
         if acting := self._acting():
             return acting.signer
-        if self._signer and self._signer._only_when_asked:
+        if self._signer is None:
+            return None
+        from depute.trust.requests.signer import AgentSigner
+
+        if isinstance(self._signer, AgentSigner):
             is_asked = card and any(map(takes_signature, card.security_schemes.values()))
             return self._signer if is_asked else None
         return self._signer
@@ -239,3 +243,9 @@ def _header_value(what: str, value: str) -> str:
     if not (value.isascii() and value.isprintable()):
         raise SetupError(f"{what} has a character that cannot stand in a header.")
     return value
+
+
+def _is_signer(value: object) -> bool:
+    from depute.trust.requests.signer import Signer
+
+    return isinstance(value, Signer)

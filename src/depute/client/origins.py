@@ -159,7 +159,7 @@ class OriginPolicy:
                 url.update_query(secrets.query) if secrets.query else url,
                 headers=headers | secrets.headers,
                 data=body,
-                middlewares=[secrets.signer._middleware(body or b"")] if secrets.signer else None,
+                middlewares=_signing(secrets.signer, body) if secrets.signer else None,
                 allow_redirects=False,
                 timeout=timeout,
                 # `True` leaves it to the connector.
@@ -241,3 +241,9 @@ def _failures(where: Callable[[], str]) -> Iterator[None]:
 
 class Refused(UnreachableError):
     """The client itself will not make the connection, so a retry is of no use."""
+
+
+def _signing(signer: "Signer", body: bytes | None) -> "list[aiohttp.ClientMiddlewareType]":
+    from depute.trust.requests.signer import signing_middleware
+
+    return [signing_middleware(signer, body or b"")]

@@ -25,8 +25,8 @@ class GrpcProbeTransport(GrpcTransport):
         size = 0
         try:
             async for data in call:
-                if (size := size + len(data)) > self._reach.max_reply:
-                    raise self._reach.too_large()
+                if (size := size + len(data)) > self._origins.max_reply:
+                    raise self._origins.too_large()
                 reply.values.append(read_response(wire, data))
                 yield
         except grpc.aio.AioRpcError as failure:

@@ -73,20 +73,20 @@ async def run_checks(connection: Connection, options: CheckOptions) -> Report:
 async def _target(
     connection: Connection, options: CheckOptions, receiver: WebhookReceiver | None
 ) -> Target:
-    found, reach = connection.found, connection.reach
+    found, reach = connection.found, connection.origins
     assert found
     reach.max_reply = _MAX_BYTES
     deadline = asyncio.get_running_loop().time() + options.budget
     only = found.card.skills[0].id if len(found.card.skills) == 1 else None
     async with asyncio.timeout_at(deadline):
-        secrets = await connection._credentials.secrets(found.card, options.skill or only)
+        secrets = await connection.credentials.secrets(found.card, options.skill or only)
     return Target(
         found=found,
         options=options,
         reach=reach,
         anonymous=OriginPolicy([], reach.rules, reach.verify, _MAX_BYTES),
         secrets=secrets,
-        has_credentials=bool(connection._credentials),
+        has_credentials=bool(connection.credentials),
         extensions=connection.choices.extensions,
         tenant=connection.choices.tenant,
         deadline=deadline,

@@ -82,7 +82,9 @@ class Tries:
         while True:
             this_try = Try(self._key, current_try.get())
             value, failure = await self._try(this_try)
-            if failure is None or record.tries > step.retries or verdict_in(failure):
+            verdict = verdict_in(failure) if failure else None
+            is_final = verdict is not None and not verdict.is_retried
+            if failure is None or record.tries > step.retries or is_final:
                 break
             ended = clock()
             log.warning("Step %r failed, and will be tried again: %r", self._key.name, failure)

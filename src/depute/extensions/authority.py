@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
+from depute.client.internals import connection_of
 from depute.engine.errors import conceal
 from depute.engine.extension import Extension, Resources, RunningTask
 from depute.protocol.authority import Authority, Limits
@@ -118,8 +119,8 @@ class DelegatedAuthority(Extension):
 
         if self._signer is None:
             raise SetupError("Passing authority on needs the agent's own key: give --signing-key.")
-        connection = client._connection
-        if connection._vetting is None:
+        connection = connection_of(client)
+        if connection.verifier is None:
             raise SetupError(
                 "Authority goes only to a verified card: give the agent `auth=Signed(Trust(...))`, "
                 "or delegate to `Client(url, trust=Trust(...))`."
@@ -141,7 +142,7 @@ class DelegatedAuthority(Extension):
         from depute.trust.authority.granting import parse_chain
 
         signer = self._signer_with(parse_chain(grant).last.grantor) or self._signer
-        return client._connection._credentials.acting(grant, signer)
+        return connection_of(client).credentials.acting(grant, signer)
 
     def _signer_with(self, thumbprint: str) -> "Signer | None":
         """The agent as one of its keys, which after a rotation need not be the first."""

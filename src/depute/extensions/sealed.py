@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any, Literal
 
+from depute.client.internals import connection_of
 from depute.engine.extension import Extension, Post, Resources, RunningTask
 from depute.engine.operations import Operations
 from depute.engine.outages import retry_on_outage
@@ -87,7 +88,7 @@ class SealedMessages(Extension):
     def around_delegation(
         self, run: RunningTask, client: "Client"
     ) -> AbstractAsyncContextManager[None] | None:
-        return self._delegating(run) if client._connection.sealer else None
+        return self._delegating(run) if connection_of(client).sealer else None
 
     @contextlib.asynccontextmanager
     async def _delegating(self, run: RunningTask) -> AsyncIterator[None]:

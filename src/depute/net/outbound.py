@@ -1,4 +1,4 @@
-"""Fetches URLs that came from strangers: through the guard, and bounded in size and time."""
+"""Fetches untrusted URLs: through the guard, and bounded in size and time."""
 
 import asyncio
 from collections.abc import Iterable

@@ -32,7 +32,8 @@ from depute.store import kind_of, shown, sqlite_path
 from depute.store.encryption.keys import read_secret
 
 if TYPE_CHECKING:
-    from depute.trust.policy import Source, Trust
+    from depute.trust.parties import Source
+    from depute.trust.policy import Trust
 
 log = logging.getLogger("depute.push")
 

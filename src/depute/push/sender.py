@@ -74,8 +74,9 @@ class WebhookSender:
             headers = _headers(config, webhook.version, id)
             if signer:
                 from depute.trust.requests.message import WEBHOOK_TAG
+                from depute.trust.requests.signer import signature_headers
 
-                headers |= signer._sign("POST", url, headers, body, tag=WEBHOOK_TAG)
+                headers |= signature_headers(signer, "POST", url, headers, body, tag=WEBHOOK_TAG)
             async with self._outbound.session().post(
                 url,
                 data=body,

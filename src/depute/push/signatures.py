@@ -11,7 +11,8 @@ from yarl import URL
 from depute.auth.request_target import public_path
 from depute.protocol.errors import SetupError
 from depute.push.ledger import Ledger
-from depute.trust.policy import Source, Trust
+from depute.trust.parties import Source
+from depute.trust.policy import Trust
 from depute.trust.requests.message import Request, SignatureError
 from depute.trust.requests.senders import SenderCards, SenderTable
 from depute.trust.requests.verification import KeyFinder, signatory

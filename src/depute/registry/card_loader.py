@@ -22,13 +22,14 @@ from depute.protocol.card_reader import read_card
 from depute.protocol.errors import DeputeError, InvalidCardError, UntrustedCardError
 from depute.registry.entry import MAX_CARD_BYTES, MAX_NAME, MAX_SKILLS, MAX_URL, Entry, Verdict
 from depute.store.key_value import KeyValueStore
-from depute.trust.cards.signatures import MAX_SIGNATURES, Signature
 from depute.trust.cards.verification import Verified, verify_without_recheck
 from depute.trust.identity.certificates import list_of
 from depute.trust.identity.verifiers import Person, Workload
 from depute.trust.jwks import KeySets
+from depute.trust.jws import MAX_SIGNATURES, Signature
 from depute.trust.policy import Trust
 from depute.trust.revocation import RevocationList, Revocations
+from depute.trust.rules import rules_of
 
 _FETCH_SECONDS = 15
 
@@ -155,7 +156,11 @@ def _claimed_keys(card: AgentCard) -> tuple[str, ...]:
 def _digest(trust: Trust) -> str:
     parties = [
         [[(key.thumbprint, key.expires) for key in party.keys], list(map(str, party.issuers))]
-        for party in (trust._signers, *trust._countersigners, *trust._certifiers)
+        for party in (
+            rules_of(trust).signers,
+            *rules_of(trust).countersigners,
+            *rules_of(trust).certifiers,
+        )
     ]
     verifiers = [
         repr(each)
@@ -163,10 +168,15 @@ def _digest(trust: Trust) -> str:
         else getattr(each, "__qualname__", type(each).__qualname__)
         for each in trust.verifiers
     ]
-    demands: list[Any] = [len(trust._certifiers), verifiers, trust.min_level, trust.min_grade]
+    demands: list[Any] = [
+        len(rules_of(trust).certifiers),
+        verifiers,
+        trust.min_level,
+        trust.min_grade,
+    ]
     rules = [sorted(trust.revoked), trust.require_expiry, trust.allow_card_keys]
-    if trust._organizations or trust._agent_ids:
-        demands += [trust._organizations, trust._agent_ids]
+    if rules_of(trust).organizations or rules_of(trust).agent_ids:
+        demands += [rules_of(trust).organizations, rules_of(trust).agent_ids]
     return _hashed([parties, rules, demands])
 
 

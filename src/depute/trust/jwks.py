@@ -10,6 +10,7 @@ from typing import Generic, TypeVar
 import aiohttp
 from yarl import URL
 
+from depute.cache import BoundedCache
 from depute.net.connector import GuardedConnector
 from depute.net.guard import Guard, OutboundError, is_secure
 from depute.net.outbound import shown
@@ -70,7 +71,7 @@ class KeySets:
     def __init__(self, rules: Iterable[str] = ("public",), tls: ssl.SSLContext | bool = True):
         self._rules = tuple(rules)
         self._tls = tls
-        self._known: dict[URL, CachedKeySet[Key]] = {}
+        self._known: BoundedCache[URL, CachedKeySet[Key]] = BoundedCache(_MAX_SETS)
 
     async def named(self, url: URL, kid: str, *, is_allowed: bool, since: float) -> list[Key]:
         """The keys of an id. An unknown id renews a set that was fetched before `since`."""
@@ -85,8 +86,6 @@ class KeySets:
                 return keys
             raise OutboundError(f"the keys at {shown(str(url))} cannot be had: {error}") from None
         self._known[url] = cached
-        if len(self._known) > _MAX_SETS:
-            del self._known[next(iter(self._known))]
         return [key for key in cached.keys if key.kid == kid]
 
     async def _fetch(self, url: URL, is_allowed: bool) -> list[Key]:

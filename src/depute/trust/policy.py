@@ -7,10 +7,16 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from depute.protocol.card import AgentCard
 from depute.protocol.errors import SetupError
-from depute.trust.parties import Party, Place, one_or_many, party_of, read_party, read_place
-from depute.trust.parties import Source as Source
-from depute.trust.parties import is_url as is_url
-from depute.trust.rules import Policy, Rules, rules_of
+from depute.trust.parties import (
+    Party,
+    Place,
+    Source,
+    one_or_many,
+    party_of,
+    read_party,
+    read_place,
+)
+from depute.trust.rules import Policy, Rules
 
 if TYPE_CHECKING:
     from yarl import URL
@@ -136,13 +142,6 @@ class Trust(Policy):
         from depute.trust.receipts.verification import check
 
         return await check(self, task, (sent, *answers), caller, card)
-
-    # For the registry, until it reads `rules_of`.
-    _signers = property(lambda self: rules_of(self).signers)
-    _countersigners = property(lambda self: rules_of(self).countersigners)
-    _certifiers = property(lambda self: rules_of(self).certifiers)
-    _organizations = property(lambda self: rules_of(self).organizations)
-    _agent_ids = property(lambda self: rules_of(self).agent_ids)
 
 
 def _trusted(principals: object) -> "tuple[TrustedPrincipal, ...]":

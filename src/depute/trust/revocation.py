@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from yarl import URL
 
+from depute.cache import BoundedCache
 from depute.net.guard import OutboundError
 from depute.net.outbound import shown
 from depute.protocol.errors import DeputeError, UnavailableError, quoted
@@ -93,7 +94,7 @@ class Revocations:
         self.key_values = key_values
         self._rules, self._sets = rules_of(trust), sets
         self._own = [RevocationList(*each, is_named=True) for each in self._rules.revocation_lists]
-        self._copies: dict[RevocationList, _CachedList] = {}
+        self._copies: BoundedCache[RevocationList, _CachedList] = BoundedCache(_MAX_LISTS)
 
     async def check(self, ids: Mapping[str, str], lists: Iterable[RevocationList] = ()) -> None:
         """Raise `RevokedError` if an id was, 2 s ago, on one of these lists or of the policy's.
@@ -132,8 +133,6 @@ class Revocations:
 
     def _copy(self, source: RevocationList) -> _CachedList:
         if source not in self._copies:
-            if len(self._copies) >= _MAX_LISTS:
-                del self._copies[next(iter(self._copies))]
             self._copies[source] = _CachedList()
         return self._copies[source]
 

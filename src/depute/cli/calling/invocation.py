@@ -20,6 +20,7 @@ from depute.cli.calling.failures import Failure, classify
 from depute.cli.calling.options import OPTIONS
 from depute.cli.escapes import redacted, safe_line, safe_text, without_login
 from depute.cli.output import Page, Transcript, json_text
+from depute.client.internals import connection_of
 from depute.protocol.card import AgentCard
 from depute.protocol.errors import PermissionDeniedError, SetupError, UnauthenticatedError
 from depute.protocol.model import Event, Task, TaskStatusUpdateEvent
@@ -153,8 +154,9 @@ class Invocation:
     async def card_document(self) -> bytes:
         """The public card, byte for byte as it came."""
         async with self.connect(card_only=True) as remote:
-            assert remote._connection.found
-            return remote._connection.found.document
+            found = connection_of(remote).found
+            assert found
+            return found.document
 
     def negotiate(self, card: AgentCard) -> tuple[tuple[str, ...], str | None]:
         """The bindings and the version to ask for (CLI specification 13.1 and 13.2)."""

@@ -15,6 +15,7 @@ from multiprocessing.process import BaseProcess
 from types import FrameType
 from typing import NamedTuple
 
+from depute.backoff import Backoff
 from depute.protocol.errors import SetupError
 from depute.server.uvicorn.server import DUPLICATE_SIGNAL_SECONDS
 
@@ -25,7 +26,7 @@ SPAWN = multiprocessing.get_context("spawn")
 _POLL_SECONDS = 0.1
 # After each crash within this time of a start, the delay before the next start doubles.
 _STABLE_SECONDS = 10.0
-_MIN_PAUSE, _MAX_PAUSE = 0.25, 30.0
+_BACKOFF = Backoff(0.25, 30.0)
 
 # A worker's main function. It is given its number, and what to call with its start-up message.
 Work = Callable[[int, Callable[[str], None]], None]
@@ -46,7 +47,7 @@ class _Slot:
     report: _StartReport | None = None
     # When its worker began to serve or, if it has none, when the next may start.
     since: float = 0.0
-    pause: float = 0.0
+    crashes: int = 0
 
     @property
     def is_serving(self) -> bool:
@@ -99,10 +100,10 @@ class Supervisor:
                     raise SetupError(how)
                 now = time.monotonic()
                 is_stable = had_served and now - slot.since > _STABLE_SECONDS
-                longer = min(max(2 * slot.pause, _MIN_PAUSE), _MAX_PAUSE)
-                slot.pause = 0.0 if is_stable else longer
-                slot.since = now + slot.pause
-                log.warning("%s Another worker starts in %gs.", how, slot.pause)
+                slot.crashes = 0 if is_stable else slot.crashes + 1
+                pause = _BACKOFF.delay(slot.crashes)
+                slot.since = now + pause
+                log.warning("%s Another worker starts in %gs.", how, pause)
             for slot in self._slots:
                 if not (slot.process or self._stopped_at) and time.monotonic() >= slot.since:
                     self._spawn(slot)

@@ -50,7 +50,7 @@ class GrpcTransport:
     def __init__(self, origins: OriginPolicy, url: URL, version: str) -> None:
         self.wires = wires("GRPC", version)
         self.is_trusted = origins.trusts_host(url)
-        self._reach = origins
+        self._origins = origins
         self._url = url
         self._where = f"gRPC at {quoted(url.host_port_subcomponent)}"
         self._channel: grpc.aio.Channel | None = None
@@ -87,13 +87,13 @@ class GrpcTransport:
 
     def _write(self, wire: Wire, request: Model, envelope: Envelope) -> bytes:
         body = wire.write_request(request)
-        if tap := self._reach.tap:
+        if tap := self._origins.tap:
             url = self._url.with_path(wire.method)
             tap.sent(wire, "GRPC", "POST", url, envelope.headers, envelope.secrets, body)
         return body
 
     def _read(self, wire: Wire, reply: bytes) -> Model:
-        if tap := self._reach.tap:
+        if tap := self._origins.tap:
             tap.received(wire, "message", reply)
         return read_response(wire, reply)
 
@@ -105,7 +105,11 @@ class GrpcTransport:
         if secrets.signer and self.is_trusted:
             url = self._url.with_path(wire.method)
             authority = f"{url.host_subcomponent}:{url.port}"
-            fields |= secrets.signer._sign("POST", url, fields, body, authority=authority)
+            from depute.trust.requests.signer import signature_headers
+
+            fields |= signature_headers(
+                secrets.signer, "POST", url, fields, body, authority=authority
+            )
         return tuple((name.lower(), value) for name, value in fields.items())
 
     async def _ready(self) -> grpc.aio.Channel:
@@ -128,7 +132,7 @@ class GrpcTransport:
     async def _open(self) -> grpc.aio.Channel:
         options = [
             ("grpc.default_authority", self._url.host_port_subcomponent),
-            ("grpc.max_receive_message_length", min(self._reach.max_reply, 2**31 - 1)),
+            ("grpc.max_receive_message_length", min(self._origins.max_reply, 2**31 - 1)),
             ("grpc.max_metadata_size", _MAX_METADATA),
             ("grpc.keepalive_time_ms", _PING_SECONDS * 1000),
             ("grpc.http2.max_pings_without_data", 0),
@@ -138,17 +142,17 @@ class GrpcTransport:
         target = await self._target()
         if self._url.scheme == "http":
             return grpc.aio.insecure_channel(target, options)
-        verify = self._reach.verify
+        verify = self._origins.verify
         roots = None if isinstance(verify, bool) else Path(verify).read_bytes()
         options.append(("grpc.ssl_target_name_override", self._url.raw_host))
-        own = self._reach.certificate if self.is_trusted else None
+        own = self._origins.certificate if self.is_trusted else None
         key, chain = pem_pair(own) if own else (None, None)
         credentials = grpc.ssl_channel_credentials(roots, key, chain)
         return grpc.aio.secure_channel(target, credentials, options)
 
     async def _target(self) -> str:
         """The addresses that the guard allows, so that gRPC does no looking up of its own."""
-        host, port, guard = self._url.raw_host or "", self._url.port, self._reach.guard
+        host, port, guard = self._url.raw_host or "", self._url.port, self._origins.guard
         try:
             look_up = asyncio.get_running_loop().getaddrinfo
             found = (
@@ -178,16 +182,16 @@ class GrpcTransport:
             trailers = dict(tuple(failure.trailing_metadata() or ()))
             status = rich_status(trailers.get("grpc-status-details-bin"))
             code, text = failure.code(), failure.details() or ""
-            if tap := self._reach.tap:
+            if tap := self._origins.tap:
                 tap.received(wire, f"status {code.name}", text.encode(), is_error=True)
             if not status and code in _LOSSES:
                 raise UnreachableError(
                     f"The connection to {self._where} was lost: {sanitize(text)}", sent=True
                 ) from None
             # No request is compressed, so what swelled is the reply.
-            is_reply = str(self._reach.max_reply) in text or text.startswith("Decompressed")
+            is_reply = str(self._origins.max_reply) in text or text.startswith("Decompressed")
             if "larger than max" in text and is_reply:
-                raise self._reach.too_large() from None
+                raise self._origins.too_large() from None
             kind = _BY_CODE.get(code, errors.InternalError)
             if kind is errors.RateLimitedError and _TOO_LARGE.search(text):
                 kind = errors.TooLargeError

@@ -15,6 +15,7 @@ from depute.protocol import errors as e
 from depute.protocol import model as m
 from depute.protocol import protojson
 from depute.protocol import requests as r
+from depute.protocol.base64url import base64url
 from depute.protocol.extensions import SEALED
 from depute.protocol.wires import Wire, wires
 from depute.store.encryption.keys import read_secret
@@ -172,7 +173,7 @@ class _SealedTransport:
         if not isinstance(config, r.TaskPushNotificationConfig):
             return ""
         token = config.token or (config.authentication.credentials if config.authentication else "")
-        return f.to_text(webhook_key(self._sealer.secret(for_webhook=True), token))
+        return base64url(webhook_key(self._sealer.secret(for_webhook=True), token))
 
     async def _session_for(
         self, published: m.JsonObject, request: Any, envelope: Envelope

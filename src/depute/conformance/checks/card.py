@@ -14,15 +14,10 @@ from depute.conformance.probe import Target
 from depute.conformance.report import Result, Rule, Skip, Violation
 from depute.protocol.card_findings import Finding
 from depute.protocol.errors import DeputeError, UntrustedCardError, quoted
-from depute.trust.cards.signatures import (
-    COUNTERSIGNS,
-    MAX_SIGNATURES,
-    PARTIAL,
-    Signature,
-    entries_of,
-)
+from depute.trust.cards.signatures import COUNTERSIGNS, PARTIAL, entries_of
 from depute.trust.cards.verification import NO_KEY, verify
 from depute.trust.jwks import KeySets, key_address
+from depute.trust.jws import MAX_SIGNATURES, Signature
 from depute.trust.policy import Trust
 
 _BOTH = ("1.0", "0.3")

@@ -2,6 +2,7 @@
 
 import asyncio
 
+from depute.backoff import Backoff
 from depute.conformance.checklist import Checklist
 from depute.conformance.probe import Probe, unknown_id
 from depute.conformance.reply import Reply
@@ -70,9 +71,10 @@ async def send(probe: Probe) -> None:
 @check("task.get", "3.1.3", "7.3", "Store each task, and return it under its id and context.")
 async def get(probe: Probe) -> None:
     sent, clock = probe.own_task(), asyncio.get_running_loop().time
-    end, pause = clock() + probe.options.answer_timeout / 2, 0.02
+    end, polls = clock() + probe.options.answer_timeout / 2, 0
     while (task := await read(probe, sent.id)).state not in SETTLED and clock() < end:
-        await asyncio.sleep(pause := min(pause * 2, 0.5))
+        polls += 1
+        await asyncio.sleep(Backoff(0.04, 0.5).delay(polls))
     if (task.id, task.context_id) != (sent.id, sent.context_id):
         raise Violation("The task came back with another id or contextId than it was made with.")
     if sent.state.terminal and task.state is not sent.state:

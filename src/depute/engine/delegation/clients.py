@@ -73,7 +73,7 @@ class ClientPool:
         # This client's only credentials are a signature and a chain, which nobody else can use.
         # They go only to the card's origin, or an untrusted card could aim them at another agent.
         if isinstance(source, Match) and source.url:
-            connection.reach.send_credentials_to(web_address(source.url))
+            connection.origins.send_credentials_to(web_address(source.url))
         return client
 
     def _drop_one(self) -> None:

@@ -18,6 +18,7 @@ from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
+from depute.cache import BoundedCache
 from depute.engine.values import instances
 from depute.engine.values.class_lookup import ClassFinder, ClassTable
 from depute.engine.values.conversion import convert
@@ -43,7 +44,7 @@ _LOCKS_BY_NAME = {f"{cls.__module__}.{cls.__name__}": make for cls, make in _LOC
 
 # The classes of the tables that were dumped and not yet loaded, by the identity of the table. A
 # name does not tell which of two local classes was meant, so the first load does not go by name.
-_unloaded: dict[int, tuple[list[JsonObject], list[type]]] = {}
+_unloaded: BoundedCache[int, tuple[list[JsonObject], list[type]]] = BoundedCache(_MAX_UNLOADED)
 
 
 class Dumped(NamedTuple):
@@ -78,8 +79,6 @@ def dump(value: Any) -> Dumped:
     entries = writer.table.entries
     if any("local" in entry for entry in entries):
         _unloaded[id(entries)] = (entries, writer.table.classes)
-        if len(_unloaded) > _MAX_UNLOADED:
-            del _unloaded[next(iter(_unloaded))]
     return Dumped({"value": written, "classes": entries}, True, writer.secrets)
 
 

@@ -13,6 +13,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from depute.cache import BoundedCache
 from depute.protocol.card import AgentCard
 from depute.protocol.errors import SetupError
 from depute.registry.ranking.model import Model, Vectors
@@ -56,7 +57,7 @@ class Ranker:
         self._model = None if model is None else _load(model)
         self.name = None if self._model is None else str(model)
         self.width = self._model.width if self._model else 0
-        self._known: dict[str, Vectors] = {}
+        self._known: BoundedCache[str, Vectors] = BoundedCache(_TEXTS_REMEMBERED)
         self._lock = threading.Lock()
 
     def embed(self, card: AgentCard) -> bytes:
@@ -105,8 +106,6 @@ class Ranker:
         new = [text for text, vector in found.items() if vector is None]
         made = {text: row.copy() for text, row in zip(new, model.embed(new), strict=True)}
         with self._lock:
-            if len(self._known) > _TEXTS_REMEMBERED:
-                self._known.clear()
             self._known.update(made)
         return [made[text] if vector is None else vector for text, vector in found.items()]
 

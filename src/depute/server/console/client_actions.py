@@ -11,6 +11,7 @@ from starlette.types import Scope
 
 from depute.client.client import Client
 from depute.client.discovery import LoadedCard
+from depute.client.internals import connection_of
 from depute.protocol.errors import DeputeError, InvalidParamsError, UntrustedCardError
 from depute.protocol.model import Task
 from depute.server.console.actions import Action, ActionRequest, Lines
@@ -18,10 +19,11 @@ from depute.server.console.app import described
 from depute.server.console.frames import FrameRecorder
 from depute.server.console.timeline import timeline_of_task
 from depute.trust.cards.canonical import plain, uncovered
-from depute.trust.cards.signatures import entries_of, moment
+from depute.trust.cards.signatures import entries_of
 from depute.trust.cards.verification import verify
 from depute.trust.jwks import KeySets
 from depute.trust.policy import Trust
+from depute.trust.times import moment
 
 # The arguments of `Client`, before what the page has chosen.
 Arguments = Callable[[Scope], dict[str, Any]]
@@ -51,10 +53,10 @@ class ClientActions:
     async def _through_client(self, work: _Work, request: ActionRequest, scope: Scope) -> Lines:
         frames = FrameRecorder()
         async with Client(**_chosen(self._arguments(scope), request)) as client:
-            connection = client._connection
-            connection.reach.tap = frames
+            connection = connection_of(client)
+            connection.origins.tap = frames
             if self._card and request.action != "card":
-                connection.public.fetched = self._card
+                connection.public.put(self._card)
             try:
                 async with contextlib.aclosing(work(client, request)) as lines:
                     async for line in lines:
@@ -66,8 +68,8 @@ class ClientActions:
                     yield each
 
     async def _read_card(self, client: Client, request: ActionRequest) -> Lines:
-        self._card = found = await client._connection.card()
-        reach = client._connection.reach
+        self._card = found = await connection_of(client).card()
+        reach = connection_of(client).origins
         yield await card_line(found, self._trust, KeySets(reach.rules, reach.tls()))
 
 

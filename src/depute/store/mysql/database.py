@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-import random
+import math
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from asyncmy.constants import ER
 from asyncmy.errors import MySQLError
 
+from depute.backoff import Backoff
 from depute.protocol.errors import SetupError, UnavailableError
 from depute.store.interface import OutageError, RefusedError
 from depute.store.mysql import schema
@@ -27,6 +28,7 @@ T = TypeVar("T")
 Plan = Callable[[Rows], list[Statement]]
 
 _MAX_DEADLOCKS = 8
+_BACKOFF = Backoff(0.002, math.inf, jitter=(0, 1))
 _LONG_SECONDS = 60.0
 # The server ends a transaction whose client is silent for 3 s, so that a frozen replica keeps no
 # lock. Both MySQL and MariaDB have this setting, and it is less than others wait for a lock.
@@ -118,7 +120,7 @@ class MySqlDatabase:
         for deadlocks in range(_MAX_DEADLOCKS):
             with contextlib.suppress(DeadlockError):
                 return await attempt()
-            await asyncio.sleep(random.uniform(0, 0.002 * 2**deadlocks))
+            await asyncio.sleep(_BACKOFF.delay(deadlocks + 1))
         return await attempt()
 
     async def _with_session(

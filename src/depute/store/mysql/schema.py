@@ -116,7 +116,7 @@ async def migrate(session: Session, name: str) -> None:
         return
     # It is let go when the session ends, however that comes about.
     [(locked,)] = await session.run(
-        (f"SELECT GET_LOCK({_LOCK}, {_LOCK_SECONDS})", {}), patience=None
+        (f"SELECT GET_LOCK({_LOCK}, {_LOCK_SECONDS})", {}), timeout=None
     )
     if not locked:
         raise SetupError(
@@ -126,7 +126,7 @@ async def migrate(session: Session, name: str) -> None:
     for done in range(await _version(session, name), len(MIGRATIONS)):
         for statement in (_FORMAT, *MIGRATIONS[done]):
             creates = statement.startswith("CREATE TABLE")
-            await session.run((statement + options if creates else statement, {}), patience=None)
+            await session.run((statement + options if creates else statement, {}), timeout=None)
         await session.run(("INSERT INTO depute_format VALUES (:version)", {"version": done + 1}))
 
 

@@ -1,12 +1,12 @@
 """Uses a mandate once: a step that verifies it, and enters it in the store's key-value table."""
 
 import asyncio
-import random
 from collections.abc import Awaitable, Callable
 from typing import Any, Protocol, TypeVar
 
 import msgspec
 
+from depute.backoff import Backoff
 from depute.protocol.errors import SetupError
 from depute.store.interface import OutageError
 from depute.store.key_value import Item, KeyValueStore
@@ -25,7 +25,7 @@ from depute.trust.ap2.verification import (
 from depute.trust.policy import Trust
 
 T = TypeVar("T")
-_MAX_PAUSE = 0.25
+_BACKOFF = Backoff(0.004, 0.25, jitter=(0, 1))
 
 
 class Context(Protocol):
@@ -167,7 +167,7 @@ async def _step(
     """Record the first verdict of `attempt`, which gives `None` when another's write came first."""
 
     async def decide() -> dict[str, Any]:
-        pause = 0.002
+        failures = 0
         while True:
             try:
                 if (
@@ -178,8 +178,8 @@ async def _step(
                 return {"refusal": [error.code, error.reason]}
             except OutageError:
                 pass  # The write may have held, which the next attempt sees.
-            pause = min(pause * 2, _MAX_PAUSE)
-            await asyncio.sleep(random.uniform(0, pause))
+            failures += 1
+            await asyncio.sleep(_BACKOFF.delay(failures))
 
     verdict = await ctx.step(f"ap2 {name}", decide)
     if "refusal" in verdict:

@@ -5,11 +5,8 @@ from typing import Any
 
 from depute.protocol.errors import SetupError
 from depute.trust.cards.canonical import Form, forms_to_sign
-from depute.trust.jws import MAX_SIGNATURES as MAX_SIGNATURES
-from depute.trust.jws import Signature as Signature
-from depute.trust.jws import sign_detached
+from depute.trust.jws import Signature, sign_detached
 from depute.trust.keys import Key
-from depute.trust.times import moment as moment
 
 # In the protected header of a signature that is there for the official SDKs, beside one that
 # covers more. Were it accepted, removing the other would remove a card's security requirements.

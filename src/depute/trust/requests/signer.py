@@ -58,15 +58,6 @@ class Signer:
         """The headers to add to one request, whose `url` is written as it will be sent."""
         return signature_headers(self, method, URL(url, encoded=True), headers or {}, body)
 
-    # For the client and the webhook sender, until they call the functions below.
-    def _sign(self, *args: Any, **options: Any) -> dict[str, str]:
-        return signature_headers(self, *args, **options)
-
-    def _middleware(self, body: bytes) -> "ClientMiddlewareType":
-        return signing_middleware(self, body)
-
-    _only_when_asked = property(lambda self: isinstance(self, AgentSigner))
-
 
 class AgentSigner(Signer):
     """An agent's own signer, which a client uses only with a delegate whose card asks for it."""

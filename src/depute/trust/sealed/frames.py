@@ -8,7 +8,6 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from msgspec import Raw, Struct
 
 from depute.protocol import protojson
-from depute.protocol.base64url import base64url
 from depute.protocol.errors import ERRORS, A2AError, InternalError, UnavailableError
 from depute.protocol.ids import new_id
 from depute.protocol.model import Message, Part, Role
@@ -109,7 +108,3 @@ def message_for(sealed: bytes, role: Role) -> Message:
 
 def sealed_in(parts: list[Part]) -> bytes | None:
     return parts[0].raw if len(parts) == 1 and parts[0].media_type == MEDIA_TYPE else None
-
-
-# For the client, until it imports `base64url`.
-to_text = base64url
