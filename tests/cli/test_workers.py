@@ -194,3 +194,15 @@ async def test_workers_do_not_join_another_server_on_its_grpc_port(processes):
         server = processes.spawn(HELLO, "--workers", 2, "--grpc-port", theirs.getsockname()[1])
         assert await server.exit_code() == 1
     assert re.fullmatch("Error: Port .* is in use.*--grpc-port.\n", server.output)
+
+
+async def test_a_task_that_kills_workers_as_they_start_does_not_end_the_server(processes):
+    server = await processes.start(MORTAL)
+    task = await server.send("poison", "poison", wait=False)
+    (processes.folder / "poison").touch()
+    await server.exit_code()
+
+    server = await processes.start(MORTAL, "--workers", 2)
+
+    await until(lambda: "It fails" in server.output)
+    await server.reaches(task, "FAILED")

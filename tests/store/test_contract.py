@@ -394,7 +394,7 @@ async def test_a_webhook_replaces_its_namesake_and_keeps_off_a_taken_slot(store)
     assert await hooks.put(hook("t", "zero", 0, key="moved"))
     shown = [(each.key, each.sealed, each.since) for each in await hooks.of_task("t")]
     assert shown == [("moved", "sealed", 3), ("t-1", "new", 2)]
-    await hooks.reseal([("moved", "sealed", "again"), ("t-1", "sealed", "lost")])
+    await hooks.reencrypt([("moved", "sealed", "again"), ("t-1", "sealed", "lost")])
     assert [each.sealed for each in await hooks.scan("", 9)] == ["again", "new"]
     assert [each.key for each in await hooks.scan("moved", 9)] == ["t-1"]
     await hooks.delete("t", "one")
@@ -463,14 +463,14 @@ async def test_an_update_that_races_the_end_of_a_delivery_is_not_forgotten(store
         )
 
 
-async def test_secrets_are_resealed_deleted_and_spent_with_their_task(store):
+async def test_secrets_are_reencrypted_deleted_and_spent_with_their_task(store):
     secrets, task = store.secrets, await create(store)
     a, b, c = (Secret(name, task, "old") for name in "abc")
     for each in c, a, b:
         await store.write(entry(task, secret=each))
     assert await store.write(entry(task, secret=a._replace(sealed="twice"))) is None
     assert (await secrets.scan("", 2), await secrets.scan("b", 2)) == ([a, b], [c])
-    await secrets.reseal([(a, "new"), (b._replace(sealed="stale"), "new")])
+    await secrets.reencrypt([(a, "new"), (b._replace(sealed="stale"), "new")])
     await secrets.delete("c")
     assert await store.write(entry(task, status=status("CANCELED"))) == 5
     assert await secrets.scan("", 9) == [a._replace(sealed="new"), b]

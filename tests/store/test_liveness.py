@@ -122,13 +122,17 @@ async def test_a_stopped_process_keeps_its_task_until_it_is_killed(processes, tm
     assert list(tmp_path.glob("*.lock")) == []
 
 
-async def test_a_forked_child_does_not_pass_for_its_dead_server(processes, tmp_path):
+async def test_a_forked_child_keeps_neither_the_tasks_nor_the_port_of_its_dead_server(
+    processes, tmp_path
+):
     server = await start(processes, FORKING, "--lease", "1h")
     task = await at_gate(server, tmp_path, "a", "forking")
     try:
         server.signal(signal.SIGKILL)
         (tmp_path / "a").touch()
-        await (await start(processes, FORKING)).reaches(task, "COMPLETED")
+        same_port = ("--port", server.url.rpartition(":")[2])
+        await until(lambda: server.popen.poll() is not None)
+        await (await start(processes, FORKING, *same_port)).reaches(task, "COMPLETED")
     finally:
         os.killpg(server.popen.pid, signal.SIGKILL)
 

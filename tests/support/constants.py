@@ -50,7 +50,7 @@ SQLITE_BUSY_SECONDS = "depute.store.sqlite.schema.BUSY_SECONDS"
 
 # Testing
 SKIP_MAX_STOPS = "depute.testing.clock._MAX_STOPS"
-SKIP_TIMEOUT_SECONDS = "depute.testing.clock._PATIENCE_SECONDS"
+SKIP_TIMEOUT_SECONDS = "depute.testing.clock._SETTLE_SECONDS"
 
 # Trust
 REVOCATION_FRESH_SECONDS = "depute.trust.revocation._FRESH_SECONDS"

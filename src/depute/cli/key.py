@@ -12,7 +12,7 @@ from depute.protocol.errors import SetupError
 from depute.settings import Settings
 from depute.store.encryption import items, task_secrets
 from depute.store.encryption.keys import Keyring
-from depute.store.encryption.webhooks import reseal, unreadable
+from depute.store.encryption.webhooks import reencrypt, unreadable
 from depute.store.interface import Store
 
 COMMANDS = {
@@ -64,9 +64,9 @@ async def _rotate(settings: Settings, drop_unreadable: bool) -> None:
         if keys.path:
             keys.add()
             click.echo(f"Added a key to {keys.path}.")
-        count = await reseal(keys, store.webhooks)
-        kept = await task_secrets.reseal(keys, store.secrets)
-        await items.reseal(keys, store.key_values)
+        count = await reencrypt(keys, store.webhooks)
+        kept = await task_secrets.reencrypt(keys, store.secrets)
+        await items.reencrypt(keys, store.key_values)
     then = "`depute key retire` removes the others" if keys.path else "the others can go"
     click.echo(
         f"Encrypted {count} push configuration(s) and {kept} credential(s) or OAuth link(s) under "
@@ -81,9 +81,9 @@ async def _retire(settings: Settings) -> None:
             raise SetupError("There is no key file; take the old keys out of --secret-key.")
         await _check_readable(keys, store)
         # A server may have been encrypting under an old key just as the new one came.
-        await reseal(keys, store.webhooks)
-        await task_secrets.reseal(keys, store.secrets)
-        await items.reseal(keys, store.key_values)
+        await reencrypt(keys, store.webhooks)
+        await task_secrets.reencrypt(keys, store.secrets)
+        await items.reencrypt(keys, store.key_values)
         click.echo(f"Removed {keys.retire()} old key(s) from {keys.path}.")
 
 

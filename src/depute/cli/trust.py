@@ -17,7 +17,7 @@ from yarl import URL
 
 from depute.cli.calling.command import CallingCommand
 from depute.cli.calling.failures import Failed
-from depute.cli.calling.invocation import Invocation
+from depute.cli.calling.invocation import Invocation, read_chain
 from depute.cli.groups import LazyGroup
 from depute.cli.keys import expiry, time_ahead
 from depute.cli.output import Page
@@ -194,7 +194,7 @@ def trust_grant(
         to=Path(to) if os.path.isfile(to) else to,
         scopes=" ".join(scopes),
         name=name,
-        under=None if under is None else _chain_in(under),
+        under=None if under is None else read_chain(under),
         skills=skills or None,
         audience=audience or None,
         lifetime=None if expires is None else max(expires - time.time(), 1),
@@ -206,13 +206,6 @@ def trust_grant(
     click.echo(f"Link {len(made.links)} has the id {made.last.id} and expires at {ends}.", err=True)
     if not any(link.revocations for link in made.links):
         click.echo("It names no list (--revocations), so only a verifier can revoke it.", err=True)
-
-
-def _chain_in(path: str) -> str:
-    try:
-        return text_of(Path(path).read_bytes())
-    except OSError as error:
-        raise SetupError(f"Cannot read {path}: {error.strerror}.") from None
 
 
 # A thumbprint may begin with a dash.

@@ -69,6 +69,8 @@ class Hosting(NamedTuple):
     counters: Counters | None = None
     grpc_port: int | None = None
     workers_folder: Path | None = None
+    # Called when the agent has started, just before it runs any task.
+    on_begin: Callable[[], object] = bool
 
 
 class Engine(NamedTuple):

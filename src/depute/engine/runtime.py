@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from depute.engine.delegation.clients import ClientPool
 from depute.engine.extension import Extensions
@@ -18,7 +18,9 @@ from depute.settings import Settings
 from depute.skills.skill import Skill
 from depute.store.encryption.keys import Keyring
 from depute.store.interface import Store
-from depute.store.liveness import Liveness
+
+if TYPE_CHECKING:
+    from depute.store.liveness import Liveness
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -36,7 +38,7 @@ class Runtime:
     # The agent's address on loopback, for when the settings have no `url`; empty if it has none.
     local_url: Callable[[], str]
     store: Store
-    liveness: Liveness
+    liveness: "Liveness"
     keys: Keyring
     notifier: Notifier
     outbound: Outbound

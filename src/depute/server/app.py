@@ -274,6 +274,7 @@ class App:
                 await self._grpc.start(self._hosting.grpc_port)
                 stack.push_async_callback(self._grpc.stop)
             stack.push_async_callback(self.drain)
+            self._hosting.on_begin()
             await engine.start()
             stack.enter_context(on_shutdown_signal(self._begin_drain))
             if self.settings.register:

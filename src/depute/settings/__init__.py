@@ -136,9 +136,9 @@ class Settings:
     lease: float = _setting(
         4.0,
         time_from(0.05),
-        "How long a server on PostgreSQL or MySQL may be silent before its tasks are taken over. "
-        "Servers on one SQLite file, and the workers of one server, take over as soon as a "
-        "process has died, and never before.",
+        "How long a server on PostgreSQL or MySQL may be silent before its tasks are taken over, "
+        "by default 10s there. Servers on one SQLite file, and the workers of one server, take "
+        "over as soon as a process has died, and never before.",
     )
     retention: float | None = _setting(
         None, time_from(1), "Remove tasks this long after they end; without it, none is removed."

@@ -168,7 +168,7 @@ class Store(Protocol):
 
     @property
     def secrets(self) -> Secrets:
-        """What tasks keep sealed, outside their logs."""
+        """What tasks keep encrypted, outside their logs."""
 
     @property
     def key_values(self) -> KeyValueStore:

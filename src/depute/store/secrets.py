@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 
 class Secret(NamedTuple):
-    """Sealed text of one task's. Its name is unique in the store."""
+    """Encrypted text of one task's. Its name is unique in the store."""
 
     name: str
     task_id: str
@@ -24,8 +24,8 @@ class Secrets(Protocol):
     async def add(self, secret: Secret) -> None:
         """Store a secret of no task's. Raises `TakenError` if its name is taken."""
 
-    async def reseal(self, changes: Collection[tuple[Secret, str]]) -> None:
-        """Give new sealed texts to those that are still as they were read."""
+    async def reencrypt(self, changes: Collection[tuple[Secret, str]]) -> None:
+        """Give new encrypted texts to those that are still as they were read."""
 
     async def delete(self, name: str) -> None:
         """Remove a secret, if it is there."""

@@ -101,5 +101,5 @@ class Webhooks(Protocol):
     async def revive(self, keys: Collection[str]) -> None:
         """Make failing and given-up deliveries due now, with their failures forgotten."""
 
-    async def reseal(self, changes: Collection[tuple[str, str, str]]) -> None:
+    async def reencrypt(self, changes: Collection[tuple[str, str, str]]) -> None:
         """For each key, old text and new text: replace `sealed`, unless it has changed."""

@@ -68,11 +68,11 @@ def test_those_who_make_the_key_file_at_once_agree_on_it(tmp_path):
 
 def test_a_text_opens_only_unchanged_and_for_its_purpose():
     keys = keyring(store="memory")
-    sealed = keys.seal(b"it", "one")
-    assert keys.open(sealed, "one") == b"it"
+    sealed = keys.encrypt(b"it", "one")
+    assert keys.decrypt(sealed, "one") == b"it"
     for text, purpose in [(sealed, "two"), (sealed[4:], "one"), ("", "one"), ("é", "one")]:
         with pytest.raises(DeputeError):
-            keys.open(text, purpose)
+            keys.decrypt(text, purpose)
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import os
 import socket
 
 from depute.protocol.errors import SetupError
@@ -34,6 +35,19 @@ def listen_on(host: str, port: int, flag: str) -> socket.socket:
         raise SetupError(
             f"Cannot listen on {host}, port {port} ({reason}); check --host and {flag}."
         ) from None
+
+
+def keep_from_forks(listener: socket.socket) -> None:
+    """Or the child of a skill's process pool could outlive a crash, and keep the port."""
+
+    def let_go() -> None:
+        # `close` would wait for the event loop, which does not run in the child.
+        if listener.fileno() >= 0:
+            with open(os.devnull) as nothing:
+                os.dup2(nothing.fileno(), listener.fileno(), inheritable=False)
+
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=let_go)
 
 
 def hold_grpc_port(settings: Settings, number: int, held: contextlib.ExitStack) -> int | None:

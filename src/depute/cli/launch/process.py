@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from depute.agent import Agent, auth_of, hosted_app
 from depute.cli.launch.banner import banner
 from depute.cli.launch.logs import announce, set_up_logging
+from depute.cli.launch.ports import keep_from_forks
 from depute.cli.launch.target import Target
 from depute.cli.launch.workers import SPAWN, Supervisor
 from depute.engine.lifespan import Hosting
@@ -67,10 +68,16 @@ def _work(
     shared: list[_Shared],
     locks: Path,
     number: int,
+    on_begin: Callable[[], None],
     on_start: Callable[[str], None],
 ) -> None:
     joined = [
-        Hosting(counters=Counters(rows, number), grpc_port=grpc_port, workers_folder=locks)
+        Hosting(
+            counters=Counters(rows, number),
+            grpc_port=grpc_port,
+            workers_folder=locks,
+            on_begin=on_begin,
+        )
         for grpc_port, rows in shared
     ]
     _serve(plan, on_start, len(shared[0].rows), joined)
@@ -85,6 +92,7 @@ def _serve(
     agents = [target.load() for target in plan.targets]
     # After the user's file, so that logging which it sets up is left alone.
     set_up_logging(plan.log_level, plan.log_format)
+    keep_from_forks(plan.listener)
     bound, port = plan.listener.getsockname()[:2]
 
     def hosting(number: int, settings: Settings, path: str) -> Hosting:

@@ -25,7 +25,7 @@ def wake_config(
     if not runtime.settings.url or runtime.keys.is_missing:
         return None
     # Encrypted: if an agent takes anonymous callers, whoever has a task's id can read the task.
-    token = runtime.keys.seal(task_id.encode(), _PURPOSE)
+    token = runtime.keys.encrypt(task_id.encode(), _PURPOSE)
     return TaskPushNotificationConfig(
         id=config_id, url=runtime.settings.url + WAKE_PATH, token=token
     )
@@ -39,7 +39,7 @@ class Wakeups:
 
     def parent_of(self, token: str) -> str:
         try:
-            return self._runtime.keys.open(token, _PURPOSE).decode()
+            return self._runtime.keys.decrypt(token, _PURPOSE).decode()
         except DeputeError:
             raise UnauthenticatedError("The token is not one that this agent gave out") from None
 

@@ -1,4 +1,4 @@
-"""Secrets in the key-value table, each sealed for its name under the store's key."""
+"""Secrets in the key-value table, each encrypted for its name under the store's key."""
 
 from collections.abc import AsyncIterator, Callable
 
@@ -11,11 +11,11 @@ PREFIX = "secret/"
 
 
 def encrypt(keys: Keyring, item: Item, plain: bytes) -> Item:
-    return item._replace(value=keys.seal(plain, item.name).encode())
+    return item._replace(value=keys.encrypt(plain, item.name).encode())
 
 
 def decrypt(keys: Keyring, item: Item) -> bytes:
-    return keys.open(item.value.decode(), item.name)
+    return keys.decrypt(item.value.decode(), item.name)
 
 
 async def get_or_create(
@@ -33,7 +33,7 @@ async def unreadable(keys: Keyring, key_values: KeyValueStore) -> list[Item]:
     return [item async for item in _all(key_values) if not opens(keys, decrypt, item)]
 
 
-async def reseal(keys: Keyring, key_values: KeyValueStore) -> None:
+async def reencrypt(keys: Keyring, key_values: KeyValueStore) -> None:
     async for item in _all(key_values):
         # If this is refused, a server has just written the item, under the newest key.
         await key_values.put(encrypt(keys, item, decrypt(keys, item)))

@@ -1,4 +1,4 @@
-"""The keys under which secrets are sealed before they are stored."""
+"""The keys under which secrets are encrypted before they are stored."""
 
 import base64
 import contextlib
@@ -20,14 +20,14 @@ _HEADING = "# depute's keys, newest first. Keep this file secret, and back it up
 
 
 class WrongKeyError(DeputeError):
-    """None of the keys opens a sealed text."""
+    """None of the keys decrypts an encrypted text."""
 
 
 class Keyring:
-    """AES-256-GCM under several keys: the first seals, and any opens.
+    """AES-256-GCM under several keys: the first encrypts, and any decrypts.
 
     A key file is read again whenever it has changed, so it can be rotated under a running server.
-    The default one is made when the first secret is sealed.
+    The default one is made when the first secret is encrypted.
     """
 
     def __init__(self, settings: Settings) -> None:
@@ -54,7 +54,7 @@ class Keyring:
         """Whether a database server was given no key. None is made up: replicas must agree."""
         return not (self._keys or self.path)
 
-    def seal(self, plain: bytes, purpose: str) -> str:
+    def encrypt(self, plain: bytes, purpose: str) -> str:
         """URL-safe text that only `open`, for the same purpose, can read."""
         from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
@@ -63,16 +63,16 @@ class Keyring:
         if not self._current():
             self._save([os.urandom(_KEY_BYTES)], replacing=False)
         nonce = os.urandom(_NONCE_BYTES)
-        sealed = nonce + AESGCM(self._keys[0]).encrypt(nonce, plain, purpose.encode())
-        return base64url(sealed)
+        encrypted = nonce + AESGCM(self._keys[0]).encrypt(nonce, plain, purpose.encode())
+        return base64url(encrypted)
 
-    def open(self, sealed: str, purpose: str) -> bytes:
+    def decrypt(self, encrypted: str, purpose: str) -> bytes:
         from cryptography.exceptions import InvalidTag
         from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
         for key in self._current():
             with contextlib.suppress(InvalidTag, ValueError):
-                raw = from_base64url(sealed, strict=False)
+                raw = from_base64url(encrypted, strict=False)
                 return AESGCM(key).decrypt(raw[:_NONCE_BYTES], raw[_NONCE_BYTES:], purpose.encode())
         if self.is_missing:
             raise WrongKeyError(NO_KEY)
@@ -153,7 +153,7 @@ def _parse(text: str, place: str) -> bytes:
 
 
 def _write(path: Path, text: str, replacing: bool) -> None:
-    """The file appears whole, with mode 0600, and is on disk before anything is sealed under it."""
+    """The file appears whole, with mode 0600, and is on disk before it is used."""
     import tempfile
 
     descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")

@@ -1,4 +1,4 @@
-"""Seals a task's secrets, each for its own task and name, and moves them to the next key."""
+"""Encrypts a task's secrets, each for its own task and name, and moves them to the next key."""
 
 import contextlib
 import logging
@@ -24,11 +24,11 @@ REMEDY = (
 
 
 def encrypt(keys: Keyring, name: str, task_id: str, plain: bytes) -> Secret:
-    return Secret(name, task_id, keys.seal(plain, _purpose(name, task_id)))
+    return Secret(name, task_id, keys.encrypt(plain, _purpose(name, task_id)))
 
 
 def decrypt(keys: Keyring, secret: Secret) -> bytes:
-    return keys.open(secret.sealed, _purpose(secret.name, secret.task_id))
+    return keys.decrypt(secret.sealed, _purpose(secret.name, secret.task_id))
 
 
 def _purpose(name: str, task_id: str) -> str:
@@ -60,7 +60,7 @@ async def check_keys(keys: Keyring, store: Secrets) -> None:
 
 
 async def agree_on_key(keys: Keyring, store: Secrets) -> None:
-    """The first replica seals a witness, so a wrong key shows before there is anything to lose."""
+    """The first replica encrypts a witness, so a wrong key shows before anything can be lost."""
     if not (keys.is_missing or await store.get(_WITNESS)):
         with contextlib.suppress(TakenError):
             await store.add(encrypt(keys, _WITNESS, "", b""))
@@ -76,11 +76,11 @@ async def unreadable(keys: Keyring, store: Secrets) -> list[Secret]:
     return [each async for page in _pages(store) for each in page if not opens(keys, decrypt, each)]
 
 
-async def reseal(keys: Keyring, store: Secrets) -> int:
-    """Seal every secret under the newest key, and give their number."""
+async def reencrypt(keys: Keyring, store: Secrets) -> int:
+    """Encrypt every secret under the newest key, and give their number."""
     count = 0
     async for page in _pages(store):
-        await store.reseal(
+        await store.reencrypt(
             [(old, encrypt(keys, old.name, old.task_id, decrypt(keys, old)).sealed) for old in page]
         )
         count += sum(each.name != _WITNESS for each in page)

@@ -1,4 +1,4 @@
-"""Keeps push configurations sealed in the store, and moves them from one key to the next."""
+"""Keeps push configurations encrypted in the store, and moves them from one key to the next."""
 
 from collections.abc import AsyncIterator
 
@@ -12,11 +12,11 @@ _PAGE = 500
 
 
 def encrypt(keys: Keyring, config: TaskPushNotificationConfig) -> str:
-    return keys.seal(protojson.encode(config), _purpose(config.task_id))
+    return keys.encrypt(protojson.encode(config), _purpose(config.task_id))
 
 
 def decrypt(keys: Keyring, webhook: Webhook) -> TaskPushNotificationConfig:
-    plain = keys.open(webhook.sealed, _purpose(webhook.task_id))
+    plain = keys.decrypt(webhook.sealed, _purpose(webhook.task_id))
     return protojson.decode(plain, TaskPushNotificationConfig)
 
 
@@ -43,10 +43,10 @@ async def unreadable(keys: Keyring, store: Webhooks) -> list[Webhook]:
     return [each async for page in pages(store) for each in page if not opens(keys, decrypt, each)]
 
 
-async def reseal(keys: Keyring, store: Webhooks) -> int:
-    """Seal every configuration under the newest key, and give their number."""
+async def reencrypt(keys: Keyring, store: Webhooks) -> int:
+    """Encrypt every configuration under the newest key, and give their number."""
     count = 0
     async for page in pages(store):
-        await store.reseal([(w.key, w.sealed, encrypt(keys, decrypt(keys, w))) for w in page])
+        await store.reencrypt([(w.key, w.sealed, encrypt(keys, decrypt(keys, w))) for w in page])
         count += len(page)
     return count

@@ -25,7 +25,7 @@ class SqlSecrets:
         statement = "INSERT INTO $secrets (name, task_id, sealed) VALUES (:name, :task_id, :sealed)"
         await self._database.write((statement, secret._asdict()))
 
-    async def reseal(self, changes: Collection[tuple[Secret, str]]) -> None:
+    async def reencrypt(self, changes: Collection[tuple[Secret, str]]) -> None:
         statement = "UPDATE $secrets SET sealed = :new WHERE name = :name AND sealed = :sealed"
         await self._database.write(
             *[(statement, {**old._asdict(), "new": new}) for old, new in changes]

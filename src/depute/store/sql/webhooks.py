@@ -176,7 +176,7 @@ class SqlWebhooks:
             " WHERE $key IN :keys AND failures > 0 AND runner IS NULL",
         )
 
-    async def reseal(self, changes: Collection[tuple[str, str, str]]) -> None:
+    async def reencrypt(self, changes: Collection[tuple[str, str, str]]) -> None:
         statement = "UPDATE $webhooks SET sealed = :new WHERE $key = :key AND sealed = :old"
         await self._write(
             await self._tasks_of([key for key, _, _ in changes]),

@@ -8,6 +8,7 @@ from typing import Generic, NamedTuple
 
 from yarl import URL
 
+from depute.cache import BoundedCache
 from depute.net.guard import OutboundError
 from depute.net.outbound import shown
 from depute.protocol.errors import InvalidCardError, SetupError, UnavailableError, quoted
@@ -78,7 +79,7 @@ class SenderCards:
         self._trust = trust
         self._sets = KeySets(rules)
         self._revocations = Revocations(trust, self._sets, key_values)
-        self._verified: dict[URL, _CachedCard] = {}
+        self._verified: BoundedCache[URL, _CachedCard] = BoundedCache(_MAX_CARDS)
         # Anyone can name an address, so cards that never passed cannot evict those that did.
         self._unverified: dict[URL, _CachedCard] = {}
 
@@ -125,10 +126,7 @@ class SenderCards:
         copy.keys = [verified.signer.key] if declared is None else declared
         copy.verified, copy.fetched = verified, time.monotonic()
         self._unverified.pop(url, None)
-        self._verified.pop(url, None)
         self._verified[url] = copy
-        if len(self._verified) > _MAX_CARDS:
-            del self._verified[next(iter(self._verified))]
 
 
 def _named(keys: list[Key], keyid: str) -> list[Key]:
