@@ -10,7 +10,7 @@ import pytest
 
 from depute import Agent, Client, Context, Message, Part, Role, TaskState
 from depute.auth import Bearer
-from depute.cli import store as copy
+from depute.cli.store import copy
 from depute.protocol.errors import SetupError
 from depute.settings import Settings
 from depute.store.sql import copying

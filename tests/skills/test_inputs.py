@@ -225,7 +225,7 @@ async def test_a_callers_url_is_read_only_where_allowed(serve, skill):
     async with file_server() as files:
         sent = [{"url": f"{files.url}/notes.txt"}]
         closed = await serve(agent_of(skill), store="memory")
-        assert (await closed.send(sent))["status"]["state"] == "TASK_STATE_FAILED"
+        assert (await closed.send(sent))["status"]["state"] == "TASK_STATE_REJECTED"
         assert files.requests == []
         opened = await serve(agent_of(skill), allow_outbound=["127.0.0.1"])
         assert output(await opened.send(sent)) == ["notes.txt", "text/plain", "notes"]

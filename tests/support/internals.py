@@ -153,7 +153,9 @@ def read_reply(transport, operation, response, body):
 
 
 def certifiers_of(trust):
-    return trust._certifiers
+    from depute.trust.rules import rules_of
+
+    return rules_of(trust).certifiers
 
 
 def replace_seen_revocations(monkeypatch, memory):

@@ -78,15 +78,12 @@ class Context(SkillContext):
         within = current_try.get()
         if within is None:
             raise SetupError("ctx.idempotency_key exists only inside a function run by ctx.step.")
-        if self._run:
-            # Which call has the key is committed first only if the agent's own code asks for keys.
-            self._run.commit_soon()
         return steps.stable_id(self.task_id, within.key)
 
     async def progress(self, value: Any) -> None:
         """Tell the caller how the work is going: a WORKING status with this message."""
         if self._run:
-            await self._run.room()
+            await self._run.wait_for_room()
             self._run.output.progress(value, current_try.get())
 
     async def emit(
@@ -94,7 +91,7 @@ class Context(SkillContext):
     ) -> None:
         """Send an artifact or, with `append`, a further chunk of the one with that name."""
         run = self._task_run("emit")
-        await run.room()
+        await run.wait_for_room()
         run.output.emit(value, name, append, last, current_try.get())
 
     @overload
@@ -142,6 +139,7 @@ class Context(SkillContext):
         into: Any = None,
         retries: int = 0,
         timeout: Duration | None = None,
+        **keywords: Any,
     ) -> Pending[Any]:
         """Run `fn(*args)` and record its result; a replay gets the record instead.
 
@@ -152,6 +150,11 @@ class Context(SkillContext):
             raise SetupError(
                 f"ctx.step({name!r}, ...) takes a function and then its arguments, as in "
                 "ctx.step('name', fetch, url), not the result of calling it."
+            )
+        for keyword in keywords:
+            raise SetupError(
+                f"ctx.step({name!r}, ...) has no option {keyword!r}, and gives its function only "
+                f"positional arguments. Write functools.partial(fn, {keyword}=...) or a lambda."
             )
         limit = None if timeout is None else seconds(timeout, "A step's timeout")
         step = Step(fn=fn, args=args, retries=retries, timeout=limit, into=into)

@@ -129,7 +129,7 @@ async def _stream(run: Run, values: AsyncIterator[Any]) -> None:
     async with closing or contextlib.nullcontext():
         async for value in values:
             try:
-                await run.room()
+                await run.wait_for_room()
             except asyncio.CancelledError as cancellation:
                 # The generator is at a `yield`, and must learn of this as it would at an `await`.
                 if inspect.isasyncgen(values):

@@ -120,6 +120,7 @@ class Extension:
         return None
 
     def wrap_step(self, name: str, tries: Awaitable[Tried]) -> Awaitable[Tried]:
+        """Around all the tries of a step that really runs, and not one that is replayed."""
         return tries
 
     async def before_release(self, task_id: str) -> None:

@@ -70,7 +70,7 @@ class Hosting(NamedTuple):
     grpc_port: int | None = None
     workers_folder: Path | None = None
     # Called when the agent has started, just before it runs any task.
-    on_begin: Callable[[], object] = bool
+    on_begin: Callable[[], object] = lambda: None
 
 
 class Engine(NamedTuple):

@@ -36,7 +36,7 @@ _ISOLATION_SECONDS, _MAX_ISOLATION_SECONDS = 2.0, 60.0
 _BATCH_SECONDS = 30.0
 _MAX_CALLERS_APART = 8
 # For this long after a crash, a new task is stored before its skill starts.
-_WARY_SECONDS = 600.0
+_RECENT_SECONDS = 600.0
 _KEPT_SECONDS = 30 * 86400
 
 LOOK_SECONDS = 0.25
@@ -168,17 +168,17 @@ class Recovery:
         self._orphans: list[Orphan] = []
         self._suspected: list[Orphan] = []
         self._late: set[str] = set()
-        self._wary_until = self._ask_at = 0.0
+        self._recent_until = self._ask_at = 0.0
         self._look_at = 0.0
         # The agent's clock less the monotonic one. At first, by the time of the store's last write.
         self._offset = runtime.store.written_at - time.monotonic()
 
     @property
-    def is_wary(self) -> bool:
+    def has_recent_crash(self) -> bool:
         """Whether a server has crashed lately. A task that did it before its first commit left no
         trace, and its caller's retry must not do the same.
         """
-        return time.monotonic() < self._wary_until
+        return time.monotonic() < self._recent_until
 
     async def look(self) -> None:
         runtime, began = self._runtime, time.monotonic()
@@ -209,17 +209,17 @@ class Recovery:
     async def _share_news_of_crash(self, has_seen_one: bool) -> None:
         """Through the store, since only one server sees a crash, and it may be the next to die."""
         runtime, now = self._runtime, time.monotonic()
-        is_news = has_seen_one and self._wary_until - now < _WARY_SECONDS / 2
+        is_news = has_seen_one and self._recent_until - now < _RECENT_SECONDS / 2
         if not is_news and now < self._ask_at:
             return
         self._ask_at = now + 4 * LOOK_SECONDS
         name = f"crashed/{hashlib.sha256(runtime.agent_id.encode()).hexdigest()}"
         item = await runtime.store.key_values.get(name)
         if is_news:
-            item = Item(name, b"", item.version if item else "", runtime.clock() + _WARY_SECONDS)
+            item = Item(name, b"", item.version if item else "", runtime.clock() + _RECENT_SECONDS)
             await runtime.store.key_values.put(item)
         if item and item.expires:
-            self._wary_until = now + min(item.expires - runtime.clock(), _WARY_SECONDS)
+            self._recent_until = now + min(item.expires - runtime.clock(), _RECENT_SECONDS)
 
     async def _follow_clock(self) -> None:
         """What was due before the clock went back must not wait for it to get there again."""

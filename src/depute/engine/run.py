@@ -80,7 +80,7 @@ class Run:
         self._commits_first = commits_first or not resume
         self._timeout = timeout
         # The extensions that have yet to be told of the end, before the lease is released.
-        self._owed_release = runtime.extensions.of_releases
+        self._release_hooks = runtime.extensions.of_releases
         self._main: asyncio.Task[None] | None = None
         self._has_started = self._has_returned = self._has_unwound = False
         self._is_stale = False
@@ -89,7 +89,7 @@ class Run:
         self._parked: list[Wait] = []
         self._not_before = 0.0
         # The branches that were in durable calls when the task ended.
-        self._left: list[Branch] | None = None
+        self._abandoned: list[Branch] | None = None
         self._ask_at: float | None = None
         # The status that put a question, until it has been committed.
         self._question: Entry | None = None
@@ -182,7 +182,7 @@ class Run:
         if self._order and not self.is_leaving:
             self.order.log_begun()
         closing = self._closing() if self._has_unwound else None
-        if self._owed_release and closing is not None and self.due is None and writer.ended:
+        if self._release_hooks and closing is not None and self.due is None and writer.ended:
             await self._before_release()
             return False
         return await self._write(closing) and closing is not None
@@ -203,9 +203,9 @@ class Run:
         """The end is committed under the lease, so that a crash in a hook leaves the task due."""
         self.writer.append(Entry(note=(FINISHED, None)))
         if await self._write(None):
-            for extension in self._owed_release:
+            for extension in self._release_hooks:
                 await retry_on_outage(extension.before_release, self.writer.subject.task_id)
-            self._owed_release = []
+            self._release_hooks = []
             self.writer.want_commit()
 
     async def _catch_up(self) -> bool:
@@ -295,7 +295,7 @@ class Run:
             self.end(TaskState.COMPLETED)
         else:
             self._report(error)
-        if self._left is None and not (self._order and self.order.calls):
+        if self._abandoned is None and not (self._order and self.order.calls):
             self._leave(RunState.FINISHING)
         elif not self.is_leaving:
             self._clean_up_branches()
@@ -311,8 +311,10 @@ class Run:
     def _clean_up_branches(self) -> None:
         """The branches of a `gather` outlive its failure, and may have cleanup steps to run."""
         self.order.cancel_interrupt()
+        # So that a replay for their cleanup takes the skill to its end too, and does not cancel it.
+        self.order.log_the_rest()
         self._begin_cleanup()
-        for branch in self._left or ():
+        for branch in self._abandoned or ():
             if not (branch.task.cancelling() or branch.held_cancels):
                 branch.task.cancel()
         self.order.stir()
@@ -364,7 +366,7 @@ class Run:
     def _begin_cleanup(self) -> None:
         if self._enter(RunState.CLEANING_UP):
             branches = self.order.branches
-            self._left = [each for each in branches if each.call and each.label != MAIN]
+            self._abandoned = [each for each in branches if each.call and each.label != MAIN]
             self._limit_cleanup()
 
     def _limit_cleanup(self, periods: int = _THREAD_PERIODS) -> None:
@@ -496,7 +498,7 @@ class Run:
         if self.is_leaving:
             raise asyncio.CancelledError
 
-    async def room(self) -> None:
+    async def wait_for_room(self) -> None:
         """Come here before output. It waits for the disk if too much is queued."""
         self.check()
         self._outputs += 1
@@ -504,11 +506,6 @@ class Run:
             self._outputs = 0
             await self.writer.flush()
             self.check()
-
-    def commit_soon(self) -> None:
-        """May be called from a step's thread."""
-        if self._main and not self.is_leaving:
-            self._main.get_loop().call_soon_threadsafe(self.writer.want_commit)
 
     def stamp(self, record: Record) -> None:
         """Have a record make the output so far final."""

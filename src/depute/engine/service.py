@@ -101,7 +101,9 @@ class Service:
         return Scope(runtime.agent_id, tenant, info.owner or identity(info.caller))
 
     async def _scope_of_task(self, request: Any, info: RequestInfo, refusal: A2AError) -> Scope:
-        """For a tenant that the caller may not name, in which one task may be its own even so."""
+        """Raises `refusal` of the tenant, unless the request is for a task that the caller was
+        allowed to begin there.
+        """
         named = getattr(request, "message", request)
         task_id = named.task_id if hasattr(named, "task_id") else getattr(named, "id", "")
         scope = Scope(self._runtime.agent_id, request.tenant, info.owner or identity(info.caller))

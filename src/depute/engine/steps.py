@@ -10,12 +10,14 @@ from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future
 from contextvars import ContextVar
 from dataclasses import dataclass
+from types import FunctionType
 from typing import Any, get_args, get_origin
 
 from depute.backoff import Backoff
 from depute.engine import durable_calls
 from depute.engine.callables import in_thread, is_async
 from depute.engine.errors import Fail, Reject, StepError, log, printable, verdict_in
+from depute.engine.fingerprints import bytecode
 from depute.engine.fingerprints.arguments import Arguments
 from depute.engine.log import FailedTry, Key, Record, Tried
 from depute.engine.output import Try
@@ -176,9 +178,7 @@ async def perform(run: Run, step: Step, call: DurableCall) -> Any:
         return await _recorded(run, step, call)
     # A key must stay with its arguments, in whatever order a replay makes the calls. And a thread
     # that a crash cuts short must be seen through, even if its task has been cancelled by then.
-    has_key = run.runtime.code.uses_idempotency_keys and (
-        len(call.args) > 1 or run.order.branches.is_concurrent
-    )
+    has_key = (len(call.args) > 1 or run.order.branches.is_concurrent) and _may_read_key(run)
     if has_key or (call.is_from_thread and not call.is_inner):
         run.order.log_begun()
         await run.writer.flush()
@@ -196,6 +196,16 @@ async def perform(run: Run, step: Step, call: DurableCall) -> Any:
     finally:
         run.activity.count_step(-1)
     raise _error_of(record, failure)
+
+
+def _may_read_key(run: Run) -> bool:
+    """False only if no code can ask for the key: the agent's does not, and no other gets `ctx`."""
+    fn, name = run.fn, run.runtime.skills[run.skill_id].context_parameter or ""
+    if run.runtime.code.uses_idempotency_keys or type(fn) is not FunctionType:
+        return True
+    code = fn.__code__
+    is_own = name in code.co_varnames and "idempotency_key" not in bytecode.uses(code).names
+    return not is_own or bytecode.passes_on(code, name)
 
 
 def _check_unchanged(label: str | None, record: Record) -> None:

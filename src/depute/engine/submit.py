@@ -255,7 +255,8 @@ class Submitter:
             return
         segments, _ = await self._runtime.store.log(row.id, 0, HISTORY)
         first = next((each.origin for _, each in entries_of(segments[:1]) if each.origin), Origin())
-        # A task that was accepted without its chain naming the skill can be finished that way.
+        # A stored task may have begun under a chain that would be refused today, since it does not
+        # name the skill. Such a task can still be answered.
         if skill and may_call(skill, first.caller):
             check_skill(skill, caller)
         check_scopes(row.skill, skill.scopes if skill else first.scopes, caller)

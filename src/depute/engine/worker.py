@@ -112,7 +112,7 @@ class Worker:
             kept, secret = storage.keep_input(runtime, task.id, dumped, task.history[0])
         opening = Opening(new, entries, message_key, [Entry(input=kept)] if kept else [], secret)
         may_be_full = self._reserved and len(self.held) + self._reserved >= settings.max_running
-        if may_be_full or self._recovery.is_wary or self._suspects.has_isolated:
+        if may_be_full or self._recovery.has_recent_crash or self._suspects.has_isolated:
             await self._after_claim()
         full = len(self.held) + self._reserved >= settings.max_running
         if full or self._suspects.has_isolated or (self._backlog and settings.max_queued):
@@ -129,7 +129,7 @@ class Worker:
             skill,
             resume=skill.resume,
             timeout=skill.timeout,
-            commits_first=self._recovery.is_wary,
+            commits_first=self._recovery.has_recent_crash,
         )
         # The run has an asyncio task of its own, so that a caller who hangs up cancels nothing.
         self._supervise(
@@ -165,7 +165,7 @@ class Worker:
 
     async def wait_out_isolation(self) -> None:
         """Come here before a direct call, since a crash in one must not count against a suspect."""
-        if self._recovery.is_wary:
+        if self._recovery.has_recent_crash:
             await self._after_claim()
         while self._suspects.has_isolated:
             await asyncio.sleep(_POLL_SECONDS)
@@ -211,9 +211,9 @@ class Worker:
             left = self._heard_at + self._runtime.settings.lease * 3 / 4 - time.monotonic()
             # A query also times out if this process was held up, so it gets another try.
             left = max(left, 2 * RETRY_SECONDS)
-            self._lapse = asyncio.get_running_loop().call_later(left, self._give_way)
+            self._lapse = asyncio.get_running_loop().call_later(left, self._on_long_outage)
 
-    def _give_way(self) -> None:
+    def _on_long_outage(self) -> None:
         if not self._runtime.store.is_local:
             for run in filter(None, self.held.values()):
                 run.yield_lease()
@@ -402,7 +402,9 @@ def _log_takeover(row: Row, recorded: ReplayState, failure: str) -> None:
         logging.ERROR if failure else logging.WARNING,
         "Task %s of the skill %r is taken over after a crash (%d in a row), %s.%s",
         *(row.id, row.skill, row.crashes),
-        f"with its last record that of the {describe(last)}" if last else "before its first record",
+        f"past the {describe(last._replace(kind=last.kind.split()[0]))}"
+        if last
+        else "with nothing recorded",
         failure and f" It fails: {failure}",
     )
 

@@ -164,7 +164,11 @@ class Receiver:
     async def _handle(self, event: Event, task_id: str, request: Request) -> None:
         tracer, ids = tracing.look(), ("", task_id, event.context_id)
         try:
-            with tracer.receipt(ids, request.headers.get) if tracer else contextlib.nullcontext():
+            with (
+                tracer.incoming_webhook(ids, request.headers.get)
+                if tracer
+                else contextlib.nullcontext()
+            ):
                 if inspect.iscoroutinefunction(self._handler):
                     await self._handler(event)
                 elif inspect.isawaitable(result := await asyncio.to_thread(self._handler, event)):

@@ -232,7 +232,7 @@ class App:
             if tracer := tracing.tracer:
                 ids = (self._definition.id, parent, "")
                 stack.enter_context(
-                    tracer.receipt(ids, lambda name: exchange.header(name.encode()))
+                    tracer.incoming_webhook(ids, lambda name: exchange.header(name.encode()))
                 )
             await wakeups.hear(parent, await exchange.body())
         await exchange.respond(200, b"{}")

@@ -47,7 +47,10 @@ class LeaseRenewer:
     """
 
     def __init__(
-        self, holder: LeaseHolder, renew: Callable[[], object], finish: Callable[[], object] = bool
+        self,
+        holder: LeaseHolder,
+        renew: Callable[[], object],
+        finish: Callable[[], object] = lambda: None,
     ) -> None:
         self._holder = holder
         self._renew = renew

@@ -115,7 +115,9 @@ class Tracer:
         parent = context_in(stored.get)
         return self._span("deliver webhook", SpanKind.CLIENT, parent, ids, _peer(url))
 
-    def receipt(self, ids: tuple[str, str, str], header: Header) -> AbstractContextManager[Span]:
+    def incoming_webhook(
+        self, ids: tuple[str, str, str], header: Header
+    ) -> AbstractContextManager[Span]:
         return self._span("receive webhook", SpanKind.SERVER, _parent(header), ids, {})
 
     @contextlib.contextmanager

@@ -61,8 +61,8 @@ def test_those_who_make_the_key_file_at_once_agree_on_it(tmp_path):
     for turn in range(10):
         rings = [keyring(store=f"sqlite:///{tmp_path}/{turn}.db") for _ in range(4)]
         with ThreadPoolExecutor(4) as threads:
-            sealed = list(threads.map(lambda ring: ring.seal(b"it", "test"), rings))
-        assert {rings[0].open(each, "test") for each in sealed} == {b"it"}
+            sealed = list(threads.map(lambda ring: ring.encrypt(b"it", "test"), rings))
+        assert {rings[0].decrypt(each, "test") for each in sealed} == {b"it"}
     assert len(list(tmp_path.iterdir())) == 10
 
 
@@ -87,8 +87,8 @@ def test_a_text_opens_only_unchanged_and_for_its_purpose():
 )
 def test_a_key_file_is_read_as_people_save_it(tmp_path, saved):
     (tmp_path / "key").write_bytes(saved.encode())
-    sealed = keyring(secret_key=KEY).seal(b"it", "test")
-    assert keyring(key_file=tmp_path / "key").open(sealed, "test") == b"it"
+    sealed = keyring(secret_key=KEY).encrypt(b"it", "test")
+    assert keyring(key_file=tmp_path / "key").decrypt(sealed, "test") == b"it"
 
 
 @pytest.mark.parametrize(

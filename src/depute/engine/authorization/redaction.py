@@ -91,7 +91,7 @@ class Redactor:
 
 
 # The redactor of the run that the current code belongs to.
-current_redactor: ContextVar[Redactor | None] = ContextVar("depute.veil", default=None)
+current_redactor: ContextVar[Redactor | None] = ContextVar("depute.redactor", default=None)
 
 
 def _spellings(value: Any) -> list[str]:

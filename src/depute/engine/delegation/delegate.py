@@ -290,7 +290,7 @@ class _Delegation:
                 # Authorization is granted out of band, so only polling shows it.
                 is_idle = asking.state is TaskState.INPUT_REQUIRED or self._watcher.has_webhook
                 wait = Wait(call=self._request.call, key=key, question=question, state=asking.state)
-                await self._watcher.pause(
+                await self._watcher.wait_for_news(
                     signals, None if parts else wait, is_idle=is_idle and not parts
                 )
         finally:

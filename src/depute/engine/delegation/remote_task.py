@@ -185,7 +185,7 @@ class TaskWatcher:
         if self._request.timeout is None and now > give_up_at:
             return PhaseResult(failure=str(error))
         self._seen.lost_at = self._seen.lost_at or now
-        await self.pause(self._run.recorded.signals)
+        await self.wait_for_news(self._run.recorded.signals)
         return None
 
     async def until_settled(self) -> PhaseResult:
@@ -201,7 +201,7 @@ class TaskWatcher:
                     return PhaseResult(task=task)
             if self.is_late():
                 return self.too_late()
-            await self.pause(signals, is_idle=bool(self._seen.has_webhook))
+            await self.wait_for_news(signals, is_idle=bool(self._seen.has_webhook))
 
     async def poll(self, *, attach: bool) -> Task | PhaseResult | None:
         """The child's task; `None` while its agent is down; a failure if it is gone for good."""
@@ -275,7 +275,9 @@ class TaskWatcher:
             # Progress that is passed on is never sent again, as if it came from within a step.
             self._run.output.progress(message.parts, Try(self._request.key))
 
-    async def pause(self, signals: int, wait: Wait | None = None, *, is_idle: bool = False) -> None:
+    async def wait_for_news(
+        self, signals: int, wait: Wait | None = None, *, is_idle: bool = False
+    ) -> None:
         """Park until it is time for another poll, or the child calls."""
         run, key = self._run, self._request.key
         self._note()

@@ -2,6 +2,7 @@
 
 import dis
 import functools
+import itertools
 from collections.abc import Iterator
 from types import CodeType
 from typing import NamedTuple
@@ -39,6 +40,20 @@ def uses(code: CodeType) -> Uses:
         names |= inner.names
     free = frozenset(cells.intersection(code.co_freevars))
     return Uses(frozenset(read), frozenset(rebound), free, frozenset(names))
+
+
+@functools.lru_cache(maxsize=4096)
+def passes_on(code: CodeType, variable: str) -> bool:
+    """Whether code does anything with a variable but read its attributes."""
+    instructions = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
+    for each, following in itertools.pairwise(instructions):
+        if "LOAD_FAST" in each.opname or each.opname == "LOAD_DEREF":
+            # From Python 3.13 on, one instruction may load two.
+            *earlier, last = each.argval if isinstance(each.argval, tuple) else (each.argval,)
+            is_read = following.opname in ("LOAD_ATTR", "LOAD_METHOD")
+            if variable in earlier or (last == variable and not is_read):
+                return True
+    return any(passes_on(inner, variable) for inner in children(code))
 
 
 @functools.lru_cache(maxsize=4096)

@@ -87,7 +87,9 @@ class InnerOrder:
     def turn(
         self, position: float, committed: "asyncio.Future[None] | None"
     ) -> "asyncio.Future[None]":
-        """`position` is that of a logged result. A new one has infinity, and its commit."""
+        """A replayed result waits for its `position` in the log. A new one comes after all of
+        those, with an infinite position, and waits until it is `committed`.
+        """
         turn = asyncio.get_running_loop().create_future()
         if committed:
             committed.add_done_callback(lambda _: self._add(position, turn, committed.cancelled()))
@@ -120,7 +122,7 @@ class Owner(Protocol):
         """The branches have settled, and there is nothing to hand to them."""
 
     def on_interrupt(self) -> None:
-        """It is the turn of the task's end, of which the skill has to be told."""
+        """The task has been cancelled or has timed out, and now the skill is to be told."""
 
     def on_divergence(self, outcome: Finding | Pause, *, at_once: bool = False) -> None:
         """The replay cannot go on as it is."""
@@ -128,7 +130,7 @@ class Owner(Protocol):
 
 @dataclass(slots=True)
 class _Outcome:
-    """One of this run's own. It is the task's end if it has no turn."""
+    """A new outcome on its way to the skill: a call's or, without a `turn`, the task's cancel."""
 
     committed: "asyncio.Future[None] | None"
     turn: "asyncio.Future[None] | None" = None
@@ -371,7 +373,7 @@ class Order:
         self.poke()
 
     def overtake_waits(self) -> None:
-        """A wait whose end is not committed when the task's is gets the cancel instead."""
+        """If a cancel was committed before a wait's end, the wait raises the cancel instead."""
         waits = {it.key: it for it in self.calls if it.key.kind in _WAITS and not it.is_unwinding}
         for key in self._writer.take_back_ends(waits):
             waits[key].is_overtaken = True
@@ -398,6 +400,7 @@ class Order:
     # What the branches tell it.
 
     def stir(self, relays: int = 0) -> None:
+        """The skill's code has run, so its branches have to settle again."""
         self.wakes.stirred()
         self.unsettle(relays)
 

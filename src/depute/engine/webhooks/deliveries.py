@@ -100,4 +100,5 @@ async def _tasks(runtime: Runtime, webhook: Webhook) -> AsyncGenerator[Delivery,
         elif entry.artifact_update:
             is_news = True
     if is_news:
-        yield Delivery(webhook.batch_end, write_old_webhook(snapshot.task()))
+        task = await runtime.extensions.webhook_event(snapshot.task())
+        yield Delivery(webhook.batch_end, write_old_webhook(task))
