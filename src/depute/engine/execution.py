@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import AbstractAsyncContextManager
 from functools import partial
 from typing import Any
 
@@ -32,15 +33,15 @@ from depute.store.interface import Scope
 Arguments = dict[str, Any]
 
 
-async def execute(
+def execute(
     run: Run, skill: Skill, scope: Scope, created_at: float, arguments: Arguments | None
-) -> None:
+) -> Awaitable[None]:
     """Run a skill until its lease is released. Without `arguments`, they come from its log."""
     log_context.set((run.runtime.agent_id, *run.writer.subject))
     current_redactor.set(run.writer.redactor)
     # In a test, the code that has this run claimed may be inside another task's step.
     current_try.set(None)
-    await _drive(run, partial(_call_skill, run, skill, scope, created_at, arguments))
+    return _drive(run, partial(_call_skill, run, skill, scope, created_at, arguments))
 
 
 async def execute_failing(run: Run, reason: str) -> None:
@@ -59,12 +60,22 @@ async def execute_pausing(run: Run, reason: str) -> None:
     await _drive(run, pause)
 
 
-async def _drive(run: Run, work: Callable[[], Awaitable[None]]) -> None:
-    arounds = [it for each in run.runtime.extensions.of_runs if (it := each.around_run(run))]
-    if not arounds:
-        run.start(_skill_task(run, work))
-        await run.commit_until_released()
-        return
+def _drive(run: Run, work: Callable[[], Awaitable[None]]) -> Awaitable[None]:
+    arounds = []
+    for extension in run.runtime.extensions.of_runs:
+        if around := extension.around_run(run):
+            arounds.append(around)
+    if arounds:
+        return _drive_within(arounds, run, work)
+    run.start(_skill_task(run, work))
+    return run.commit_until_released()
+
+
+async def _drive_within(
+    arounds: list[AbstractAsyncContextManager[object]],
+    run: Run,
+    work: Callable[[], Awaitable[None]],
+) -> None:
     async with contextlib.AsyncExitStack() as stack:
         for around in arounds:
             await stack.enter_async_context(around)

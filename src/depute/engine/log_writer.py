@@ -3,7 +3,8 @@
 import asyncio
 import time
 from collections.abc import Collection
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from depute.engine.authorization.redaction import Redactor
 from depute.engine.log import PRIVATE, Entry, Key, Subject, change_of, read_log
@@ -23,7 +24,7 @@ class LeaseLost(Exception):
     """The task is another worker's now."""
 
 
-class Opening(NamedTuple):
+class Opening(Struct, frozen=True):
     """What the first commit of a new task holds, beside what its skill has done by then."""
 
     task: NewTask

@@ -169,9 +169,10 @@ class Run:
             self.writer.abandon()
             if self._order:
                 self.order.close()
-            left = [each.task for each in self.order.calls.values()] if self._order else []
-            for task in filter(None, (self._main, *left)):
-                task.cancel()
+            if self._main:
+                self._main.cancel()
+            for branch in list(self.order.calls.values()) if self._order else ():
+                branch.task.cancel()
 
     async def _commit(self) -> bool:
         """Commit once, when there is reason to, and say whether that was the last time."""

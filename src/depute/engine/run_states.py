@@ -3,7 +3,7 @@
 import enum
 
 
-class RunState(enum.Enum):
+class RunState(enum.StrEnum):
     # The skill is going, by replay or anew, and its task is open.
     RUNNING = "running"
     # The task has ended, by a cancel or a time-out, and the skill has yet to be told.

@@ -14,13 +14,25 @@ _RANDOM_UUID = re.compile(
 # Fewer are a placeholder, such as 00000000-0000-4000-8000-000000000001.
 _MIN_DISTINCT_DIGITS = 6
 
+# The random ends of ids, each used once. Asking the system for each would give up the interpreter's
+# lock, which the store's writer is then quick to take.
+_unused: list[str] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unused.clear)
+
 
 def new_id() -> str:
     """A version 7 UUID: unguessable, and in time order, so that indexes grow at one end."""
     now = f"{time.time_ns() // 1_000_000:012x}"
-    noise = os.urandom(10)
-    rest = noise.hex()
-    return f"{now[:8]}-{now[8:]}-7{rest[2:5]}-{'89ab'[noise[0] & 3]}{rest[5:8]}-{rest[8:]}"
+    while True:
+        try:
+            return f"{now[:8]}-{now[8:]}-{_unused.pop()}"
+        except IndexError:
+            _unused.extend(map(_random_end, os.urandom(10 * 128).hex(" ", 10).split()))
+
+
+def _random_end(digits: str) -> str:
+    return f"7{digits[2:5]}-{'89ab'[int(digits[0], 16) & 3]}{digits[5:8]}-{digits[8:]}"
 
 
 def is_uuid(text: str) -> bool:

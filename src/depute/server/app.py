@@ -172,7 +172,7 @@ class App:
                     exchange.proxy_sign(),
                 )
                 admitted = self._admitted(exchange, caller)
-                if self._is_jsonrpc(scope["method"], path, caller):
+                if scope["method"] == "POST" and (path == "/" or self._is_endpoint(path, caller)):
                     binding = "JSONRPC"
                     await jsonrpc.handle(exchange, admitted, path.strip("/"))
                 else:
@@ -196,11 +196,10 @@ class App:
         extended = partial(self._card.extended, exchange.scope) if self._card.has_extended else None
         return Admitted(self._running().service, caller, extended)
 
-    def _is_jsonrpc(self, verb: str, path: str, caller: Caller | None) -> bool:
-        """Whether a request is for the JSON-RPC endpoint: the root, or a tenant's."""
+    def _is_endpoint(self, path: str, caller: Caller | None) -> bool:
+        """Whether a path is that of JSON-RPC: the root, or a tenant's."""
         tenant, has_tenants = path.strip("/"), bool(caller or self._definition.tenants)
-        is_tenant = has_tenants and "/" not in tenant and not rest.knows(path) if tenant else True
-        return is_tenant and verb == "POST"
+        return not tenant or (has_tenants and "/" not in tenant and not rest.knows(path))
 
     async def _readyz(self, request: Request) -> Response:
         for app in request.scope.get(APPS, [self]):

@@ -7,10 +7,9 @@ import math
 import ssl
 from collections.abc import Awaitable, Callable
 from types import TracebackType
-from typing import NamedTuple
 from urllib.parse import parse_qsl, quote
 
-from msgspec import Raw
+from msgspec import Raw, Struct
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
@@ -80,7 +79,7 @@ class HungUp(Exception):
     """The caller has gone."""
 
 
-class Admitted(NamedTuple):
+class Admitted(Struct, frozen=True):
     """What a binding is given with a request that has been let in."""
 
     service: Operations
@@ -179,8 +178,8 @@ class Exchange:
         return version, active
 
     def request_info(self, admitted: Admitted, binding: str, wire: Wire) -> RequestInfo:
-        service, caller, extended_card = admitted
-        version, active = self.negotiate(service, wire)
+        caller, extended_card = admitted.caller, admitted.extended_card
+        version, active = self.negotiate(admitted.service, wire)
         last_event_id = self.header(b"last-event-id") if b"last-event-id" in self.headers else None
         return RequestInfo(
             binding, wire, version, self._named, caller, active, last_event_id, extended_card

@@ -116,7 +116,7 @@ class Parameters:
         else:
             arguments = self._read_record(message) if self.fields else {}
         if not self._files:
-            return arguments | self.read_parts(message, outbound)
+            return arguments | self.read_parts(message, outbound) if self._messages else arguments
         indexes = self._file_indexes(message, outbound)
         return ArgumentsWithFiles(arguments | self.read_parts(message, outbound, indexes), indexes)
 

@@ -40,6 +40,8 @@ async def choose(
     if skill is None and router is not None:
         routed = await _routed(declared, router, request.message)
         skill = skills.get(routed.id) if routed and routed.is_routed else None
+    if skill is None and len(skills) == 1 and caller is None:
+        skill = next(iter(skills.values()))
     if skill is not None:
         check_skill(skill, caller)
         return skill, _fit(skill, request, outbound)

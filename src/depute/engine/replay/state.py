@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from depute.engine.log import Entry, Family, Finding, Input, Key, Mark, Origin, Record, read_log
@@ -41,8 +42,6 @@ class ReplayState:
         self.calls: dict[Key, LoggedCall] = {}
         # What the skill has seen, in the order in which it did.
         self.order: list[Slot] = []
-        # By the version of the code.
-        self.findings: dict[str, Findings] = defaultdict(Findings)
         # The traits that trials have found to differ from run to run.
         self.unstable: set[str] = set()
         # How many trial replays there have been since a call last ended, or the task paused.
@@ -51,7 +50,6 @@ class ReplayState:
         self.answers: dict[str, Message] = {}
         self.answered_at: dict[str, float] = {}
         self._just_answered = ""
-        self.questions = QuestionTracker()
         self.answer_trace: dict[str, str] | None = None
         self.notes: dict[Key, Any] = {}
         self.signals = 0
@@ -63,9 +61,23 @@ class ReplayState:
         self.updates: dict[str, int] = {}
         # Artifacts with chunks that nothing made final.
         self.unfinished: dict[str, Remainder] = {}
-        self.pauses = PauseHistory()
         # Whether the operator has ever said to take the record as it is, and after the task's end.
         self.is_accepted = self.is_cleanup_accepted = False
+
+    # Most tasks have no use for these three.
+
+    @cached_property
+    def findings(self) -> dict[str, Findings]:
+        """By the version of the code."""
+        return defaultdict(Findings)
+
+    @cached_property
+    def questions(self) -> QuestionTracker:
+        return QuestionTracker()
+
+    @cached_property
+    def pauses(self) -> PauseHistory:
+        return PauseHistory()
 
     @property
     def has_final_chunks(self) -> bool:
