@@ -286,7 +286,7 @@ class Context(SkillContext):
         return perform_call(run, call, lambda _: delegate.delegate(run, agent, request))
 
     def conversation(self, limit: int = 50) -> Pending[list[Message]]:
-        """The messages and text results of the caller's earlier tasks here, oldest first."""
+        """The messages and results of the caller's earlier tasks here, oldest first."""
         args = (self._runtime.store, self._scope, self.context_id, self._created_at, max(limit, 0))
         step = _look_up(conversation.conversation, args, list[Message])
         return self._own_step("conversation", step, {"limit": str(limit)})
@@ -372,6 +372,25 @@ def _checked(kind: str, name: str) -> str:
 
 def _look_up(fn: Callable[..., Any], args: tuple[Any, ...], into: Any) -> Step:
     return Step(fn=retry_on_outage, args=(fn, *args), into=into, retries=5)
+
+
+def numbered_step(ctx: Context, key: Key, fn: Callable[..., Any], *args: Any) -> Pending[Any]:
+    """Inside a step: a call known by its kind and number alone, in whichever step it is made.
+
+    Its record is found only by a replay, so a run must not make it again once it has ended.
+    """
+    run = ctx._task_run("step")
+    key = key._replace(name=run.writer.redactor.in_name(key.name))
+    call = DurableCall(key, key.name, {}, is_inner=True)
+    if not run.is_leaving:
+        run.order.matcher.claim_by_number(call)
+    return perform_call(run, call, partial(steps.perform, run, Step(fn=fn, args=args)))
+
+
+async def earlier_turns(ctx: Context, key: Key, limit: int) -> list[conversation.Turn]:
+    """The caller's last tasks in this context, each with one step's result. Not recorded."""
+    args = (ctx._runtime, ctx.task_id, ctx.context_id, ctx._created_at, key, limit)
+    return await retry_on_outage(conversation.earlier_turns, *args)
 
 
 def allows_anonymous(ctx: Context) -> bool:

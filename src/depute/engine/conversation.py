@@ -1,10 +1,16 @@
 """Reads a caller's other tasks on a skill's behalf."""
 
 import contextlib
+from typing import Any, NamedTuple
 
-from depute.engine.log import ARTIFACT, HISTORY, PRIVATE, Record, read_log, read_snapshot
+from msgspec import UNSET
+
+from depute.engine.log import ARTIFACT, HISTORY, PRIVATE, Key, Record, read_log, read_snapshot
+from depute.engine.runtime import Runtime
+from depute.engine.values import storage
 from depute.protocol.errors import TaskNotFoundError
-from depute.protocol.model import Message, Part, Role, Task
+from depute.protocol.model import Artifact, Message, Part, Role, Task
+from depute.protocol.states import TaskState
 from depute.protocol.structured_input import plain
 from depute.store.interface import Scope, Store
 
@@ -14,7 +20,7 @@ _FURTHEST_BACK = 1000
 async def conversation(
     store: Store, scope: Scope, context_id: str, before: float, limit: int
 ) -> list[Message]:
-    """The last `limit` messages and text results of a context's tasks from before a time."""
+    """The last `limit` messages and results of a context's tasks from before a time."""
     messages: list[Message] = []
     for task_id in await store.earlier(scope, context_id, before, limit):
         if len(messages) >= limit:
@@ -33,12 +39,43 @@ def _as_messages(task: Task) -> list[Message]:
             context_id=task.context_id,
             task_id=task.id,
             role=Role.AGENT,
-            parts=[Part(text=text)],
+            parts=parts,
         )
         for artifact in task.artifacts
-        if (text := artifact.text)
+        if (parts := _text_and_data(artifact))
     ]
     return [*map(plain, task.history), *results]
+
+
+def _text_and_data(artifact: Artifact) -> list[Part]:
+    data = [Part(data=part.data) for part in artifact.parts if part.data is not UNSET]
+    return [Part(text=text), *data] if (text := artifact.text) else data
+
+
+class Turn(NamedTuple):
+    messages: list[Message]
+    # `None` unless the task is of the same skill, has completed, and has such a step.
+    result: Any
+
+
+async def earlier_turns(
+    runtime: Runtime, task_id: str, context_id: str, before: float, key: Key, limit: int
+) -> list[Turn]:
+    """The last `limit` tasks of a context, oldest first, with the result of one step of each."""
+    store, turns = runtime.store, []
+    own = await store.row(task_id)
+    assert own
+    for other in await store.earlier(own.scope, context_id, before, limit):
+        with contextlib.suppress(TaskNotFoundError):
+            row, result = await store.row(other), None
+            snapshot, _ = await read_snapshot(store, other, kinds=HISTORY | ARTIFACT)
+            if row and row.skill == own.skill and row.status.state is TaskState.COMPLETED:
+                async for page in read_log(store, other, kinds=PRIVATE):
+                    for _, entry in page:
+                        if entry.record and entry.record.key == key:
+                            result = await storage.restore(runtime, entry.record, (), accept=True)
+            turns.append(Turn(_as_messages(snapshot.task()), result))
+    return turns[::-1]
 
 
 async def earlier_result(

@@ -66,6 +66,8 @@ class Record(Struct, kw_only=True, omit_defaults=True):
     tries: int = 1
     # The first few of the tries before the last, and the latest of them.
     failed: tuple[FailedTry, ...] = ()
+    # For a model's call: how many tokens it read, and how many it wrote.
+    tokens: tuple[int, int] | None = None
     # The task's running time so far.
     ran: float = 0.0
     # The output that this record makes final: for each channel used outside steps since the last

@@ -44,6 +44,7 @@ class Try:
         self.made: set[str] = set()
         # What its updates are marked with, once there is one. It begins with the outer try's.
         self.id = ""
+        self.tokens: tuple[int, int] | None = None
         self._outer = outer
 
     def updates(self, artifact_id: str) -> str:

@@ -97,7 +97,7 @@ class Tries:
             record.tries, began = record.tries + 1, failed.resumed
         if failed_in and self._run:
             self._run.output.tidy(failed_in)
-        record.at = clock()
+        record.at, record.tokens = clock(), this_try.tokens
         if failure is not None:
             record.error = self._error(failure)
         return Tried(record, value, failure)

@@ -9,14 +9,8 @@ from msgspec import Struct
 
 from depute import Client, Context, Fail, File, SetupError
 from depute.integrations.adapter.remote_tool import RemoteTool
-from depute.integrations.adapter.turn import (
-    SkillFunction,
-    Turn,
-    ask_freely,
-    data_or_text,
-    skill_of,
-    text_in,
-)
+from depute.integrations.adapter.text import text_in
+from depute.integrations.adapter.turn import SkillFunction, Turn, ask_freely, data_or_text, skill_of
 from depute.integrations.extras import missing_extra
 
 try:

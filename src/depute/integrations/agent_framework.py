@@ -7,7 +7,8 @@ from typing import Any
 from depute import Client, Fail, File, Part, SetupError
 from depute.integrations.adapter.approvals import Answers, Pause, PendingToolCall, with_pauses
 from depute.integrations.adapter.remote_tool import SCHEMA, RemoteTool
-from depute.integrations.adapter.turn import Said, SkillFunction, Turn, skill_of, text_in
+from depute.integrations.adapter.text import text_in
+from depute.integrations.adapter.turn import Said, SkillFunction, Turn, skill_of
 from depute.integrations.extras import missing_extra
 
 try:

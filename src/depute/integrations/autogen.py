@@ -12,7 +12,8 @@ from msgspec import Struct
 
 from depute import Client, File, Reject, SetupError
 from depute.integrations.adapter.remote_tool import RemoteTool
-from depute.integrations.adapter.turn import Said, SkillFunction, Turn, skill_of, text_in
+from depute.integrations.adapter.text import text_in
+from depute.integrations.adapter.turn import Said, SkillFunction, Turn, skill_of
 from depute.integrations.extras import missing_extra
 
 try:

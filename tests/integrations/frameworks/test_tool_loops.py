@@ -13,10 +13,28 @@ EXTRAS = ["pydantic-ai", "openai-agents", "agent-framework"]
 
 @pytest.mark.timeout(600)
 def test_the_adapters_work_with_the_real_frameworks():
-    python = environment("tool-loops", ["agent-framework-openai"], EXTRAS)
+    run("tool_loops_cases.py")
+
+
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("framework", ["pydantic_ai", "openai_agents", "agent_framework"])
+def test_every_call_is_durable(framework):
+    run("durable/cases.py", FRAMEWORK=framework)
+
+
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("framework", ["pydantic_ai", "openai_agents", "agent_framework"])
+def test_what_is_particular_to_a_framework_is_recorded_too(framework):
+    run(f"{framework}_cases.py")
+
+
+def run(cases, **variables):
+    requirements = ["agent-framework-openai", "pydantic-ai-slim[openai,mcp]"]
+    python = environment("tool-loops", requirements, EXTRAS)
     run_cases(
         python,
-        "tool_loops_cases.py",
+        cases,
+        **variables,
         # Seven processes import the frameworks, and compiling them is most of what that costs.
         PYTHONDONTWRITEBYTECODE="",
         PYTHONPYCACHEPREFIX=str(python.parents[1] / "bytecode"),

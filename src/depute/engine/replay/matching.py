@@ -54,8 +54,11 @@ class Matcher:
         self._changes = set(self._known.changes)
         self._varying: dict[Name, set[str]] = {}
         self._inner_loans: dict[LoggedCall, DurableCall] = {}
+        self._numbered: dict[tuple[str, int], LoggedCall] = {}
         for logged in sorted(recorded.calls.values(), key=lambda each: each.key.occurrence):
             kind, name, occurrence, _ = logged.key
+            if logged.is_inner:
+                self._numbered[kind, occurrence] = logged
             self._highest[kind, name] = occurrence
             if not logged.is_inner:
                 self._last_logged[kind, name] = occurrence
@@ -89,6 +92,11 @@ class Matcher:
         else:
             call.is_identified = False
             self._new_key(call)
+
+    def claim_by_number(self, call: DurableCall) -> None:
+        """For a call whose kind and number alone say which it is."""
+        if logged := self._numbered.get((call.key.kind, call.key.occurrence)):
+            self._give(logged, call)
 
     def _new_key(self, call: DurableCall) -> None:
         key, highest = call.key, self._highest.get(call.key[:2], 0)

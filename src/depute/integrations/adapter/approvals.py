@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from depute import Message
-from depute.integrations.adapter.turn import Turn, text_of
+from depute.integrations.adapter.text import text_of
+from depute.integrations.adapter.turn import Turn
 
 
 @dataclass
@@ -32,10 +33,10 @@ async def with_pauses(turn: Turn, run: Callable[[Any, Answers], Awaitable[Pause 
 
     The last `run` ends the answer itself, since a result such as a file has no place in a record.
     """
-    pause = await turn.ctx.step("run", run, None, [], into=Pause | None)
+    pause = await turn.run("run", run, None, [], into=Pause | None)
     while pause:
         answers = [await _ask(turn, call) for call in pause.calls]
-        pause = await turn.ctx.step("run", run, pause.state, answers, into=Pause | None)
+        pause = await turn.run("run", run, pause.state, answers, into=Pause | None)
 
 
 async def _ask(turn: Turn, call: PendingToolCall) -> bool | str:

@@ -3,18 +3,23 @@
 import asyncio
 import contextlib
 import copy
+import itertools
 import json
 import re
 from collections.abc import Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 from msgspec import UNSET
 
 from depute import (
     AgentCard,
     Client,
+    Context,
+    DelegationError,
     DeputeError,
+    Fail,
     Message,
     Part,
     SetupError,
@@ -22,7 +27,8 @@ from depute import (
     TaskState,
     UnreachableError,
 )
-from depute.integrations.adapter.turn import is_text
+from depute.integrations.adapter.calls import RemoteCall, current_calls
+from depute.integrations.adapter.text import is_text
 from depute.net.file import decode
 from depute.protocol.model import Artifact, has_separate_texts
 from depute.protocol.structured_input import content_of, errors_in, open_question
@@ -71,15 +77,31 @@ class RemoteTool:
             name, description = name or _name(card), description or _description(card)
         self.name: str = name
         self.description: str = description
+        # One that is made inside a run could not be found by a replay that passes over that run.
+        self._key = None if current_calls() else _register(self)
 
     async def call(self, message: str, task_id: str | None = None) -> str:
         """Send a message, and describe the outcome. A failure is described too, not raised."""
+        if (calls := current_calls()) and self._key and not task_id:
+            return await calls.remote(self._key, message)
         if isinstance(self._agent, Client):
             return await _call_agent(self._agent, message, task_id)
         return await self._call_alone(message, task_id)
 
     def call_sync(self, message: str, task_id: str | None = None) -> str:
+        if calls := current_calls():
+            return asyncio.run_coroutine_threadsafe(
+                self.call(message, task_id), calls.loop
+            ).result()
         return _blocking(self._call_alone(message, task_id))
+
+    async def delegate(self, ctx: Context, message: str) -> str:
+        try:
+            return _outcome(await ctx.delegate(self.name, self._agent, message))
+        except DelegationError as error:
+            if isinstance(error, Fail):
+                raise
+            return _outcome(error.task) if error.task else _failure(error)
 
     async def _call_alone(self, message: str, task_id: str | None) -> str:
         async with self._new_client() as client:
@@ -98,6 +120,28 @@ class RemoteTool:
                 f"as_tool could not read the agent's card: {str(error) or 'no reply'}. If the "
                 "agent starts later, or on this event loop, give both name= and description=."
             ) from error
+
+
+_tools: WeakValueDictionary[str, RemoteTool] = WeakValueDictionary()
+
+
+def _register(tool: RemoteTool) -> str:
+    """Not by its address, which may differ from one replica to the next."""
+    keys = (f"{tool.name} {number}" for number in itertools.count(1))
+    key = next(each for each in keys if each not in _tools)
+    _tools[key] = tool
+    return key
+
+
+async def delegate(ctx: Context, call: RemoteCall) -> str:
+    """Make the call that a run has stopped for, from the skill, where its task can park."""
+    if tool := _tools.get(call.tool):
+        return await tool.delegate(ctx, call.message)
+    raise Fail(f"The agent no longer has the tool {call.tool.split()[0]}, which it had called.")
+
+
+def _failure(error: DeputeError) -> str:
+    return f"The call to the agent failed: {quote_untrusted(str(error), 1000)}"
 
 
 def _blocking(work: Coroutine[Any, Any, T]) -> T:
@@ -150,7 +194,7 @@ async def _call_agent(client: Client, message: str, handle: str | None) -> str:
             result = await client.wait(result)
         return _outcome(result)
     except DeputeError as error:
-        return f"The call to the agent failed: {quote_untrusted(str(error), 1000)}"
+        return _failure(error)
     except asyncio.CancelledError:
         with contextlib.suppress(DeputeError, TimeoutError):
             async with asyncio.timeout(_CANCEL_SECONDS):

@@ -1,8 +1,9 @@
 """One task as a framework sees it: a prompt in a conversation, and a reply that streams."""
 
+import asyncio
+import functools
 import hashlib
 import json
-import re
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -10,15 +11,20 @@ from msgspec import UNSET
 
 from depute import Context, File, InvalidParamsError, Message, Part, Role
 from depute.auth.caller import identity
-from depute.protocol.structured_input import content_of
+from depute.engine.context import earlier_turns, numbered_step
+from depute.engine.log import Key
+from depute.integrations.adapter import remote_tool
+from depute.integrations.adapter.calls import Calls, Progress, RemoteCall
+from depute.integrations.adapter.text import text_of
+from depute.protocol.values import codec, to_json
 from depute.skills.input import data_in, refuse_conflict
 
 SkillFunction = Callable[..., Awaitable[None]]
 
 _ANSWER = "answer"
-_TEXT_TYPE = re.compile(r"text/|[^;]*[/+-](json|ndjson|xml|yaml|csv) *(;|$)", re.IGNORECASE)
-# Where Excel is installed, a browser sends a CSV file as application/vnd.ms-excel.
-_TEXT_NAMES = (".csv", ".tsv", ".txt")
+_MEMORY = Key("memory", "conversation", 1)
+_REMEMBERED_TASKS = 25
+_REMOTE_CALLS = "depute.remote_calls"
 
 
 class Said(NamedTuple):
@@ -28,16 +34,24 @@ class Said(NamedTuple):
     text: str
 
 
+class Remembered(NamedTuple):
+    """What an earlier task added to the conversation, in its framework's own form."""
+
+    items: Any
+
+
 class Turn:
     """What an adapter reads its prompt from, and writes its answer to."""
 
-    def __init__(self, ctx: Context, files: Sequence[File] = ()) -> None:
+    def __init__(self, ctx: Context, files: Sequence[File] = (), framework: str = "") -> None:
         self.ctx = ctx
+        self._framework = framework
         self.text = text_of(ctx.message)
         """The message's text, and then its data as JSON."""
         self.files = list(files)
         self._streamed: list[str] = []
         self._is_streaming = True
+        self._stretches = 0
 
     @property
     def thread(self) -> str:
@@ -62,13 +76,52 @@ class Turn:
         caller = self.ctx.caller
         return _digest(self.ctx.tenant, caller and (caller.issuer, caller.id))
 
+    async def run(
+        self, name: str, work: Callable[..., Awaitable[Any]], *args: Any, into: Any = Any
+    ) -> Any:
+        """Run the framework up to its end or its next question, as a step whose result is JSON.
+
+        `work` starts again from the top after a crash, and after each wait for remote agents. So
+        it must not change `args`, and must send its calls through `current_calls()`.
+        """
+        self._stretches += 1
+        stretch = _Stretch(self, Progress(self._stretches), functools.partial(work, *args))
+        while True:
+            outcome = await self.ctx.step(name, stretch.run)
+            if not (isinstance(outcome, dict) and _REMOTE_CALLS in outcome):
+                return codec(into).read(outcome)
+            calls = [RemoteCall(**each) for each in outcome[_REMOTE_CALLS]]
+            replies = await asyncio.gather(*(remote_tool.delegate(self.ctx, it) for it in calls))
+            stretch.progress.remote_replies.update(
+                {call.id: reply for call, reply in zip(calls, replies, strict=True)}
+            )
+            self._streamed = []
+
+    async def history(self) -> list[Said | Remembered]:
+        """The caller's conversation in this context before this task, oldest first.
+
+        A task that left nothing with `remember`, or is another skill's, gives its messages as text.
+        It is read afresh and not recorded, so call it inside `run`.
+        """
+        history: list[Said | Remembered] = []
+        for messages, added in await earlier_turns(self.ctx, _MEMORY, _REMEMBERED_TASKS):
+            if added and added["by"] == self._framework:
+                history.append(Remembered(added["items"]))
+            else:
+                history += _as_said(messages)
+        return history
+
+    async def remember(self, items: Any) -> None:
+        """Once, inside the last `run`: keep what this task adds to the conversation, as JSON."""
+
+        async def added() -> Any:
+            return {"by": self._framework, "items": items}
+
+        await numbered_step(self.ctx, _MEMORY, added)
+
     async def earlier(self) -> list[Said]:
         """The caller's conversation in this context before this task, oldest first."""
-        return [
-            Said("user" if message.role is Role.USER else "assistant", text)
-            for message in await self.ctx.conversation()
-            if (text := text_of(message))
-        ]
+        return _as_said(await self.ctx.conversation())
 
     def hold_tokens(self) -> None:
         """Stream nothing, since a check may yet refuse or change what the model says."""
@@ -103,16 +156,38 @@ class Turn:
             await self.ctx.emit(result, name=_ANSWER)
 
 
+class _Stretch:
+    """A framework's work between two questions. No replay compares what it holds."""
+
+    def __init__(self, turn: Turn, progress: Progress, work: Callable[[], Awaitable[Any]]) -> None:
+        self.progress = progress
+        self._turn = turn
+        self._work = work
+
+    async def run(self) -> Any:
+        result, remote_calls = await Calls(self._turn.ctx, self.progress).run(self._work)
+        return to_json({_REMOTE_CALLS: remote_calls} if remote_calls else result)
+
+
+def _as_said(messages: list[Message]) -> list[Said]:
+    return [
+        Said("user" if message.role is Role.USER else "assistant", text)
+        for message in messages
+        if (text := text_of(message))
+    ]
+
+
 def skill_of(
     reply: Callable[[Turn], Awaitable[Any]], name: str, description: str | None = None
 ) -> SkillFunction:
     """A function for `agent.skill` that takes any message, and answers with `reply`'s result.
 
-    `reply` runs again at every replay, so it puts the framework's run in `turn.ctx.step`.
+    `reply` runs again at every replay, so it puts the framework's run in `turn.run`.
     """
+    framework = reply.__module__.removeprefix("depute.integrations.").partition(".")[0]
 
     async def skill(ctx: Context, message: Message, files: list[File] | None = None) -> Any:
-        turn = Turn(ctx, files or ())
+        turn = Turn(ctx, files or (), framework)
         await turn.finish(await reply(turn))
 
     skill.__name__, skill.__doc__ = name, description
@@ -135,27 +210,6 @@ async def ask_freely(ctx: Context, question: Any, name: str) -> Message:
 
 def data_or_text(message: Message) -> Any:
     return message.text if (data := data_in(message)) is UNSET else data
-
-
-def text_of(message: Message) -> str:
-    """A message's text and data, for a model."""
-    return "\n".join(
-        json.dumps(part.data, ensure_ascii=False) if part.text is None else part.text
-        for part in content_of(message.parts)
-        if part.text is not None or part.data is not UNSET
-    )
-
-
-async def text_in(file: File) -> str | None:
-    """A text file under its name, for a prompt; `None` for any other file."""
-    if not is_text(file.name, file.media_type):
-        return None
-    return f"[File {json.dumps(file.name)}]\n{await file.text()}"
-
-
-def is_text(name: str, media_type: str) -> bool:
-    is_image = media_type.startswith("image/")
-    return not is_image and bool(_TEXT_TYPE.match(media_type) or name.lower().endswith(_TEXT_NAMES))
 
 
 def _digest(*values: Any) -> str:

@@ -7,7 +7,8 @@ from langchain_core.messages import AIMessage, HumanMessage, convert_to_messages
 from pydantic_core import to_jsonable_python
 
 from depute import File
-from depute.integrations.adapter.turn import Turn, text_in
+from depute.integrations.adapter.text import text_in
+from depute.integrations.adapter.turn import Turn
 
 _MEDIA = ("image", "audio", "video")
 

@@ -286,13 +286,21 @@ class _LogReader:
                 row, bar = request
                 row.note = bar.label = "Timed out"
                 row.tone = bar.tone = "warn"
-        elif record.began is not None:
+        elif record.began is not None and kind != "memory":
             self._step(record, record.began)
         elif kind.startswith("delegate "):
             self._delegation(record)
 
     def _step(self, record: Record, began: float) -> None:
-        row = self._call("step", record, "work")
+        key = record.key
+        if key.kind in ("model", "tool"):
+            row = self._row(key.kind, f"{key.name} {key.occurrence}", "work")
+            row.name, row.count = short(key.name, 200), 1
+        else:
+            row = self._call("step", record, "work")
+        if record.tokens:
+            read, written = record.tokens
+            row.note = f"{read:,} tokens in, {written:,} out"
         for failed in record.failed:
             if failed.began > began:
                 row.bars.append(Bar(began, failed.began, "warn", "Further failed tries"))

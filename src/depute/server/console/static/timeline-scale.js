@@ -43,7 +43,7 @@ export function quietStretches(rows, { start, end }) {
   const edges = rows.flatMap((row) => row.bars.flatMap((bar) => [bar.start, bar.end]));
   const times = [start, ...new Set(edges.filter(inside).sort((a, b) => a - b)), end];
   const running = rows
-    .filter((row) => row.kind === "step")
+    .filter((row) => ["step", "model", "tool"].includes(row.kind))
     .flatMap((row) => row.bars.filter((bar) => bar.tone !== "idle"));
   const gaps = times
     .slice(1)

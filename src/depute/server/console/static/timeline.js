@@ -222,8 +222,9 @@ function drawRow(view, shown) {
 
 function drawBar(view, row, bar) {
   const [left, right] = [view.scale.place(bar.start), view.scale.place(bar.end)];
-  const isInstant = bar.end === bar.start && !["step", "artifact"].includes(row.kind);
-  const hasText = row.kind !== "step" && row.kind !== "artifact" && !bar.count;
+  const isWork = ["step", "model", "tool", "artifact"].includes(row.kind);
+  const isInstant = bar.end === bar.start && !isWork;
+  const hasText = !isWork && !bar.count;
   const fits = (right - left) * view.pixels > 6.2 * bar.label.length + 10;
   const node = el("span", `${isInstant ? "tl-point" : "tl-bar"} tl-${bar.tone}`);
   if (hasText && fits) node.append(el("span", "", bar.label));

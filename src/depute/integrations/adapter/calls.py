@@ -1,0 +1,269 @@
+"""Records the model calls and tool calls of a framework's run, so that none is made twice.
+
+A run that was cut short starts again from the top, and its calls are answered from their records
+until it has caught up. A model's call is known by its number in its lane, since a prompt may hold
+the time. A tool's call is known by its name and arguments, since parallel tools start in any order.
+"""
+
+import asyncio
+import copy
+import hashlib
+import json
+from collections import Counter
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from depute import Context, SetupError, StepError
+from depute.engine.context import numbered_step
+from depute.engine.log import Key
+from depute.engine.steps import current_try
+from depute.integrations.adapter.changes import Tracked
+
+T = TypeVar("T")
+
+# How long a run that waits for a remote agent is given to start its other parallel calls.
+_SETTLING_SECONDS = 0.05
+
+
+@dataclass
+class ModelReply:
+    value: Any
+    """The whole response, as JSON."""
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    is_replayed: bool = False
+    """It comes from a record, so nothing of it has been streamed in this run."""
+
+
+@dataclass
+class RemoteCall:
+    """A call that a run cannot make itself, because its task may have to park meanwhile."""
+
+    id: str
+    tool: str
+    """Its key among the remote tools."""
+    message: str
+
+
+@dataclass
+class Progress:
+    """What a stretch of a task has come to know, in however many runs."""
+
+    stretch: int
+    results: dict[int, Any] = field(default_factory=dict)
+    remote_replies: dict[str, str] = field(default_factory=dict)
+
+
+_calls: ContextVar["Calls | None"] = ContextVar("depute.calls", default=None)
+# The numbers of the calls that the current code is inside, outermost first.
+_within: ContextVar[tuple[int, ...]] = ContextVar("depute.within", default=())
+
+
+def current_calls() -> "Calls | None":
+    """`None` if the agent is being run by something other than `as_skill`."""
+    return _calls.get()
+
+
+def current_context() -> Context:
+    """In a tool or hook of an agent that `as_skill` runs: the `Context` of its task."""
+    if (calls := _calls.get()) is None:
+        raise SetupError("current_context() works only in an agent that is run by as_skill.")
+    return calls.ctx
+
+
+class Calls:
+    """The calls of one run. An adapter's hooks send each through `model`, `stream` or `tool`."""
+
+    def __init__(self, ctx: Context, progress: Progress) -> None:
+        self.ctx = ctx
+        self.loop = asyncio.get_running_loop()
+        self._progress = progress
+        self._counts: Counter[str] = Counter()
+        self._tracked: Tracked | None = None
+        self._open: set[int] = set()
+        self._waiting: set[int] = set()
+        self._remote: list[RemoteCall] = []
+        self._is_stuck: asyncio.Future[None] = self.loop.create_future()
+        self._settling: asyncio.TimerHandle | None = None
+
+    async def run(self, work: Callable[[], Awaitable[T]]) -> tuple[T | None, list[RemoteCall]]:
+        """Do the work to its end, or until it can only wait for the remote calls that are given."""
+
+        async def inside() -> T:
+            _calls.set(self)
+            _within.set(())
+            return await work()
+
+        running = asyncio.create_task(inside())
+        try:
+            either: list[asyncio.Future[Any]] = [running, self._is_stuck]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+            return (running.result(), []) if running.done() else (None, [*self._remote])
+        finally:
+            self._give_up()
+            running.cancel()
+            await asyncio.gather(running, return_exceptions=True)
+
+    def own(self, make: Callable[[Context], T] | None) -> T | None:
+        """Make the run's dependencies or context. What a tool changes in it is recorded too."""
+        self._tracked = Tracked(lambda: make(self.ctx)) if make else None
+        return self._tracked.value if self._tracked else None
+
+    async def model(
+        self, name: str, request: Callable[[], Awaitable[ModelReply]], *, lane: str = ""
+    ) -> ModelReply:
+        """Calls that may run side by side need a `lane` each, unless in different tools."""
+        reply: ModelReply | None = None
+
+        async def ask() -> Any:
+            nonlocal reply
+            reply, this_try = await request(), current_try.get()
+            if this_try and (reply.input_tokens or reply.output_tokens):
+                this_try.tokens = reply.input_tokens or 0, reply.output_tokens or 0
+            return reply.value
+
+        while True:
+            # Its name is no part of its number, so the count holds when a fallback takes over.
+            key = Key("model", name, self._number("model", lane))
+            try:
+                value = await self._call(key, ask)
+            except _FailedBefore:
+                continue  # to the call that the framework then made in its place, or to a new one
+            return reply or ModelReply(value, is_replayed=True)
+
+    async def stream(
+        self, name: str, request: Callable[[], AsyncGenerator[Any]], *, lane: str = ""
+    ) -> AsyncGenerator[Any]:
+        """As `model`, for a `request` that yields events and, last, its `ModelReply`.
+
+        The events are passed on as they come, and the reply once it is recorded. A replay gives
+        only the reply. Hold back any event that sets off a tool until the reply has come.
+        """
+        events: asyncio.Queue[Any] = asyncio.Queue()
+
+        async def read() -> ModelReply:
+            async with aclosing(request()) as source:
+                async for event in source:
+                    if isinstance(event, ModelReply):
+                        return event
+                    events.put_nowait(event)
+                    # The source may go on changing an event's objects once it is asked for more.
+                    await events.join()
+            raise RuntimeError("The model's stream has ended without a response.")
+
+        reading = asyncio.create_task(self.model(name, read, lane=lane))
+        reading.add_done_callback(events.put_nowait)
+        try:
+            while (event := await events.get()) is not reading:
+                yield event
+                events.task_done()
+            yield reading.result()
+        finally:
+            reading.cancel()
+            await asyncio.gather(reading, return_exceptions=True)
+
+    async def tool(
+        self, name: str, arguments: Any, call: Callable[[], Awaitable[T]], *, lane: str = ""
+    ) -> T:
+        """`arguments` are those that the model gave, and they and the result are JSON.
+
+        An exception is raised as it is. A replay raises one that has only its name and text, so
+        `call` must return as a value whatever the framework tells by its class.
+        """
+        tracked, has_run = self._tracked, False
+
+        async def run(_hint: Any) -> Any:
+            nonlocal has_run
+            has_run, before = True, tracked.snapshot() if tracked else {}
+            await self.ctx.progress(f"Calling {name}")
+            result = await call()
+            changes = tracked.changes_since(before) if tracked else None
+            return {"result": result} | ({"changes": changes} if changes else {})
+
+        key = Key("tool", name, self._number("tool", lane, name, arguments))
+        try:
+            outcome = await self._call(key, run, type(tracked.value) if tracked else None)
+        except _FailedBefore as failure:
+            raise type(failure.kind, (Exception,), {})(failure.text) from None
+        if tracked and "changes" in outcome and not has_run:
+            tracked.apply(outcome["changes"])
+        result: T = outcome["result"]
+        return result
+
+    async def remote(self, tool: str, message: str) -> str:
+        """A remote agent's reply. If it is not there yet, this run ends and a later one has it."""
+        call_id = str(self._number("remote", tool.partition(" ")[0], message))
+        if call_id not in self._progress.remote_replies:
+            self._remote.append(RemoteCall(call_id, tool, message))
+            self._waiting.update(_within.get())
+            self._watch()
+            await asyncio.wait([self._is_stuck])
+            await asyncio.sleep(0.1)  # so that the framework's own cancel comes first
+            raise asyncio.CancelledError
+        return self._progress.remote_replies[call_id]
+
+    def _number(self, *identity: Any) -> int:
+        """The same for the same call in every run, and for no other call of the task."""
+        what = json.dumps([self._progress.stretch, _within.get(), identity], sort_keys=True)
+        self._counts[what] += 1
+        return int.from_bytes(hashlib.sha256(f"{self._counts[what]}{what}".encode()).digest()[:6])
+
+    async def _call(self, key: Key, fn: Callable[..., Awaitable[Any]], *args: Any) -> Any:
+        if self._is_stuck.done():
+            raise asyncio.CancelledError
+        if key.occurrence not in self._progress.results:
+            await self._perform(key, fn, args)
+        result = self._progress.results[key.occurrence]
+        if isinstance(result, StepError):
+            raise _FailedBefore(result)
+        return copy.deepcopy(result)
+
+    async def _perform(
+        self, key: Key, fn: Callable[..., Awaitable[Any]], args: tuple[Any, ...]
+    ) -> None:
+        raised: Exception | None = None
+        has_run, number = False, key.occurrence
+
+        async def step(*args: Any) -> Any:
+            nonlocal raised, has_run
+            has_run, before = True, _within.set((*_within.get(), number))
+            try:
+                return await fn(*args)
+            except Exception as error:
+                raised = error
+                raise
+            finally:
+                _within.reset(before)
+
+        self._open.add(number)
+        self._watch()
+        try:
+            self._progress.results[number] = await numbered_step(self.ctx, key, step, *args)
+        except StepError as error:
+            self._progress.results[number] = error
+            if has_run:
+                raised = raised or error
+        finally:
+            self._open.discard(number)
+            self._watch()
+        if raised:
+            raise raised
+
+    def _watch(self) -> None:
+        """The run is stuck once every open call is one that waits for a remote agent."""
+        if self._settling:
+            self._settling.cancel()
+        if self._remote and self._open <= self._waiting:
+            self._settling = self.loop.call_later(_SETTLING_SECONDS, self._give_up)
+
+    def _give_up(self) -> None:
+        if not self._is_stuck.done():
+            self._is_stuck.set_result(None)
+
+
+class _FailedBefore(Exception):
+    def __init__(self, error: StepError) -> None:
+        self.kind, self.text = error.kind, error.detail
