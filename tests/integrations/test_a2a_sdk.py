@@ -21,8 +21,10 @@ from starlette.applications import Starlette
 from depute import Agent, Client, InternalError, InvalidParamsError, SetupError, TaskState
 from depute.auth import Bearer
 from depute.integrations.a2a_sdk import as_skill
+from depute.server.console.timeline import timeline
 from depute.testing import connect
 from tests.docs.test_site import shown
+from tests.support.internals import runtime_of
 from tests.support.served import Served, eventually, message, said, state, texts
 
 
@@ -431,6 +433,23 @@ async def test_the_executor_learns_the_caller_and_the_tasks_that_it_refers_to(se
     assert [task.id for task in known.related_tasks] == [first["id"]]
     assert known.configuration.accepted_output_modes == ["text/plain"]
     assert not anonymous.call_context.user.is_authenticated
+
+
+async def test_a_webhook_gets_an_executors_updates(serve, inbox):
+    served = await serve(agent_of(Scripted(report)), allow_outbound=["127.0.0.1"])
+    configuration = {"taskPushNotificationConfig": {"url": inbox.url}}
+    await served.rpc("SendMessage", {"message": message("go"), "configuration": configuration})
+    await inbox.reaches("COMPLETED")
+    assert {chunk["artifact"]["artifactId"] for chunk in inbox.chunks} == {"story", "copy"}
+
+
+async def test_the_consoles_timeline_has_a_bar_for_each_turn():
+    async with connect(agent_of(Scripted(interview))) as remote:
+        task = await remote.send("start")
+        await remote.send("Ada", task_id=task.id)
+        await remote.send("secret", task_id=task.id)
+        rows = (await timeline(runtime_of(remote), task.id))["rows"]
+    assert sum(len(row["bars"]) for row in rows if row["name"].startswith("execute")) == 3
 
 
 async def test_the_guides_executor_greets_across_a_restart(monkeypatch):
