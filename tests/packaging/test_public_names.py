@@ -25,6 +25,8 @@ PUBLIC = {
         WithAuthorizationCode WithCertificate WithClientCredentials WithDeviceCode WithKey
         WithPassword WithToken
     """,
+    "depute.integrations": "current_context",
+    "depute.integrations.a2a_sdk": "as_skill",
     "depute.integrations.mcp": "ToolError ToolResult Tools as_agent",
     "depute.integrations.temporal": "Fail Reject as_skill ask progress",
     "depute.push": "Receiver",
@@ -53,7 +55,16 @@ def test_the_public_names_are_exactly_these(name):
 
 @pytest.mark.parametrize(
     "name",
-    ["adk", "agent_framework", "autogen", "crewai", "langgraph", "openai_agents", "pydantic_ai"],
+    [
+        "adk",
+        "agent_framework",
+        "autogen",
+        "crewai",
+        "langgraph",
+        "openai_agents",
+        "pydantic_ai",
+        "strands",
+    ],
 )
 def test_every_framework_has_the_same_two_names(name):
     # Read, not imported: the frameworks are installed only in environments of their own.

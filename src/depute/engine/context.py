@@ -404,6 +404,11 @@ def seconds_since_end(ctx: Context) -> float | None:
     return ctx._runtime.clock() - ended_at if ended_at else None
 
 
+def is_handed_on(ctx: Context) -> bool:
+    """Whether the run is leaving a task that is still open, for another run to go on with."""
+    return bool(ctx._run and ctx._run.is_leaving and not ctx._run.writer.ended)
+
+
 def postpone_cleanup(ctx: Context, seconds: float) -> None:
     """Give up an ended task's lease, so that its skill is replayed after this time."""
     if ctx._run:

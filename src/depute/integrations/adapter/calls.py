@@ -17,9 +17,9 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from depute import Context, SetupError, StepError
-from depute.engine.context import numbered_step
+from depute.engine.context import is_handed_on, numbered_step
 from depute.engine.log import Key
-from depute.engine.steps import current_try
+from depute.engine.steps import current_try, stable_id
 from depute.integrations.adapter.changes import Tracked
 
 T = TypeVar("T")
@@ -204,6 +204,15 @@ class Calls:
             await asyncio.sleep(0.1)  # so that the framework's own cancel comes first
             raise asyncio.CancelledError
         return self._progress.remote_replies[call_id]
+
+    def message_id(self, message: str) -> str:
+        """For a message that is sent from inside the run, so that the next run's is the same."""
+        return stable_id(self.ctx.task_id, Key("message", "", self._number("message", message)))
+
+    @property
+    def will_run_again(self) -> bool:
+        """For a call that is being cancelled: whether only because its server is leaving."""
+        return is_handed_on(self.ctx)
 
     def _number(self, *identity: Any) -> int:
         """The same for the same call in every run, and for no other call of the task."""

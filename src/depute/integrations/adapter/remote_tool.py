@@ -182,11 +182,13 @@ def _cut(text: str, limit: int) -> str:
 
 async def _call_agent(client: Client, message: str, handle: str | None) -> str:
     task_id, _, question_id = (handle or "").partition(_QUESTION)
+    calls = current_calls()
+    message_id = calls.message_id(message) if calls else None
     # Shielded, since a task that has begun can be cancelled only once its id is known.
     sending = asyncio.create_task(
         _answer(client, message, task_id, question_id)
         if task_id
-        else client.send(message, wait=False)
+        else client.send(message, wait=False, message_id=message_id)
     )
     try:
         result = await asyncio.shield(sending)
@@ -196,6 +198,8 @@ async def _call_agent(client: Client, message: str, handle: str | None) -> str:
     except DeputeError as error:
         return _failure(error)
     except asyncio.CancelledError:
+        if calls and calls.will_run_again:
+            raise
         with contextlib.suppress(DeputeError, TimeoutError):
             async with asyncio.timeout(_CANCEL_SECONDS):
                 begun = task_id or await sending
