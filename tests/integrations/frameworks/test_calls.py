@@ -70,6 +70,23 @@ async def test_a_replay_gets_the_fallbacks_reply_and_asks_neither_model_again():
     assert asked == ["first", "second"]
 
 
+async def test_a_model_call_that_timed_out_does_not_shift_the_replies_after_it():
+    cut, replies = Cut(), iter([None, "first", "second"])
+
+    async def request():
+        return ModelReply(next(replies) or await asyncio.Future())
+
+    async def work(calls):
+        try:
+            first = await asyncio.wait_for(calls.model("slow", request), 0.5)
+        except TimeoutError:
+            first = await calls.model("slow", request)
+        await cut()
+        return f"{first.value} {(await calls.model('slow', request)).value}"
+
+    assert (await cut.run(work)).text == "first second"
+
+
 async def test_a_tool_that_raised_is_not_run_again_and_its_error_reads_the_same():
     cut, seen, runs = Cut(), [], []
 

@@ -29,7 +29,8 @@ def test_what_is_particular_to_a_framework_is_recorded_too(framework):
 
 
 def run(cases, **variables):
-    requirements = ["agent-framework-openai", "pydantic-ai-slim[openai,mcp]"]
+    # Agent Framework's MCP client needs tenacity.
+    requirements = ["agent-framework-openai", "pydantic-ai-slim[openai,mcp]", "tenacity"]
     python = environment("tool-loops", requirements, EXTRAS)
     run_cases(
         python,

@@ -132,6 +132,10 @@ class Calls:
                 value = await self._call(key, ask)
             except _FailedBefore:
                 continue  # to the call that the framework then made in its place, or to a new one
+            except asyncio.CancelledError:
+                # It has no record, so the call that is made in its place takes its number.
+                self._counts[self._identity("model", lane)] -= 1
+                raise
             return reply or ModelReply(value, is_replayed=True)
 
     async def stream(
@@ -216,9 +220,12 @@ class Calls:
 
     def _number(self, *identity: Any) -> int:
         """The same for the same call in every run, and for no other call of the task."""
-        what = json.dumps([self._progress.stretch, _within.get(), identity], sort_keys=True)
+        what = self._identity(*identity)
         self._counts[what] += 1
         return int.from_bytes(hashlib.sha256(f"{self._counts[what]}{what}".encode()).digest()[:6])
+
+    def _identity(self, *identity: Any) -> str:
+        return json.dumps([self._progress.stretch, _within.get(), identity], sort_keys=True)
 
     async def _call(self, key: Key, fn: Callable[..., Awaitable[Any]], *args: Any) -> Any:
         if self._is_stuck.done():

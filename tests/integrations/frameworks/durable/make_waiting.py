@@ -31,4 +31,6 @@ if __name__ == "__main__":
         asyncio.run(make(f"sqlite:///{folder}/depute.db"))
         with contextlib.closing(sqlite3.connect(f"{folder}/depute.db")) as database:
             dump = "\n".join(database.iterdump())
+            for name in ("application_id", "user_version"):
+                dump += f"\nPRAGMA {name} = {database.execute(f'PRAGMA {name}').fetchone()[0]};"
     (Path(__file__).parent / "waiting" / f"{os.environ['FRAMEWORK']}.sql").write_text(dump + "\n")
