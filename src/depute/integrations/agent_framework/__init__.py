@@ -1,6 +1,7 @@
 """Microsoft Agent Framework: its agents as skills, and remote agents as its tools."""
 
 import base64
+import copy
 import json
 from typing import Any
 
@@ -8,11 +9,12 @@ from depute import Client, Fail, File, Part, SetupError
 from depute.integrations.adapter.approvals import Answers, Pause, PendingToolCall, with_pauses
 from depute.integrations.adapter.remote_tool import SCHEMA, RemoteTool
 from depute.integrations.adapter.text import text_in
-from depute.integrations.adapter.turn import Said, SkillFunction, Turn, skill_of
+from depute.integrations.adapter.turn import SkillFunction, Turn, skill_of
 from depute.integrations.extras import missing_extra
 
 try:
     from agent_framework import (
+        AgentResponse,
         AgentSession,
         Content,
         FunctionTool,
@@ -23,6 +25,14 @@ try:
         WorkflowAgent,
     )
     from agent_framework._middleware import categorize_middleware
+
+    from depute.integrations.agent_framework.memory import (
+        earlier_messages,
+        load_session,
+        save_session,
+        to_remember,
+    )
+    from depute.integrations.agent_framework.recording import record
 except ModuleNotFoundError as error:
     raise missing_extra("agent-framework", error) from None
 
@@ -40,29 +50,31 @@ def as_skill(agent: SupportsAgentRun, **options: Any) -> SkillFunction:
         )
 
     async def reply(turn: Turn) -> None:
-        earlier = [] if _keeps_history(agent) else await turn.earlier()
-        is_checked = _has_middleware(agent, options)
+        is_checked, keeps_history = _has_middleware(agent, options), _keeps_history(agent)
+        if is_checked:
+            turn.hold_tokens()
 
         async def run(state: Any, answers: Answers) -> Pause | None:
-            shown: set[str] = set()
+            earlier = [] if keeps_history else await earlier_messages(turn)
             if state:
-                session, given = AgentSession.from_dict(state["session"]), _answers(state, answers)
+                state = copy.deepcopy(state)
+                session, given = load_session(state, earlier), _answers(state, answers)
             else:
-                session = agent.create_session(session_id=turn.thread)
-                given = await _first_input(turn, earlier)
-            async with agent.run(given, session=session, stream=True, **options) as updates:
-                async for update in updates:
-                    for content in update.contents:
-                        if not is_checked or content.type == "function_call":
-                            await _relay(turn, content, shown)
-                response = await updates.get_final_response()
-            for message in response.messages if is_checked else ():
-                for content in message.contents:
-                    if content.type in ("data", "uri"):
-                        await _relay(turn, content, shown)
+                session, given = agent.create_session(session_id=turn.thread), [await _prompt(turn)]
+            added = [each.to_dict() for each in given]
+            response = await _respond(
+                agent, given if state else [*earlier, *given], session, turn, options
+            )
+            added += [each.to_dict() for each in response.messages]
+            if state:
+                # A task that began in the first release has not kept its start, and leaves text.
+                added = [*state["added"], *added] if state.get("added") else []
             if requests := response.user_input_requests:
-                state = {"session": session.to_dict(), "requests": [r.to_dict() for r in requests]}
+                state = save_session(session, earlier)
+                state |= {"requests": [each.to_dict() for each in requests], "added": added}
                 return Pause(state, [_call(request) for request in requests])
+            if added and not keeps_history:
+                await turn.remember(to_remember(added))
             texts = [each.text for each in response.messages if each.role == "assistant"]
             said = next(filter(None, reversed(texts)), None)
             await turn.finish(said if response.value is None else response.value)
@@ -101,7 +113,22 @@ def _has_middleware(agent: SupportsAgentRun, options: dict[str, Any]) -> bool:
     return bool(kinds["agent"] or kinds["chat"])
 
 
-async def _first_input(turn: Turn, earlier: list[Said]) -> list[Message]:
+async def _respond(
+    agent: Any, given: list[Message], session: AgentSession, turn: Turn, options: dict[str, Any]
+) -> AgentResponse:
+    record(agent)
+    async with agent.run(given, session=session, stream=True, **options) as updates:
+        async for update in updates:
+            await turn.token(update.text)
+        response: AgentResponse = await updates.get_final_response()
+    # Only now, since a run that starts again would send its files a second time.
+    for message in response.messages:
+        for content in message.contents:
+            await _send_file(turn, content)
+    return response
+
+
+async def _prompt(turn: Turn) -> Message:
     contents = [Content.from_text(turn.text)] if turn.text else []
     for file in turn.files:
         if text := await text_in(file):
@@ -109,7 +136,7 @@ async def _first_input(turn: Turn, earlier: list[Said]) -> list[Message]:
             contents.append(Content.from_text(text))
         else:
             contents.append(Content.from_data(await file.read(), file.media_type, name=file.name))
-    return [*(Message(role, [text]) for role, text in earlier), Message("user", contents)]
+    return Message("user", contents)
 
 
 def _call(request: Content) -> PendingToolCall:
@@ -131,14 +158,8 @@ def _answers(state: Any, answers: Answers) -> list[Message]:
     ]
 
 
-async def _relay(turn: Turn, content: Content, shown: set[str]) -> None:
-    if content.type == "text":
-        await turn.token(content.text)
-    elif content.type == "function_call" and content.name and content.call_id not in shown:
-        # Some clients repeat the name with each piece of the arguments.
-        shown.add(content.call_id)
-        await turn.calling(content.name)
-    elif content.type == "data":
+async def _send_file(turn: Turn, content: Content) -> None:
+    if content.type == "data":
         data = base64.b64decode(content.uri.partition(",")[2])
         await turn.attach(File(data, content.name or "", content.media_type or ""))
     elif content.type == "uri":

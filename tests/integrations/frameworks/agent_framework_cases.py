@@ -1,0 +1,164 @@
+"""What is particular to Microsoft Agent Framework in the record of a run."""
+
+import asyncio
+import contextlib
+import json
+import sqlite3
+
+import agent_framework as af
+import pydantic
+import pytest
+
+from depute import Agent, TaskState
+from depute.integrations.agent_framework import as_skill
+from depute.testing import connect
+from tests.integrations.frameworks.scripted_agents import ChatClient, Use
+
+
+def served(theirs):
+    agent = Agent("Clerk", "Helps")
+    agent.skill(as_skill(theirs), id="help", description="Helps")
+    return agent
+
+
+def rows_with(text, store):
+    with contextlib.closing(sqlite3.connect(store)) as database:
+        return sum(text in row or text.encode().hex().upper() in row for row in database.iterdump())
+
+
+def results(heard):
+    return [value for kind, value in heard if kind == "result"]
+
+
+class Script:
+    """Makes the calls of each round in turn, and then repeats all their results."""
+
+    def __init__(self, *rounds):
+        self.rounds, self.heard = rounds, []
+
+    def __call__(self, heard):
+        self.heard.append(heard)
+        done = len(results(heard))
+        for uses in self.rounds:
+            if done == 0:
+                return uses
+            done -= sum(isinstance(each, Use) for each in uses)
+        return [json.dumps(results(heard))]
+
+
+async def cut_short(script, tools, **options):
+    """The task of an agent whose server restarts during the first call of its tool `wait`."""
+    reached = asyncio.Event()
+
+    async def wait() -> str:
+        if not reached.is_set():
+            reached.set()
+            await asyncio.Future()
+        return "waited"
+
+    theirs = af.Agent(ChatClient(script), tools=[*tools, wait], **options)
+    async with connect(served(theirs)) as remote, asyncio.timeout(30):
+        task = await remote.send("Go", wait=False)
+        await reached.wait()
+        await remote.restart()
+        return await remote.wait(task)
+
+
+WAIT = Use("wait", {})
+
+
+@pytest.mark.parametrize("each_call", [False, True])
+async def test_state_errors_and_files_are_as_they_were_after_a_restart(each_call):
+    done = []
+
+    def note(ctx: af.FunctionInvocationContext) -> str:
+        done.append("note")
+        ctx.session.state["order"] = 7
+        return "noted"
+
+    def broken(order: int) -> str:
+        done.append("broken")
+        raise ValueError("down")
+
+    def read(ctx: af.FunctionInvocationContext) -> str:
+        return f"order {ctx.session.state['order']}"
+
+    first = [b"png", Use("note", {}), Use("broken", {"order": 1}), Use("broken", {"order": "x"})]
+    script = Script(first, [WAIT], [Use("read", {})])
+    task = await cut_short(
+        script,
+        [note, broken, read],
+        context_providers=[af.InMemoryHistoryProvider()],
+        require_per_service_call_history_persistence=each_call,
+    )
+    assert results(script.heard[-1]) == [*results(script.heard[1]), "waited", "order 7"]
+    assert (sorted(done), len(script.heard)) == (["broken", "note"], 4)
+    assert [part.raw for each in task.artifacts for part in each.parts if part.raw] == [b"png"]
+
+
+async def test_only_the_call_that_added_a_tool_runs_again():
+    done = []
+
+    def extra() -> str:
+        return "extra"
+
+    def load(ctx: af.FunctionInvocationContext) -> str:
+        ctx.add_tools(extra)
+        return "loaded"
+
+    async def pay(ctx: af.FunctionInvocationContext) -> str:
+        await asyncio.sleep(0.1)
+        done.append("pay")
+        return "paid"
+
+    script = Script([Use("pay", {}), Use("load", {})], [WAIT], [Use("extra", {})])
+    task = await cut_short(script, [load, pay])
+    assert (json.loads(task.text), done) == (["paid", "loaded", "waited", "extra"], ["pay"])
+
+
+async def test_a_sub_agent_still_runs_and_streams_by_itself():
+    inner = af.Agent(ChatClient(lambda _: ["Hel", "lo"]), name="inner")
+    outer = af.Agent(ChatClient(Script([Use("inner", {"task": "Hi"})])), tools=[inner.as_tool()])
+    async with connect(served(outer)) as remote:
+        assert (await remote.send("Go")).text == '["Hello"]'
+    assert (await inner.run("Hi", stream=True).get_final_response()).text == "Hello"
+    async with connect(served(inner)) as remote:
+        assert "Hel" in [getattr(event, "text", "") async for event in remote.stream("Hi")]
+
+
+class Total(pydantic.BaseModel):
+    amount: int
+
+
+async def test_a_structured_result_is_remembered():
+    heard = []
+    client = ChatClient(lambda said: heard.append(said) or ['{"amount": 7}'])
+    theirs = af.Agent(client, default_options={"response_format": Total})
+    async with connect(served(theirs)) as remote:
+        await remote.send("Again", context_id=(await remote.send("Total?")).context_id)
+    assert ("assistant", '{"amount": 7}') in heard[1]
+
+
+async def test_a_question_keeps_no_earlier_task_and_its_call_is_remembered_once(tmp_path):
+    heard, store = [], tmp_path / "depute.db"
+
+    @af.tool(approval_mode="always_require")
+    def refund() -> str:
+        return "paid"
+
+    def script(said):
+        heard.append(said[2:])
+        return [Use("refund", {})] if said[-1] == ("user", "Refund") else ["Fine"]
+
+    theirs = af.Agent(ChatClient(script), tools=[refund])
+    async with connect(served(theirs), store=f"sqlite:///{store}") as remote:
+        context = (await remote.send("First words")).context_id
+        stored = rows_with("First words", store)
+        task = await remote.send("Refund", context_id=context)
+        assert task.state is TaskState.INPUT_REQUIRED
+        assert rows_with("First words", store) == stored
+        await remote.send("yes", task_id=task.id)
+        await remote.send("Thanks", context_id=context)
+    before = [("user", "First words"), ("assistant", "Fine"), ("user", "Refund")]
+    assert heard[2] == [*before, ("result", "paid")]
+    assert heard[3] == [*heard[2], ("assistant", "Fine"), ("user", "Thanks")]
