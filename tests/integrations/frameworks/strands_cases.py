@@ -1,0 +1,377 @@
+"""The Strands adapter with the real framework and a scripted model."""
+
+import asyncio
+import gc
+import json
+import re
+import uuid
+
+import pytest
+import strands
+from strands import ToolContext, tool
+from strands.hooks import AfterModelCallEvent, AfterToolCallEvent
+from strands.models.openai import OpenAIModel
+from strands.plugins import Plugin
+from strands.session import SnapshotSessionManager
+from strands.storage import LocalFileStorage
+from strands.tools import ToolProvider
+from strands.types.exceptions import ModelThrottledException
+from strands.vended_interventions.hitl import HumanInTheLoop
+
+from depute import Agent, File, SetupError, TaskArtifactUpdateEvent, TaskState
+from depute.integrations import strands as adapter
+from depute.integrations.strands import as_skill, as_tool
+from depute.integrations.strands.isolation import own
+from depute.testing import connect
+from tests.integrations.frameworks import conduct
+from tests.integrations.frameworks.conduct import Call, Script, example, serving, until
+
+HANG = object()
+
+
+class Model(OpenAIModel):
+    """Besides what a `Script` has, a reply is a list of calls, a raw chunk, or `HANG`."""
+
+    def __init__(self, script):
+        client = {"base_url": "http://127.0.0.1:1", "api_key": "unused"}
+        super().__init__(client_args=client, model_id="scripted")
+        self.script = script
+
+    async def stream(self, messages, tool_specs=None, system_prompt=None, **options):
+        said = [[each["role"], each["content"]] for each in messages]
+        reply = self.script.reply(json.dumps(said, ensure_ascii=False, default=repr))
+        if reply is HANG:
+            await asyncio.Event().wait()
+        if isinstance(reply, str) and reply.startswith("{"):
+            reply = Call("Forecast", json.loads(reply))
+        yield {"messageStart": {"role": "assistant"}}
+        if isinstance(reply, dict):
+            yield reply
+            reply = "Blocked"
+        if isinstance(reply, str):
+            try:
+                for word in re.findall(r"\S+\s*", reply):
+                    yield {"contentBlockDelta": {"delta": {"text": word}}}
+                    await asyncio.sleep(0)
+            except (asyncio.CancelledError, GeneratorExit):
+                self.script.stopped = True
+                raise
+            yield {"contentBlockStop": {}}
+            yield {"messageStop": {"stopReason": "end_turn"}}
+            return
+        for call in reply if isinstance(reply, list) else [reply]:
+            use = {"name": call.tool, "toolUseId": uuid.uuid4().hex}
+            yield {"contentBlockStart": {"start": {"toolUse": use}}}
+            yield {
+                "contentBlockDelta": {"delta": {"toolUse": {"input": json.dumps(call.arguments)}}}
+            }
+            yield {"contentBlockStop": {}}
+        yield {"messageStop": {"stopReason": "tool_use"}}
+
+
+def agent(script, *tools, **options):
+    return strands.Agent(model=Model(script), tools=list(tools), **options)
+
+
+class TestConduct(conduct.Conduct):
+    adapter = adapter
+
+    def skill(self, script, tools=(), shape=None):
+        tools = [each if hasattr(each, "tool_spec") else tool(each) for each in tools]
+        return as_skill(agent(script, *tools, structured_output_model=shape))
+
+
+async def cut_short(remote, script):
+    """Send a message, and restart the server when the model hangs."""
+    left = len(script.replies) - script.replies.index(HANG) - 1
+    task = await remote.send("Go", wait=False)
+    await until(lambda: len(script.replies) == left)
+    await remote.restart()
+    return await remote.wait(task)
+
+
+@tool(context=True)
+def pay(order: int, tool_context: ToolContext) -> str:
+    """Pay an order."""
+    sure = tool_context.interrupt("first", reason=f"Pay {order}?")
+    note = tool_context.interrupt("second", reason={"note": "wanted"})
+    return f"paid {order} with {note}" if sure else f"kept {order}"
+
+
+@tool(context=True)
+async def count(delay: float, tool_context: ToolContext) -> str:
+    """Count one more."""
+    await asyncio.sleep(delay)
+    state, given = tool_context.agent.state, tool_context.invocation_state
+    state.set("count", (state.get("count") or 0) + 1)
+    given["last"] = given.get("last", "") + "x"
+    return f"count {state.get('count')}, {given['last']}"
+
+
+@pytest.mark.parametrize("nesting", [None, "afresh", "preserved"])
+@pytest.mark.parametrize(
+    ("answer", "outcome"), [("yes", "paid 7 with {'a': 1}"), ("No.", "kept 7")]
+)
+async def test_interrupts_are_questions_that_survive_restarts(answer, outcome, nesting):
+    script = Script(Call("pay", {"order": 7}), "Done")
+    top = agent(script, pay, name="clerk")
+    if nesting:
+        clerk = top.as_tool(preserve_context=nesting == "preserved")
+        top = agent(Script(Call("clerk", {"input": "Pay"}), "Done"), clerk)
+    async with connect(serving(as_skill(top))) as remote:
+        task = await remote.send("Pay")
+        assert (task.state, task.status.message.text) == (TaskState.INPUT_REQUIRED, "Pay 7?")
+        await remote.restart()
+        task = await remote.send(answer, task_id=task)
+        assert task.status.message.data == {"note": "wanted"}
+        await remote.restart()
+        assert (await remote.send({"a": 1}, task_id=task)).text == "Done"
+    assert outcome in script.prompts[1]
+
+
+@pytest.mark.parametrize(("answer", "has_run"), [("yes", True), ("perhaps", False)])
+async def test_human_in_the_loop_asks_the_caller(answer, has_run):
+    script = Script(Call("weather", {"city": "Oslo"}), "Done")
+    careful = agent(script, tool(conduct.weather), interventions=[HumanInTheLoop()])
+    async with connect(serving(as_skill(careful))) as remote:
+        task = await remote.send("Weather?")
+        assert 'Approve "weather"' in task.status.message.text
+        assert (await remote.send(answer, task_id=task)).text == "Done"
+    assert ("Oslo is sunny" in script.prompts[1]) is has_run
+
+
+async def test_a_tool_that_has_asked_is_replayed_beside_one_that_was_cut_short():
+    runs = []
+
+    @tool(context=True)
+    async def ask(tool_context: ToolContext) -> str:
+        """Ask."""
+        runs.append("ask")
+        return tool_context.interrupt("colour")
+
+    @tool
+    async def slow() -> str:
+        """Hang the first time."""
+        await asyncio.sleep(0.3)
+        runs.append("slow")
+        await asyncio.sleep(60 if runs.count("slow") == 1 else 0)
+        return "slept"
+
+    script = Script([Call("ask"), Call("slow")], "Done")
+    async with connect(serving(as_skill(agent(script, ask, slow)))) as remote:
+        task = await remote.send("Go", wait=False)
+        await until(lambda: "slow" in runs)
+        await remote.restart()
+        task = await remote.wait(task)
+        assert (task.status.message.text, runs) == ("colour", ["ask", "slow", "slow"])
+        assert (await remote.send("mauve", task_id=task)).text == "Done"
+    assert "mauve" in script.prompts[1]
+
+
+async def test_what_tools_change_survives_a_restart_and_stays_in_its_context():
+    one = Call("count", {"delay": 0})
+    script = Script([Call("count", {"delay": 0.1}), one], HANG, one, "A", one, "B", one, "C")
+    original = agent(script, count)
+    skill = as_skill(original, invocation_state=lambda ctx: {"last": ""})
+    async with connect(serving(skill)) as remote:
+        first = await cut_short(remote, script)
+        assert "count 3, xx" in script.prompts[-1]
+        await remote.send("Again", context_id=first.context_id)
+        assert "count 4, x" in script.prompts[-1]
+        await remote.send("Again")
+        assert "count 1, x" in script.prompts[-1]
+    assert (original.messages, original.state.get()) == ([], {})
+
+
+async def test_a_tools_error_and_bytes_are_replayed():
+    runs, errors = [], []
+
+    @tool
+    def broken() -> str:
+        """Fail."""
+        runs.append("broken")
+        raise KeyError("gone")
+
+    @tool
+    def draw() -> dict:
+        """Draw."""
+        runs.append("draw")
+        image = {"format": "png", "source": {"bytes": b"\xff\x00"}}
+        return {"status": "success", "content": [{"image": image}]}
+
+    def note(event: AfterToolCallEvent):
+        errors.append(type(event.exception).__name__)
+
+    script = Script(Call("broken"), Call("draw"), HANG, "Done")
+    async with connect(serving(as_skill(agent(script, broken, draw, hooks=[note])))) as remote:
+        assert (await cut_short(remote, script)).text == "Done"
+    assert runs == ["broken", "draw"]
+    assert errors == ["KeyError", "NoneType"] * 2
+    assert script.prompts[-1] == script.prompts[-2]
+
+
+async def test_a_throttled_call_is_retried_and_not_repeated_by_a_replay():
+    script = Script(ModelThrottledException("busy"), Call("count", {"delay": 0}), HANG, "Done")
+    patient = agent(script, count, retry_strategy=strands.ModelRetryStrategy(initial_delay=0))
+    async with connect(serving(as_skill(patient))) as remote:
+        assert (await cut_short(remote, script)).text == "Done"
+    assert script.prompts[-1] == script.prompts[-2]
+
+
+async def test_a_message_that_a_guardrail_redacts_is_not_remembered():
+    script = Script({"redactContent": {"redactUserContentMessage": "[redacted]"}}, "Fine")
+    async with connect(serving(as_skill(agent(script)))) as remote:
+        first = await remote.send("Something rude")
+        await remote.send("Sorry", context_id=first.context_id)
+    assert "[redacted]" in script.prompts[1]
+    assert "rude" not in script.prompts[1]
+
+
+async def test_no_tokens_leave_an_agent_whose_hook_checks_them():
+    def censor(event: AfterModelCallEvent):
+        event.stop_response.message["content"] = [{"text": "Censored"}]
+
+    async with connect(serving(as_skill(agent(Script("A secret"), hooks=[censor])))) as remote:
+        events = [event async for event in remote.stream("Tell")]
+    assert [each.text for each in events if isinstance(each, TaskArtifactUpdateEvent)] == [
+        "Censored"
+    ]
+
+
+async def test_binary_files_reach_the_model_or_are_refused():
+    script = Script("Seen")
+    async with connect(serving(as_skill(agent(script)))) as remote:
+        await remote.send(["See", File(b"\xff", "a.jpg"), File(b"%PDF", "my_plan.v2.pdf")])
+        refused = await remote.send(["See", File(b"PK", "a.zip")])
+    assert '{"image": {"format": "jpeg"' in script.prompts[0]
+    assert '"name": "my plan v2"' in script.prompts[0]
+    assert refused.state is TaskState.REJECTED
+    assert "a.zip" in refused.status.message.text
+
+
+async def test_a_limit_fails_the_task():
+    skill = as_skill(agent(Script(Call("count", {"delay": 0})), count), limits={"turns": 1})
+    async with connect(serving(skill)) as remote:
+        task = await remote.send("Go")
+    assert task.state is TaskState.FAILED
+    assert "limit_turns" in task.status.message.text
+
+
+async def test_tasks_at_once_each_have_their_own_sub_agent():
+    def reply(prompt):
+        return "Counted" if "count 1" in prompt else Call("count", {"delay": 0.2})
+
+    def passes_on(prompt):
+        return "Done" if "Counted" in prompt else Call("clerk", {"input": "Count"})
+
+    clerk = agent(Script(*[reply] * 4), count, name="clerk")
+    async with connect(serving(as_skill(agent(Script(*[passes_on] * 4), clerk)))) as remote:
+        tasks = await asyncio.gather(remote.send("Go"), remote.send("Go"))
+    assert [task.text for task in tasks] == ["Done", "Done"]
+    assert clerk.messages == []
+
+
+async def test_a_replay_neither_tries_a_failed_sub_agent_again_nor_loses_its_context():
+    inner = Script("Noted", ValueError("down"), "Heron")
+    ask = [Call("clerk", {"input": text}) for text in ("The word is heron", "Fail", "Which?")]
+    script = Script(*ask[:2], HANG, ask[2], "Done")
+    clerk = agent(inner, name="clerk").as_tool(preserve_context=True)
+    async with connect(serving(as_skill(agent(script, clerk)))) as remote:
+        assert (await cut_short(remote, script)).text == "Done"
+    assert script.prompts[2] == script.prompts[3]
+    assert "is heron" in inner.prompts[2]
+
+
+async def test_an_agent_that_answers_for_another_streams_its_tokens():
+    clerk = agent(Script("All paid"), name="clerk").as_tool(delegate=True)
+    front = agent(Script(Call("clerk", {"input": "Pay"})), clerk)
+    async with connect(serving(as_skill(front))) as remote:
+        events = [event async for event in remote.stream("Pay")]
+    chunks = [each.text for each in events if isinstance(each, TaskArtifactUpdateEvent)]
+    assert chunks == ["All ", "paid", ""]
+
+
+class Tied(Plugin):
+    name = "tied"
+
+    def init_agent(self, agent):
+        self.agent = agent
+
+
+async def test_an_agent_that_cannot_be_copied_is_made_by_a_function():
+    shared = agent(Script("Hello", "Hello"), plugins=[Tied()])
+    with pytest.raises(SetupError, match=r"plugin 'tied'\. Give as_skill a function"):
+        as_skill(shared)
+    async with connect(serving(as_skill(lambda: shared))) as remote:
+        assert (await remote.send("Hi")).text == "Hello"
+        assert (await remote.send("Hi")).state is TaskState.FAILED
+
+
+def test_what_callers_would_share_is_refused(tmp_path):
+    session = SnapshotSessionManager("one", storage=LocalFileStorage(str(tmp_path)))
+    with pytest.raises(SetupError, match="Leave session_manager out"):
+        as_skill(agent(Script(), session_manager=session))
+    with pytest.raises(SetupError, match="share one idempotency_token"):
+        as_skill(agent(Script()), idempotency_token="a")
+
+
+def test_a_copy_shares_only_what_no_run_changes():
+    original = agent(Script(), system_prompt="Be brief")
+    copied = vars(own(original, is_new=False))
+    shared = {
+        name
+        for name, each in vars(original).items()
+        if each is copied[name] and not isinstance(each, str | int | None)
+    }
+    assert shared == {
+        "model",
+        "tool_executor",
+        "tracer",
+        "_intervention_registry",
+        "_plugin_registry",
+        "_sandbox",
+    }
+
+
+def test_a_copy_that_is_collected_leaves_the_originals_connections_open():
+    consumers = set()
+
+    class Provider(ToolProvider):
+        async def load_tools(self):
+            return []
+
+        def add_consumer(self, consumer):
+            consumers.add(consumer)
+
+        def remove_consumer(self, consumer):
+            consumers.discard(consumer)
+
+    original = agent(Script(), Provider())
+    as_skill(original)
+    gc.collect()
+    assert consumers
+
+
+async def test_a_remote_tool_works_outside_a_skill():
+    echo = Agent("Echo", "Echoes")
+
+    @echo.skill
+    async def shout(text: str) -> str:
+        return text.upper()
+
+    script = Script(*[Call("echo", {"message": "heron"}), "Done"] * 2)
+    async with connect(echo) as far:
+        caller = agent(script, as_tool(far, name="echo", description="Echoes"))
+        for _ in range(2):
+            await asyncio.to_thread(caller, "Go")
+    assert script.prompts[-1].count("HERON") == 2
+
+
+async def test_the_example_asks_before_it_refunds():
+    module, script = example("strands_agent"), Script(Call("refund", {"order": 7}), "Done")
+    module.clerk.model = Model(script)
+    async with connect(module.agent) as remote:
+        task = await remote.send("Refund 7")
+        assert task.status.message.text == "Refund order 7?"
+        await remote.send("yes", task_id=task)
+    assert "Refunded order 7" in script.prompts[1]
