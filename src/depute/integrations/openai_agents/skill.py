@@ -1,35 +1,37 @@
-"""The OpenAI Agents SDK: its agents as skills, and remote agents as its tools."""
+"""Runs an agent for a task: its input, its questions, and what leaves as it runs."""
 
 import base64
+import contextlib
 import json
 import logging
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from typing import Any
+
+from agents import (
+    Agent,
+    FunctionTool,
+    Handoff,
+    RunConfig,
+    Runner,
+    RunResultStreaming,
+    RunState,
+    exceptions,
+    function_tool,
+)
 
 from depute import Client, Context, File, Reject, SetupError
 from depute.integrations.adapter.approvals import Answers, Pause, PendingToolCall, with_pauses
+from depute.integrations.adapter.calls import current_calls
 from depute.integrations.adapter.remote_tool import SCHEMA, RemoteTool
 from depute.integrations.adapter.text import text_in
 from depute.integrations.adapter.turn import Said, SkillFunction, Turn, skill_of
-from depute.integrations.extras import missing_extra
-
-try:
-    from agents import (
-        Agent,
-        FunctionTool,
-        Runner,
-        RunResultStreaming,
-        RunState,
-        exceptions,
-        function_tool,
-    )
-except ModuleNotFoundError as error:
-    raise missing_extra("openai-agents", error) from None
-
-__all__ = ["as_skill", "as_tool"]
+from depute.integrations.openai_agents.hooks import hook_agent, hook_config
+from depute.integrations.openai_agents.tools import is_recorded
 
 log = logging.getLogger("depute")
 
+# Marks a saved state whose input lacks the earlier conversation.
+_WITHOUT_HISTORY = "depute_without_history"
 _TRIPWIRES: dict[type, str] = {
     exceptions.InputGuardrailTripwireTriggered: "this request",
     exceptions.OutputGuardrailTripwireTriggered: "the answer",
@@ -52,29 +54,22 @@ def as_skill(
             )
 
     async def reply(turn: Turn) -> None:
-        earlier = await turn.earlier()
-
         async def run(state: Any, answers: Answers) -> Pause | None:
-            own = context(turn.ctx) if context else None
-            given = await (
-                _resumed_state(agent, state, answers, own) if state else _first_input(turn, earlier)
-            )
-            result = Runner.run_streamed(agent, given, context=None if state else own, **options)
-            relay = _Relay(turn, result, options.get("run_config"), None if state else agent)
-            try:
-                async for event in result.stream_events():
-                    await relay.take(event)
-            except BaseException as error:
-                # The run is in an asyncio task of its own, which would go on without us.
-                result.cancel()
-                if checked := _TRIPWIRES.get(type(error)):
-                    # What the guardrail found, and its name, may be just what it is to keep in.
-                    log.info("A guardrail has rejected task %s: %s", turn.ctx.task_id, error)
-                    raise Reject(f"One of the agent's guardrails refused {checked}.") from None
-                raise
-            await relay.send_held()
+            calls = current_calls()
+            assert calls
+            own, earlier = calls.own(context), await _history(turn)
+            hook_agent(agent)
+            if state:
+                given = await _resumed_state(agent, state, earlier, answers, own)
+            else:
+                given = [*earlier, await _prompt(turn)]
+            async with _run_config(options.get("run_config")) as config:
+                settings = options | {"run_config": config, "context": None if state else own}
+                result = Runner.run_streamed(agent, given, **settings)
+                await _Relay(turn, result, config, None if state else agent).run()
             if result.interruptions:
-                return _pause(result)
+                return _pause(result, earlier)
+            await turn.remember(_added(turn, result))
             await turn.finish(result.final_output)
             return None
 
@@ -98,7 +93,33 @@ def as_tool(
     return tool
 
 
-async def _first_input(turn: Turn, earlier: list[Said]) -> list[Any]:
+@contextlib.asynccontextmanager
+async def _run_config(given: RunConfig | dict[str, Any] | None) -> AsyncIterator[RunConfig]:
+    config = given if isinstance(given, RunConfig) else RunConfig(**given or {})
+    hook_config(config)
+    try:
+        yield config
+    finally:
+        if config is not given and "model_provider" not in (given or {}):
+            await config.model_provider.aclose()
+
+
+async def _history(turn: Turn) -> list[Any]:
+    items: list[Any] = []
+    for each in await turn.history():
+        items += (
+            [{"role": each.role, "content": each.text}] if isinstance(each, Said) else each.items
+        )
+    return items
+
+
+def _added(turn: Turn, result: RunResultStreaming) -> list[Any]:
+    """The message without its files, and all that the agents have said and done since."""
+    made = [each.to_input_item() for each in result.new_items if each.type != "tool_approval_item"]
+    return [{"role": "user", "content": turn.text}, *made]
+
+
+async def _prompt(turn: Turn) -> dict[str, Any]:
     content = [{"type": "input_text", "text": turn.text}] if turn.text else []
     for file in turn.files:
         if text := await text_in(file):
@@ -109,15 +130,19 @@ async def _first_input(turn: Turn, earlier: list[Said]) -> list[Any]:
             content.append({"type": "input_image", "image_url": uri, "detail": "auto"})
         else:
             content.append({"type": "input_file", "file_data": uri, "filename": file.name})
-    said = [*earlier, ("user", content if turn.files else turn.text)]
-    return [{"role": role, "content": each} for role, each in said]
+    return {"role": "user", "content": content if turn.files else turn.text}
 
 
-def _pause(result: RunResultStreaming) -> Pause:
+def _pause(result: RunResultStreaming, earlier: list[Any]) -> Pause:
     state = result.to_state()
     calls = [PendingToolCall(item.name, item.arguments or "") for item in state.get_interruptions()]
-    saved = state.to_string(context_serializer=lambda _: {})
-    return Pause(json.dumps(json.loads(saved, object_hook=_without_context)), calls)
+    saved = json.loads(
+        state.to_string(context_serializer=lambda _: {}), object_hook=_without_context
+    )
+    # A hand-off's filter may have rewritten the input, which must then be kept whole.
+    if earlier and result.input[: len(earlier)] == earlier:
+        saved |= {"original_input": saved["original_input"][len(earlier) :], _WITHOUT_HISTORY: True}
+    return Pause(json.dumps(saved), calls)
 
 
 def _without_context(value: dict[str, Any]) -> dict[str, Any]:
@@ -125,8 +150,13 @@ def _without_context(value: dict[str, Any]) -> dict[str, Any]:
     return value | {"context": None} if "context_meta" in value else value
 
 
-async def _resumed_state(agent: Agent, saved: str, answers: Answers, context: Any) -> Any:
-    state = await RunState.from_string(agent, saved, context_override=context)
+async def _resumed_state(
+    agent: Agent, text: str, earlier: list[Any], answers: Answers, context: Any
+) -> Any:
+    saved = json.loads(text)
+    if saved.pop(_WITHOUT_HISTORY, False):
+        saved["original_input"][:0] = earlier
+    state = await RunState.from_json(agent, saved, context_override=context)
     for item, approved in zip(state.get_interruptions(), answers, strict=True):
         (state.approve if approved else state.reject)(item)
     return state
@@ -136,7 +166,7 @@ class _Relay:
     """Passes on a run's events, but nothing that the model has made before a guardrail passes."""
 
     def __init__(
-        self, turn: Turn, result: RunResultStreaming, config: Any, first: Agent | None
+        self, turn: Turn, result: RunResultStreaming, config: RunConfig, first: Agent | None
     ) -> None:
         """`first` is the agent whose input guardrails run, unless the run is a resumed one."""
         self._turn = turn
@@ -147,7 +177,23 @@ class _Relay:
         self._held: list[str | File] = []
         self._images: list[File] = []
 
-    async def take(self, event: Any) -> None:
+    async def run(self) -> None:
+        try:
+            async for event in self._result.stream_events():
+                await self._take(event)
+        except BaseException as error:
+            # The run is in an asyncio task of its own, which would go on without us.
+            self._result.cancel()
+            if checked := _TRIPWIRES.get(type(error)):
+                # What the guardrail found, and its name, may be just what it is to keep in.
+                log.info("A guardrail has rejected task %s: %s", self._turn.ctx.task_id, error)
+                raise Reject(f"One of the agent's guardrails refused {checked}.") from None
+            raise
+        # The run has ended or paused, and no guardrail has tripped.
+        await self._send(self._held)
+        await self._send(self._images)
+
+    async def _take(self, event: Any) -> None:
         if event.type == "agent_updated_stream_event":
             self._checks_output = bool(self._guardrails(event.new_agent, "output_guardrails"))
         elif event.type == "raw_response_event" and event.data.type == "response.output_text.delta":
@@ -155,10 +201,13 @@ class _Relay:
             if not self._checks_output:
                 self._held.append(event.data.delta)
         elif event.type == "run_item_stream_event" and event.name == "handoff_requested":
-            await self._turn.calling(event.item.raw_item.name)
+            name, handoffs = event.item.raw_item.name, event.item.agent.handoffs
+            if not any(isinstance(it, Handoff) and it.tool_name == name for it in handoffs):
+                await self._turn.calling(name)
         elif event.type == "run_item_stream_event" and event.name == "tool_called":
             call = event.item.to_input_item()
-            await self._turn.calling(event.item.tool_name or call["type"].removesuffix("_call"))
+            if not is_recorded(call):
+                await self._turn.calling(event.item.tool_name or call["type"].removesuffix("_call"))
             if call["type"] == "image_generation_call" and call.get("result"):
                 name = f"image.{call.get('output_format') or 'png'}"
                 image = File(base64.b64decode(call["result"]), name)
@@ -168,17 +217,10 @@ class _Relay:
         if len(verdicts) >= self._input_checks and not any(verdicts):
             await self._send(self._held)
 
-    async def send_held(self) -> None:
-        """The run has ended or paused, and no guardrail has tripped."""
-        await self._send(self._held)
-        await self._send(self._images)
-
     async def _send(self, queue: list[Any]) -> None:
         items, queue[:] = queue[:], []
         for each in items:
             await (self._turn.attach(each) if isinstance(each, File) else self._turn.token(each))
 
     def _guardrails(self, agent: Agent, kind: str) -> list[Any]:
-        config = self._config
-        of_run = config.get(kind) if isinstance(config, dict) else getattr(config, kind, None)
-        return [*getattr(agent, kind), *(of_run or ())]
+        return [*getattr(agent, kind), *(getattr(self._config, kind) or ())]
