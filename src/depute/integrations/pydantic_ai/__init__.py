@@ -7,9 +7,10 @@ from typing import Any, Union, get_args, get_origin
 
 from depute import Client, Context, File, SetupError
 from depute.integrations.adapter.approvals import Answers, Pause, PendingToolCall, with_pauses
+from depute.integrations.adapter.calls import current_calls
 from depute.integrations.adapter.remote_tool import SCHEMA, RemoteTool
 from depute.integrations.adapter.text import text_in
-from depute.integrations.adapter.turn import Said, SkillFunction, Turn, skill_of
+from depute.integrations.adapter.turn import SkillFunction, Turn, skill_of
 from depute.integrations.extras import missing_extra
 
 try:
@@ -23,6 +24,10 @@ try:
         ReinjectSystemPrompt,
     )
     from pydantic_ai.output import NativeOutput, PromptedOutput, TextOutput
+
+    from depute.integrations.pydantic_ai import history
+    from depute.integrations.pydantic_ai.recording import record_inner_runs, recorders
+    from depute.integrations.pydantic_ai.records import dump_messages
 except ModuleNotFoundError as error:
     raise missing_extra("pydantic-ai", error) from None
 
@@ -44,23 +49,31 @@ def as_skill(
         raise SetupError(f"as_skill takes a pydantic_ai.Agent, not {type(agent)}.")
     # Pydantic AI takes a history to hold the system prompt already, and ours does not.
     capabilities = [*options.pop("capabilities", ()), ReinjectSystemPrompt()]
+    record_inner_runs()
 
     async def reply(turn: Turn) -> None:
-        earlier = await turn.earlier()
         if _checks_output(agent, options.get("output_type"), capabilities):
             turn.hold_tokens()
 
         async def run(state: Any, answers: Answers) -> Pause | None:
+            calls = current_calls()
+            assert calls is not None
+            added = history.added_before(state) if state else []
+            relay = ProcessEventStream(functools.partial(_relay, turn))
             result = await agent.run(
-                **(_resumed_input(state, answers) if state else await _first_input(turn, earlier)),
+                None if state else await _prompt(turn),
+                message_history=[*await history.earlier(turn), *added],
+                deferred_tool_results=_results(state, answers) if state else None,
                 conversation_id=turn.thread,
-                deps=deps(turn.ctx) if deps else None,
-                capabilities=[*capabilities, ProcessEventStream(functools.partial(_relay, turn))],
+                deps=calls.own(deps),
+                capabilities=[*capabilities, relay, *recorders(calls)],
                 infer_name=False,
                 **options,
             )
+            added += result.new_messages()
             if isinstance(result.output, DeferredToolRequests):
-                return _pause(result.output, result.all_messages_json().decode())
+                return _pause(result.output, added)
+            await turn.remember(history.to_remember(added, result.output))
             is_file = isinstance(result.output, messages.BinaryContent)
             for content in result.response.files:
                 if not (is_file and content.data == result.output.data):
@@ -114,7 +127,7 @@ def _is_check(capability: AbstractCapability) -> bool:
     return is_own or isinstance(capability, DynamicCapability)
 
 
-async def _first_input(turn: Turn, earlier: list[Said]) -> dict[str, Any]:
+async def _prompt(turn: Turn) -> Any:
     files = [
         await text_in(file)
         or messages.BinaryContent(
@@ -122,31 +135,23 @@ async def _first_input(turn: Turn, earlier: list[Said]) -> dict[str, Any]:
         )
         for file in turn.files
     ]
-    history = [
-        messages.ModelRequest([messages.UserPromptPart(text)])
-        if role == "user"
-        else messages.ModelResponse([messages.TextPart(text)])
-        for role, text in earlier
-    ]
-    prompt = [*filter(None, [turn.text]), *files] if files else turn.text
-    return {"user_prompt": prompt, "message_history": history}
+    return [*filter(None, [turn.text]), *files] if files else turn.text
 
 
-def _pause(requests: DeferredToolRequests, history: str) -> Pause:
+def _pause(requests: DeferredToolRequests, added: list[Any]) -> Pause:
     parts = [*requests.approvals, *requests.calls]
-    state = {"history": history, "ids": [part.tool_call_id for part in parts]}
+    state = {"added": dump_messages(added), "ids": [part.tool_call_id for part in parts]}
     calls = [
         PendingToolCall(p.tool_name, p.args_as_json_str(), p in requests.approvals) for p in parts
     ]
     return Pause(state, calls)
 
 
-def _resumed_input(state: Any, answers: Answers) -> dict[str, Any]:
+def _results(state: Any, answers: Answers) -> DeferredToolResults:
     results = DeferredToolResults()
     for call_id, answer in zip(state["ids"], answers, strict=True):
         (results.approvals if isinstance(answer, bool) else results.calls)[call_id] = answer
-    history = messages.ModelMessagesTypeAdapter.validate_json(state["history"])
-    return {"message_history": history, "deferred_tool_results": results}
+    return results
 
 
 async def _relay(turn: Turn, _: Any, events: AsyncIterable[Any]) -> None:
@@ -157,10 +162,7 @@ async def _relay(turn: Turn, _: Any, events: AsyncIterable[Any]) -> None:
                 | messages.PartDeltaEvent(delta=messages.TextPartDelta(content_delta=text))
             ):
                 await turn.token(text)
-            case (
-                messages.FunctionToolCallEvent(part=call)
-                | messages.PartStartEvent(part=messages.NativeToolCallPart() as call)
-            ):
+            case messages.PartStartEvent(part=messages.NativeToolCallPart() as call):
                 await turn.calling(call.tool_name)
 
 

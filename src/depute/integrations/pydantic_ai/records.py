@@ -1,0 +1,87 @@
+"""Pydantic AI's messages, and all that comes of a tool call, as JSON and back."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+from pydantic_ai import (
+    ApprovalRequired,
+    CallDeferred,
+    ModelMessage,
+    ModelMessagesTypeAdapter,
+    ModelRetry,
+    ToolFailed,
+    ToolReturn,
+)
+from pydantic_ai.run import PendingMessage
+from pydantic_core import PydanticCustomError, to_jsonable_python
+
+# The exceptions by which a tool steers its run, each with the arguments that make it.
+_ARGUMENTS: dict[type[Exception], list[str]] = {
+    ModelRetry: ["message"],
+    ToolFailed: ["message"],
+    ApprovalRequired: ["metadata"],
+    CallDeferred: ["metadata", "kind"],
+}
+SIGNALS = (*_ARGUMENTS, ValidationError)
+
+_CONFIG = ConfigDict(defer_build=True, ser_json_bytes="base64", val_json_bytes="base64")
+_RETURNS = TypeAdapter(list[ToolReturn], config=_CONFIG)
+_PENDING = TypeAdapter(list[PendingMessage], config=_CONFIG)
+
+
+def dump_messages(messages: Sequence[ModelMessage]) -> Any:
+    return _dump(ModelMessagesTypeAdapter, list(messages))
+
+
+def load_messages(record: Any) -> list[Any]:
+    return list(ModelMessagesTypeAdapter.validate_json(json.dumps(record)))
+
+
+def _dump(adapter: TypeAdapter[Any], value: Any) -> Any:
+    # By alias, as a model is shown a result. Metadata may hold objects that no model is shown.
+    return json.loads(adapter.dump_json(value, by_alias=True, fallback=repr))
+
+
+def dump_outcome(outcome: Any) -> dict[str, Any]:
+    """`outcome` is what a tool has returned, or one of `SIGNALS` that it has raised."""
+    if isinstance(outcome, ValidationError):
+        errors = outcome.errors(include_url=False, include_context=False)
+        return {"invalid": outcome.title, "errors": _plain(errors)}
+    for kind, names in _ARGUMENTS.items():
+        if isinstance(outcome, kind):
+            arguments = {name: getattr(outcome, name) for name in names}
+            return {"raised": kind.__name__, "arguments": _plain(arguments)}
+    if isinstance(outcome, ToolReturn):
+        return {"rich": _dump(_RETURNS, [outcome])}
+    return {"plain": _dump(_RETURNS, [ToolReturn(outcome)])[0]["return_value"]}
+
+
+def load_outcome(record: dict[str, Any]) -> Any:
+    if "invalid" in record:
+        errors: list[Any] = [
+            each | {"type": PydanticCustomError(each["type"], "{msg}", {"msg": each["msg"]})}
+            for each in record["errors"]
+        ]
+        return ValidationError.from_exception_data(
+            record["invalid"], [each | {"loc": tuple(each["loc"])} for each in errors]
+        )
+    if "raised" in record:
+        [kind] = [each for each in _ARGUMENTS if each.__name__ == record["raised"]]
+        return kind(**record["arguments"])
+    if "rich" in record:
+        return _RETURNS.validate_json(json.dumps(record["rich"]))[0]
+    return _RETURNS.validate_json(json.dumps([{"return_value": record["plain"]}]))[0].return_value
+
+
+def dump_enqueued(pending: list[PendingMessage]) -> Any:
+    return _dump(_PENDING, pending)
+
+
+def load_enqueued(record: Any) -> list[PendingMessage]:
+    return list(_PENDING.validate_json(json.dumps(record)))
+
+
+def _plain(value: Any) -> Any:
+    return to_jsonable_python(value, bytes_mode="base64", fallback=repr)
