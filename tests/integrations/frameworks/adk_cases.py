@@ -5,20 +5,28 @@ import re
 from typing import Any
 
 import pytest
-from google.adk.agents import LlmAgent
+from google.adk.agents import LlmAgent, LoopAgent, ParallelAgent, SequentialAgent
 from google.adk.apps import App
-from google.adk.events import RequestInput
+from google.adk.events import Event, RequestInput
 from google.adk.models import BaseLlm, LlmResponse
 from google.adk.plugins import BasePlugin
 from google.adk.runners import InMemoryRunner
-from google.adk.tools import ToolContext, get_user_choice
+from google.adk.tools import FunctionTool, LongRunningFunctionTool, ToolContext, get_user_choice
 from google.adk.workflow import Workflow
 from google.genai import types
 
-from depute import File, TaskState
+from depute import Context, File, TaskState
 from depute.integrations import adk
 from depute.testing import connect
-from tests.integrations.frameworks.conduct import Call, Conduct, Script, example, serving
+from tests.integrations.frameworks.conduct import (
+    Call,
+    Conduct,
+    Forecast,
+    Script,
+    example,
+    serving,
+    until,
+)
 
 
 class Model(BaseLlm):
@@ -44,8 +52,9 @@ def said(part, partial=False):
     return LlmResponse(content=types.Content(role="model", parts=[part]), partial=partial)
 
 
-def assistant(script, tools=(), shape=None):
-    return LlmAgent(name="helper", model=Model(script=script), tools=tools, output_schema=shape)
+def assistant(script, tools=(), shape=None, name="helper", **options):
+    model = Model(script=script)
+    return LlmAgent(name=name, model=model, tools=tools, output_schema=shape, **options)
 
 
 class TestAgent(Conduct):
@@ -180,3 +189,202 @@ async def test_a_callback_has_the_whole_reply_before_the_caller(where):
     async with connect(serving(adk.as_skill(source))) as remote:
         events = repr([event async for event in remote.stream("Tell me")])
     assert "Withheld" in events and "hush" not in events
+
+
+@pytest.mark.parametrize("pending", [{"status": "pending"}, None])
+async def test_a_long_running_tool_waits_for_its_result(pending):
+    def approve(amount: int):
+        """Ask a manager."""
+        asked.append(amount)
+        return pending
+
+    def reply(prompt):
+        return "Paid" if "granted" in prompt else "Waiting"
+
+    asked, script = [], Script(Call("approve", {"amount": 9}), reply, reply)
+    skill = adk.as_skill(assistant(script, [LongRunningFunctionTool(approve)]))
+    async with connect(serving(skill), replay=True) as remote:
+        task = await remote.send("Pay 9")
+        assert task.state is TaskState.INPUT_REQUIRED
+        assert task.status.message.text == 'What is the result of approve({"amount": 9})?'
+        await remote.restart()
+        task = await remote.send({"status": "granted"}, task_id=task.id)
+    assert (task.state, task.text, asked) == (TaskState.COMPLETED, "Paid", [9])
+
+
+@pytest.mark.parametrize("form", ["```json\n{}\n```", " ```\n{}```\n"])
+async def test_structured_output_may_be_in_a_fence(form):
+    script = Script(form.format('{"city": "Oslo", "degrees": 4}'))
+    async with connect(serving(adk.as_skill(assistant(script, shape=Forecast)))) as remote:
+        task = await remote.send("Weather?")
+    assert (task.state, task.data) == (TaskState.COMPLETED, {"city": "Oslo", "degrees": 4})
+
+
+class Stall:
+    """A tool that hangs the first time, so that a restart cuts the run short there."""
+
+    def __init__(self):
+        self.is_reached = False
+
+        async def stall() -> str:
+            """Take a while."""
+            if not self.is_reached:
+                self.is_reached = True
+                await asyncio.Event().wait()
+            return "went on"
+
+        self.tool = stall
+
+    async def run(self, source, is_ready=lambda: True):
+        async with connect(serving(adk.as_skill(source))) as remote:
+            task = await remote.send("Begin", wait=False)
+            await until(lambda: self.is_reached and is_ready())
+            await remote.restart()
+            return await remote.wait(task)
+
+
+@pytest.mark.parametrize("has_runner", [False, True])
+async def test_a_replay_repeats_a_tools_state_artifact_media_and_escalation(has_runner):
+    async def draw(tool_context: ToolContext):
+        """Draw a chart."""
+        drawn.append(1)
+        chart = types.Part.from_bytes(data=b"\x89PNG", mime_type="image/png")
+        await tool_context.save_artifact("chart.png", chart)
+        tool_context.state["colour"] = "teal"
+        tool_context.actions.escalate = tool_context.actions.skip_summarization = True
+        return {"chart": chart}
+
+    async def look(tool_context: ToolContext) -> str:
+        """Look at the chart."""
+        chart = await tool_context.load_artifact("chart.png")
+        seen.extend([tool_context.state["colour"], chart.inline_data.data])
+        for event in tool_context.session.events:
+            seen.extend(
+                p.inline_data.data for r in event.get_function_responses() for p in r.parts or ()
+            )
+        return "seen"
+
+    drawn, seen, stall = [], [], Stall()
+    loop = LoopAgent(name="loop", sub_agents=[assistant(Script(Call("draw")), [draw])])
+    script = Script(Call("stall"), Call("look"), "Done")
+    last = assistant(script, [stall.tool, look], name="last")
+    source = SequentialAgent(name="both", sub_agents=[loop, last])
+    task = await stall.run(InMemoryRunner(source) if has_runner else source)
+    assert (task.text, drawn, seen) == ("Done", [1], ["teal", b"\x89PNG", b"\x89PNG"])
+    assert [p.filename for each in task.artifacts for p in each.parts if p.raw] == ["chart.png"]
+    assert script.prompts[-1].count("Begin") == 1
+
+
+async def test_parallel_agents_each_get_their_own_replies_in_a_replay():
+    async def start_late_at_first(callback_context):
+        if not stall.is_reached:
+            await until(lambda: stall.is_reached)
+
+    stall, ended = Stall(), []
+    left = assistant(
+        Script("Port"),
+        name="left",
+        output_key="left",
+        before_agent_callback=start_late_at_first,
+        after_agent_callback=lambda callback_context: ended.append(1),
+    )
+    script = Script(Call("stall"), "Starboard")
+    right = assistant(script, [stall.tool], name="right", output_key="right")
+    runner = InMemoryRunner(ParallelAgent(name="both", sub_agents=[left, right]))
+    task = await stall.run(runner, lambda: ended)
+    assert task.state is TaskState.COMPLETED
+    [session] = (await runner.session_service.list_sessions(app_name=runner.app_name)).sessions
+    assert session.state == {"left": "Port", "right": "Starboard"}
+
+
+async def test_callbacks_have_their_say_again_in_a_replay():
+    def weather() -> str:
+        """Look up the weather."""
+        return "hush"
+
+    stall = Stall()
+    script = Script(ValueError("down"), Call("stall"), "Done")
+    call = types.Part.from_function_call(name="weather", args={})
+    source = assistant(
+        script,
+        [weather, stall.tool],
+        on_model_error_callback=lambda callback_context, llm_request, error: said(call),
+        after_tool_callback=lambda tool, args, tool_context, tool_response: {"was": tool.name},
+    )
+    assert (await stall.run(source)).text == "Done"
+    assert "'was': 'weather'" in script.prompts[-1]
+    assert "hush" not in script.prompts[-1]
+
+
+async def test_a_replay_still_asks_for_a_confirmation_that_a_tool_requested():
+    def pay(tool_context: ToolContext) -> str:
+        """Pay."""
+        requests.append(tool_context.request_confirmation(hint="Sure?"))
+        return "asked"
+
+    async def wait(tool, args, tool_context, tool_response):
+        await stall.tool()
+
+    requests, stall = [], Stall()
+    source = assistant(
+        Script(Call("pay"), "Waiting"), [FunctionTool(pay)], after_tool_callback=wait
+    )
+    task = await stall.run(source)
+    assert (task.status.message.text, len(requests)) == ("Sure? Allow pay with {}?", 1)
+
+
+async def test_a_workflow_as_a_tool_asks_its_question_and_keeps_its_state_in_a_replay():
+    def ask(node_input: str):
+        yield RequestInput(message="Your name?")
+
+    def greet(ctx, node_input):
+        greeted.append(node_input)
+        ctx.state["name"] = node_input
+        return "greeted"
+
+    def recall(tool_context: ToolContext) -> str:
+        """Recall the name."""
+        return f"name is {tool_context.state['name']}"
+
+    greeted, stall = [], Stall()
+    edges = [("START", ask, greet)]
+    flow = Workflow(name="greeter", description="Greets", input_schema=str, edges=edges)
+    script = Script(Call("greeter", {"request": "Hi"}), Call("stall"), Call("recall"), "Done")
+    skill = adk.as_skill(assistant(script, [flow, stall.tool, recall]))
+    async with connect(serving(skill)) as remote:
+        task = await remote.send("Hello")
+        assert task.status.message.text == "Your name?"
+        await remote.send("Ann", task_id=task.id, wait=False)
+        await until(lambda: stall.is_reached)
+        await remote.restart()
+        task = await remote.wait(task.id)
+    assert (task.text, greeted) == ("Done", ["Ann"])
+    assert "name is Ann" in script.prompts[-1]
+
+
+async def test_a_runner_that_has_served_a_task_works_as_before_on_its_own():
+    def count() -> int:
+        """Count."""
+        return 41
+
+    script = Script(*[Call("count"), "Counted"] * 2)
+    runner = InMemoryRunner(assistant(script, [count]))
+    async with connect(serving(adk.as_skill(runner))) as remote:
+        await remote.send("Count")
+    events = await runner.run_debug("Count", quiet=True)
+    assert (events[-1].content.parts[0].text, runner.plugin_manager.plugins) == ("Counted", [])
+    assert "41" in script.prompts[-1]
+
+
+async def test_a_session_that_the_first_release_stored_is_taken_over(tmp_path):
+    async def first_release(text: str, ctx: Context) -> str:
+        event = Event(author="user", content=types.Content(role="user", parts=[{"text": "heron"}]))
+        await ctx.step("session", [event.model_dump_json(exclude_none=True)].copy)
+        return "Noted"
+
+    script = Script("One", "Two")
+    for skill, tasks in (first_release, 1), (adk.as_skill(assistant(script)), 2):
+        async with connect(serving(skill), store=f"sqlite:///{tmp_path}/depute.db") as remote:
+            for _ in range(tasks):
+                await remote.send("Go on", context_id="same")
+    assert [(it.count("heron"), it.count("Go on")) for it in script.prompts] == [(1, 1), (1, 2)]

@@ -1,13 +1,17 @@
 """Google ADK agents as skills, and remote agents as ADK tools."""
 
 import asyncio
+import copy
 import json
+import re
+from contextlib import aclosing
 from typing import Any
 from weakref import WeakValueDictionary
 
 from msgspec import Struct
 
 from depute import Client, Context, Fail, File, SetupError
+from depute.integrations.adapter.calls import current_calls
 from depute.integrations.adapter.remote_tool import RemoteTool
 from depute.integrations.adapter.text import text_in
 from depute.integrations.adapter.turn import SkillFunction, Turn, ask_freely, data_or_text, skill_of
@@ -18,11 +22,14 @@ try:
     from google.adk.agents.run_config import StreamingMode
     from google.adk.apps import App
     from google.adk.events import Event
-    from google.adk.plugins import BasePlugin
+    from google.adk.plugins import BasePlugin, PluginManager
     from google.adk.runners import InMemoryRunner, Runner
     from google.adk.tools import FunctionTool
     from google.adk.workflow import BaseNode
     from google.genai import types
+
+    from depute.integrations.adk import sessions
+    from depute.integrations.adk.recording import Recorder, overrides
 except ModuleNotFoundError as error:
     raise missing_extra("adk", error) from None
 
@@ -31,8 +38,7 @@ __all__ = ["as_skill", "as_tool"]
 # The calls with which ADK stops to wait for a person.
 _CONFIRM, _INPUT, _CHOOSE = "adk_request_confirmation", "adk_request_input", "get_user_choice"
 _CREDENTIAL = "adk_request_credential"
-# Tells a saved artifact from the events that it is kept with.
-_ARTIFACT = "artifact "
+_FENCE = re.compile(r"```\w*(.*)```", re.DOTALL)
 _CHECKS = ("after_model_callback", "after_agent_callback")
 
 _sessions_in_use: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
@@ -48,7 +54,7 @@ class _Run(Struct):
     result: Any = None
     waiting: list[_InputRequest] = []
     events: list[str] = []
-    """What the run added to the session, with the artifacts that no service of the user's has."""
+    """If it waits: the events that it added, and artifacts that no service of the user's has."""
 
 
 def as_skill(source: BaseNode | App | Runner) -> SkillFunction:
@@ -61,13 +67,16 @@ def as_skill(source: BaseNode | App | Runner) -> SkillFunction:
         )
 
     async def reply(turn: Turn) -> Any:
-        events = await turn.ctx.earlier("session", into=list[str]) or []
+        # The first release kept the whole session in this step. An empty one says that a later
+        # task has taken that over.
+        inherited = await turn.ctx.earlier("session", into=list[str]) or []
+        events: list[str] = []
         answers: list[Any] = []
         while True:
-            run = await turn.ctx.step("run", _run, source, turn, events, answers)
+            run = await turn.run("run", _run, source, turn, inherited, events, answers, into=_Run)
             events += run.events
             if not run.waiting:
-                await turn.ctx.step("session", events.copy)
+                await turn.ctx.step("session", _no_events)
                 return run.result
             answers = [await _ask(turn.ctx, call) for call in run.waiting]
 
@@ -88,43 +97,62 @@ def as_tool(
     return FunctionTool(call)
 
 
-async def _run(source: App | Runner, turn: Turn, events: list[str], answers: list[Any]) -> _Run:
-    runner = InMemoryRunner(app=source) if isinstance(source, App) else source
+async def _no_events() -> list[str]:
+    return []
+
+
+async def _run(
+    source: App | Runner, turn: Turn, inherited: list[str], events: list[str], answers: list[Any]
+) -> _Run:
+    calls, shared = current_calls(), isinstance(source, Runner)
+    assert calls
+    runner = copy.copy(source) if shared else InMemoryRunner(app=source)
     # Anonymous callers have one identity, but must not share the state and files of a "user:".
-    ids = {"user_id": turn.user if turn.ctx.caller else turn.thread, "session_id": turn.thread}
-    message = types.Content(role="user", parts=answers or await _prompt(turn))
+    user = turn.user if turn.ctx.caller else turn.thread
+    ids = {"app_name": runner.app_name, "user_id": user, "session_id": turn.thread}
+    parts = copy.deepcopy(answers) or await _prompt(turn)
+    recorder = Recorder(calls, turn.thread)
+    runner.plugin_manager = PluginManager([recorder, *runner.plugin_manager.plugins])
+    async with _sessions_in_use.setdefault(turn.thread, asyncio.Lock()):
+        if not (session := await runner.session_service.get_session(**ids)):
+            earlier = inherited or await sessions.earlier_events(turn, runner.agent.name)
+            session = await sessions.rebuild(runner, ids, earlier + events, shared=shared)
+        run_id = f"{turn.ctx.task_id} {len(events)}"
+        draft = sessions.DraftService(runner.session_service, session, run_id)
+        runner.session_service = draft
+        run = await _follow(runner, turn, user, types.Content(role="user", parts=parts))
+        if shared:
+            await draft.commit()
+    asked = {call.id for call in run.waiting}
+    run.waiting += [
+        _InputRequest(it.id, it.name, it.args) for it in recorder.unfinished if it.id not in asked
+    ]
+    # Files are sent only now, so that a run that starts again does not send them twice.
+    saved = await _send_files(runner, turn, ids, draft.added)
+    added = [*map(sessions.dump, draft.added), *(() if shared else saved)]
+    if run.waiting:
+        run.events = added
+    else:
+        whole = inherited + events + added
+        await sessions.remember(turn, whole, draft.session, is_whole=bool(inherited))
+    return run
+
+
+async def _follow(runner: Runner, turn: Turn, user: str, message: Any) -> _Run:
     # While a reply streams, a callback gets it a piece at a time, and the caller gets each piece.
     is_checked = _has_callback(runner.agent) or any(map(_is_check, runner.plugin_manager.plugins))
     config = RunConfig(streaming_mode=StreamingMode.NONE if is_checked else StreamingMode.SSE)
     run = _Run()
-    async with _sessions_in_use.setdefault(turn.thread, asyncio.Lock()):
-        before = len((await _session(runner, ids, events, shared=runner is source)).events)
-        stream = runner.run_async(**ids, new_message=message, run_config=config)
-        try:
-            async for event in stream:
-                await _show(event, turn, runner, ids)
-                if not event.partial:
-                    _note(event, run, runner.agent)
-        finally:
-            await stream.aclose()
-        session = await runner.session_service.get_session(app_name=runner.app_name, **ids)
-        run.events = [event.model_dump_json(exclude_none=True) for event in session.events[before:]]
-        if runner is not source:
-            run.events += await _saved_artifacts(runner, ids, session.events[before:])
+    stream = runner.run_async(
+        user_id=user, session_id=turn.thread, new_message=message, run_config=config
+    )
+    async with aclosing(stream):
+        async for event in stream:
+            if event.partial:
+                await turn.token(_text(event))
+            else:
+                _note(event, run, runner.agent)
     return run
-
-
-async def _saved_artifacts(runner: Runner, ids: dict[str, str], events: list[Event]) -> list[str]:
-    saved = []
-    for name, version in (
-        each for event in events for each in event.actions.artifact_delta.items()
-    ):
-        part = await runner.artifact_service.load_artifact(
-            app_name=runner.app_name, **ids, filename=name, version=version
-        )
-        if part:
-            saved.append(_ARTIFACT + json.dumps([name, part.model_dump_json(exclude_none=True)]))
-    return saved
 
 
 def _has_callback(node: BaseNode) -> bool:
@@ -135,32 +163,7 @@ def _has_callback(node: BaseNode) -> bool:
 
 
 def _is_check(plugin: BasePlugin) -> bool:
-    hooks = (*_CHECKS, "on_event_callback")
-    return any(getattr(type(plugin), name) is not getattr(BasePlugin, name) for name in hooks)
-
-
-async def _session(runner: Runner, ids: dict[str, str], events: list[str], *, shared: bool) -> Any:
-    """The caller's session, made again from our own records if the runner does not have it."""
-    service = runner.session_service
-    if session := await service.get_session(app_name=runner.app_name, **ids):
-        return session
-    session = await service.create_session(app_name=runner.app_name, **ids)
-    for kept in events:
-        if kept.startswith(_ARTIFACT):
-            name, part = json.loads(kept.removeprefix(_ARTIFACT))
-            if not shared:
-                artifact = types.Part.model_validate_json(part)
-                await runner.artifact_service.save_artifact(
-                    app_name=runner.app_name, **ids, filename=name, artifact=artifact
-                )
-            continue
-        event = Event.model_validate_json(kept)
-        if shared:
-            # Other sessions may have changed these since.
-            for key in [k for k in event.actions.state_delta if k.startswith(("app:", "user:"))]:
-                del event.actions.state_delta[key]
-        await service.append_event(session, event)
-    return session
+    return any(overrides(plugin, hook) for hook in (*_CHECKS, "on_event_callback"))
 
 
 async def _prompt(turn: Turn) -> list[Any]:
@@ -173,23 +176,29 @@ async def _prompt(turn: Turn) -> list[Any]:
     return parts
 
 
-async def _show(event: Event, turn: Turn, runner: Runner, ids: dict[str, str]) -> None:
-    if event.partial:
-        await turn.token(_text(event))
-        return
-    for part in _parts(event):
-        if (call := part.function_call) and not call.name.startswith("adk_"):
-            await turn.calling(call.name)
-        elif blob := part.inline_data:
-            await turn.attach(File(blob.data, blob.display_name or "", blob.mime_type or ""))
-    for name, version in event.actions.artifact_delta.items():
-        part = await runner.artifact_service.load_artifact(
-            app_name=runner.app_name, **ids, filename=name, version=version
-        )
-        if part and (blob := part.inline_data):
-            await turn.attach(File(blob.data, name, blob.mime_type or ""))
-        elif part and part.text is not None:
-            await turn.attach(File(part.text.encode(), name))
+async def _send_files(
+    runner: Runner, turn: Turn, ids: dict[str, str], events: list[Event]
+) -> list[str]:
+    """Send the agents' inline data and saved artifacts, and give the artifacts for keeping."""
+    saved = []
+    for event in events:
+        for part in _parts(event) if event.author != "user" else ():
+            if blob := part.inline_data:
+                await turn.attach(File(blob.data, blob.display_name or "", blob.mime_type or ""))
+        for name, version in event.actions.artifact_delta.items():
+            part = await runner.artifact_service.load_artifact(
+                **ids, filename=name, version=version
+            )
+            if not part:
+                continue
+            saved.append(sessions.dump_artifact(name, part))
+            if event.author == "user":
+                continue
+            if blob := part.inline_data:
+                await turn.attach(File(blob.data, name, blob.mime_type or ""))
+            elif part.text is not None:
+                await turn.attach(File(part.text.encode(), name))
+    return saved
 
 
 def _note(event: Event, run: _Run, root: Any) -> None:
@@ -202,11 +211,17 @@ def _note(event: Event, run: _Run, root: Any) -> None:
         run.result = event.output
     elif event.is_final_response() and (text := _text(event)):
         author = root.find_agent(event.author) if isinstance(root, BaseAgent) else None
-        run.result = json.loads(text) if getattr(author, "output_schema", None) else text
+        run.result = _json_in(text) if getattr(author, "output_schema", None) else text
     elif event.error_code:
         raise RuntimeError(f"{event.author} stopped with {event.error_code}: {event.error_message}")
     elif event.actions.skip_summarization and (responses := event.get_function_responses()):
         run.result = responses[-1].response
+
+
+def _json_in(text: str) -> Any:
+    """ADK accepts structured output in a Markdown code fence."""
+    fenced = _FENCE.fullmatch(text.strip())
+    return json.loads(fenced[1] if fenced else text)
 
 
 def _parts(event: Event) -> list[Any]:
@@ -233,10 +248,15 @@ async def _ask(ctx: Context, call: _InputRequest) -> Any:
             payload = await ctx.ask(question, into=dict, name=call.id)
             response = {"confirmed": True, "payload": payload}
     else:
-        options = ", ".join(call.args.get("options", ()))
-        question = f"Choose one of: {options}" if options else call.args.get("message") or "Go on?"
-        data = data_or_text(await ask_freely(ctx, question, call.id))
+        data = data_or_text(await ask_freely(ctx, _question(call), call.id))
         response = data if isinstance(data, dict) else {"result": data}
     return types.Part(
         function_response=types.FunctionResponse(id=call.id, name=call.name, response=response)
     )
+
+
+def _question(call: _InputRequest) -> str:
+    if call.name not in (_INPUT, _CHOOSE):
+        return f"What is the result of {call.name}({json.dumps(call.args, ensure_ascii=False)})?"
+    options = ", ".join(call.args.get("options", ()))
+    return f"Choose one of: {options}" if options else call.args.get("message") or "Go on?"
