@@ -5,6 +5,7 @@ import gc
 import json
 import re
 import uuid
+from types import SimpleNamespace
 
 import pytest
 import strands
@@ -19,7 +20,6 @@ from strands.types.exceptions import ModelThrottledException
 from strands.vended_interventions.hitl import HumanInTheLoop
 
 from depute import Agent, File, SetupError, TaskArtifactUpdateEvent, TaskState
-from depute.integrations import strands as adapter
 from depute.integrations.strands import as_skill, as_tool
 from depute.integrations.strands.isolation import own
 from depute.testing import connect
@@ -73,8 +73,15 @@ def agent(script, *tools, **options):
     return strands.Agent(model=Model(script), tools=list(tools), **options)
 
 
+def described_tool(*args, **options):
+    """The shared cases read `description`, which a Strands tool has only in its `tool_spec`."""
+    made = as_tool(*args, **options)
+    made.description = made.tool_spec["description"]
+    return made
+
+
 class TestConduct(conduct.Conduct):
-    adapter = adapter
+    adapter = SimpleNamespace(as_skill=as_skill, as_tool=described_tool)
 
     def skill(self, script, tools=(), shape=None):
         tools = [each if hasattr(each, "tool_spec") else tool(each) for each in tools]
