@@ -9,6 +9,7 @@ import asyncio
 import copy
 import hashlib
 import json
+import threading
 from collections import Counter
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
@@ -80,6 +81,7 @@ class Calls:
     def __init__(self, ctx: Context, progress: Progress) -> None:
         self.ctx = ctx
         self.loop = asyncio.get_running_loop()
+        self._thread = threading.get_ident()
         self._progress = progress
         self._counts: Counter[str] = Counter()
         self._tracked: Tracked | None = None
@@ -212,6 +214,10 @@ class Calls:
     def message_id(self, message: str) -> str:
         """For a message that is sent from inside the run, so that the next run's is the same."""
         return stable_id(self.ctx.task_id, Key("message", "", self._number("message", message)))
+
+    @property
+    def is_on_loop(self) -> bool:
+        return threading.get_ident() == self._thread
 
     @property
     def will_run_again(self) -> bool:

@@ -89,7 +89,8 @@ class RemoteTool:
         return await self._call_alone(message, task_id)
 
     def call_sync(self, message: str, task_id: str | None = None) -> str:
-        if calls := current_calls():
+        # On the loop's own thread, waiting for the loop would never end.
+        if (calls := current_calls()) and not calls.is_on_loop:
             return asyncio.run_coroutine_threadsafe(
                 self.call(message, task_id), calls.loop
             ).result()
