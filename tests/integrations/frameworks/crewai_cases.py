@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+import threading
 import time
 from typing import Any
 
@@ -11,19 +12,35 @@ from crewai import Agent, BaseLLM, Crew, Task
 from crewai.llms.base_llm import llm_call_context
 from crewai.tasks.conditional_task import ConditionalTask
 from crewai.tools import BaseTool, tool
+from crewai.tools.tool_failure import ToolFailure
 
 from depute import File, SetupError, TaskState
 from depute.integrations import crewai
 from depute.testing import connect
-from tests.integrations.frameworks.conduct import Call, Conduct, Script, example, serving
+from tests.integrations.frameworks.conduct import (
+    Call,
+    Conduct,
+    Forecast,
+    Script,
+    example,
+    serving,
+    until,
+    weather,
+)
 
 
 class Model(BaseLLM):
     script: Any
 
-    def call(self, messages, **_):
+    async def acall(self, messages, **options):
+        return self.call(messages, **options)
+
+    def call(self, messages, response_model=None, **_):
         self.script.files = {name: f for m in messages for name, f in m.get("files", {}).items()}
         reply = self.script.reply("\n".join(str(message["content"]) for message in messages))
+        if isinstance(reply, Forecast):
+            assert response_model is Forecast
+            return reply
         if isinstance(reply, Call):
             function = {"name": reply.tool, "arguments": json.dumps(reply.arguments)}
             return [{"id": "1", "type": "function", "function": function}]
@@ -145,3 +162,139 @@ async def test_a_guardrail_has_the_output_before_the_caller(whose):
     async with connect(serving(crewai.as_skill(source))) as remote:
         events = repr([event async for event in remote.stream("Tell me")])
     assert "Nothing to tell" in events and "hush" not in events
+
+
+class Stall:
+    """A model's reply that does not come before the server has restarted."""
+
+    def __init__(self):
+        self._is_reached, self._is_over = False, threading.Event()
+
+    def __call__(self, _prompt):
+        self._is_reached = True
+        self._is_over.wait(20)
+        return "Too late"
+
+    async def cut_short(self, source):
+        async with connect(serving(crewai.as_skill(source))) as remote:
+            task = await remote.send("Go", wait=False)
+            await until(lambda: self._is_reached)
+            await remote.restart()
+            self._is_over.set()
+            return await remote.wait(task)
+
+
+@pytest.mark.parametrize(
+    ("outcome", "shown"),
+    [
+        ({"b": 1, "a": [None]}, "{'b': 1, 'a': [None]}"),
+        (Forecast(city="Oslo", degrees=4), "Oslo"),
+        (ToolFailure(message="Closed", code="shut"), "Closed (code: shut)"),
+        (ValueError("No such city"), "No such city"),
+    ],
+)
+async def test_after_a_restart_the_model_sees_what_a_tool_gave_before(outcome, shown):
+    uses = []
+
+    class Look(BaseTool):
+        name: str = "look"
+        description: str = "Looks"
+
+        def _run(self):
+            uses.append(1)
+            if isinstance(outcome, Exception):
+                raise outcome
+            return outcome
+
+    stall = Stall()
+    script = Script(Call("look"), stall, "Done")
+    assert (await stall.cut_short(assistant(script, [Look()]))).text == "Done"
+    assert shown in script.prompts[2]
+    assert (script.prompts[1], uses) == (script.prompts[2], [1])
+
+
+async def test_tasks_that_run_side_by_side_each_get_their_own_answer_after_a_restart():
+    second_has_begun, stall = threading.Event(), Stall()
+
+    def slow(_prompt):
+        second_has_begun.set()
+        return "Egrets"
+
+    def fast(_prompt):
+        assert second_has_begun.wait(20)
+        return "Herons"
+
+    class Late(Agent):
+        def execute_task(self, *args, **options):
+            # The two tasks ask in one order before the restart, and in the other after it.
+            if (self.role == "first") != second_has_begun.is_set():
+                time.sleep(0.3)
+            return super().execute_task(*args, **options)
+
+    def task(role, script, **options):
+        model = Model(model="scripted", script=script)
+        agent = Late(role=role, goal="G", backstory="B", llm=model)
+        return Task(description=role, expected_output="Birds", agent=agent, **options)
+
+    last = Script(stall, "Done")
+    tasks = [
+        task("first", Script(fast), async_execution=True),
+        task("second", Script(slow), async_execution=True),
+        task("last", last),
+    ]
+    crew = Crew(agents=[each.agent for each in tasks], tasks=tasks)
+    assert (await stall.cut_short(crew)).text == "Done"
+    assert re.search("Herons.*Egrets", last.prompts[1], re.S)
+
+
+async def test_a_structured_answer_is_not_asked_for_again_after_a_restart():
+    stall = Stall()
+    script = Script(Forecast(city="Oslo", degrees=4), stall, "Done")
+    crew = crew_of(script, "Forecast.", output_pydantic=Forecast)
+    crew.tasks.append(Task(description="Tell.", expected_output="Words", agent=crew.agents[0]))
+    assert (await stall.cut_short(crew)).text == "Done"
+    assert '"degrees":4' in script.prompts[2]
+
+
+async def test_a_conversation_that_was_too_long_stays_summarized_after_a_restart():
+    stall = Stall()
+    too_long = ValueError("maximum context length exceeded")
+    script = Script(Call("weather", {"city": "Oslo"}), too_long, "In short", stall, "Done")
+    assert (await stall.cut_short(assistant(script, [weather]))).text == "Done"
+    assert "In short" in script.prompts[4]
+
+
+async def test_a_coworker_goes_on_where_it_was_after_a_restart():
+    stall = Stall()
+    asking = Call(
+        "delegate_work_to_coworker", {"task": "Look", "context": "", "coworker": "Helper"}
+    )
+    script, leading = (
+        Script(Call("weather", {"city": "Oslo"}), stall, "Sun"),
+        Script(asking, "Done"),
+    )
+    model = Model(model="scripted", script=leading)
+    lead = Agent(role="Lead", goal="G", backstory="B", llm=model, allow_delegation=True)
+    task = Task(description="Plan.", expected_output="A plan", agent=lead)
+    crew = Crew(agents=[lead, assistant(script, [weather])], tasks=[task])
+    assert (await stall.cut_short(crew)).text == "Done"
+    assert "Oslo is sunny" in script.prompts[2]
+    assert "Sun" in leading.prompts[1]
+
+
+async def test_a_crew_remembers_its_tool_calls_and_reviews():
+    script = Script(Call("weather", {"city": "Oslo"}), "Fine", "Still fine")
+    crew = crew_of(script, "Reply.", [weather], human_input=True)
+    async with connect(serving(crewai.as_skill(crew))) as remote:
+        task = await remote.send("OK!", task_id=(await remote.send("Weather?")).id)
+        await remote.send("And now?", context_id=task.context_id)
+    assert re.search(r"Weather\?.*Oslo is sunny.*OK!.*Fine", script.prompts[2], re.S)
+
+
+async def test_the_agent_still_runs_by_itself_after_it_has_served():
+    script = Script(*[Call("weather", {"city": "Oslo"}), "Fine"] * 2)
+    agent = assistant(script, [weather])
+    async with connect(serving(crewai.as_skill(agent))) as remote:
+        await remote.send("Weather?")
+    assert (await agent.kickoff_async("Weather?")).raw == "Fine"
+    assert "Oslo is sunny" in script.prompts[3]

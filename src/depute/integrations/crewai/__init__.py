@@ -1,10 +1,6 @@
 """CrewAI crews and agents as skills, and remote agents as CrewAI tools."""
 
-import asyncio
-import contextvars
 import json
-from collections.abc import Callable, Coroutine
-from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from msgspec import Struct
@@ -14,19 +10,20 @@ from depute.integrations.adapter.remote_tool import MESSAGE, TASK_ID, RemoteTool
 from depute.integrations.adapter.text import text_in
 from depute.integrations.adapter.turn import Said, SkillFunction, Turn, skill_of
 from depute.integrations.extras import missing_extra
+from depute.protocol.values import to_json
 from depute.skills.input import data_in, refuse_conflict
 
 try:
-    from crewai import Agent, BaseLLM, Crew, TaskOutput
-    from crewai.events.stream_context import add_stream_sink
-    from crewai.events.types.llm_events import LLMStreamChunkEvent
-    from crewai.events.types.tool_usage_events import ToolUsageStartedEvent
-    from crewai.hooks.dispatch import HookAborted, InterceptionPoint, get_hooks, scoped_hooks
+    from crewai import Agent, Crew, TaskOutput
+    from crewai.hooks.dispatch import InterceptionPoint, get_hooks
     from crewai.tasks.conditional_task import ConditionalTask
     from crewai.tools import BaseTool
     from crewai.tools.base_tool import Tool
     from crewai.utilities.constants import NOT_SPECIFIED
     from pydantic import Field, create_model
+
+    from depute.integrations.crewai.recording import Recorder, agents_of
+    from depute.integrations.crewai.threads import current_bridge, run_streaming
 except ModuleNotFoundError as error:
     raise missing_extra("crewai", error) from None
 
@@ -35,15 +32,15 @@ __all__ = ["as_skill", "as_tool"]
 _APPROVALS = {"", "ok", "yes", "y"}
 # The input that carries what we add to a task, so that braces in it are not taken for inputs.
 _NOTES = "depute_notes"
-# In the threads of a run: its event loop, and a future that is done once its task has let it go.
-_running: contextvars.ContextVar[tuple[asyncio.AbstractEventLoop, Future[None]]]
-_running = contextvars.ContextVar("depute.crewai")
+
+_Chat = list[dict[str, str]]
 
 
 class _Draft(Struct):
     result: Any
     outputs: list[str]
     """Of each of the crew's tasks so far, as text."""
+    tool_calls: list[str] = []
 
 
 def as_skill(source: Crew | Agent, *, response_format: type | None = None) -> SkillFunction:
@@ -53,7 +50,7 @@ def as_skill(source: Crew | Agent, *, response_format: type | None = None) -> Sk
     """
     if not isinstance(source, Crew | Agent):
         raise SetupError(f"as_skill takes a CrewAI Crew or Agent, not a {type(source).__name__}.")
-    if any(member.memory for member in (source, *_agents(source))):
+    if any(member.memory for member in (source, *agents_of(source))):
         raise SetupError(
             "CrewAI's memory would tell one caller what another said. Leave memory= out: "
             "each caller's own conversation is passed to the crew or agent."
@@ -61,8 +58,7 @@ def as_skill(source: Crew | Agent, *, response_format: type | None = None) -> Sk
     if isinstance(source, Agent):
 
         async def answer(turn: Turn) -> Any:
-            earlier = await turn.earlier()
-            return await turn.ctx.step("run", _run_agent, source, turn, earlier, response_format)
+            return await turn.run("run", _run_agent, source, turn, response_format)
 
         return skill_of(answer, "agent", source.goal)
     if response_format:
@@ -76,19 +72,23 @@ def as_skill(source: Crew | Agent, *, response_format: type | None = None) -> Sk
 
 async def _work_through(crew: Crew, turn: Turn) -> Any:
     """Runs the crew, and asks the caller to review each task that wants a person's input."""
-    earlier = await turn.earlier()
+    added = [_message("user", turn.text)]
     done: list[str] = []
     feedback = ""
     while True:
-        draft = await turn.ctx.step("run", _run_crew, crew, turn, earlier, done, feedback)
+        draft = await turn.run("run", _run_crew, crew, turn, done, feedback, into=_Draft)
+        added += _tool_messages(draft.tool_calls)
         feedback = ""
         if crew.tasks[len(draft.outputs) - 1].human_input and draft.outputs[-1]:
             question = f"{draft.outputs[-1]}\n\nAnswer ok to accept this, or say what to change."
             said = await turn.ctx.ask(question, name="review")
+            added += [_message("assistant", question), _message("user", said)]
             if said.strip(" \n.!").lower() not in _APPROVALS:
                 feedback = f"Your draft:\n{draft.outputs.pop()}\nRevise it as follows:\n{said}"
         done = draft.outputs
         if len(done) == len(crew.tasks):
+            # Only now is it known which run was the last.
+            await turn.run("remember", turn.remember, [*added, _answer(draft.result)])
             return draft.result
 
 
@@ -99,12 +99,9 @@ def as_tool(
     remote = RemoteTool(agent, name, description)
 
     def call(message: str, task_id: str | None = None) -> str:
-        if not (running := _running.get(None)):
-            return remote.call_sync(message, task_id)
-        loop, ended = running
-        calling = asyncio.run_coroutine_threadsafe(remote.call(message, task_id), loop)
-        ended.add_done_callback(lambda _: calling.cancel())
-        return calling.result()
+        if bridge := current_bridge.get():
+            return bridge.call(lambda: remote.call(message, task_id))
+        return remote.call_sync(message, task_id)
 
     return Tool(
         name=remote.name,
@@ -120,22 +117,23 @@ def as_tool(
     )
 
 
-async def _run_agent(source: Agent, turn: Turn, earlier: list[Said], shape: type | None) -> Any:
+async def _run_agent(source: Agent, turn: Turn, shape: type | None) -> Any:
     if _checks_output(source):
         turn.hold_tokens()
     texts, files = await _files(turn)
-    messages = [*_chat(earlier), {"role": "user", "content": "\n".join([turn.text, *texts])}]
+    messages = [*await _history(turn), _message("user", "\n".join([turn.text, *texts]))]
 
-    def kickoff() -> Any:
-        output = _copy(source).kickoff(messages, shape, files or None)
-        return output.pydantic or output.raw
+    def kickoff() -> tuple[Any, list[str]]:
+        recorder = Recorder(source)
+        output = recorder.copy.kickoff(messages, shape, files or None)
+        return output.pydantic or output.raw, recorder.tool_calls
 
-    return await _watched(kickoff, turn)
+    result, tool_calls = await run_streaming(kickoff, turn)
+    await turn.remember([_message("user", turn.text), *_tool_messages(tool_calls), _answer(result)])
+    return result
 
 
-async def _run_crew(
-    source: Crew, turn: Turn, earlier: list[Said], done: list[str], feedback: str
-) -> _Draft:
+async def _run_crew(source: Crew, turn: Turn, done: list[str], feedback: str) -> _Draft:
     """Run the tasks after those that are `done`, as far as one that a person must review."""
     if _checks_output(source):
         turn.hold_tokens()
@@ -143,10 +141,12 @@ async def _run_crew(
     texts, files = await _files(turn)
     notes = [*([] if done else [unplaced, *texts]), feedback]
     inputs[_NOTES] = "".join(f"\n\n{note}" for note in notes if note)
-    inputs["crew_chat_messages"] = json.dumps(_chat(earlier)) if earlier else ""
+    earlier = await _history(turn)
+    inputs["crew_chat_messages"] = json.dumps(earlier) if earlier else ""
 
     def kickoff() -> _Draft:
-        crew = _copy(source)
+        recorder = Recorder(source)
+        crew = recorder.copy
         tasks = crew.tasks
         for task, raw in zip(tasks, done, strict=False):
             task.output = TaskOutput(description=task.description, agent="", raw=raw)
@@ -166,10 +166,10 @@ async def _run_crew(
             crew.after_kickoff_callbacks = []
         output = crew.kickoff(inputs, files or None)
         outputs = [task.output.raw if task.output else "" for task in crew.tasks]
-        return _Draft(output.pydantic or output.json_dict or output.raw, done + outputs)
+        result = output.pydantic or output.json_dict or output.raw
+        return _Draft(result, done + outputs, recorder.tool_calls)
 
-    draft: _Draft = await _watched(kickoff, turn)
-    return draft
+    return await run_streaming(kickoff, turn)
 
 
 def _inputs(crew: Crew, turn: Turn) -> tuple[dict[str, Any], str]:
@@ -216,68 +216,30 @@ async def _input_file(file: File) -> Any:
     return crewai_files.File(source=content)
 
 
-def _chat(earlier: list[Said]) -> list[dict[str, str]]:
-    return [{"role": role, "content": text} for role, text in earlier]
+async def _history(turn: Turn) -> _Chat:
+    chat: _Chat = []
+    for each in await turn.history():
+        chat += [_message(*each)] if isinstance(each, Said) else each.items
+    return chat
 
 
-def _agents(source: Any) -> list[Any]:
-    if isinstance(source, Crew):
-        return [agent for agent in (*source.agents, source.manager_agent) if agent]
-    return [source]
+def _message(role: str, text: str) -> dict[str, str]:
+    return {"role": role, "content": text}
+
+
+def _tool_messages(tool_calls: list[str]) -> _Chat:
+    """As text, since a crew takes its history in no other form."""
+    return [_message("assistant", "\n".join(tool_calls))] if tool_calls else []
+
+
+def _answer(result: Any) -> dict[str, str]:
+    text = result if isinstance(result, str) else json.dumps(to_json(result), ensure_ascii=False)
+    return _message("assistant", text)
 
 
 def _checks_output(source: Any) -> bool:
     """Whether anything may refuse or change what a model has said."""
-    members = [source, *_agents(source), *getattr(source, "tasks", ())]
+    members = [source, *agents_of(source), *getattr(source, "tasks", ())]
     checks = ("guardrail", "guardrails", "after_kickoff_callbacks")
     has_own = any(getattr(member, name, None) for member in members for name in checks)
     return has_own or bool(get_hooks(InterceptionPoint.POST_MODEL_CALL))
-
-
-def _copy(source: Any) -> Any:
-    copy = source.copy()
-    for agent in _agents(copy):
-        if isinstance(agent.llm, BaseLLM):
-            agent.llm.stream = True
-    return copy
-
-
-async def _watched(kickoff: Callable[[], Any], turn: Turn) -> Any:
-    """Run in a thread, relaying its events. Once cancelled, it ends at its next token or call."""
-    loop = asyncio.get_running_loop()
-    reports: asyncio.Queue[tuple[Callable[[str], Coroutine[Any, Any, None]], str] | None]
-    reports = asyncio.Queue()
-    ended: Future[None] = Future()
-
-    def check(_: Any) -> None:
-        if ended.done():
-            raise HookAborted("The task was cancelled.")
-
-    def relay(_: Any, event: Any) -> None:
-        if isinstance(event, LLMStreamChunkEvent):
-            check(event)
-            if not event.tool_call:
-                loop.call_soon_threadsafe(reports.put_nowait, (turn.token, event.chunk))
-        elif isinstance(event, ToolUsageStartedEvent) and not ended.done():
-            loop.call_soon_threadsafe(reports.put_nowait, (turn.calling, event.tool_name))
-
-    def work() -> Any:
-        _running.set((loop, ended))
-        add_stream_sink(relay)
-        points = (InterceptionPoint.PRE_MODEL_CALL, InterceptionPoint.PRE_TOOL_CALL)
-        with scoped_hooks({point: [check] for point in points}):
-            return kickoff()
-
-    # CrewAI's async entry points still call tools and some models without awaiting, and a run is
-    # too long to hold one of the loop's few default threads.
-    thread = ThreadPoolExecutor(1, "crewai")
-    working = loop.run_in_executor(thread, contextvars.copy_context().run, work)
-    thread.shutdown(wait=False)
-    working.add_done_callback(lambda _: reports.put_nowait(None))
-    try:
-        while report := await reports.get():
-            await report[0](report[1])
-        return await working
-    finally:
-        ended.set_result(None)
-        working.cancel()
