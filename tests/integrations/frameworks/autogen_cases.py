@@ -1,9 +1,11 @@
 """The AutoGen adapter against AutoGen itself, with a scripted model."""
 
 import asyncio
+import contextlib
 import io
 import json
 import re
+import sqlite3
 
 import PIL.Image
 import pytest
@@ -15,17 +17,26 @@ from autogen_agentchat.agents import (
 )
 from autogen_agentchat.base import Response
 from autogen_agentchat.conditions import TextMentionTermination, TextMessageTermination
-from autogen_agentchat.messages import MultiModalMessage, StructuredMessage
-from autogen_agentchat.teams import RoundRobinGroupChat
-from autogen_core import FunctionCall
+from autogen_agentchat.messages import MultiModalMessage, StructuredMessage, TextMessage
+from autogen_agentchat.teams import RoundRobinGroupChat, SelectorGroupChat
+from autogen_agentchat.tools import AgentTool, TeamTool
+from autogen_core import CancellationToken, FunctionCall
 from autogen_core.models import CreateResult, RequestUsage
 from autogen_ext.code_executors.local import LocalCommandLineCodeExecutor
 from autogen_ext.models.replay import ReplayChatCompletionClient
 
-from depute import File, SetupError, TaskState
-from depute.integrations import autogen
+from depute import Agent, Context, File, SetupError, TaskState
+from depute.integrations import autogen, current_context
 from depute.testing import connect
-from tests.integrations.frameworks.conduct import Call, Conduct, Script, example, serving
+from tests.integrations.frameworks.conduct import (
+    Call,
+    Conduct,
+    Forecast,
+    Script,
+    example,
+    serving,
+    weather,
+)
 
 
 class Model(ReplayChatCompletionClient):
@@ -36,7 +47,10 @@ class Model(ReplayChatCompletionClient):
         super().__init__([], {**able, "family": "unknown"})
         self.script = script
 
-    async def create_stream(self, messages, *, cancellation_token=None, **_):
+    async def create(self, messages, **_):
+        return [it async for it in self.create_stream(messages, CancellationToken())][-1]
+
+    async def create_stream(self, messages, cancellation_token=None, **_):
         reply = self.script.reply("\n".join(str(message.content) for message in messages))
         ending = {"finish_reason": "stop", "usage": RequestUsage(0, 0), "cached": False}
         if isinstance(reply, Call):
@@ -53,9 +67,9 @@ class Model(ReplayChatCompletionClient):
         yield CreateResult(content=reply, **ending)
 
 
-def assistant(script, tools=(), shape=None):
+def assistant(script, tools=(), shape=None, name="helper"):
     return AssistantAgent(
-        "helper",
+        name,
         Model(script),
         tools=list(tools),
         output_content_type=shape,
@@ -118,6 +132,18 @@ class Mirror(BaseChatAgent):
         pass
 
 
+async def test_an_agent_whose_state_is_not_json_still_answers():
+    class Connected(Mirror):
+        async def save_state(self):
+            return {"connection": object()}
+
+        async def on_messages(self, messages, cancellation_token):
+            return Response(chat_message=TextMessage(source=self.name, content="Here"))
+
+    async with connect(serving(autogen.as_skill(lambda: Connected("own", "Answers")))) as remote:
+        assert (await remote.send("Hello")).text == "Here"
+
+
 async def test_images_pass_both_ways_and_other_files_are_refused_by_name():
     PIL.Image.new("RGB", (3, 2)).save(png := io.BytesIO(), "PNG")
     async with connect(serving(autogen.as_skill(Mirror("mirror", "Mirrors")))) as remote:
@@ -149,3 +175,120 @@ def test_a_code_executor_that_callers_would_share_is_refused(tmp_path):
         coder = CodeExecutorAgent("coder", LocalCommandLineCodeExecutor(work_dir=tmp_path))
     with pytest.raises(SetupError, match="Give as_skill a function"):
         autogen.as_skill(RoundRobinGroupChat([coder]))
+
+
+async def cut_short(make):
+    """The task of `make(wait)`, whose server restarts during the first call of the tool `wait`."""
+    reached = asyncio.Event()
+
+    async def wait() -> str:
+        if not reached.is_set():
+            reached.set()
+            await asyncio.Future()
+        return "waited"
+
+    async with connect(serving(autogen.as_skill(make(wait)))) as remote, asyncio.timeout(30):
+        task = await remote.send("Go", wait=False)
+        await reached.wait()
+        await remote.restart()
+        return await remote.wait(task)
+
+
+def expert_tool(kind, script, tools=()):
+    expert = assistant(script, tools, name="expert")
+    if kind is AgentTool:
+        return AgentTool(expert)
+    return TeamTool(RoundRobinGroupChat([expert], max_turns=1), "expert", "Knows")
+
+
+@pytest.mark.parametrize("kind", [AgentTool, TeamTool])
+async def test_a_sub_agent_knows_its_replayed_call(kind):
+    inner = Script("Noted", "Heron")
+    first, second = Call("expert", {"task": "Say heron"}), Call("expert", {"task": "Which?"})
+    outer = Script(first, Call("wait", {}), second, "Done")
+    task = await cut_short(lambda wait: assistant(outer, [expert_tool(kind, inner), wait]))
+    assert task.text == "Done"
+    assert inner.prompts[1].split("\n")[1:] == ["Say heron", "Noted", "Which?"]
+
+
+@pytest.mark.parametrize("kind", [AgentTool, TeamTool])
+async def test_a_sub_agent_waits_for_a_remote_agent_and_forgets_it_by_the_next_task(kind):
+    bank = Agent("Bank", "Pays")
+
+    @bank.skill
+    async def pay(text: str, ctx: Context) -> str:
+        return f"Paid {await ctx.ask('How much?')}"
+
+    inner = Script(Call("bank", {"message": "Pay"}), "Settled", "Hello")
+    outer = Script(
+        Call("expert", {"task": "Secret"}), "Done", Call("expert", {"task": "Hi"}), "Bye"
+    )
+    async with connect(bank) as far:
+        tool = expert_tool(kind, inner, [autogen.as_tool(far, name="bank", description="Pays")])
+        async with connect(serving(autogen.as_skill(assistant(outer, [tool])))) as remote:
+            task = await remote.send("Go")
+            assert (await remote.send("7", task_id=task.id)).text == "Done"
+            assert (await remote.send("Again")).text == "Bye"
+    assert "Paid 7" in inner.prompts[1]
+    assert [prompt.count("Secret") for prompt in inner.prompts] == [1, 1, 0]
+
+
+async def test_the_choice_of_a_speaker_is_not_made_again():
+    choices, script = Script("second"), Script(Call("wait", {}), "Done")
+
+    def team(wait):
+        both = [assistant(Script(), name="first"), assistant(script, [wait], name="second")]
+        return SelectorGroupChat(both, Model(choices), max_turns=1)
+
+    assert (await cut_short(team)).text == "Done"
+    assert len(choices.prompts) == 1
+
+
+async def test_a_plain_function_reaches_its_task():
+    def whose() -> str:
+        return current_context().task_id
+
+    script = Script(Call("whose", {}), "Done")
+    async with connect(serving(autogen.as_skill(assistant(script, [whose])))) as remote:
+        task = await remote.send("Go")
+    assert task.id in script.prompts[1]
+
+
+async def test_an_agent_that_has_served_is_the_same_outside_a_task():
+    script = Script("Served", Call("weather", {"city": "Oslo"}), "Sunny")
+    agent = assistant(script, [weather])
+    before = agent.dump_component()
+    async with connect(serving(autogen.as_skill(agent))) as remote:
+        await remote.send("Go")
+    assert (await agent.run(task="Weather?")).messages[-1].content == "Sunny"
+    assert "Oslo is sunny" in script.prompts[2]
+    assert agent.dump_component() == before
+
+
+async def test_a_team_remembers_its_tools_and_a_question_stores_no_earlier_task(tmp_path):
+    def rows_with(text):
+        with contextlib.closing(sqlite3.connect(tmp_path / "depute.db")) as database:
+            return sum(
+                text in it or text.encode().hex().upper() in it for it in database.iterdump()
+            )
+
+    script = Script(Call("weather", {"city": "Oslo"}), "DONE", "Draft", "Fine, DONE", "DONE")
+    members = [assistant(script, [weather]), UserProxyAgent("editor")]
+    team = RoundRobinGroupChat(members, termination_condition=TextMentionTermination("DONE"))
+    agent = serving(autogen.as_skill(team))
+    async with connect(agent, store=f"sqlite:///{tmp_path}/depute.db") as remote:
+        context = (await remote.send("Weather?")).context_id
+        stored = rows_with("Oslo is sunny")
+        task = await remote.send("A poem", context_id=context)
+        assert rows_with("Oslo is sunny") == stored > 0
+        await remote.send("Shorter", task_id=task.id)
+        await remote.send("Thanks", context_id=context)
+    assert [prompt.count("Oslo is sunny") for prompt in script.prompts] == [0, 1, 1, 1, 1]
+    assert script.prompts[4].endswith("A poem\nDraft\nShorter\nFine, DONE\nThanks")
+
+
+async def test_a_structured_result_is_remembered():
+    script = Script(*['{"city": "Oslo", "degrees": 4}'] * 2)
+    async with connect(serving(autogen.as_skill(assistant(script, shape=Forecast)))) as remote:
+        await remote.send("Again", context_id=(await remote.send("Weather?")).context_id)
+    assert '"degrees":4' in script.prompts[1]

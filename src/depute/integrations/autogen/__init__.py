@@ -5,7 +5,7 @@ import base64
 import copy
 import logging
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from typing import Any
 
 from msgspec import Struct
@@ -13,17 +13,20 @@ from msgspec import Struct
 from depute import Client, File, Reject, SetupError
 from depute.integrations.adapter.remote_tool import RemoteTool
 from depute.integrations.adapter.text import text_in
-from depute.integrations.adapter.turn import Said, SkillFunction, Turn, skill_of
+from depute.integrations.adapter.turn import SkillFunction, Turn, skill_of
 from depute.integrations.extras import missing_extra
 
 try:
     from autogen_agentchat import messages
-    from autogen_agentchat.agents import AssistantAgent, CodeExecutorAgent, UserProxyAgent
+    from autogen_agentchat.agents import CodeExecutorAgent, UserProxyAgent
     from autogen_agentchat.base import ChatAgent, Team
     from autogen_core import CancellationToken, Image
-    from autogen_core.models import AssistantMessage, UserMessage
     from autogen_core.tools import FunctionTool
-    from pydantic_core import to_jsonable_python
+
+    from depute.integrations.autogen.members import members, runtimes, sub_agents
+    from depute.integrations.autogen.memory import Item, items_of, load_history
+    from depute.integrations.autogen.recording import open_tool_calls, record
+    from depute.integrations.autogen.state import apply_changes, changes_since, snapshot
 except ModuleNotFoundError as error:
     raise missing_extra("autogen", error) from None
 
@@ -37,7 +40,12 @@ class _Question(Struct):
     person: str
     """The name that the answer comes from."""
     handed_off_by: str | None
-    state: dict[str, Any]
+    state: dict[str, Any] | None = None
+    """The whole state, which only the first release kept."""
+    changes: dict[str, Any] = {}
+    """What the task has changed in the state that it began with."""
+    items: list[Item] = []
+    """What the task has added to the conversation."""
 
 
 class _Run(Struct):
@@ -49,6 +57,7 @@ class _Transcript(Struct):
     """What a run has said, and for whom it stopped."""
 
     said: list[Any] = []
+    events: list[Any] = []
     thought: str = ""
     waiting_for: str = ""
 
@@ -63,18 +72,17 @@ def as_skill(source: ChatAgent | Team | Callable[[], ChatAgent | Team]) -> Skill
             "as_skill takes an AutoGen agent or team, or a function that makes one, "
             f"not a {type(source).__name__}."
         )
-    if any(isinstance(member, CodeExecutorAgent) for member in _members(source)):
+    if any(isinstance(member, CodeExecutorAgent) for member in members(source)):
         raise SetupError(
             "All callers would share the files of one code executor. Give as_skill a function "
             "that makes the agent or team, with an executor and a directory of its own."
         )
 
     async def reply(turn: Turn) -> Any:
-        earlier = await turn.earlier()
-        run = await turn.ctx.step("run", _run, source, turn, earlier, None, "")
+        run = await turn.run("run", _run, source, turn, None, "", into=_Run)
         while question := run.question:
             answer = await turn.ctx.ask(question.text, name="person")
-            run = await turn.ctx.step("run", _run, source, turn, earlier, question, answer)
+            run = await turn.run("run", _run, source, turn, question, answer, into=_Run)
         return run.result
 
     if isinstance(source, ChatAgent | Team):
@@ -96,9 +104,7 @@ def as_tool(
     return FunctionTool(call, remote.description, name=remote.name)
 
 
-async def _run(
-    source: Any, turn: Turn, earlier: list[Said], question: _Question | None, answer: str
-) -> _Run:
+async def _run(source: Any, turn: Turn, question: _Question | None, answer: str) -> _Run:
     if question is None:
         task = await _prompt(turn)
     elif target := question.handed_off_by:
@@ -106,23 +112,31 @@ async def _run(
     else:
         task = messages.TextMessage(source=question.person, content=answer)
     async with _exclusive(source) as chat:
-        if question:
+        record(chat)
+        past = await load_history(chat, turn)
+        start = await snapshot(chat)
+        if question and question.state is not None:
             await chat.load_state(question.state)
-        elif earlier:
-            task = [*await _load_history(chat, earlier), task]
+        elif question:
+            await apply_changes(question.changes, chat)
         with _without_terminal_input(chat) as people:
-            heard = await _converse(chat, task, turn, people)
+            heard = await _converse(chat, [task] if question else [*past, task], turn, people)
+        items = [*(question.items if question else ()), *items_of(chat, task, heard.events)]
+        if question and not question.items:
+            items = []  # The first release began this task, so its messages are its memory.
         await _send_images(heard.said, turn)
         last = heard.said[-1] if heard.said else None
         handoff = last if isinstance(last, messages.HandoffMessage) else None
         if not (heard.waiting_for or (handoff and handoff.target == _USER)):
+            if items:
+                await turn.remember(items)
             structured = last and isinstance(last, messages.StructuredMessage)
             return _Run(last and (last.content if structured else last.to_text()))
         # A hand-off's own text is a formula; what the model said with it is its "thought".
         text = (handoff and heard.thought) or (last.to_text() if last else "Your turn.")
-        state = to_jsonable_python(await chat.save_state())
-        person = heard.waiting_for or _USER
-        return _Run(question=_Question(text, person, handoff and handoff.source, state))
+        changes = await changes_since(start, chat)
+        person, by = heard.waiting_for or _USER, handoff and handoff.source
+        return _Run(question=_Question(text, person, by, changes=changes, items=items))
 
 
 @asynccontextmanager
@@ -131,22 +145,30 @@ async def _exclusive(source: Any) -> AsyncIterator[Any]:
     if not isinstance(source, ChatAgent | Team):
         yield source()
         return
-    # On the object itself, since it may serve several skills.
-    async with vars(source).setdefault("_depute_lock", asyncio.Lock()):
-        if "_depute_state" not in vars(source):
-            source._depute_state = await source.save_state()
-        if isinstance(source, Team):
-            await _clear_runtimes(source)
-            await source.reset()
-        else:
-            await source.on_reset(CancellationToken())
-        await source.load_state(copy.deepcopy(source._depute_state))
+    shared = [source, *sub_agents(source)]
+    async with AsyncExitStack() as locks:
+        # On the objects themselves, and in one order, since each may serve several skills.
+        for each in sorted(shared, key=id):
+            await locks.enter_async_context(vars(each).setdefault("_depute_lock", asyncio.Lock()))
+        await _clear_runtimes(source)
+        for each in shared:
+            await _reset(each)
         yield source
+
+
+async def _reset(chat: Any) -> None:
+    if "_depute_state" not in vars(chat):
+        chat._depute_state = await chat.save_state()
+    if isinstance(chat, Team):
+        await chat.reset()
+    else:
+        await chat.on_reset(CancellationToken())
+    await chat.load_state(copy.deepcopy(chat._depute_state))
 
 
 async def _stop_members(chat: Any) -> None:
     """Cancel the tasks that a team's members run in. The token alone hangs one in a tool call."""
-    tasks = [task for runtime in _runtimes(chat) for task in runtime._background_tasks]
+    tasks = [task for runtime in runtimes(chat) for task in runtime._background_tasks]
     # One that was cancelled before it began would never count its message as handled.
     await asyncio.sleep(0)
     for task in tasks:
@@ -157,34 +179,10 @@ async def _stop_members(chat: Any) -> None:
 async def _clear_runtimes(team: Any) -> None:
     """Drop what a failed or cancelled run left behind: `reset` does not, and a run would stall."""
     await _stop_members(team)
-    for runtime in _runtimes(team):
+    for runtime in runtimes(team):
         runtime._background_exception = None
         for agent in runtime._instantiated_agents.values():
             getattr(agent, "_active_speakers", []).clear()
-
-
-def _runtimes(chat: Any) -> list[Any]:
-    return [team._runtime for team in _members(chat) if getattr(team, "_embedded_runtime", False)]
-
-
-async def _load_history(chat: Any, earlier: list[Said]) -> list[Any]:
-    """Put the earlier conversation into the chat's state, or give it as messages to send first."""
-    past = [messages.TextMessage(source=role, content=text) for role, text in earlier]
-    if isinstance(chat, AssistantAgent):
-        for role, text in earlier:
-            kind, name = (UserMessage, _USER) if role == "user" else (AssistantMessage, chat.name)
-            await chat.model_context.add_message(kind(content=text, source=name))
-    elif isinstance(chat, Team):
-        # Sent as part of the task, these would count towards the team's termination condition.
-        state = await chat.save_state()
-        for member in state["agent_states"].values():
-            member.get("message_buffer", member.get("message_thread", [])).extend(
-                m.dump() for m in past
-            )
-        await chat.load_state(state)
-    else:
-        return past
-    return []
 
 
 async def _prompt(turn: Turn) -> Any:
@@ -217,9 +215,9 @@ async def _converse(chat: Any, task: Any, turn: Turn, people: set[str]) -> _Tran
         token.cancel()
         if not isinstance(chat, Team):
             following.cancel()
-        while not following.done():
+        while running := [it for it in (following, *open_tool_calls()) if not it.done()]:
             await _stop_members(chat)
-            await asyncio.wait([following], timeout=0.1)
+            await asyncio.wait(running, timeout=0.1)
     if not heard.waiting_for:
         following.result()
     return heard
@@ -229,17 +227,22 @@ async def _follow(
     chat: Any, task: Any, turn: Turn, people: set[str], heard: _Transcript, token: CancellationToken
 ) -> None:
     thought = ""
+    handoffs = {name for each in members(chat) for name in getattr(each, "_handoffs", ())}
     stream = chat.run_stream(task=task, cancellation_token=token, output_task_messages=False)
     async for event in stream:
         if token.is_cancelled():
             continue
         if isinstance(event, messages.ModelClientStreamingChunkEvent):
             await turn.token(event.content)
-        elif isinstance(event, messages.ThoughtEvent):
+            continue
+        if isinstance(event, messages.BaseAgentEvent | messages.BaseChatMessage):
+            heard.events.append(event)
+        if isinstance(event, messages.ThoughtEvent):
             thought = event.content
         elif isinstance(event, messages.ToolCallRequestEvent):
             for call in event.content:
-                await turn.calling(call.name)
+                if call.name in handoffs:  # which no workbench runs
+                    await turn.ctx.progress(f"Calling {call.name}")
         elif isinstance(event, messages.BaseChatMessage):
             heard.said.append(event)
             heard.thought, thought = thought, ""
@@ -265,7 +268,7 @@ def _without_terminal_input(chat: Any) -> Iterator[set[str]]:
     terminal = (input, UserProxyAgent("default").input_func)
     proxies = {
         member: (member.input_func, member._is_async)
-        for member in _members(chat)
+        for member in members(chat)
         if isinstance(member, UserProxyAgent) and member.input_func in terminal
     }
     for proxy in proxies:
@@ -275,13 +278,6 @@ def _without_terminal_input(chat: Any) -> Iterator[set[str]]:
     finally:
         for proxy, own in proxies.items():
             proxy.input_func, proxy._is_async = own
-
-
-def _members(chat: Any) -> Iterator[Any]:
-    yield chat
-    # A team has no public list of its members.
-    for member in getattr(chat, "_participants", ()):
-        yield from _members(member)
 
 
 def _is_not_cancellation(record: logging.LogRecord) -> bool:
