@@ -20,7 +20,7 @@ from pydantic_ai import (
     ToolFailed,
     ToolReturn,
 )
-from pydantic_ai.capabilities import ModelFallback
+from pydantic_ai.capabilities import Capability, ModelFallback
 from pydantic_ai.models.function import DeltaToolCall, FunctionModel
 
 from depute import File, TaskState
@@ -44,7 +44,7 @@ class Script:
         self.requests.append([part for message in messages for part in message.parts])
         step = sum(isinstance(each, ModelResponse) for each in messages)
         if step < len(self._steps):
-            yield {n: DeltaToolCall(name, "{}") for n, name in enumerate(self._steps[step])}
+            yield {n: DeltaToolCall(*it.split(" ", 1)) for n, it in enumerate(self._steps[step])}
             return
         if self._hangs and not self.is_hanging.is_set():
             self.is_hanging.set()
@@ -109,6 +109,15 @@ async def test_a_replay_gives_the_model_what_a_tool_gave_it(kind):
     await cut_short(as_skill(Agent(script.model, tools=[act])), script.is_hanging)
     assert (runs, len(script.requests)) == ([kind], 3)
     assert script.heard(2) == script.heard(1)
+
+
+async def test_a_capability_that_the_model_loaded_is_loaded_in_a_replay():
+    runs, script = [], Script(['load_capability {"id": "extra"}'], ["act"], hangs=True)
+    act = Tool(lambda: runs.append(1) or "Acted", name="act")
+    extra = Capability(id="extra", description="Acts", tools=[act], defer_loading=True)
+    await cut_short(as_skill(Agent(script.model, capabilities=[extra])), script.is_hanging)
+    assert (runs, len(script.requests)) == ([1], 4)
+    assert script.heard(3) == script.heard(2)
 
 
 async def test_what_a_tool_changes_in_the_dependencies_outlives_a_restart():

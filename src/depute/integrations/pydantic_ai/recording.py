@@ -75,7 +75,7 @@ def _is_running(loop: asyncio.AbstractEventLoop) -> bool:
 
 
 @dataclass
-class _RecordModel(AbstractCapability):
+class _RecordModel(AbstractCapability):  # type: ignore[misc]
     calls: Calls
     lane: str
 
@@ -87,7 +87,7 @@ class _RecordModel(AbstractCapability):
         return _RecordedModel(model, self.calls, self.lane)
 
 
-class _RecordedModel(WrapperModel):
+class _RecordedModel(WrapperModel):  # type: ignore[misc]
     def __init__(self, wrapped: Model, calls: Calls, lane: str) -> None:
         super().__init__(wrapped)
         self._record = functools.partial(calls.model, wrapped.model_name, lane=lane)
@@ -164,7 +164,7 @@ def _reply(response: ModelResponse) -> ModelReply:
 
 
 @dataclass
-class _RecordTools(AbstractCapability):
+class _RecordTools(AbstractCapability):  # type: ignore[misc]
     calls: Calls
 
     def get_ordering(self) -> CapabilityOrdering:
@@ -176,7 +176,7 @@ class _RecordTools(AbstractCapability):
 
 
 @dataclass
-class _RecordedToolset(WrapperToolset):
+class _RecordedToolset(WrapperToolset):  # type: ignore[misc]
     calls: Calls
 
     async def call_tool(

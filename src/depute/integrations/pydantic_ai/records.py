@@ -24,7 +24,7 @@ _ARGUMENTS: dict[type[Exception], list[str]] = {
     ApprovalRequired: ["metadata"],
     CallDeferred: ["metadata", "kind"],
 }
-SIGNALS = (*_ARGUMENTS, ValidationError)
+SIGNALS: tuple[type[Exception], ...] = (*_ARGUMENTS, ValidationError)
 
 _CONFIG = ConfigDict(defer_build=True, ser_json_bytes="base64", val_json_bytes="base64")
 _RETURNS = TypeAdapter(list[ToolReturn], config=_CONFIG)
