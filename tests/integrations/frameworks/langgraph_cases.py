@@ -6,13 +6,19 @@ import json
 import operator
 import re
 import runpy
+import secrets
+import time
 import types
 from pathlib import Path
 from typing import Annotated, TypedDict
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import ModelCallLimitMiddleware, PIIMiddleware
+from langchain.agents.middleware import (
+    HumanInTheLoopMiddleware,
+    ModelCallLimitMiddleware,
+    PIIMiddleware,
+)
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
@@ -22,6 +28,7 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.config import get_stream_writer
 from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode, ToolRuntime
 from langgraph.types import interrupt
 from pydantic import BaseModel
 
@@ -36,6 +43,7 @@ from depute import (
     TaskStatusUpdateEvent,
 )
 from depute.auth import ApiKey
+from depute.integrations import current_context
 from depute.integrations.langgraph import as_skill, as_tool
 from depute.testing import connect
 from tests.support.paths import ROOT
@@ -46,7 +54,7 @@ either_checkpointer = pytest.mark.parametrize("saver", [lambda: None, InMemorySa
 
 
 class Scripted(BaseChatModel):
-    """Says its lines in turn, word by word. A pair is a tool's name and arguments."""
+    """Says its lines in turn, word by word. A pair is a tool call, and a list has several."""
 
     lines: list
     _llm_type = "scripted"
@@ -60,9 +68,12 @@ class Scripted(BaseChatModel):
 
     def _stream(self, messages, *args, **options):
         line = self.lines.pop(0)
-        if isinstance(line, tuple):
-            call = {"name": line[0], "args": json.dumps(line[1]), "id": f"c{len(messages)}"}
-            yield ChatGenerationChunk(message=AIMessageChunk("", tool_call_chunks=[call]))
+        if not isinstance(line, str):
+            calls = [
+                {"name": name, "args": json.dumps(given), "id": f"c{len(messages)}-{n}", "index": n}
+                for n, (name, given) in enumerate([line] if isinstance(line, tuple) else line)
+            ]
+            yield ChatGenerationChunk(message=AIMessageChunk("", tool_call_chunks=calls))
         else:
             for word in re.findall(r"\S+ ?", line.format(last=messages[-1].text)):
                 yield ChatGenerationChunk(message=AIMessageChunk(word))
@@ -560,3 +571,177 @@ async def test_a_caller_who_may_set_the_whole_state_may_leave_out_what_the_nodes
 
     async with connect(serving(chain(Order, lambda _: {"notes": ["seen"]}))) as remote:
         assert (await remote.send({"item": "desk"})).data == {"item": "desk", "notes": ["seen"]}
+
+
+def reviewed(lines, paid, mode="batched", allowed=True):
+    def refund(order: int, euros: int) -> str:
+        """Refund an order."""
+        paid.append((order, euros))
+        return "Paid"
+
+    review = HumanInTheLoopMiddleware({"refund": allowed}, interrupt_mode=mode)
+    return serving(create_agent(Scripted(lines=lines), [refund], middleware=[review]))
+
+
+@pytest.mark.parametrize("mode", ["batched", "per_call"])
+async def test_a_review_is_a_readable_question_that_takes_yes_no_or_an_edit(mode):
+    paid, calls = [], [("refund", {"order": order, "euros": 50}) for order in (1, 2, 3, 4)]
+    async with connect(reviewed([calls, "Done"], paid, mode)) as remote:
+        task = await remote.send("Go")
+        assert 'Allow refund({"order": 1, "euros": 50})? Answer yes or no or' in task.text
+        for unclear in ("yes, but half", {"denied": True}, ["no", {"euros": 5}]):
+            task = await remote.send(unclear, task_id=task.id)
+            assert "does not fit" in task.text and '"order": 1' in task.text
+        await remote.restart()
+        for answer in ("yes", "No, too dear", {"euros": 5}, '{"euros": 6}'):
+            task = await remote.send(answer, task_id=task.id)
+    assert (task.text, sorted(paid)) == ("Done", [(1, 50), (3, 5), (4, 6)])
+
+
+async def test_a_review_takes_only_allowed_decisions_and_also_the_middlewares_own_form():
+    paid, lines = [], [("refund", {"order": 1, "euros": 50}), "{last}"]
+    agent = reviewed(lines, paid, allowed={"allowed_decisions": ["approve", "reject"]})
+    async with connect(agent) as remote:
+        task = await remote.send({"euros": 500}, task_id=await remote.send("Go"))
+        assert "does not fit" in task.text and "Answer yes or no." in task.text
+        task = await remote.send(
+            {"decisions": [{"type": "reject", "message": "Late"}]}, task_id=task
+        )
+    assert task.text.endswith("reason: Late") and not paid
+
+
+def in_one_node(calls, tools, checkpointer=None, **options):
+    def join(state):
+        return says(" ".join(each.text for each in state["messages"] if each.type == "tool"))
+
+    wanted = [{"name": name, "args": given, "id": f"c{n}"} for n, (name, given) in enumerate(calls)]
+    nodes = lambda _: {"messages": [AIMessage("", tool_calls=wanted)]}, ToolNode(tools, **options)
+    return serving(chain(MessagesState, *nodes, join, checkpointer=checkpointer))
+
+
+@either_checkpointer
+async def test_tools_that_ask_in_one_node_get_their_own_answers_and_finish_once(saver):
+    ended, delays = [], [0, 0.02, 0.02, 0]
+
+    async def ask(about: str) -> str:
+        """Asks twice. The order of the calls changes from run to run."""
+        await asyncio.sleep(delays.pop(0) if delays else 0)
+        said = f"{about}={interrupt(about)}{interrupt(about * 2)}"
+        ended.append(about)
+        return said
+
+    def pay() -> str:
+        """Is still at work when the others ask."""
+        time.sleep(0.2)
+        ended.append("pay")
+        return "paid"
+
+    calls = [("ask", {"about": "a"}), ("ask", {"about": "b"}), ("pay", {})]
+    async with connect(in_one_node(calls, [ask, pay], saver())) as remote:
+        task = await remote.send("Go")
+        for _ in range(4):
+            await remote.restart()
+            task = await remote.send(task.text.upper(), task_id=task.id)
+    assert (task.text, sorted(ended)) == ("a=AAA b=BBB paid", ["a", "b", "pay"])
+
+
+async def test_sub_agents_in_one_node_keep_their_own_state_also_in_plain_functions():
+    inner = chain(Notes, lambda state: {"notes": [interrupt(state["notes"][0])]})
+
+    def clerk(about: str, runtime: ToolRuntime) -> str:
+        """Runs a graph."""
+        return "=".join(inner.invoke({"notes": [about]}, runtime.config)["notes"])
+
+    async with connect(in_one_node([("clerk", {"about": it}) for it in "ab"], [clerk])) as remote:
+        task = await remote.send("Go")
+        for _ in range(2):
+            task = await remote.send(task.text.upper(), task_id=task.id)
+    assert task.text == "a=A b=B"
+
+
+async def test_more_plain_tools_than_threads_each_have_their_own_key():
+    def key() -> str:
+        """Gives its key."""
+        return current_context().idempotency_key
+
+    async with connect(in_one_node([("key", {})] * 40, [key])) as remote:
+        assert len(set((await remote.send("Go")).text.split())) == 40
+
+
+async def test_a_tools_error_is_replayed_with_its_class():
+    runs = []
+
+    async def find() -> str:
+        """Fails."""
+        runs.append("find")
+        raise KeyError("order")
+
+    def ask() -> str:
+        """Asks."""
+        return interrupt("?")
+
+    agent = in_one_node([("find", {}), ("ask", {})], [find, ask], handle_tool_errors=LookupError)
+    async with connect(agent) as remote:
+        task = await remote.send("so", task_id=await remote.send("Go"))
+    assert "KeyError('order')" in task.text and runs == ["find"]
+
+
+async def test_the_models_of_a_node_that_is_cut_short_are_not_asked_again():
+    model, reached = Scripted(lines=["one", "two words", "three"]), []
+
+    async def think(state):
+        said = [(await model.ainvoke("1")).text]
+        said.append("".join([chunk.text async for chunk in model.astream("2")]))
+        said.append((await asyncio.to_thread(model.invoke, "3")).text)
+        reached.append(True)
+        if len(reached) == 1:
+            await asyncio.Event().wait()
+        return says(" ".join(said))
+
+    async with connect(serving(chain(MessagesState, think))) as remote:
+        task = await remote.send("Go", wait=False)
+        await until(lambda: reached)
+        await remote.restart()
+        assert (await remote.wait(task)).text == "one two words three"
+
+
+async def test_nodes_are_not_run_again_after_each_wait_for_a_remote_agent():
+    runs = []
+    async with connect(serving(chain(MessagesState, lambda _: says(interrupt("?"))))) as far:
+        tool = as_tool(far, name="far", description="Asks")
+
+        async def ask(state):
+            return {"notes": [await tool.ainvoke({"message": "Go"})]}
+
+        nodes = lambda _: runs.append(1), ask, lambda _: runs.append(2), ask
+        async with connect(serving(chain(Notes, *nodes))) as remote:
+            task = await remote.send({"notes": []})
+            for answer in "ab":
+                await remote.restart()
+                task = await remote.send(answer, task_id=task.id)
+    assert (task.data, runs) == ({"notes": ["a", "b"]}, [1, 2])
+
+
+async def test_a_checkpoint_stores_only_what_has_changed(tmp_path):
+    text = secrets.token_hex(100_000)
+    graph = chain(
+        MessagesState, *[lambda _: says("more")] * 30, lambda _: says(interrupt("?")), recite
+    )
+    async with connect(serving(graph), store=f"sqlite:///{tmp_path}/depute.db") as remote:
+        task = await remote.send(text)
+        await remote.restart()
+        assert (await remote.send("so", task_id=task)).text == text
+    assert sum(each.stat().st_size for each in tmp_path.glob("depute.db*")) < 20 * len(text)
+
+
+async def test_a_models_replies_follow_their_prompts_in_whichever_order_a_node_asks():
+    model, prompts = Scripted(lines=["to {last}"] * 2), ["a", "b"]
+
+    async def think(state):
+        prompts.reverse()
+        replies = {each: (await model.ainvoke(each)).text for each in prompts}
+        interrupt("?")
+        return says(f"{replies['a']}, {replies['b']}")
+
+    async with connect(serving(chain(MessagesState, think))) as remote:
+        assert (await remote.send("so", task_id=await remote.send("Go"))).text == "to a, to b"

@@ -8,11 +8,24 @@ import pytest
 from depute import SetupError
 from tests.support.environments import environment, run_cases
 
+PACKAGES = [
+    "langchain",
+    "langchain-openai",
+    "langchain-mcp-adapters",
+    "langgraph-checkpoint-sqlite",
+]
+NO_TRACING = {"LANGSMITH_TRACING": "false", "LANGCHAIN_TRACING_V2": "false"}
+
 
 @pytest.mark.timeout(600)
 def test_the_langgraph_adapter():
-    python = environment("langgraph", ["langchain", "langgraph-checkpoint-sqlite"], ["langgraph"])
-    run_cases(python, "langgraph_cases.py", LANGSMITH_TRACING="false", LANGCHAIN_TRACING_V2="false")
+    run_cases(environment("langgraph", PACKAGES, ["langgraph"]), "langgraph_cases.py", **NO_TRACING)
+
+
+@pytest.mark.timeout(600)
+def test_the_langgraph_adapter_is_durable():
+    python = environment("langgraph", PACKAGES, ["langgraph"])
+    run_cases(python, "durable/cases.py", FRAMEWORK="langgraph", **NO_TRACING)
 
 
 def test_a_missing_extra_says_how_to_install_it(monkeypatch):

@@ -6,18 +6,9 @@ from typing import Any
 
 from msgspec import Struct
 
+from depute.integrations.adapter.refusals import is_refusal
 from depute.protocol.structured_input import YES_OR_NO
 
-_WORDS = (
-    "no|n|nope|nah|never|false|cancel|stop|abort|deny|denied|reject|rejected|decline|declined|"
-    "refuse|refused|not ok|not okay|not now|not yet|not approved|don['\u2019]?t|do not|nein|non"
-)
-# The word is the whole answer or its first clause, which "no more than 3" and "No. 5" are not.
-_REFUSAL = re.compile(
-    rf"[\s\"'*]*({_WORDS})( thanks| thank you| way| please| it| do it| do that)?"
-    r"([\s\"'*.!]*$|(?!\.\s+\d)\s*[,.;:!\-\u2013\u2014]+\s|\s*\n)",
-    re.IGNORECASE,
-)
 # The whole answer, since "yes, but only half" is no clear yes.
 _CONSENT = re.compile(
     r"(yes|yeah|yep|ok|okay|sure|approved?|confirm(ed)?|go ahead)(,? (please|thanks|go ahead))?"
@@ -71,7 +62,7 @@ def yes_or_no(answer: Any) -> bool | None:
         return value if isinstance(value, bool) and _DECISION.fullmatch(key) else None
     if not isinstance(answer, str):
         return answer if isinstance(answer, bool) else None
-    if _REFUSAL.match(answer):
+    if is_refusal(answer):
         return False
     words = answer.strip().rstrip(".!").casefold()
     return True if _CONSENT.fullmatch(words) else YES_OR_NO.get(words)
@@ -81,4 +72,4 @@ def resume_value(answer: Any) -> Any:
     """What `interrupt` returns for an answer that no schema describes."""
     if isinstance(answer, Verbatim):
         return answer.value
-    return Refusal(answer) if isinstance(answer, str) and _REFUSAL.match(answer) else answer
+    return Refusal(answer) if is_refusal(answer) else answer

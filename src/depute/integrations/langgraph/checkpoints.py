@@ -1,7 +1,10 @@
 """A LangGraph checkpointer for one task, whose writes are that task's records."""
 
 import asyncio
-from collections.abc import Sequence
+import hashlib
+import itertools
+import threading
+from collections.abc import Coroutine, Sequence
 from typing import Any
 
 from langgraph.checkpoint.base import (
@@ -11,8 +14,12 @@ from langgraph.checkpoint.base import (
     get_checkpoint_metadata,
 )
 from msgspec import Struct
+from msgspec.structs import replace
 
-from depute import Context
+from depute import Context, SetupError
+from depute.engine.context import numbered_step
+from depute.engine.log import Key
+from depute.integrations.langgraph import deltas
 
 # What LangGraph's serializer makes: the name of a format, and the bytes.
 Serialized = tuple[str, bytes]
@@ -42,24 +49,71 @@ class Write(Struct, array_like=True, tag=True):
     value: Serialized
 
 
+class Changed(Struct, array_like=True, tag=True):
+    """A checkpoint whose bytes are given by their difference from those of `base`."""
+
+    saved: Saved
+    base: str
+    delta: deltas.Delta
+
+
 Entries = list[Saved | Write]
+Records = list[Saved | Write | Changed]
 
 
 class Checkpointer(BaseCheckpointSaver):  # type: ignore[misc]
-    """Holds what resuming needs of one thread. It is used inside a step."""
+    """Holds what resuming needs of one thread, through the runs of one stretch of a task."""
 
-    def __init__(self, ctx: Context, entries: Entries) -> None:
+    def __init__(self, ctx: Context, entries: Entries, stretch: int) -> None:
         super().__init__()
         self._ctx = ctx
+        self._stretch = stretch
+        self._loop = asyncio.get_running_loop()
+        self._thread = threading.get_ident()
         # LangGraph works on shallow copies of a checkpointer, so these change only in place.
         self.entries = list(entries)
-        self._saves: list[bool] = []
+        # Each namespace's last checkpoint and its base, for use again after a cancelled save.
+        self._bases = {it.namespace: [it] for it in entries if isinstance(it, Saved)}
+        # For each run, whether each of its saves has ended.
+        self._runs: list[list[bool]] = []
         self._saving = asyncio.Lock()
 
-    async def restore(self) -> None:
-        """Take in what was saved by the tries of this step that a crash ended."""
-        while self._ctx.has_record(f"save {len(self._saves)}"):
-            await self._save([])
+    async def begin_run(self) -> None:
+        """Take in what earlier runs saved. A run's records begin and end with an empty one."""
+
+        async def nothing() -> Entries:
+            return []
+
+        # The first release kept its saves as steps.
+        for name in (f"save {number}" for number in itertools.count()):
+            if not self._ctx.has_record(name):
+                break
+            for entry in await self._ctx.step(name, nothing):
+                self._add(entry)
+        while True:
+            self._runs.append([])
+            if await self._save([]) is None:
+                return
+            while await self._save([]):
+                pass
+
+    def get_tuple(self, config: Any) -> CheckpointTuple | None:
+        return self._from_thread(self.aget_tuple(config))
+
+    def put(self, *args: Any, **options: Any) -> Any:
+        return self._from_thread(self.aput(*args, **options))
+
+    def put_writes(
+        self, config: Any, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
+    ) -> None:
+        self._from_thread(self.aput_writes(config, writes, task_id, task_path))
+
+    def _from_thread(self, work: Coroutine[Any, Any, Any]) -> Any:
+        """For a subgraph that a plain function runs with `invoke`."""
+        if threading.get_ident() == self._thread:
+            work.close()
+            raise SetupError("An async node or tool must run a graph with ainvoke, not invoke.")
+        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
     async def aget_tuple(self, config: Any) -> CheckpointTuple | None:
         namespace, wanted = _place(config)
@@ -88,7 +142,12 @@ class Checkpointer(BaseCheckpointSaver):  # type: ignore[misc]
             self.serde.dumps_typed(get_checkpoint_metadata(config, metadata)),
             needs_earlier=bool(metadata.get("counters_since_delta_snapshot")),
         )
-        await self._save([saved])
+        record: Saved | Changed = saved
+        if bases := self._bases.get(namespace):
+            kind, data = saved.checkpoint
+            delta = deltas.difference(bases[-1].checkpoint[1], data)
+            record = Changed(replace(saved, checkpoint=(kind, b"")), bases[-1].id, delta)
+        await self._save([record])
         return _at(config, saved.id)
 
     async def aput_writes(
@@ -96,6 +155,8 @@ class Checkpointer(BaseCheckpointSaver):  # type: ignore[misc]
     ) -> None:
         namespace, checkpoint_id = _place(config)
         assert checkpoint_id
+        if not writes:
+            return
         where, dump = (namespace, checkpoint_id, task_path, task_id), self.serde.dumps_typed
         await self._save(
             [
@@ -104,22 +165,39 @@ class Checkpointer(BaseCheckpointSaver):  # type: ignore[misc]
             ]
         )
 
-    async def _save(self, entries: Entries) -> None:
-        async def given() -> Entries:
-            return entries
+    async def _save(self, records: Records) -> Records | None:
+        """Gives what was saved in this place before, if anything was."""
+        is_new = False
+
+        async def given() -> Records:
+            nonlocal is_new
+            is_new = True
+            return records
 
         async with self._saving:
-            # `restore` stops at the first gap, so nothing may be saved beyond one.
-            if self._saves and not self._saves[-1]:
+            saves = self._runs[-1]
+            # A run's saves are read up to the first gap, so nothing may be saved beyond one.
+            if saves and not saves[-1]:
                 raise asyncio.CancelledError
-            name = f"save {len(self._saves)}"
-            self._saves.append(False)
-            for entry in await self._ctx.step(name, given):
+            place = f"{self._stretch} {len(self._runs)} {len(saves)}"
+            number = int.from_bytes(hashlib.sha256(place.encode()).digest()[:6])
+            saves.append(False)
+            saved: Records = await numbered_step(
+                self._ctx, Key("checkpoint", "save", number), given
+            )
+            for entry in saved:
                 self._add(entry)
-            self._saves[-1] = True
+            saves[-1] = True
+        return None if is_new else saved
 
-    def _add(self, new: Saved | Write) -> None:
+    def _add(self, new: Saved | Write | Changed) -> None:
+        bases = []
+        if isinstance(new, Changed):
+            bases = [it for it in self._bases[new.saved.namespace] if it.id == new.base]
+            data = deltas.apply(bases[0].checkpoint[1], new.delta)
+            new = replace(new.saved, checkpoint=(new.saved.checkpoint[0], data))
         if isinstance(new, Saved):
+            self._bases[new.namespace] = [*bases, new]
             if not new.needs_earlier:
                 self.entries[:] = [
                     old

@@ -58,9 +58,6 @@ async def show(turn: Turn, message: Any) -> None:
     """Pass on a model's message, or a chunk of one."""
     if isinstance(message, AIMessage):
         await turn.token(str(message.text))
-        for call in getattr(message, "tool_call_chunks", message.tool_calls):
-            if call["name"]:
-                await turn.calling(call["name"])
 
 
 def plain(value: Any) -> Any:

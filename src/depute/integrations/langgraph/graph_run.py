@@ -1,6 +1,7 @@
 """Runs a graph for one task: one step up to each round of questions, and one to the end."""
 
 import contextlib
+import itertools
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, Literal
 
@@ -12,10 +13,11 @@ from pydantic import ValidationError
 
 from depute import Fail, File, Message, Part
 from depute.integrations.adapter.turn import Turn, ask_freely, data_or_text
-from depute.integrations.langgraph import content
+from depute.integrations.langgraph import content, reviews
 from depute.integrations.langgraph.answer_use import AnswerUse, InterruptWatcher
 from depute.integrations.langgraph.answers import ALLOWLIST, Verbatim, resume_value, yes_or_no
 from depute.integrations.langgraph.checkpoints import Checkpointer, Entries, for_later_runs
+from depute.integrations.langgraph.recorder import Finished, Recorder, recording
 from depute.skills.annotations import core
 
 # In a checkpoint's metadata: the task that wrote it.
@@ -38,6 +40,19 @@ class Stretch(Struct):
     questions: list[Question]
     result: Any = None
     misfit: str = ""
+    finished: Finished | None = None
+    """The calls of the nodes that wait. `None` in a record of the first release."""
+
+
+class Start(Struct):
+    """What a stretch begins with."""
+
+    saver: Checkpointer | None
+    answers: dict[str, Any]
+    """To the questions that the last stretch ended with."""
+    all_answers: dict[str, Any] | None
+    """`None` in a task of the first release, whose questions know nothing of tool calls."""
+    finished: Finished
 
 
 class GraphRun(Struct):
@@ -53,15 +68,29 @@ class GraphRun(Struct):
     async def to_end(self) -> Any:
         ctx, ours = self.turn.ctx, not self.graph.checkpointer
         entries = (await ctx.earlier(_THREAD, into=Entries) or []) if ours else []
-        stretch = await ctx.step("langgraph", self._stretch, entries, {})
-        while stretch.questions:
-            answers = {each.id: await self._ask(each, stretch.misfit) for each in stretch.questions}
-            stretch = await ctx.step("langgraph", self._stretch, stretch.entries, answers)
+        start = Start(None, {}, {}, {})
+        for number in itertools.count():
+            start.saver = Checkpointer(ctx, entries, number) if ours else None
+            stretch = await self.turn.run("langgraph", self._stretch, start, into=Stretch)
+            if not stretch.questions:
+                break
+            answers = {}
+            for each in stretch.questions:
+                answer = await self._ask(each, stretch.misfit)
+                answers[each.id] = answer if each.schema else resume_value(answer)
+            known = None if stretch.finished is None else start.all_answers
+            all_answers = None if known is None else known | answers
+            entries, start = (
+                stretch.entries,
+                Start(None, answers, all_answers, stretch.finished or {}),
+            )
         if ours:
             await ctx.step(_THREAD, lambda: stretch.entries, into=Entries)
         return stretch.result
 
     async def _ask(self, question: Question, misfit: str) -> Any:
+        if reviews.is_review(question.value, question.schema):
+            return await reviews.review(self.turn.ctx, question.value, question.schema, misfit)
         schema = question.schema or {}
         into: Any = _TYPES.get(str(schema.get("type")), Message)
         if "enum" in schema:
@@ -86,12 +115,11 @@ class GraphRun(Struct):
         again = [Part(text="Please answer yes or no."), question.value]
         return await self.turn.ctx.ask(again, into=bool, name="interrupt")
 
-    async def _stretch(self, entries: Entries, answers: dict[str, Any]) -> Stretch:
-        saver, kept = self.graph.checkpointer, []
-        if not saver:
-            saver = Checkpointer(self.turn.ctx, entries)
-            await saver.restore()
-            kept = saver.entries
+    async def _stretch(self, start: Start) -> Stretch:
+        saver, kept, answers = start.saver or self.graph.checkpointer, [], start.answers
+        if start.saver:
+            await start.saver.begin_run()
+            kept = start.saver.entries
         graph = self.graph.copy({"checkpointer": saver.with_allowlist(ALLOWLIST)})
         config, misfit = self._config(self.turn.thread), ""
         if self.turn.former_thread != self.turn.thread:
@@ -99,8 +127,10 @@ class GraphRun(Struct):
         given = await self._input(graph, config, answers)
         watcher = InterruptWatcher(_bool_fields(graph))
         watched = merge_configs({"callbacks": config.get("callbacks")}, {"callbacks": [watcher]})
+        recorder = Recorder(graph.checkpointer.serde, start.finished, start.all_answers)
         try:
-            await self._stream(graph, config | {"callbacks": watched["callbacks"]}, given)
+            with recording(recorder):
+                await self._stream(graph, config | {"callbacks": watched["callbacks"]}, given)
         except ValidationError as error:
             if not (answers and is_invalid_resume(error)):
                 raise
@@ -110,7 +140,8 @@ class GraphRun(Struct):
         state = await graph.aget_state(config, subgraphs=True)
         self._check_ours(state)
         if questions := [_question(each, watcher) for each in _open_interrupts(state)]:
-            return Stretch(kept, questions, misfit=misfit)
+            finished = recorder.finished_in([each.id for each in state.tasks if each.interrupts])
+            return Stretch(kept, questions, misfit=misfit, finished=finished)
         if state.next:
             raise Fail("The graph stopped at a breakpoint; only interrupt() can be answered.")
         result, files = self.last(state.values)
@@ -144,11 +175,7 @@ class GraphRun(Struct):
         if not (answers or self._is_ours(state) or await self._has_begun(config)):
             return await self.first()
         self._check_ours(state)
-        unused = {
-            each.id: answers[each.id] if each.response_schema else resume_value(answers[each.id])
-            for each in _open_interrupts(state)
-            if each.id in answers
-        }
+        unused = {it.id: answers[it.id] for it in _open_interrupts(state) if it.id in answers}
         return Command(resume=unused) if unused else None
 
     async def _has_begun(self, config: Any) -> bool:

@@ -12,7 +12,7 @@ from typing_extensions import TypedDict, is_typeddict
 
 from depute import Context, File, SetupError
 from depute.integrations.adapter.turn import SkillFunction, Turn, skill_of
-from depute.integrations.langgraph import content
+from depute.integrations.langgraph import content, hooks
 from depute.integrations.langgraph.graph_run import GraphRun
 
 # The nodes of LangChain's middleware that have a model's reply after it, but for those of its own
@@ -34,6 +34,7 @@ def as_skill(
     `config` goes to every run. `context` makes the graph's runtime context out of the task's.
     """
     _check(graph, context)
+    hooks.install()
     fields = typing.get_type_hints(graph.builder.input_schema)
     if "messages" not in fields:
         _check_schemas(graph)

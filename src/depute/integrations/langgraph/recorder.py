@@ -1,0 +1,225 @@
+"""Records the model calls and tool calls inside a graph's nodes.
+
+A graph resumes from its checkpoint, so calls are counted within one task of the graph. A node that
+has asked a question starts again, and then gets the outcomes of the calls that it had finished.
+"""
+
+import asyncio
+import contextlib
+import hashlib
+import json
+from collections import Counter
+from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Iterator
+from contextvars import ContextVar
+from typing import Any
+
+from langchain_core.messages import BaseMessage, ToolMessage
+from langchain_core.messages.ai import add_ai_message_chunks
+from langchain_core.outputs import ChatGeneration, LLMResult
+from langchain_core.prompt_values import PromptValue
+from langchain_core.runnables.config import ensure_config
+from langgraph.errors import GraphInterrupt
+from langgraph.prebuilt import ToolRuntime
+from pydantic_core import to_jsonable_python
+
+from depute.integrations.adapter.calls import Calls, ModelReply, current_calls
+from depute.integrations.langgraph import outcomes, tool_scope
+from depute.integrations.langgraph.outcomes import Outcome
+
+Call = Callable[..., Awaitable[Any]]
+Finished = dict[str, dict[str, Any]]
+"""The outcomes of calls, by the id of the outermost graph's task and then by their own keys."""
+
+# How long the tools beside one that asks a question are given to start.
+_SETTLING_SECONDS = 0.05
+_FOR_TRACING = {"config", "callbacks", "tags", "metadata", "run_name", "run_id"}
+
+_recorder: ContextVar["Recorder | None"] = ContextVar("depute.langgraph.recorder", default=None)
+
+
+def current_recorder() -> "Recorder | None":
+    """`None` outside a graph's node, and inside a model, which may call other models."""
+    recorder = _recorder.get()
+    is_in_node = recorder and ensure_config()["configurable"].get("checkpoint_ns")
+    return recorder if is_in_node else None
+
+
+@contextlib.contextmanager
+def recording(recorder: "Recorder | None") -> Iterator[None]:
+    before = _recorder.set(recorder)
+    try:
+        yield
+    finally:
+        _recorder.reset(before)
+
+
+class Recorder:
+    """The calls of one run. With no `answers`, a node's tools share its questions."""
+
+    def __init__(self, serde: Any, finished: Finished, answers: dict[str, Any] | None) -> None:
+        calls = current_calls()
+        assert calls
+        self.loop = calls.loop
+        self._calls: Calls = calls
+        self._serde = serde
+        self._answers = answers
+        self._finished = {task: dict(each) for task, each in finished.items()}
+        self._counts: Counter[str] = Counter()
+        self._open_tools: Counter[str] = Counter()
+
+    def finished_in(self, tasks: Collection[str]) -> Finished:
+        return {task: each for task, each in self._finished.items() if task in tasks}
+
+    async def model(self, model: Any, call: Call, *args: Any, **options: Any) -> Any:
+        finished, lane = self._place()
+        key, made = self._key(lane, "model", _request(model, args, options)), []
+
+        async def request() -> ModelReply:
+            with recording(None):
+                made.append(await call(*args, **options))
+            return self._reply([[each.message for each in row] for row in made[0].generations])
+
+        if key not in finished:
+            finished[key] = (await self._calls.model(_name(model), request, lane=key)).value
+        if made:
+            return made[0]
+        if (rows := self._messages(finished[key])) is None:
+            return await call(*args, **options)
+        return LLMResult(generations=[[ChatGeneration(message=it) for it in row] for row in rows])
+
+    async def stream(
+        self, model: Any, start: Callable[..., Any], *args: Any, **options: Any
+    ) -> AsyncGenerator[Any]:
+        finished, lane = self._place()
+        key, chunks = self._key(lane, "model", _request(model, args, options)), []
+
+        async def request() -> AsyncGenerator[Any]:
+            _recorder.set(None)  # for the task that reads the stream, which ends with it
+            async with contextlib.aclosing(start(*args, **options)) as source:
+                async for chunk in source:
+                    chunks.append(chunk)
+                    yield chunk
+            yield self._reply([[add_ai_message_chunks(*chunks) if chunks[1:] else chunks[0]]])
+
+        if key not in finished:
+            events = self._calls.stream(_name(model), request, lane=key)
+            async with contextlib.aclosing(events):
+                async for event in events:
+                    if isinstance(event, ModelReply):
+                        finished[key] = event.value
+                    else:
+                        yield event
+        if chunks:
+            return
+        if rows := self._messages(finished[key]):
+            yield rows[0][0]
+        else:
+            async for chunk in start(*args, **options):
+                yield chunk
+
+    async def tool(self, tool: Any, call: Call, tool_input: Any, *args: Any, **options: Any) -> Any:
+        finished, lane = self._place()
+        config, call_id = ensure_config(options.get("config")), options.get("tool_call_id")
+        # An id that a node makes up may differ in its next run, as a ToolNode's does not.
+        known_id = call_id if call_id == config["metadata"].get("lc_tool_call_id") else None
+        arguments = _arguments(tool, tool_input)
+        if self._answers is not None:
+            number = int(self._key(lane, "scope", tool.name, known_id), 16)
+            options["config"] = tool_scope.scoped(config, number, self._answers)
+            tool_input = tool_scope.with_config(tool_input, options["config"])
+        key = self._key(lane, "tool", tool.name, known_id, arguments)
+        returned: list[Any] = []
+        raised: list[Exception] = []
+
+        async def run() -> Outcome:
+            try:
+                returned.append(await call(tool_input, *args, **options))
+            except Exception as error:
+                raised.append(error)
+                return outcomes.of_error(error, self._serde)
+            return outcomes.of_value(returned[0], self._serde)
+
+        self._open_tools[lane] += 1
+        try:
+            while not (finished.get(key) or returned or raised):
+                finished[key] = await self._calls.tool(tool.name, arguments, run, lane=key)
+        finally:
+            self._open_tools[lane] -= 1
+        if raised:
+            if isinstance(raised[0], GraphInterrupt):
+                await self._settle(lane)
+            raise raised[0]
+        if returned:
+            return returned[0]
+        result = outcomes.replay(finished[key], self._serde)
+        if call_id and isinstance(result, ToolMessage):
+            result.tool_call_id = call_id
+        return result
+
+    async def _settle(self, lane: str) -> None:
+        """A question ends its node, which would lose the results of the node's other tools."""
+        while True:
+            await asyncio.sleep(_SETTLING_SECONDS)
+            if not self._open_tools[lane]:
+                return
+
+    def _place(self) -> tuple[dict[str, Any], str]:
+        """The finished calls of the outermost task, and the lane of the innermost."""
+        config = ensure_config()
+        namespace, about = config["configurable"]["checkpoint_ns"], config["metadata"]
+        task = namespace.partition("|")[0].rpartition(":")[2]
+        # A subgraph that keeps no checkpoints gives its tasks new ids in every run.
+        outer, _, inner = namespace.rpartition(":")
+        place = [outer, inner.partition("|")[2], about["langgraph_step"], about["langgraph_path"]]
+        return self._finished.setdefault(task, {}), json.dumps([task, place], default=str)
+
+    def _key(self, *identity: Any) -> str:
+        what = json.dumps(identity, sort_keys=True)
+        self._counts[what] += 1
+        return hashlib.sha256(f"{self._counts[what]}{what}".encode()).hexdigest()[:16]
+
+    def _reply(self, rows: list[list[Any]]) -> ModelReply:
+        used = [getattr(row[0], "usage_metadata", None) or {} for row in rows if row]
+        return ModelReply(
+            [[outcomes.of_value(each, self._serde) for each in row] for row in rows],
+            sum(each.get("input_tokens", 0) for each in used),
+            sum(each.get("output_tokens", 0) for each in used),
+        )
+
+    def _messages(self, rows: list[list[Any]]) -> list[list[Any]] | None:
+        if not all(map(all, rows)):
+            return None
+        return [[outcomes.replay(each, self._serde) for each in row] for row in rows]
+
+
+def _name(model: Any) -> str:
+    names = (getattr(model, field, None) for field in ("model_name", "model", "model_id"))
+    return next((each for each in names if each and isinstance(each, str)), type(model).__name__)
+
+
+def _request(model: Any, args: tuple[Any, ...], options: dict[str, Any]) -> str:
+    """A node may ask several things at once, in any order, so a call is known by what it asks."""
+
+    def shown(value: Any) -> Any:
+        if isinstance(value, BaseMessage):
+            return value.type, value.content
+        if isinstance(value, PromptValue):
+            return value.to_messages()
+        return getattr(value, "__name__", type(value).__name__)
+
+    given = [each for each in args if not isinstance(each, dict)]  # which is the config
+    asked = {name: each for name, each in options.items() if name not in _FOR_TRACING}
+    return json.dumps([_name(model), given, asked], default=shown, skipkeys=True)
+
+
+def _arguments(tool: Any, given: Any) -> Any:
+    """Those that a model can give, without the state and the runtime that a node adds."""
+    if isinstance(given, dict):
+        schema = tool.tool_call_schema
+        shown = given if isinstance(schema, dict) else tool.args
+        given = {
+            name: each
+            for name, each in given.items()
+            if name in shown and not isinstance(each, ToolRuntime)
+        }
+    return to_jsonable_python(given, bytes_mode="base64", fallback=lambda it: type(it).__name__)
