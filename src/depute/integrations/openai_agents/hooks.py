@@ -80,7 +80,7 @@ class _HandoffHook:
 def _override(instance: Any, **hooks: Callable[..., Any]) -> None:
     """In a task, each hook is called with the method that it replaces, and then with `self`."""
     if not hasattr(type(instance), _MARK):
-        instance.__class__ = _subclass(type(instance), *hooks.items())
+        instance.__class__ = _subclass(instance.__class__, *hooks.items())
 
 
 @functools.cache

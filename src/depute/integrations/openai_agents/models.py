@@ -98,7 +98,7 @@ async def _events(stream: Any) -> AsyncGenerator[Any]:
             await stream.aclose()
 
 
-def _completed_event(value: dict[str, Any]) -> ResponseCompletedEvent:
+def _completed_event(value: dict[str, Any]) -> Any:
     response = Response.model_construct(
         id=value["id"], output=value["output"], usage=value["usage"]
     )

@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import hashlib
 import json
 import logging
 from collections.abc import AsyncIterator, Callable
@@ -220,7 +221,12 @@ class _Relay:
     async def _send(self, queue: list[Any]) -> None:
         items, queue[:] = queue[:], []
         for each in items:
-            await (self._turn.attach(each) if isinstance(each, File) else self._turn.token(each))
+            if isinstance(each, File):
+                # By its name it replaces itself, when a run that has waited comes to it again.
+                digest = hashlib.sha256(await each.read()).hexdigest()
+                await self._turn.ctx.emit(each, name=f"image-{digest[:12]}")
+            else:
+                await self._turn.token(each)
 
     def _guardrails(self, agent: Agent, kind: str) -> list[Any]:
         return [*getattr(agent, kind), *(getattr(self._config, kind) or ())]

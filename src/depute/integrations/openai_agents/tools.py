@@ -43,7 +43,7 @@ def target_of(handoff: Handoff) -> Any:
 def is_recorded(call: dict[str, Any]) -> bool:
     """Whether this call of the model's goes to a tool that reports its own progress."""
     if call["type"] == "shell_call":
-        return (call.get("environment") or {}).get("type", "local") == "local"
+        return (call.get("environment") or {}).get("type") in (None, "local")
     local = ("function_call", "custom_tool_call", "local_shell_call", "apply_patch_call")
     return call["type"] in local
 
@@ -97,7 +97,7 @@ class _Invoker:
         return type(own) if hasattr(own, "prepare_arguments") else _Invoker
 
     def prepare_arguments(self, *args: Any) -> Any:
-        return self._tool.on_invoke_tool.prepare_arguments(*args)  # type: ignore[attr-defined]
+        return self._tool.on_invoke_tool.prepare_arguments(*args)
 
     async def __call__(self, context: ToolContext[Any], arguments: str) -> Any:
         tool = self._tool
