@@ -8,6 +8,7 @@ import sqlite3
 import agent_framework as af
 import pydantic
 import pytest
+from agent_framework.exceptions import UserInputRequiredException
 
 from depute import Agent, TaskState
 from depute.integrations.agent_framework import as_skill
@@ -52,6 +53,7 @@ async def cut_short(script, tools, **options):
 
     async def wait() -> str:
         if not reached.is_set():
+            await asyncio.sleep(0.2)  # for the calls beside it to finish
             reached.set()
             await asyncio.Future()
         return "waited"
@@ -114,6 +116,24 @@ async def test_only_the_call_that_added_a_tool_runs_again():
     script = Script([Use("pay", {}), Use("load", {})], [WAIT], [Use("extra", {})])
     task = await cut_short(script, [load, pay])
     assert (json.loads(task.text), done) == (["paid", "loaded", "waited", "extra"], ["pay"])
+
+
+@pytest.mark.parametrize("asks", [False, True])
+async def test_a_tool_that_has_stopped_the_run_stops_its_replay(asks):
+    done = []
+
+    async def stop() -> str:
+        done.append("stop")
+        if not asks:
+            raise af.MiddlewareTermination(result="stopped")
+        request = af.Content.from_function_call("1", "locate", arguments="{}")
+        request.user_input_request = True
+        raise UserInputRequiredException([request])
+
+    script = Script([Use("stop", {}), WAIT])
+    task = await cut_short(script, [stop])
+    assert task.state is (TaskState.INPUT_REQUIRED if asks else TaskState.COMPLETED)
+    assert (done, len(script.heard)) == (["stop"], 1)
 
 
 async def test_a_sub_agent_still_runs_and_streams_by_itself():

@@ -36,7 +36,7 @@ def record(agent: Any) -> None:
         providers.append(_Recorder("depute"))
 
 
-class _Recorder(ContextProvider):
+class _Recorder(ContextProvider):  # type: ignore[misc]
     """The last provider's middleware is innermost, so all others run around a replayed call.
 
     A run's own middleware would not be, and `Agent.as_tool` does not pass it on.
@@ -50,7 +50,7 @@ class _Recorder(ContextProvider):
         session.state.pop(self.source_id, None)  # which the framework makes for every provider
 
 
-class _RecordModel(ChatMiddleware):
+class _RecordModel(ChatMiddleware):  # type: ignore[misc]
     def __init__(self, calls: Calls) -> None:
         self._calls = calls
 
@@ -69,7 +69,7 @@ class _RecordModel(ChatMiddleware):
             context.result = _response(reply, context)
 
 
-class _RecordTool(FunctionMiddleware):
+class _RecordTool(FunctionMiddleware):  # type: ignore[misc]
     def __init__(self, calls: Calls) -> None:
         self._calls = calls
 
