@@ -147,6 +147,19 @@ async def test_human_in_the_loop_asks_the_caller(answer, has_run):
     assert ("Oslo is sunny" in script.prompts[1]) is has_run
 
 
+@pytest.mark.parametrize("answer", ["yes", "no", "Cancel", "No, thanks"])
+async def test_a_refusal_is_false(answer):
+    @tool(context=True)
+    async def pay(tool_context: ToolContext) -> str:
+        """Pay."""
+        return "was-paid" if tool_context.interrupt("Pay?") else "was-declined"
+
+    script = Script(Call("pay"), "Done")
+    async with connect(serving(as_skill(agent(script, pay)))) as remote:
+        await remote.send(answer, task_id=await remote.send("Pay"))
+    assert ("was-paid" if answer == "yes" else "was-declined") in script.prompts[1]
+
+
 async def test_a_tool_that_has_asked_is_replayed_beside_one_that_was_cut_short():
     runs = []
 

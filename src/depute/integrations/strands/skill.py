@@ -13,6 +13,7 @@ from strands.types.session import decode_bytes_values, encode_bytes_values
 
 from depute import Context, Fail, Reject, SetupError
 from depute.integrations.adapter.calls import current_calls
+from depute.integrations.adapter.refusals import is_refusal
 from depute.integrations.adapter.turn import (
     Said,
     SkillFunction,
@@ -175,7 +176,7 @@ def _with_refusals(value: Any) -> Any:
 
 def _as_response(answer: Any) -> Any:
     is_no = isinstance(answer, str) and YES_OR_NO.get(answer.strip().rstrip(".!").lower()) is False
-    return _Refusal(answer) if is_no else answer
+    return _Refusal(answer) if is_no or is_refusal(answer) else answer
 
 
 def _load(agent: Agent, **data: Any) -> None:
