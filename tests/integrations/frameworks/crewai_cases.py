@@ -298,3 +298,36 @@ async def test_the_agent_still_runs_by_itself_after_it_has_served():
         await remote.send("Weather?")
     assert (await agent.kickoff_async("Weather?")).raw == "Fine"
     assert "Oslo is sunny" in script.prompts[3]
+
+
+async def test_a_model_without_native_tool_calls_goes_on_after_a_restart():
+    class Plain(Model):
+        def supports_function_calling(self):
+            return False
+
+    cities = []
+
+    def visit(city: str) -> str:
+        """Go to a city."""
+        cities.append(city)
+        return "Arrived"
+
+    stall = Stall()
+    action = 'Thought: Go\nAction: visit\nAction Input: {"city": "Oslo"}'
+    script = Script(action, stall, "Final Answer: Done")
+    agent = assistant(script, [visit])
+    agent.llm = Plain(model="scripted", script=script)
+    assert (await stall.cut_short(agent)).text == "Done"
+    assert "Arrived" in script.prompts[2]
+    assert cities == ["Oslo"]
+
+
+async def test_a_crew_is_not_planned_again_after_a_restart():
+    plans = {"list_of_plans_per_task": [{"task_number": 1, "task": "Reply.", "plan": "Be brief"}]}
+    stall = Stall()
+    script = Script(stall, "Done")
+    crew = crew_of(script, "Reply.")
+    crew.planning = True
+    crew.planning_llm = Model(model="scripted", script=Script(json.dumps(plans)))
+    assert (await stall.cut_short(crew)).text == "Done"
+    assert "Be brief" in script.prompts[1]

@@ -31,6 +31,8 @@ def run(cases, home):
         CREWAI_TESTING="true",
         OTEL_SDK_DISABLED="true",
         OPENAI_API_KEY="unused",
+        # Not an address, so that a default model fails without a connection.
+        OPENAI_BASE_URL="unused:",
         # CrewAI keeps settings and task outputs under the home directory.
         HOME=str(home),
         XDG_DATA_HOME=str(home),

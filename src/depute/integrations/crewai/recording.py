@@ -19,6 +19,7 @@ from crewai.events.types.llm_events import LLMCallCompletedEvent
 from crewai.events.types.tool_usage_events import ToolUsageErrorEvent, ToolUsageFinishedEvent
 from crewai.tools import BaseTool
 from crewai.tools.base_tool import Tool
+from crewai.tools.mcp_native_tool import MCPNativeTool
 from crewai.types.usage_metrics import UsageMetrics
 from crewai.utilities.agent_utils import (
     is_context_length_exceeded,
@@ -54,9 +55,9 @@ class Recorder:
         """Each with its result as the model saw it. Those of coworkers are left out."""
         tasks = getattr(self.copy, "tasks", ())
         self._lanes = {str(task.id): str(number) for number, task in enumerate(tasks)}
+        _restore(self.copy, source)
         for agent, original in zip(agents_of(self.copy), agents_of(source), strict=True):
-            # CrewAI's copy leaves these out.
-            agent.mcps, agent.apps = original.mcps, original.apps
+            _restore(agent, original)
         if isinstance(source, Crew):
             self._record_crew(self.copy)
         else:
@@ -163,6 +164,10 @@ class Recorder:
         """A copy that calls the original, which other tasks may be using."""
         method = "func" if isinstance(tool, Tool) else "_run"
         function = getattr(tool, method)
+        if isinstance(tool, MCPNativeTool):
+            # Its `_run` calls this inside an `except`, and CrewAI's HTTP transport then takes that
+            # exception for a failure to disconnect, after the server has done the work.
+            function = getattr(tool, "_run_async", function)
 
         @functools.wraps(function, updated=())
         def recorded(*args: Any, **arguments: Any) -> Any:
@@ -205,6 +210,13 @@ class Recorder:
             outcome = f"failed: {event.error}" if has_failed else f"returned: {event.output}"
             arguments = json.dumps(event.tool_args, ensure_ascii=False, default=str)
             self.tool_calls.append(f"The tool call {event.tool_name}({arguments}) {outcome}")
+
+
+def _restore(copied: Any, original: Any) -> None:
+    """CrewAI's copy drops some fields, and rebuilds these models without their classes."""
+    for name in ("mcps", "apps", "planning_config", "planning_llm", "function_calling_llm"):
+        if value := vars(original).get(name):
+            vars(copied)[name] = copy.copy(value)
 
 
 def _digest_of_request(messages: Any) -> str:
