@@ -36,6 +36,8 @@ def run_cases(python, cases, **variables):
     path = ROOT / "tests/integrations/frameworks" / cases
     # The outer run's plugins and fixtures need packages that are not in there.
     options = ["--noconftest", "-o", "addopts=--import-mode=importlib -p tests.support.processes"]
+    # A framework that falls back on its default model must not reach for OpenAI.
+    variables = {"OPENAI_BASE_URL": "http://127.0.0.1:1"} | variables
     said = _run(python, "-m", "pytest", "-q", "-p", "no:cacheprovider", *options, path, **variables)
     # A case that skipped would otherwise pass unseen.
     assert "skipped" not in said.splitlines()[-1], said

@@ -155,6 +155,29 @@ async def test_what_a_tool_changed_in_the_runs_own_object_comes_back_but_not_wha
     assert (runs, stock) == ([1], {"seats": 8})
 
 
+@pytest.mark.parametrize("replay", [False, True])
+async def test_what_has_changed_in_the_runs_own_object_outlasts_questions(replay):
+    async def work(row):
+        booking = current_calls().own(lambda ctx: Booking({}))
+        if row:
+            booking.notes.append(Seat(row=row))
+        return [each.row for each in booking.notes]
+
+    async def reply(turn):
+        for row in (1, None, 2):
+            await turn.run("run", work, row)
+            await turn.ctx.ask("Go on?", name="more")
+        return {"rows": await turn.run("run", work, None)}
+
+    agent = Agent("Booking", "Books")
+    agent.skill(skill_of(reply, "book", "Books"))
+    async with connect(agent, replay=replay) as remote:
+        task = await remote.send("go")
+        for _ in range(3):
+            task = await remote.send("yes", task_id=task)
+    assert task.data == {"rows": [1, 2]}
+
+
 async def test_remote_tools_run_side_by_side_and_a_local_one_beside_them_runs_once():
     bank, arrived, runs = Agent("Bank", "Pays"), [], Counter()
 

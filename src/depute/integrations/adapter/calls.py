@@ -21,7 +21,7 @@ from depute import Context, SetupError, StepError
 from depute.engine.context import is_handed_on, numbered_step
 from depute.engine.log import Key
 from depute.engine.steps import current_try, stable_id
-from depute.integrations.adapter.changes import Tracked
+from depute.integrations.adapter.changes import Changes, Tracked
 
 T = TypeVar("T")
 
@@ -54,6 +54,8 @@ class Progress:
     """What a stretch of a task has come to know, in however many runs."""
 
     stretch: int
+    # What each stretch has left changed in the run's own object. All stretches share it.
+    left: dict[int, Changes | None]
     results: dict[int, Any] = field(default_factory=dict)
     remote_replies: dict[str, str] = field(default_factory=dict)
 
@@ -97,7 +99,11 @@ class Calls:
         async def inside() -> T:
             _calls.set(self)
             _within.set(())
-            return await work()
+            await self._leave(self._progress.stretch - 1, None)
+            result = await work()
+            if self._tracked and (changes := self._tracked.changes_since(self._tracked.first)):
+                await self._leave(self._progress.stretch, changes)
+            return result
 
         running = asyncio.create_task(inside())
         try:
@@ -112,7 +118,19 @@ class Calls:
     def own(self, make: Callable[[Context], T] | None) -> T | None:
         """Make the run's dependencies or context. What a tool changes in it is recorded too."""
         self._tracked = Tracked(lambda: make(self.ctx)) if make else None
+        if self._tracked and (changes := self._progress.left.get(self._progress.stretch - 1)):
+            self._tracked.apply(copy.deepcopy(changes))
         return self._tracked.value if self._tracked else None
+
+    async def _leave(self, stretch: int, changes: Changes | None) -> None:
+        """Record what a stretch leaves to the next, or read that back if it is recorded."""
+
+        async def given() -> Changes | None:
+            return changes
+
+        if stretch and stretch not in self._progress.left:
+            key = Key("changes", "left", stretch)
+            self._progress.left[stretch] = await numbered_step(self.ctx, key, given)
 
     async def model(
         self, name: str, request: Callable[[], Awaitable[ModelReply]], *, lane: str = ""

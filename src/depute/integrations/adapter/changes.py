@@ -32,6 +32,7 @@ class Tracked:
             for name, each in own.items()
             if each is other.get(name) and not isinstance(each, _VALUES) and each != ()
         }
+        self.first = self.snapshot()
 
     def snapshot(self) -> dict[str, Dumped]:
         dumped = {}

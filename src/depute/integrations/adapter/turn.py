@@ -15,6 +15,7 @@ from depute.engine.context import earlier_turns, numbered_step
 from depute.engine.log import Key
 from depute.integrations.adapter import remote_tool
 from depute.integrations.adapter.calls import Calls, Progress, RemoteCall
+from depute.integrations.adapter.changes import Changes
 from depute.integrations.adapter.text import text_of
 from depute.protocol.values import codec, to_json
 from depute.skills.input import data_in, refuse_conflict
@@ -28,7 +29,7 @@ _REMOTE_CALLS = "depute.remote_calls"
 
 
 class Said(NamedTuple):
-    """One message of the earlier conversation. Stored steps are matched by this class's name."""
+    """One message of the earlier conversation."""
 
     role: Literal["user", "assistant"]
     text: str
@@ -52,6 +53,7 @@ class Turn:
         self._streamed: list[str] = []
         self._is_streaming = True
         self._stretches = 0
+        self._left: dict[int, Changes | None] = {}
 
     @property
     def thread(self) -> str:
@@ -85,7 +87,8 @@ class Turn:
         it must not change `args`, and must send its calls through `current_calls()`.
         """
         self._stretches += 1
-        stretch = _Stretch(self, Progress(self._stretches), functools.partial(work, *args))
+        progress = Progress(self._stretches, self._left)
+        stretch = _Stretch(self, progress, functools.partial(work, *args))
         while True:
             outcome = await self.ctx.step(name, stretch.run)
             if not (isinstance(outcome, dict) and _REMOTE_CALLS in outcome):
@@ -118,10 +121,6 @@ class Turn:
             return {"by": self._framework, "items": items}
 
         await numbered_step(self.ctx, _MEMORY, added)
-
-    async def earlier(self) -> list[Said]:
-        """The caller's conversation in this context before this task, oldest first."""
-        return _as_said(await self.ctx.conversation())
 
     def hold_tokens(self) -> None:
         """Stream nothing, since a check may yet refuse or change what the model says."""

@@ -43,6 +43,9 @@ _TONES: dict[TaskState, Tone] = {
 # What stands for a credential in a record. A replay would turn it back, so it is not given out.
 _CREDENTIAL_MARK = re.compile(r"\[[0-9a-f-]{32,}\.\d+\]")
 
+# What an adapter records for itself, and is none of the agent's work.
+_BOOKKEEPING = ("memory", "changes", "checkpoint")
+
 # How often an open bar is drawn longer while nothing is logged.
 _REDRAW_SECONDS = 10
 
@@ -286,7 +289,7 @@ class _LogReader:
                 row, bar = request
                 row.note = bar.label = "Timed out"
                 row.tone = bar.tone = "warn"
-        elif record.began is not None and kind != "memory":
+        elif record.began is not None and kind not in _BOOKKEEPING:
             self._step(record, record.began)
         elif kind.startswith("delegate "):
             self._delegation(record)
