@@ -78,6 +78,20 @@ async def earlier_turns(
     return turns[::-1]
 
 
+async def step_result(runtime: Runtime, task_id: str, key: Key) -> Any:
+    """The result of one step of a task that is known to be the caller's. `None` if it is gone."""
+    with contextlib.suppress(TaskNotFoundError):
+        records = [
+            entry.record
+            async for page in read_log(runtime.store, task_id, kinds=PRIVATE)
+            for _, entry in page
+            if entry.record and entry.record.key == key
+        ]
+        if records:
+            return await storage.restore(runtime, records[-1], (), accept=True)
+    return None
+
+
 async def earlier_result(
     store: Store, task_id: str, context_id: str, before: float, name: str
 ) -> Record | None:

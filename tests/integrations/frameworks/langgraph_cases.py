@@ -20,7 +20,7 @@ from langchain.agents.middleware import (
     PIIMiddleware,
 )
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, AIMessageChunk
+from langchain_core.messages import AIMessage, AIMessageChunk, RemoveMessage, ToolMessage
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from langgraph.channels.delta import DeltaChannel
 from langgraph.checkpoint.memory import InMemorySaver
@@ -46,6 +46,8 @@ from depute.auth import ApiKey
 from depute.integrations import current_context
 from depute.integrations.langgraph import as_skill, as_tool
 from depute.testing import connect
+from tests.integrations.frameworks.durable.sizes import bytes_in
+from tests.support.internals import runtime_of
 from tests.support.paths import ROOT
 from tests.support.processes import until
 
@@ -745,3 +747,76 @@ async def test_a_models_replies_follow_their_prompts_in_whichever_order_a_node_a
 
     async with connect(serving(chain(MessagesState, think))) as remote:
         assert (await remote.send("so", task_id=await remote.send("Go"))).text == "to a, to b"
+
+
+class Counted(MessagesState):
+    turns: int
+
+
+def obey(state):
+    """Changes the conversation as its last message says."""
+    first, *_, last = state["messages"] * 2
+    changes = []
+    match last.text:
+        case "ask":
+            interrupt("?")
+        case "remove":
+            changes = [RemoveMessage(first.id)]
+        case "edit":
+            first.content = "edited"
+            changes = [first]
+        case "call":
+            call = {"name": "find", "args": {}, "id": "c"}
+            changes = [AIMessage("", tool_calls=[call]), ToolMessage("long", tool_call_id="c")]
+        case "trim":
+            changes = [ToolMessage("short", tool_call_id="c", id=state["messages"][-3].id)]
+    return {"messages": changes, "turns": state.get("turns", 0) + 1}
+
+
+def report(state):
+    said = [each.text[:6] for each in state["messages"] if each.type != "ai"]
+    return says(f"{state['turns']}: {' '.join(said)}")
+
+
+async def test_a_task_with_a_subgraph_and_a_question_stores_no_earlier_message(tmp_path):
+    text, store, sizes = secrets.token_urlsafe(75_000), tmp_path / "depute.db", []
+    agent = serving(chain(Counted, chain(Counted, obey), report))
+    async with connect(agent, store=f"sqlite:///{store}") as remote:
+        await remote.send(text, context_id="c")
+        for _ in range(3):
+            sizes.append(bytes_in(store))
+            task = await remote.send("so", task_id=await remote.send("ask", context_id="c"))
+        assert task.text == f"4: {text[:6]} ask ask ask"
+        assert max(map(operator.sub, [*sizes[1:], bytes_in(store)], sizes)) < len(text) / 2
+
+
+async def test_removed_and_edited_messages_stay_so_and_a_waiting_task_keeps_its_own_past():
+    async with connect(serving(chain(Counted, obey, report))) as remote:
+        await remote.send("one", context_id="c")
+        waiting = await remote.send("ask", context_id="c")
+        for text in ("edit", "two"):
+            task = await remote.send(text, context_id="c")
+        assert task.text == "3: edited edit two"
+        for text in ("remove", "three"):
+            task = await remote.send(text, context_id="c")
+        assert task.text == "5: edit two remove three"
+        await remote.restart()
+        assert (await remote.send("so", task_id=waiting)).text == "2: one ask"
+
+
+@pytest.mark.parametrize(("kept", "left"), [([], "2: ask"), (["trim"], "3: trim ask")])
+async def test_retention_takes_only_a_tasks_messages_and_leaves_no_result_without_its_call(
+    kept, left
+):
+    async with connect(serving(chain(Counted, obey, report))) as remote:
+        await remote.send("call", context_id="c")
+        await asyncio.sleep(0.01)
+        cut = time.time()
+        for text in kept:
+            await remote.send(text, context_id="c")
+        waiting = await remote.send("ask", context_id="c")
+        store = runtime_of(remote).store
+        await store.remove_ended((await store.row(waiting.id)).scope.agent, cut, cut)
+        await remote.restart()
+        assert (await remote.send("so", task_id=waiting)).text == left
+        assert (await remote.send("next", context_id="c")).text.endswith(f"{left[1:]} next")

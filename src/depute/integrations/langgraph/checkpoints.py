@@ -20,6 +20,7 @@ from depute import Context, SetupError
 from depute.engine.context import numbered_step
 from depute.engine.log import Key
 from depute.integrations.langgraph import deltas
+from depute.integrations.langgraph.inherited import Inherited
 
 # What LangGraph's serializer makes: the name of a format, and the bytes.
 Serialized = tuple[str, bytes]
@@ -64,8 +65,9 @@ Records = list[Saved | Write | Changed]
 class Checkpointer(BaseCheckpointSaver):  # type: ignore[misc]
     """Holds what resuming needs of one thread, through the runs of one stretch of a task."""
 
-    def __init__(self, ctx: Context, entries: Entries, stretch: int) -> None:
+    def __init__(self, ctx: Context, entries: Entries, stretch: int, inherited: Inherited) -> None:
         super().__init__()
+        self._inherited = inherited
         self._ctx = ctx
         self._stretch = stretch
         self._loop = asyncio.get_running_loop()
@@ -84,6 +86,7 @@ class Checkpointer(BaseCheckpointSaver):  # type: ignore[misc]
         async def nothing() -> Entries:
             return []
 
+        await self._inherited.read(self.serde)
         # The first release kept its saves as steps.
         for name in (f"save {number}" for number in itertools.count()):
             if not self._ctx.has_record(name):
@@ -96,6 +99,27 @@ class Checkpointer(BaseCheckpointSaver):  # type: ignore[misc]
                 return
             while await self._save([]):
                 pass
+
+    async def for_later_tasks(self) -> Entries:
+        """The thread, without the subgraphs whose namespace names one call of a node."""
+        entries = [each for each in self.entries if ":" not in each.namespace]
+        last = last_checkpoint(entries)
+        assert last
+        checkpoint = self.serde.loads_typed(last.checkpoint)
+        values = checkpoint["channel_values"]
+        if reference := await self._inherited.hand_on(values.get("messages"), self.serde):
+            values["messages"] = reference
+            entries[entries.index(last)] = replace(
+                last, checkpoint=self.serde.dumps_typed(checkpoint)
+            )
+        return entries
+
+    def _dump(self, value: Any) -> Serialized:
+        dumped: Serialized = self.serde.dumps_typed(self._inherited.pack(value))
+        return dumped
+
+    def _load(self, data: Serialized) -> Any:
+        return self._inherited.unpack(self.serde.loads_typed(data))
 
     def get_tuple(self, config: Any) -> CheckpointTuple | None:
         return self._from_thread(self.aget_tuple(config))
@@ -121,7 +145,7 @@ class Checkpointer(BaseCheckpointSaver):  # type: ignore[misc]
         found = [each for each in here if isinstance(each, Saved) and wanted in (None, each.id)]
         if not found:
             return None
-        saved, load = found[-1], self.serde.loads_typed
+        saved, load = found[-1], self._load
         writes = [each for each in here if isinstance(each, Write) and each.id == saved.id]
         writes.sort(key=lambda each: (each.path, each.task, each.index))
         return CheckpointTuple(
@@ -138,7 +162,7 @@ class Checkpointer(BaseCheckpointSaver):  # type: ignore[misc]
             namespace,
             checkpoint["id"],
             parent,
-            self.serde.dumps_typed(checkpoint),
+            self._dump(checkpoint),
             self.serde.dumps_typed(get_checkpoint_metadata(config, metadata)),
             needs_earlier=bool(metadata.get("counters_since_delta_snapshot")),
         )
@@ -157,7 +181,7 @@ class Checkpointer(BaseCheckpointSaver):  # type: ignore[misc]
         assert checkpoint_id
         if not writes:
             return
-        where, dump = (namespace, checkpoint_id, task_path, task_id), self.serde.dumps_typed
+        where, dump = (namespace, checkpoint_id, task_path, task_id), self._dump
         await self._save(
             [
                 Write(*where, WRITES_IDX_MAP.get(channel, index), channel, dump(value))
@@ -215,9 +239,9 @@ class Checkpointer(BaseCheckpointSaver):  # type: ignore[misc]
         self.entries.append(new)
 
 
-def for_later_runs(entries: Entries) -> Entries:
-    """What a later run needs: not the subgraphs whose namespace names one call of a node."""
-    return [each for each in entries if ":" not in each.namespace]
+def last_checkpoint(entries: Entries) -> Saved | None:
+    """That of the outermost graph."""
+    return next((it for it in entries[::-1] if isinstance(it, Saved) and not it.namespace), None)
 
 
 def _slot(write: Write) -> tuple[str, str, str, int]:

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, Literal
 
 from langchain_core.runnables.config import merge_configs
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.errors import is_invalid_resume
 from langgraph.types import Command, StateSnapshot
 from msgspec import Struct
@@ -16,7 +17,8 @@ from depute.integrations.adapter.turn import Turn, ask_freely, data_or_text
 from depute.integrations.langgraph import content, reviews
 from depute.integrations.langgraph.answer_use import AnswerUse, InterruptWatcher
 from depute.integrations.langgraph.answers import ALLOWLIST, Verbatim, resume_value, yes_or_no
-from depute.integrations.langgraph.checkpoints import Checkpointer, Entries, for_later_runs
+from depute.integrations.langgraph.checkpoints import Checkpointer, Entries, last_checkpoint
+from depute.integrations.langgraph.inherited import Inherited
 from depute.integrations.langgraph.recorder import Finished, Recorder, recording
 from depute.skills.annotations import core
 
@@ -68,9 +70,9 @@ class GraphRun(Struct):
     async def to_end(self) -> Any:
         ctx, ours = self.turn.ctx, not self.graph.checkpointer
         entries = (await ctx.earlier(_THREAD, into=Entries) or []) if ours else []
-        start = Start(None, {}, {}, {})
+        start, inherited = Start(None, {}, {}, {}), Inherited(ctx, _writer(entries))
         for number in itertools.count():
-            start.saver = Checkpointer(ctx, entries, number) if ours else None
+            start.saver = Checkpointer(ctx, entries, number, inherited) if ours else None
             stretch = await self.turn.run("langgraph", self._stretch, start, into=Stretch)
             if not stretch.questions:
                 break
@@ -116,11 +118,12 @@ class GraphRun(Struct):
         return await self.turn.ctx.ask(again, into=bool, name="interrupt")
 
     async def _stretch(self, start: Start) -> Stretch:
-        saver, kept, answers = start.saver or self.graph.checkpointer, [], start.answers
+        saver = (start.saver or self.graph.checkpointer).with_allowlist(ALLOWLIST)
+        kept, answers = [], start.answers
         if start.saver:
-            await start.saver.begin_run()
-            kept = start.saver.entries
-        graph = self.graph.copy({"checkpointer": saver.with_allowlist(ALLOWLIST)})
+            await saver.begin_run()
+            kept = saver.entries
+        graph = self.graph.copy({"checkpointer": saver})
         config, misfit = self._config(self.turn.thread), ""
         if self.turn.former_thread != self.turn.thread:
             config = await self._config_in_use(config)
@@ -147,7 +150,7 @@ class GraphRun(Struct):
         result, files = self.last(state.values)
         for file in files:
             await self.turn.attach(file)
-        return Stretch(for_later_runs(kept), [], result)
+        return Stretch(await saver.for_later_tasks() if start.saver else [], [], result)
 
     async def _config_in_use(self, config: dict[str, Any]) -> dict[str, Any]:
         """A task goes on in the thread that it began in."""
@@ -216,6 +219,12 @@ class GraphRun(Struct):
                     await self.turn.ctx.emit(event, name=event.name)
                 else:
                     await self.turn.ctx.progress(content.plain(event))
+
+
+def _writer(entries: Entries) -> str | None:
+    """The task that left this thread."""
+    last = last_checkpoint(entries)
+    return JsonPlusSerializer().loads_typed(last.metadata).get(_TASK) if last else None
 
 
 def _question(interrupt: Any, watcher: InterruptWatcher) -> Question:
