@@ -16,6 +16,7 @@ import contextlib
 import json
 import multiprocessing
 import os
+import secrets
 import sqlite3
 from pathlib import Path
 
@@ -26,6 +27,7 @@ from depute.server.console.timeline import timeline
 from depute.testing import connect
 from tests.integrations.frameworks.durable import served
 from tests.integrations.frameworks.durable.served import agent_of
+from tests.integrations.frameworks.durable.sizes import bytes_in
 from tests.integrations.frameworks.durable.stage import ANSWER, RECALL, REQUEST, SUMMARY, Stage
 from tests.support.internals import runtime_of
 from tests.support.ports import reserve_port
@@ -140,14 +142,19 @@ async def test_tokens_stream_and_each_call_is_a_row_on_the_timeline(stage):
 async def test_the_next_task_remembers_tool_calls_and_stores_only_what_it_adds(stage, tmp_path):
     store = tmp_path / "depute.db"
     async with connect(agent_of(clerks.plain()), store=f"sqlite:///{store}") as remote:
-        first = await remote.send(REQUEST)
+        # Too random to compress, so a copy shows in the store's size however it is encoded.
+        reference = secrets.token_urlsafe(75_000)
+        first = await remote.send(f"{REQUEST} Reference: {reference}")
         stored = rows_with("paid-back-2", store)
         for _ in range(2):
+            before = bytes_in(store)
             task = await remote.send(RECALL, context_id=first.context_id)
             assert task.state is TaskState.COMPLETED, task.status
+            assert bytes_in(store) - before < len(reference) / 2
         assert rows_with("paid-back-2", store) == stored > 0
     said = json.dumps(stage.requests[-1]["messages"])
     assert [said.count(each) for each in ("paid-back-2", ANSWER, RECALL)] == [1, 1, 2]
+    assert reference in said
     assert stage.finished["refund 2"] == 1
 
 
