@@ -393,6 +393,11 @@ async def earlier_turns(ctx: Context, key: Key, limit: int) -> list[conversation
     return await retry_on_outage(conversation.earlier_turns, *args)
 
 
+async def earlier_step(ctx: Context, task_id: str, key: Key) -> Any:
+    """The result of a step of a task that is known to be the caller's. Not recorded."""
+    return await retry_on_outage(conversation.step_result, ctx._runtime, task_id, key)
+
+
 def allows_anonymous(ctx: Context) -> bool:
     """Whether callers without credentials may be anyone, and not only this machine's user."""
     return ctx._runtime.settings.allow_anonymous

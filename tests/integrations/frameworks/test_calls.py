@@ -155,6 +155,30 @@ async def test_what_a_tool_changed_in_the_runs_own_object_comes_back_but_not_wha
     assert (runs, stock) == ([1], {"seats": 8})
 
 
+async def test_a_tools_record_has_not_the_changes_of_an_unfinished_one_beside_it():
+    cut, has_noted = Cut(), asyncio.Event()
+
+    async def work(calls):
+        own = calls.own(lambda ctx: {"count": 0, "notes": []})
+
+        async def count():
+            own["count"] += 1
+            await has_noted.wait()
+            await cut()
+
+        async def note():
+            await asyncio.sleep(0.05)
+            own["notes"].append("noted")
+
+        counting = asyncio.create_task(calls.tool("count", {}, count))
+        await calls.tool("note", {}, note)
+        has_noted.set()
+        await counting
+        return own
+
+    assert (await cut.run(work)).data == {"count": 1, "notes": ["noted"]}
+
+
 @pytest.mark.parametrize("replay", [False, True])
 async def test_what_has_changed_in_the_runs_own_object_outlasts_questions(replay):
     async def work(row):
@@ -205,6 +229,36 @@ async def test_remote_tools_run_side_by_side_and_a_local_one_beside_them_runs_on
             task = await remote.send("go")
     assert task.text == "paid a, paid b, noted"
     assert (sorted(arrived), runs) == (["a", "b"], {"note": 1})
+
+
+@pytest.mark.parametrize("describes_errors", [False, True])
+async def test_a_tool_that_is_stopped_for_a_remote_call_has_no_record(describes_errors):
+    bank = Agent("Bank", "Pays")
+
+    @bank.skill
+    async def pay(text: str) -> str:
+        return "paid"
+
+    async def call():
+        try:
+            return await tool.call("a")
+        except asyncio.CancelledError:
+            if describes_errors:
+                return "The tool was cancelled."
+            raise
+
+    async def work(calls):
+        # This framework is slow to cancel its tools.
+        paying = asyncio.create_task(calls.tool("pay", "a", call))
+        try:
+            return await asyncio.shield(paying)
+        finally:
+            await asyncio.wait([paying])
+
+    async with connect(bank) as other:
+        tool = RemoteTool(other.url, "ask_bank", "Pays")
+        async with connect(agent_of(work)) as remote:
+            assert (await remote.send("go")).text == "paid"
 
 
 async def test_a_remote_tool_that_is_made_inside_the_run_is_sent_once_too():

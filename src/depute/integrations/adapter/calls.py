@@ -201,10 +201,11 @@ class Calls:
 
         async def run(_hint: Any) -> Any:
             nonlocal has_run
-            has_run, before = True, tracked.snapshot() if tracked else {}
+            has_run = True
             await self.ctx.progress(f"Calling {name}")
-            result = await call()
-            changes = tracked.changes_since(before) if tracked else None
+            if tracked is None:
+                return {"result": await call()}
+            result, changes = await tracked.follow(call, _within.get())
             return {"result": result} | ({"changes": changes} if changes else {})
 
         key = Key("tool", name, self._number("tool", lane, name, arguments))
@@ -271,12 +272,16 @@ class Calls:
             nonlocal raised, has_run
             has_run, before = True, _within.set((*_within.get(), number))
             try:
-                return await fn(*args)
-            except Exception as error:
-                raised = error
+                result = await fn(*args)
+            except (Exception, asyncio.CancelledError) as error:
+                await self._drop_if_stopped()
+                raised = error if isinstance(error, Exception) else None
                 raise
             finally:
                 _within.reset(before)
+            if number in self._waiting:
+                await self._drop_if_stopped()
+            return result
 
         self._open.add(number)
         self._watch()
@@ -291,6 +296,12 @@ class Calls:
             self._watch()
         if raised:
             raise raised
+
+    async def _drop_if_stopped(self) -> None:
+        """Whatever a call has made of its run being stopped, that is not its outcome."""
+        if self._is_stuck.done() and (task := asyncio.current_task()):
+            task.cancel()
+            await asyncio.sleep(0)
 
     def _watch(self) -> None:
         """The run is stuck once every open call is one that waits for a remote agent."""

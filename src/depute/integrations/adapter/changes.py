@@ -2,15 +2,19 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, MutableMapping
+import types
+from collections.abc import Awaitable, Callable, Generator, MutableMapping
 from datetime import date, time, timedelta
 from decimal import Decimal
 from enum import Enum
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar, cast
 from uuid import UUID
 
 from depute import SetupError
 from depute.engine.values.encoding import Dumped, dump
+
+T = TypeVar("T")
 
 _VALUES = (type(None), int, float, str, bytes, Decimal, date, time, timedelta, Enum, UUID)
 
@@ -32,13 +36,59 @@ class Tracked:
             for name, each in own.items()
             if each is other.get(name) and not isinstance(each, _VALUES) and each != ()
         }
-        self.first = self.snapshot()
+        self.first = self._last = self.snapshot()
+        # For each tool call under way, the fields that it may have changed.
+        self._touched: dict[int, set[str]] = {}
+
+    async def follow(
+        self, call: Callable[[], Awaitable[T]], within: tuple[int, ...]
+    ) -> tuple[T, Changes | None]:
+        """Make a call, which is the last of `within`, and give its result and its changes."""
+        self._attribute(None)
+        before, touched = self._last, set[str]()
+        self._touched[within[-1]] = touched
+        try:
+            result = await self._stepwise(call().__await__(), within)
+        finally:
+            del self._touched[within[-1]]
+        new, gone = self.changes_since(before) or ({}, [])
+        own = {name: new[name] for name in touched & new.keys()}, [*touched.intersection(gone)]
+        return result, own if any(own) else None
+
+    @types.coroutine
+    def _stepwise(
+        self, steps: Generator[Any, Any, T], within: tuple[int, ...]
+    ) -> Generator[Any, Any, T]:
+        """What changes between two of a call's awaits is its own, and no parallel call's."""
+        resume: Callable[[], Any] = partial(steps.send, None)
+        while True:
+            self._attribute(None)
+            try:
+                awaited = resume()
+            except StopIteration as end:
+                return cast(T, end.value)
+            finally:
+                self._attribute(within)
+            try:
+                resume = partial(steps.send, (yield awaited))
+            except BaseException as error:
+                resume = partial(steps.throw, error)
+
+    def _attribute(self, calls: tuple[int, ...] | None) -> None:
+        """Put the latest changes down to these calls or, as from a thread, to any that is open."""
+        last, now = self._last, self.snapshot()
+        self._last = now
+        changed = {name for name in last.keys() | now.keys() if last.get(name) != now.get(name)}
+        for number, touched in self._touched.items():
+            if calls is None or number in calls:
+                touched |= changed
 
     def snapshot(self) -> dict[str, Dumped]:
         dumped = {}
         for name, each in list(self._own.items()):
             if name not in self._shared and _is_data(each):
-                with contextlib.suppress(TypeError, SetupError):  # it holds something live
+                # It may hold something live, or a thread may be changing it.
+                with contextlib.suppress(TypeError, SetupError, RuntimeError):
                     dumped[name] = dump(each)
         return dumped
 

@@ -14,10 +14,8 @@ from langchain_core.messages import BaseMessage, ToolMessage
 from langgraph.types import Send
 
 from depute import Context
-from depute.engine.context import numbered_step
-from depute.engine.conversation import step_result
+from depute.engine.context import earlier_step, numbered_step
 from depute.engine.log import Key
-from depute.engine.outages import retry_on_outage
 
 _RECORD = Key("checkpoint", "messages", 1)
 # Bytes, since no JSON that a caller sends can have such a key.
@@ -37,8 +35,8 @@ class Inherited:
     async def read(self, serde: Any) -> None:
         if self._lists:
             return
-        records, task, runtime = {}, self._base, self._ctx._runtime
-        while task and (record := await retry_on_outage(step_result, runtime, task, _RECORD)):
+        records, task = {}, self._base
+        while task and (record := await earlier_step(self._ctx, task, _RECORD)):
             records[task], task = record, record["base"]
         for task, record in reversed(records.items()):
             stored = serde.loads_typed((record["format"], base64.b64decode(record["data"])))
