@@ -106,7 +106,8 @@ ENDS = {
     "chat: third turn": (
         [
             [
-                ["first turn", "hello", "second turn", "More?", "no more"],
+                # The second turn's result is data, and has no text.
+                ["first turn", "hello", "second turn", "More?", "no more", ""],
                 PARCEL.format("second turn before"),
             ]
         ],
