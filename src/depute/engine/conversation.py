@@ -70,10 +70,7 @@ async def earlier_turns(
             row, result = await store.row(other), None
             snapshot, _ = await read_snapshot(store, other, kinds=HISTORY | ARTIFACT)
             if row and row.skill == own.skill and row.status.state is TaskState.COMPLETED:
-                async for page in read_log(store, other, kinds=PRIVATE):
-                    for _, entry in page:
-                        if entry.record and entry.record.key == key:
-                            result = await storage.restore(runtime, entry.record, (), accept=True)
+                result = await step_result(runtime, other, key)
             turns.append(Turn(_as_messages(snapshot.task()), result))
     return turns[::-1]
 
